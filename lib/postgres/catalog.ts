@@ -1,0 +1,155 @@
+import { sql } from "drizzle-orm";
+import { RetentionError } from "../policy/errors.ts";
+import type { Transaction } from "./database.ts";
+
+export interface TableName {
+  oid: string;
+  schema: string;
+  name: string;
+  /** The search path finds it by its bare name. */
+  visible: boolean;
+}
+
+export interface Column {
+  name: string;
+  /** Without its length or precision, so that a cast to it never truncates. */
+  type: string;
+  fullType: string;
+  /** The type beneath a domain, by its catalog name: `timestamptz`, `int8`, … */
+  baseType: string;
+  notNull: boolean;
+  /** Computed from other columns. */
+  generated: boolean;
+  /** An insert may leave it out. */
+  hasDefault: boolean;
+}
+
+export interface ForeignKey {
+  name: string;
+  /** The referencing table's oid. */
+  child: string;
+  parent: string;
+  childColumns: string[];
+  parentColumns: string[];
+  onDelete: "cascade" | "restrict" | "set null" | "set default";
+}
+
+export interface Table extends TableName {
+  partitioned: boolean;
+  /** The oids of its partitions or inheritance children, at any depth. */
+  descendants: string[];
+  columns: Column[];
+  /** The primary key, or else a unique index on columns that are never null. Empty without either. */
+  key: string[];
+  /** The valid b-tree indexes. An expression stands as null. */
+  indexes: { columns: (string | null)[]; partial: boolean }[];
+  /** The keys that point at its rows. */
+  referencedBy: ForeignKey[];
+  /** Its own keys. */
+  references: ForeignKey[];
+  /** Row-level security applies to the current role. */
+  rowSecurity: boolean;
+}
+
+/** The user's tables, each read when first asked for. */
+export interface Catalog {
+  names: TableName[];
+  table(oid: string): Promise<Table>;
+}
+
+export async function readCatalog(tx: Transaction): Promise<Catalog> {
+  const names = await tx.rows<TableName>(sql`
+    select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible
+    from pg_class c
+    join pg_namespace n on n.oid = c.relnamespace
+    where c.relkind in ('r', 'p') and c.relpersistence <> 't'
+      and n.nspname not in ('pg_catalog', 'information_schema')`);
+  const tables = new Map<string, Table>();
+  return {
+    names,
+    async table(oid) {
+      const table = tables.get(oid) ?? (await readTable(tx, oid));
+      tables.set(oid, table);
+      return table;
+    },
+  };
+}
+
+/** As a user would write it: with its schema only where the search path does not find it. */
+export function displayName({ schema, name, visible }: TableName): string {
+  return visible ? name : `${schema}.${name}`;
+}
+
+/** An index leads with these columns, in any order, and covers every row. */
+export function isIndexed(table: Table, columns: string[]): boolean {
+  return table.indexes.some(
+    (index) =>
+      !index.partial && columns.every((name) => index.columns.slice(0, columns.length).includes(name)),
+  );
+}
+
+const columnNames = (table: string, numbers: string) =>
+  sql.raw(`array(
+    select a.attname from unnest(${numbers}) with ordinality as k(number, position)
+    left join pg_attribute a on a.attrelid = ${table} and a.attnum = k.number
+    order by k.position)`);
+
+async function readTable(tx: Transaction, oid: string): Promise<Table> {
+  const [table] = await tx.rows<Table>(sql`
+    with recursive target as (
+      select ${oid}::text::oid as oid
+    ), descendants as (
+      select inhrelid as oid from pg_inherits, target where inhparent = target.oid
+      union select inhrelid from pg_inherits, descendants where inhparent = descendants.oid
+    ), family as (
+      select oid from target
+      union select oid from descendants
+      union select relid from target, pg_partition_ancestors(target.oid)
+    ), keys as (
+      select conname as name, conrelid::text as child, confrelid::text as parent,
+        ${columnNames("conrelid", "conkey")} as "childColumns",
+        ${columnNames("confrelid", "confkey")} as "parentColumns",
+        case confdeltype when 'c' then 'cascade' when 'n' then 'set null' when 'd' then 'set default'
+          else 'restrict' end as "onDelete"
+      from pg_constraint
+      where contype = 'f' and conparentid = 0
+        and (conrelid in (table family) or confrelid in (table family))
+    ), indexes as (
+      select i.*, ${columnNames("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]")} as columns
+      from pg_index i
+      join pg_class c on c.oid = i.indexrelid
+      join pg_am am on am.oid = c.relam
+      where i.indrelid = (table target) and i.indisvalid and am.amname = 'btree'
+    )
+    select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
+      c.relkind = 'p' as partitioned,
+      row_security_active(c.oid) as "rowSecurity",
+      to_json(array(select oid::text from descendants)) as descendants,
+      to_json(array(
+        select json_build_object(
+          'name', attname, 'type', format_type(atttypid, -1), 'fullType', format_type(atttypid, atttypmod),
+          'baseType', coalesce(base.typname, t.typname), 'notNull', attnotnull,
+          'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '')
+        from pg_attribute
+        join pg_type t on t.oid = atttypid
+        left join pg_type base on base.oid = t.typbasetype
+        where attrelid = c.oid and attnum > 0 and not attisdropped
+        order by attnum)) as columns,
+      coalesce((
+        select to_json(columns) from indexes
+        where indisunique and indpred is null and indexprs is null and not exists (
+          select from pg_attribute where attrelid = c.oid and attname = any(columns) and not attnotnull)
+        order by indisprimary desc, indnkeyatts, indexrelid
+        limit 1), '[]') as key,
+      to_json(array(
+        select json_build_object('columns', columns, 'partial', indpred is not null) from indexes)) as indexes,
+      to_json(array(
+        select to_json(keys) from keys where parent::oid in (table family) order by name, child)) as "referencedBy",
+      to_json(array(
+        select to_json(keys) from keys where child::oid in (table family) order by name, parent)) as "references"
+    from pg_class c
+    join pg_namespace n on n.oid = c.relnamespace
+    where c.oid = (table target)`);
+  if (!table) throw new RetentionError("transient", "A table was dropped while the catalog was being read.");
+  return table;
+}

@@ -1,0 +1,96 @@
+import type { SQL } from "drizzle-orm";
+import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
+import type { Sql, TransactionSql } from "postgres";
+import { translate } from "./failure.ts";
+
+/** One open transaction: drizzle's query builders, and three helpers. */
+export interface Transaction extends PgRemoteDatabase {
+  rows<Row>(query: SQL): Promise<Row[]>;
+  /** Runs a statement and returns how many rows it changed. */
+  affect(query: SQL): Promise<number>;
+  /** Undoes `work` if it throws, and leaves the transaction usable. */
+  savepoint<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
+}
+
+export interface TransactionOptions {
+  readOnly?: boolean;
+  lockTimeoutMs?: number;
+  statementTimeoutMs?: number;
+}
+
+/** Every query runs in a transaction that brings its own settings, so that a pooler changes nothing. */
+export interface Database {
+  /** Throws only `RetentionError`s, or what `work` throws of its own. */
+  transaction<T>(work: (tx: Transaction) => Promise<T>, options?: TransactionOptions): Promise<T>;
+}
+
+/** Uses `client` without altering it: its parsers and transforms are set aside query by query. */
+export function databaseOn(client: Sql): Database {
+  return {
+    async transaction<T>(
+      work: (tx: Transaction) => Promise<T>,
+      options: TransactionOptions = {},
+    ): Promise<T> {
+      const mode = `isolation level read committed ${options.readOnly ? "read only" : ""}`;
+      try {
+        const { result } = await client.begin(mode, async (connection) => {
+          await connection.unsafe(settings(options));
+          return { result: await work(transactionOn(connection)) };
+        });
+        return result;
+      } catch (error) {
+        throw translate(error);
+      }
+    },
+  };
+}
+
+function settings({ lockTimeoutMs = 10_000, statementTimeoutMs = 600_000 }: TransactionOptions): string {
+  return `
+    set local lock_timeout = ${lockTimeoutMs};
+    set local statement_timeout = ${statementTimeoutMs};
+    set local idle_in_transaction_session_timeout = '60s';
+    set local row_security = off;
+    set local jit = off;
+    set local timezone = 'UTC';
+    set local datestyle = 'ISO, YMD';
+    set local intervalstyle = 'iso_8601';
+    set local extra_float_digits = 3`;
+}
+
+const isTrue = (text: string): boolean => text === "t";
+
+/** By type id. Whatever else comes back stays text; so must keys, which are cast in the query. */
+const PARSERS: Record<number, (text: string) => unknown> = {
+  16: isTrue,
+  20: Number,
+  21: Number,
+  23: Number,
+  114: JSON.parse,
+  701: Number,
+  1700: Number,
+  3802: JSON.parse,
+};
+const parserFor = (column: { type: number }) => PARSERS[column.type] ?? null;
+
+function transactionOn(connection: TransactionSql): Transaction {
+  const orm = drizzle(async (text, parameters, method) => {
+    // The extended protocol takes one statement only, whatever a policy's SQL holds.
+    const options = { prepare: false, simple: false };
+    const query = connection.unsafe(text, parameters, options).parsers(parserFor).transform(false);
+    return { rows: await (method === "all" ? query.values() : query) };
+  });
+  const execute = (query: SQL): Promise<unknown> =>
+    orm.execute(query).catch((error: unknown) => Promise.reject(translate(error)));
+
+  return Object.assign(orm, {
+    rows: <Row>(query: SQL) => execute(query) as Promise<Row[]>,
+    affect: async (query: SQL) => ((await execute(query)) as { count: number }).count,
+    async savepoint<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
+      const { result } = await connection.savepoint(async (inner) => ({
+        result: await work(transactionOn(inner)),
+      }));
+      return result;
+    },
+  });
+}

@@ -1,0 +1,179 @@
+import { sql } from "drizzle-orm";
+import {
+  bigint,
+  boolean,
+  customType,
+  doublePrecision,
+  index,
+  integer,
+  pgSchema,
+  primaryKey,
+  text,
+  timestamp,
+  uuid,
+} from "drizzle-orm/pg-core";
+import type { Blocker, Change, JobStatus, RunPolicyStatus, Slice } from "./types.ts";
+
+const retention = pgSchema("retention");
+
+/** Sent as text, so that it does not matter how a caller's own client serialises JSON. */
+const json = <T>() =>
+  customType<{ data: T; driverData: unknown }>({
+    dataType: () => "jsonb",
+    toDriver: (value) => sql`${JSON.stringify(value)}::text::jsonb`,
+  });
+const count = (name: string) => bigint(name, { mode: "number" });
+const id = () => count("id").primaryKey().generatedAlwaysAsIdentity();
+const moment = (name: string) => timestamp(name, { withTimezone: true, mode: "string" });
+const runId = () =>
+  uuid("run_id")
+    .notNull()
+    .references(() => runs.id, { onDelete: "cascade" });
+
+export const runs = retention.table(
+  "runs",
+  {
+    id: uuid("id").primaryKey().defaultRandom(),
+    key: text("key").unique(),
+    trigger: text("trigger").notNull(),
+    group: text("group_key"),
+    tenant: text("tenant"),
+    /** The run's clock: every cut-off counts back from it. */
+    startedAt: moment("started_at").notNull().defaultNow(),
+  },
+  (table) => [index().on(table.startedAt)],
+);
+
+/** One policy's part in a run. */
+export const runPolicies = retention.table(
+  "run_policies",
+  {
+    runId: runId(),
+    policy: text("policy").notNull(),
+    /** Of the policy that the guard judged. Empty until it has. */
+    fingerprint: text("fingerprint").notNull().default(""),
+    status: text("status").$type<RunPolicyStatus>().notNull().default("running"),
+    /** Its jobs are queued one at a time. */
+    sequential: boolean("sequential").notNull().default(false),
+    rows: count("rows").notNull().default(0),
+    batches: integer("batches").notNull().default(0),
+    resourcesDeleted: count("resources_deleted").notNull().default(0),
+    resourcesGone: count("resources_gone").notNull().default(0),
+    resourcesSpared: count("resources_spared").notNull().default(0),
+    blocked: count("blocked").notNull().default(0),
+    blockers: json<Blocker[]>()("blockers").notNull().default(sql`'[]'`),
+    backlog: count("backlog"),
+    overdueSeconds: doublePrecision("overdue_seconds"),
+    /** What went wrong before any job ran. */
+    error: text("error"),
+    startedAt: moment("started_at").notNull().defaultNow(),
+    finishedAt: moment("finished_at"),
+  },
+  (table) => [
+    primaryKey({ columns: [table.runId, table.policy] }),
+    index().on(table.policy, table.startedAt),
+  ],
+);
+
+/** What the guard allows a policy in a run: for its table, or for each group. */
+export const budgets = retention.table(
+  "budgets",
+  {
+    runId: runId(),
+    policy: text("policy").notNull(),
+    /** The group's values as a JSON array; `[]` for the whole table. */
+    group: text("group_values").notNull(),
+    matched: count("matched").notNull(),
+    size: count("size").notNull(),
+    allowed: count("allowed").notNull(),
+    spent: count("spent").notNull().default(0),
+    held: boolean("held").notNull(),
+  },
+  (table) => [primaryKey({ columns: [table.runId, table.policy, table.group] })],
+);
+
+export const jobs = retention.table(
+  "jobs",
+  {
+    id: id(),
+    runId: runId(),
+    policy: text("policy").notNull(),
+    slice: json<Slice>()("slice").notNull(),
+    /** Which rows, in words. */
+    label: text("label").notNull(),
+    /** What is left of the slice, where a deadline stopped the job. */
+    rest: json<Slice>()("rest"),
+    status: text("status").$type<JobStatus>().notNull().default("new"),
+    continuations: integer("continuations").notNull().default(0),
+    failures: integer("failures").notNull().default(0),
+    failedRows: count("failed_rows").notNull().default(0),
+    /** It left rows that the application had locked. */
+    leftBusy: boolean("left_busy").notNull().default(false),
+    error: text("error"),
+  },
+  (table) => [
+    index().on(table.runId, table.policy, table.status, table.id),
+    index("jobs_unfinished_index").on(table.policy, table.id).where(sql`status in ('queued', 'failed')`),
+  ],
+);
+
+/** One entry for each group in each batch, and one for each failure. */
+export const cleanupLog = retention.table(
+  "cleanup_log",
+  {
+    id: id(),
+    loggedAt: moment("logged_at").notNull().defaultNow(),
+    runId: runId(),
+    policy: text("policy").notNull(),
+    jobId: count("job_id"),
+    tenant: text("tenant"),
+    group: text("group_key"),
+    trigger: text("trigger").notNull(),
+    rows: count("rows").notNull(),
+    durationMs: doublePrecision("duration_ms").notNull(),
+    error: text("error"),
+  },
+  (table) => [index().on(table.loggedAt), index().on(table.runId, table.policy)],
+);
+
+export const pauses = retention.table("pauses", {
+  /** A policy's name, or `*` for all. */
+  policy: text("policy").primaryKey(),
+  reason: text("reason"),
+  pausedAt: moment("paused_at").notNull().defaultNow(),
+});
+
+/** The next free turn at a service that limits calls a second. */
+export const quotas = retention.table("quotas", {
+  service: text("service").primaryKey(),
+  nextAt: moment("next_at").notNull(),
+});
+
+/** What one statement of a batch did to one table. */
+export const undoChanges = retention.table(
+  "undo_changes",
+  {
+    id: id(),
+    runId: runId(),
+    policy: text("policy").notNull(),
+    /** The transaction that made it, shared by the changes of one batch. */
+    batch: text("batch").notNull().default(sql`pg_current_xact_id()::text`),
+    change: json<Change>()("change").notNull(),
+    expiresAt: moment("expires_at").notNull(),
+  },
+  (table) => [index().on(table.runId, table.policy), index().on(table.expiresAt)],
+);
+
+/** No foreign key to `undo_changes`: its check on every row would double the cost of `undo`. */
+export const undoRows = retention.table(
+  "undo_rows",
+  {
+    changeId: count("change_id").notNull(),
+    position: integer("position").notNull(),
+    /** The key of the policy's row on whose account this one changed. */
+    root: text("root").notNull(),
+    before: text("before").array(),
+    after: text("after").array(),
+  },
+  (table) => [primaryKey({ columns: [table.changeId, table.position] })],
+);

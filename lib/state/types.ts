@@ -1,0 +1,46 @@
+import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
+
+/** An open transaction. */
+export type Store = PgRemoteDatabase;
+
+/** Names one policy's part in a run. */
+export interface RunPolicyId {
+  runId: string;
+  policy: string;
+}
+
+export type RunPolicyStatus =
+  "running" | "done" | "behind" | "held" | "paused" | "disabled" | "failed" | "refused";
+
+/**
+ * `new` is not sent yet. `stopped` met the deadline of a run in one process. `paused` and `held` gave way
+ * to a pause or the guard. `replaced` was split under a policy that has changed, or been approved, since.
+ */
+export type JobStatus = "new" | "queued" | "done" | "failed" | "stopped" | "paused" | "held" | "replaced";
+
+/** The rows of a job. Stored, so its shapes only ever gain members. */
+export type Slice =
+  /** Without `to`, up to the table's end. */
+  | { kind: "pages"; from: number; to?: number }
+  | { kind: "oldest-first"; after?: string[] }
+  | { kind: "groups"; groups: { values: (string | null)[]; size: number }[] }
+  /** Each key is a JSON array of its columns as text. */
+  | { kind: "keys"; keys: string[] };
+
+export interface Blocker {
+  rows: number;
+  table: string;
+  key?: string;
+}
+
+/** How to read a change's rows: `before` and `after` hold the text of `columns`, in this order. */
+export interface Change {
+  kind: "delete" | "update" | "insert";
+  schema: string;
+  table: string;
+  columns: string[];
+  /** Of an update: the columns it wrote. The others identify the row. */
+  written?: string[];
+  /** These are the policy's own rows, without which their descendants are not restored. */
+  root?: boolean;
+}
