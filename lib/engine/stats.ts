@@ -1,0 +1,63 @@
+import { RetentionError } from "../policy/errors.ts";
+import type { Database } from "../postgres/database.ts";
+import { schemaExists } from "../state/migrate.ts";
+import { type LogFilter, type LogTotal, readTotals } from "../state/totals.ts";
+
+export interface Totals {
+  rows: number;
+  /** One for each group that a policy worked on in a run; without groups, one for each run. */
+  cleanups: number;
+  /** Cleanups with an error that no retry has made good. */
+  failures: number;
+  averageDurationMs: number;
+  /** `failures` over `cleanups`, from 0 to 1. */
+  errorRate: number;
+}
+
+export interface StatsReport {
+  sinceSeconds: number;
+  total: Totals;
+  policies: (Totals & { name: string })[];
+  /** Those with most failures first, then those with most rows. */
+  tenants: (Totals & { name: string })[];
+  /** How many tenants that list leaves out. */
+  moreTenants: number;
+}
+
+/** Keeps a report well inside what a Lambda function may return. */
+const MAX_TENANTS = 1000;
+
+const MAX_PERIOD_SECONDS = 1000 * 365 * 86_400;
+
+export async function stats(database: Database, filter: LogFilter): Promise<StatsReport> {
+  const { sinceSeconds } = filter;
+  if (!(sinceSeconds > 0 && sinceSeconds <= MAX_PERIOD_SECONDS)) {
+    throw new RetentionError("refused", "The period must be above zero and at most 1,000 years.");
+  }
+  const sums = await database.transaction(
+    async (tx) => ((await schemaExists(tx)) ? readTotals(tx, filter) : []),
+    { readOnly: true },
+  );
+  const named = (by: "policy" | "tenant") =>
+    sums.flatMap((sum) => (sum.by === by ? [{ name: sum.name, ...totalsOf(sum) }] : []));
+  const tenants = named("tenant");
+  return {
+    sinceSeconds,
+    total: totalsOf(sums.find((sum) => sum.by === "all")),
+    policies: named("policy"),
+    tenants: tenants.slice(0, MAX_TENANTS),
+    moreTenants: Math.max(0, tenants.length - MAX_TENANTS),
+  };
+}
+
+function totalsOf(sum: LogTotal | undefined): Totals {
+  if (!sum?.cleanups) return { rows: 0, cleanups: 0, failures: 0, averageDurationMs: 0, errorRate: 0 };
+  const { rows, cleanups, failures, durationMs } = sum;
+  return {
+    rows,
+    cleanups,
+    failures,
+    averageDurationMs: durationMs / cleanups,
+    errorRate: failures / cleanups,
+  };
+}

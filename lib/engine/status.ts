@@ -1,0 +1,138 @@
+import { Cron } from "croner";
+import type { Policy, Schedule } from "../policy/types.ts";
+import type { Transaction } from "../postgres/database.ts";
+import * as history from "../state/history.ts";
+import { schemaExists } from "../state/migrate.ts";
+import type { Engine } from "./ports.ts";
+import { report } from "./report.ts";
+import type { PolicyReport, RunReport, Selection } from "./reports.ts";
+import { selectPolicies } from "./select.ts";
+
+/** Why a policy needs a person's attention. The gravest come first. */
+export type Concern = "failing" | "stuck" | "held" | "overdue" | "behind" | "paused" | "never-run";
+
+/** One policy's part in a past run. */
+export type PolicyRun = history.PastRun & PolicyReport;
+
+export interface PolicyHealth {
+  name: string;
+  /** Empty when all is well. */
+  concerns: Concern[];
+  /** Switched off in the file, or by its lookup at the last run. */
+  disabled: boolean;
+  pause?: history.Pause;
+  /** The last run over the whole table. A scoped run never takes its place. */
+  lastRun?: PolicyRun;
+  /** The first scheduled time after that run. */
+  dueAt?: string;
+  /** When that run last did anything, if it is unfinished. */
+  activeAt?: string;
+  /** The latest few scoped runs since then that are still held or failed. */
+  scopedRuns: PolicyRun[];
+  lastError?: history.LoggedError;
+}
+
+export interface StatusReport {
+  healthy: boolean;
+  /** The database's clock. Times are ISO 8601. */
+  now: string;
+  policies: PolicyHealth[];
+  /** The latest first. */
+  runs: (history.PastRun & RunReport)[];
+}
+
+const RECENT_RUNS = 10;
+const SCOPED_RUNS = 5;
+
+/** Longer than a job's retries take, and than a scheduler may start late. */
+const GRACE_MS = 3_600_000;
+
+export async function status(engine: Engine, selection: Selection = {}): Promise<StatusReport> {
+  const policies = selectPolicies(engine.file, { policies: selection.policies });
+  const { now, recent, records } = await engine.database.transaction((tx) => readHistory(tx, policies), {
+    readOnly: true,
+  });
+
+  const reports = new Map<string, PolicyReport[]>();
+  const named = [...recent, ...records.flatMap(({ full, scoped }) => (full ? [full, ...scoped] : scoped))];
+  for (const runId of new Set(named.map((run) => run.runId))) {
+    reports.set(runId, (await report(engine.database, runId)).policies);
+  }
+  const partsOf = (run: history.PastRun, wanted: Policy[]): PolicyReport[] =>
+    (reports.get(run.runId) ?? []).filter((part) => wanted.some(({ name }) => name === part.name));
+
+  const health = records.map(({ policy, full, scoped, activeAt, pause, lastError }): PolicyHealth => {
+    const withPart = (run: history.PastRun) => partsOf(run, [policy]).map((part) => ({ ...run, ...part }));
+    const [lastRun] = full ? withPart(full) : [];
+    const facts = {
+      name: policy.name,
+      disabled: policy.enabled === false || (policy.enabled !== true && lastRun?.status === "disabled"),
+      pause,
+      lastRun,
+      dueAt: lastRun && nextDue(engine.file.schedule, lastRun.startedAt),
+      activeAt: lastRun?.finished === false ? (activeAt ?? lastRun.startedAt) : undefined,
+      scopedRuns: scoped.flatMap(withPart),
+      lastError,
+    };
+    return { ...facts, concerns: policy.enabled === false ? [] : concernsOf(facts, now) };
+  });
+  return {
+    healthy: health.every(({ concerns }) => concerns.length === 0),
+    now,
+    policies: health,
+    runs: recent.map((run) => ({ ...run, policies: partsOf(run, policies) })),
+  };
+}
+
+interface PolicyHistory {
+  policy: Policy;
+  full?: history.PastRun;
+  scoped: history.PastRun[];
+  activeAt?: string;
+  pause?: history.Pause;
+  lastError?: history.LoggedError;
+}
+
+async function readHistory(
+  tx: Transaction,
+  policies: Policy[],
+): Promise<{ now: string; recent: history.PastRun[]; records: PolicyHistory[] }> {
+  const now = await history.databaseTime(tx);
+  if (!(await schemaExists(tx))) {
+    return { now, recent: [], records: policies.map((policy) => ({ policy, scoped: [] })) };
+  }
+  const records: PolicyHistory[] = [];
+  for (const policy of policies) {
+    const full = await history.lastFullRun(tx, policy.name);
+    records.push({
+      policy,
+      full,
+      scoped: await history.troubledScopedRuns(tx, policy.name, full, SCOPED_RUNS),
+      activeAt: full && (await history.lastActivity(tx, { runId: full.runId, policy: policy.name })),
+      pause: await history.pauseOf(tx, policy.name),
+      lastError: await history.lastError(tx, policy.name),
+    });
+  }
+  const names = policies.map(({ name }) => name);
+  return { now, recent: await history.recentRuns(tx, names, RECENT_RUNS), records };
+}
+
+function nextDue({ cron, timezone }: Schedule, after: string): string | undefined {
+  return new Cron(cron, { timezone }).nextRun(new Date(after))?.toISOString();
+}
+
+function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string): Concern[] {
+  const { lastRun, scopedRuns, pause, dueAt, activeAt } = health;
+  const runs = lastRun ? [lastRun, ...scopedRuns] : scopedRuns;
+  const longAgo = (time: string | undefined) => !!time && Date.parse(now) - Date.parse(time) > GRACE_MS;
+  const found: [Concern, boolean][] = [
+    ["failing", runs.some((run) => run.status === "failed" || run.status === "refused")],
+    ["stuck", longAgo(activeAt)],
+    ["held", runs.some((run) => run.status === "held" || run.holds.length > 0)],
+    ["overdue", longAgo(dueAt)],
+    ["behind", lastRun?.status === "behind" && lastRun.finished],
+    ["paused", pause !== undefined],
+    ["never-run", lastRun === undefined],
+  ];
+  return found.filter(([, applies]) => applies).map(([concern]) => concern);
+}
