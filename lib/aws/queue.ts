@@ -1,0 +1,25 @@
+import { ChangeMessageVisibilityCommand } from "@aws-sdk/client-sqs";
+import type { Queue } from "../engine/ports.ts";
+import { callAws } from "./failure.ts";
+import { inBatches, sendBatch, sqsClient } from "./sqs.ts";
+
+export interface JobQueue extends Queue {
+  /** Has a message that was received come back in `seconds`. */
+  postpone(receiptHandle: string, seconds: number): Promise<void>;
+}
+
+export function sqsQueue(QueueUrl: string): JobQueue {
+  const client = sqsClient(QueueUrl);
+  return {
+    send: (messages) =>
+      inBatches(
+        messages.map((message) => JSON.stringify(message)),
+        (bodies) => sendBatch(client, QueueUrl, bodies),
+      ),
+
+    async postpone(ReceiptHandle, VisibilityTimeout) {
+      const command = new ChangeMessageVisibilityCommand({ QueueUrl, ReceiptHandle, VisibilityTimeout });
+      await callAws("set the time of a job's retry", () => client.send(command));
+    },
+  };
+}
