@@ -1,0 +1,179 @@
+import { XMLBuilder, XMLParser } from "fast-xml-parser";
+import { AwsError, type Operation, type Reply, type Request, type Service, unsupported } from "./service.ts";
+
+const MAX_KEYS = 1000;
+
+export interface Version {
+  key: string;
+  /** `"null"` in a bucket without versions. */
+  versionId: string;
+  deleteMarker: boolean;
+}
+
+interface Identifier {
+  Key: string;
+  VersionId?: string;
+}
+
+export class Bucket {
+  /** Keys that DeleteObjects refuses, inside a 200, with the error code for each. */
+  readonly errors = new Map<string, string>();
+  /** Each key's versions, newest first. */
+  readonly #objects = new Map<string, Version[]>();
+  readonly #versioned: boolean;
+  #writes = 0;
+
+  constructor(versioned: boolean) {
+    this.#versioned = versioned;
+  }
+
+  put(...keys: string[]): void {
+    for (const key of keys) this.#write(key, false);
+  }
+
+  delete(key: string, versionId = this.#versioned ? undefined : "null"): void {
+    if (versionId === undefined) {
+      this.#write(key, true);
+    } else {
+      const others = (this.#objects.get(key) ?? []).filter((version) => version.versionId !== versionId);
+      this.#objects.set(key, others);
+    }
+  }
+
+  /** The keys that a GET would find, in order. */
+  keys(): string[] {
+    return [...this.#objects]
+      .flatMap(([key, [latest]]) => (latest && !latest.deleteMarker ? key : []))
+      .sort();
+  }
+
+  /** Every version and delete marker: by key, then newest first. */
+  versions(): Version[] {
+    return [...this.#objects.keys()].sort().flatMap((key) => this.#objects.get(key) ?? []);
+  }
+
+  #write(key: string, deleteMarker: boolean): void {
+    // Ids that sort by age let a listing resume after a version that has been deleted since.
+    const versionId = this.#versioned ? `v${`${++this.#writes}`.padStart(9, "0")}` : "null";
+    const older = this.#versioned ? (this.#objects.get(key) ?? []) : [];
+    this.#objects.set(key, [{ key, versionId, deleteMarker }, ...older]);
+  }
+}
+
+export class S3 implements Service {
+  readonly buckets = new Map<string, Bucket>();
+  /** Lower it to see a listing go over several pages. */
+  pageSize = MAX_KEYS;
+
+  createBucket(name: string, { versioned = false } = {}): Bucket {
+    const bucket = new Bucket(versioned);
+    this.buckets.set(name, bucket);
+    return bucket;
+  }
+
+  refuse({ name, message, status }: AwsError): Reply {
+    return xml({ Error: { Code: name, Message: message } }, status);
+  }
+
+  read({ method, url, body }: Request): Operation {
+    const name = url.pathname.split("/")[1] ?? "";
+    const query = Object.fromEntries(url.searchParams);
+    const listing = (operation: string, action: string, list: (bucket: Bucket) => Reply): Operation => ({
+      name: operation,
+      input: { Bucket: name, ...query },
+      needs: [{ action, resource: `arn:aws:s3:::${name}`, context: { "s3:prefix": query.prefix ?? "" } }],
+      perform: () => list(this.#bucket(name)),
+    });
+
+    if (method === "POST" && "delete" in query) return this.#deletion(name, body);
+    if (method === "GET" && "versions" in query) {
+      return listing("ListObjectVersions", "s3:ListBucketVersions", (b) =>
+        listVersions(b, query, this.pageSize),
+      );
+    }
+    if (method === "GET" && query["list-type"] === "2") {
+      return listing("ListObjectsV2", "s3:ListBucket", (b) => listKeys(b, query, this.pageSize));
+    }
+    return unsupported(`${method} ${url.pathname}`);
+  }
+
+  #deletion(name: string, body: string): Operation {
+    const objects: Identifier[] = parser.parse(body).Delete.Object ?? [];
+    return {
+      name: "DeleteObjects",
+      input: { Bucket: name, Objects: objects },
+      needs: objects.map(({ Key, VersionId }) => ({
+        action: VersionId ? "s3:DeleteObjectVersion" : "s3:DeleteObject",
+        resource: `arn:aws:s3:::${name}/${Key}`,
+      })),
+      perform: () => deleteObjects(this.#bucket(name), objects, body.includes("<Quiet>true</Quiet>")),
+    };
+  }
+
+  #bucket(name: string): Bucket {
+    const bucket = this.buckets.get(name);
+    if (!bucket) throw new AwsError("NoSuchBucket", "The specified bucket does not exist");
+    return bucket;
+  }
+}
+
+type Query = Record<string, string | undefined>;
+
+function listKeys(bucket: Bucket, query: Query, pageSize: number): Reply {
+  const { prefix = "", "continuation-token": token = "" } = query;
+  const after = Buffer.from(token, "base64url").toString();
+  const rest = bucket.keys().filter((key) => key.startsWith(prefix) && key > after);
+  const page = rest.slice(0, pageSize);
+  const last = rest.length > pageSize ? page.at(-1) : undefined;
+  return xml({
+    ListBucketResult: {
+      IsTruncated: last !== undefined,
+      NextContinuationToken: last && Buffer.from(last).toString("base64url"),
+      Contents: page.map((Key) => ({ Key })),
+    },
+  });
+}
+
+function listVersions(bucket: Bucket, query: Query, pageSize: number): Reply {
+  const { prefix = "", "key-marker": afterKey = "", "version-id-marker": afterVersion = "" } = query;
+  const rest = bucket
+    .versions()
+    .filter(({ key }) => key.startsWith(prefix))
+    .filter(({ key, versionId }) => key > afterKey || (key === afterKey && versionId < afterVersion));
+  const page = rest.slice(0, pageSize);
+  const last = rest.length > pageSize ? page.at(-1) : undefined;
+  const entries = (markers: boolean) =>
+    page.filter((v) => v.deleteMarker === markers).map((v) => ({ Key: v.key, VersionId: v.versionId }));
+  return xml({
+    ListVersionsResult: {
+      IsTruncated: last !== undefined,
+      NextKeyMarker: last?.key,
+      NextVersionIdMarker: last?.versionId,
+      Version: entries(false),
+      DeleteMarker: entries(true),
+    },
+  });
+}
+
+function deleteObjects(bucket: Bucket, objects: Identifier[], quiet: boolean): Reply {
+  if (objects.length === 0 || objects.length > MAX_KEYS) throw new AwsError("MalformedXML");
+  const deleted = objects.filter(({ Key }) => !bucket.errors.has(Key));
+  for (const { Key, VersionId } of deleted) bucket.delete(Key, VersionId);
+  const errors = objects.flatMap((object) => {
+    const Code = bucket.errors.get(object.Key);
+    return Code ? { ...object, Code, Message: Code } : [];
+  });
+  return xml({ DeleteResult: { Deleted: quiet ? [] : deleted, Error: errors } });
+}
+
+const builder = new XMLBuilder();
+const parser = new XMLParser({
+  parseTagValue: false,
+  trimValues: false,
+  htmlEntities: true,
+  isArray: (tag) => tag === "Object",
+});
+
+function xml(document: object, status = 200): Reply {
+  return { status, headers: { "content-type": "application/xml" }, body: builder.build(document) };
+}
