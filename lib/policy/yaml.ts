@@ -1,0 +1,158 @@
+import {
+  type ErrorCode,
+  isAlias,
+  isMap,
+  isScalar,
+  LineCounter,
+  type ParsedNode,
+  parseDocument,
+  type Scalar,
+  type YAMLError,
+  type YAMLMap,
+} from "yaml";
+import { PolicyError, type Problem } from "./errors.ts";
+import { formatNumber, LIMITS } from "./limits.ts";
+import { quote } from "./suggest.ts";
+import type { Path } from "./types.ts";
+
+/** A value, and where it and its parts were written. */
+interface Located {
+  value: unknown;
+  line: number;
+  /** How many values it holds, with aliases expanded. */
+  size: number;
+  parts?: Map<string | number, Located>;
+}
+
+interface Reader {
+  anchors: Map<string, Located>;
+  lineAt(offset: number): number;
+  report(line: number, message: string): void;
+  abort(line: number, message: string): never;
+}
+
+export interface YamlDocument {
+  value: unknown;
+  /** Mistakes that leave the rest of the file readable. */
+  problems: Problem[];
+  lineOf(path: Path): number;
+}
+
+/** Reads YAML or JSON into plain values, remembering lines through aliases and merge keys. */
+export function readYaml(text: string, file: string | undefined): YamlDocument {
+  const lineCounter = new LineCounter();
+  const problems: Problem[] = [];
+  const reader: Reader = {
+    anchors: new Map(),
+    lineAt: (offset) => lineCounter.linePos(offset).line,
+    report: (line, message) => problems.push({ severity: "error", file, line, message }),
+    abort(line, message) {
+      throw new PolicyError([{ severity: "error", file, line, message }]);
+    },
+  };
+
+  // The library's own search for duplicate keys is quadratic, and does not name the key.
+  const options = { lineCounter, schema: "core", merge: false, uniqueKeys: false, prettyErrors: false };
+  const { contents, errors } = parseDocument(text, options);
+  // What follows a syntax error is mostly its echo.
+  const error = errors.find(({ code }) => code === "TAB_AS_INDENT") ?? errors[0];
+  if (error) reader.abort(reader.lineAt(error.pos[0]), explain(error));
+
+  const root = read(contents, 1, 0, reader);
+  return { value: root.value, problems, lineOf: (path) => find(root, path).line };
+}
+
+const TOO_DEEP = `the file is nested more than ${LIMITS.depth} levels deep.`;
+const QUOTING = 'A value that starts with a quote, * or !, or holds ": " or " #", must be quoted as a whole.';
+
+const EXPLANATIONS: Partial<Record<ErrorCode, string>> = {
+  TAB_AS_INDENT: "this line is indented with a tab. YAML takes spaces only.",
+  MULTIPLE_DOCS: 'a second document starts here. Remove the "---", and keep all policies under one key.',
+  RESOURCE_EXHAUSTION: TOO_DEEP,
+};
+
+function explain({ code, message }: YAMLError): string {
+  const hint = ["UNEXPECTED_TOKEN", "BLOCK_AS_IMPLICIT_KEY", "BAD_ALIAS"].includes(code)
+    ? ` Check the indentation. ${QUOTING}`
+    : "";
+  return EXPLANATIONS[code] ?? `this is not valid YAML or JSON: ${message.slice(0, 200)}.${hint}`;
+}
+
+function find(located: Located, [step, ...rest]: Path): Located {
+  if (step === undefined) return located;
+  const part = located.parts?.get(step);
+  if (part) return find(part, rest);
+  // A single item may stand where a list is expected.
+  return step === 0 ? find(located, rest) : located;
+}
+
+function read(node: ParsedNode | null, parentLine: number, depth: number, reader: Reader): Located {
+  if (node === null) return { value: null, line: parentLine, size: 1 };
+  const line = reader.lineAt(node.range[0]);
+  if (depth > LIMITS.depth) reader.abort(line, TOO_DEEP);
+  if (isAlias(node)) {
+    const anchored = reader.anchors.get(node.source);
+    if (!anchored)
+      reader.abort(line, `the alias ${quote(`*${node.source}`)} has no anchor above it. ${QUOTING}`);
+    return { ...anchored, line };
+  }
+  // YAML would read `where: ! archived` as `where: archived`.
+  if (node.tag && node.tag !== "tag:yaml.org,2002:str") {
+    reader.report(line, `YAML takes ${quote(node.tag)} for a tag, and tags are not supported. ${QUOTING}`);
+  }
+
+  let located: Located;
+  if (isScalar(node)) {
+    located = { value: scalarValue(node, line, reader), line, size: 1 };
+  } else {
+    const parts = isMap(node)
+      ? readPairs(node, depth + 1, reader)
+      : new Map(node.items.map((item, index) => [index, read(item, line, depth + 1, reader)]));
+    const entries = [...parts].map(([key, { value }]) => [key, value] as const);
+    const value = isMap(node) ? Object.fromEntries(entries) : entries.map(([, item]) => item);
+    located = { value, line, parts, size: sizeOf([...parts.values()], line, reader) };
+  }
+  if (node.anchor) reader.anchors.set(node.anchor, located);
+  return located;
+}
+
+function sizeOf(parts: Located[], line: number, reader: Reader): number {
+  const size = parts.reduce((total, part) => total + part.size, 1);
+  if (size > LIMITS.values) {
+    reader.abort(
+      line,
+      `the file has more than ${formatNumber(LIMITS.values)} values, counting what aliases repeat.`,
+    );
+  }
+  return size;
+}
+
+function scalarValue(node: Scalar.Parsed, line: number, reader: Reader): unknown {
+  if (node.type === "PLAIN" && node.comment?.startsWith(">")) {
+    reader.report(line, `YAML takes the operator #> for the start of a comment. ${QUOTING}`);
+  }
+  // A number that JavaScript would spell differently stays as written: 9007199254740993, 1.10, 007.
+  return typeof node.value === "number" && String(node.value) !== node.source ? node.source : node.value;
+}
+
+function readPairs(node: YAMLMap.Parsed, depth: number, reader: Reader): Map<string | number, Located> {
+  const own = new Map<string | number, Located>();
+  const merged: Located[] = [];
+  for (const { key, value } of node.items) {
+    const line = reader.lineAt((key ?? node).range[0]);
+    if (!isScalar(key)) reader.abort(line, `a key must be plain text. ${QUOTING}`);
+    const name = key.source;
+    const part = { ...read(value, line, depth, reader), line };
+    const first = own.get(name);
+    if (first) reader.report(line, `the key ${quote(name)} is given twice, first on line ${first.line}.`);
+    else if (name !== "<<") own.set(name, part);
+    else merged.push(...(Array.isArray(part.value) ? (part.parts?.values() ?? []) : [part]));
+  }
+
+  sizeOf(merged, reader.lineAt(node.range[0]), reader);
+  for (const { parts, value, line } of merged) {
+    if (!parts || Array.isArray(value)) reader.abort(line, '"<<" merges mappings only.');
+    for (const [name, part] of parts) if (!own.has(name)) own.set(name, part);
+  }
+  return own;
+}
