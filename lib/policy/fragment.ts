@@ -21,6 +21,9 @@ export function parseFragment(sql: string): string {
   let depth = 0;
   for (const token of tokens) {
     if (token.kind === "parameter") throw refusal(`has the parameter ${token.text}, which nothing fills.`);
+    if (token.kind === "word" && /[\u00a0\u2018\u2019\u201c\u201d]/.test(token.text)) {
+      throw refusal("has a no-break space or a curly quote, which PostgreSQL would take for part of a name.");
+    }
     if (isSymbol(token, ";")) throw refusal('has a ";" inside it. Only one expression or query fits here.');
     if (isSymbol(token, "(")) depth++;
     if (isSymbol(token, ")") && --depth < 0) throw refusal('has a ")" that closes nothing.');

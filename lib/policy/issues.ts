@@ -13,7 +13,14 @@ export interface Fault {
 }
 
 /** Turns the validator's tree of issues into one fault for each mistake. */
-export function faultsOf(issues: Issue[], parent: Path = []): Fault[] {
+export function faultsOf(issues: Issue[]): Fault[] {
+  const faults = flatten(issues, []);
+  // A mapping with a misspelt key also seems to lack that key, which is no news.
+  const misspelt = new Set(faults.filter(({ key }) => key !== undefined).map(({ path }) => path.join()));
+  return faults.filter(({ key, path }) => key !== undefined || !misspelt.has(path.join()));
+}
+
+function flatten(issues: Issue[], parent: Path): Fault[] {
   return issues.flatMap((issue): Fault[] => {
     const path = [...parent, ...(issue.path as Path)];
     const expected = expectedTypes(issue);
@@ -21,9 +28,9 @@ export function faultsOf(issues: Issue[], parent: Path = []): Fault[] {
     switch (issue.code) {
       case "invalid_union":
         // The forms of a value differ in type, so the one whose type fits is the one that was meant.
-        return faultsOf(issue.errors.find((form) => !mismatch(form)) ?? [], path);
+        return flatten(issue.errors.find((form) => !mismatch(form)) ?? [], path);
       case "invalid_key":
-        return faultsOf(issue.issues, path);
+        return flatten(issue.issues, path);
       case "unrecognized_keys":
         return issue.message.split("\n").map((message, index) => ({ path, key: issue.keys[index], message }));
       default:

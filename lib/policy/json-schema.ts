@@ -3,7 +3,7 @@ import { fileSchema, IGNORED_KEYS } from "./schema.ts";
 
 /** The shape of a policy file, for editors. The parser refuses more than a JSON Schema can say. */
 export function jsonSchema(): object {
-  const { $schema, ...shape } = z.toJSONSchema(fileSchema, { io: "input", target: "draft-7", reused: "ref" });
+  const { $schema, ...shape } = z.toJSONSchema(fileSchema, { io: "input", target: "draft-7" });
   return {
     $schema,
     title: "pg-retention policy file",

@@ -50,7 +50,7 @@ const policyName = z
   );
 
 export const fileSchema = mapping({
-  version: version.optional().describe("1"),
+  version: version.optional().describe("The version of this format: 1."),
   schedule: schedule.optional().describe("When a deployed stack runs. By default, daily at 03:00 UTC."),
   rekognition: mapping({
     callsPerSecond: rate.optional().describe("The most that all workers together may make. Default 5."),

@@ -25,6 +25,7 @@ interface Located {
 }
 
 interface Reader {
+  text: string;
   anchors: Map<string, Located>;
   lineAt(offset: number): number;
   report(line: number, message: string): void;
@@ -43,6 +44,7 @@ export function readYaml(text: string, file: string | undefined): YamlDocument {
   const lineCounter = new LineCounter();
   const problems: Problem[] = [];
   const reader: Reader = {
+    text,
     anchors: new Map(),
     lineAt: (offset) => lineCounter.linePos(offset).line,
     report: (line, message) => problems.push({ severity: "error", file, line, message }),
@@ -56,7 +58,10 @@ export function readYaml(text: string, file: string | undefined): YamlDocument {
   const { contents, errors } = parseDocument(text, options);
   // What follows a syntax error is mostly its echo.
   const error = errors.find(({ code }) => code === "TAB_AS_INDENT") ?? errors[0];
-  if (error) reader.abort(reader.lineAt(error.pos[0]), explain(error));
+  if (error) {
+    const line = reader.lineAt(error.pos[0]);
+    reader.abort(line, explain(error, text.split("\n")[line - 1] ?? ""));
+  }
 
   const root = read(contents, 1, 0, reader);
   return { value: root.value, problems, lineOf: (path) => find(root, path).line };
@@ -71,7 +76,12 @@ const EXPLANATIONS: Partial<Record<ErrorCode, string>> = {
   RESOURCE_EXHAUSTION: TOO_DEEP,
 };
 
-function explain({ code, message }: YAMLError): string {
+const NO_BREAK_SPACE = "this line has a no-break space, as text from a web page may. Type a plain space.";
+
+function explain({ code, message }: YAMLError, line: string): string {
+  if (line.includes("\u00a0")) return NO_BREAK_SPACE;
+  if (line.startsWith("```")) return "this line is a Markdown fence. Remove it, and the one at the end.";
+  if (line.trimStart().startsWith("//")) return "a comment starts with #, not with //.";
   const hint = ["UNEXPECTED_TOKEN", "BLOCK_AS_IMPLICIT_KEY", "BAD_ALIAS"].includes(code)
     ? ` Check the indentation. ${QUOTING}`
     : "";
@@ -131,8 +141,25 @@ function scalarValue(node: Scalar.Parsed, line: number, reader: Reader): unknown
   if (node.type === "PLAIN" && node.comment?.startsWith(">")) {
     reader.report(line, `YAML takes the operator #> for the start of a comment. ${QUOTING}`);
   }
+  if (foldsIntoComment(node, reader.text)) {
+    reader.report(
+      line,
+      'YAML joins these lines, so the SQL comment (--) would swallow the next. Start the value with "|".',
+    );
+  }
   // A number that JavaScript would spell differently stays as written: 9007199254740993, 1.10, 007.
   return typeof node.value === "number" && String(node.value) !== node.source ? node.source : node.value;
+}
+
+function foldsIntoComment({ range, source, type }: Scalar.Parsed, text: string): boolean {
+  if (type === "BLOCK_LITERAL") return false;
+  const lines = text.slice(range[0], range[1]).trim().split("\n").slice(0, -1);
+  return lines.some((line) => {
+    const comment = /^(?:[^'-]|'[^']*'|-(?!-))*(--.*)/.exec(
+      type === "QUOTE_SINGLE" ? line.replaceAll("'", "") : line,
+    )?.[1];
+    return comment !== undefined && source.includes(`${comment.trimEnd()} `);
+  });
 }
 
 function readPairs(node: YAMLMap.Parsed, depth: number, reader: Reader): Map<string | number, Located> {
@@ -142,6 +169,7 @@ function readPairs(node: YAMLMap.Parsed, depth: number, reader: Reader): Map<str
     const line = reader.lineAt((key ?? node).range[0]);
     if (!isScalar(key)) reader.abort(line, `a key must be plain text. ${QUOTING}`);
     const name = key.source;
+    if (name.startsWith("\u00a0") || name.includes(":\u00a0")) reader.abort(line, NO_BREAK_SPACE);
     const part = { ...read(value, line, depth, reader), line };
     const first = own.get(name);
     if (first) reader.report(line, `the key ${quote(name)} is given twice, first on line ${first.line}.`);
