@@ -1,4 +1,5 @@
 import { Cron } from "croner";
+import { parseCron } from "../policy/schedule.ts";
 import type { Policy, Schedule } from "../policy/types.ts";
 import type { Transaction } from "../postgres/database.ts";
 import * as history from "../state/history.ts";
@@ -118,7 +119,10 @@ async function readHistory(
 }
 
 function nextDue({ cron, timezone }: Schedule, after: string): string | undefined {
-  return new Cron(cron, { timezone }).nextRun(new Date(after))?.toISOString();
+  // Spelt out as lists, so that no dialect of ranges and steps matters.
+  const { minutes, hours, daysOfMonth, months, daysOfWeek } = parseCron(cron);
+  const pattern = [minutes, hours, daysOfMonth, months, daysOfWeek].join(" ");
+  return new Cron(pattern, { timezone, domAndDow: true }).nextRun(new Date(after))?.toISOString();
 }
 
 function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string): Concern[] {

@@ -1,0 +1,38 @@
+import { existsSync, writeFileSync } from "node:fs";
+import type { Command } from "commander";
+import { init } from "../../engine/init.ts";
+import { RetentionError } from "../../policy/errors.ts";
+import { examples } from "../flags.ts";
+import { DEFAULT_CONFIG, type Session } from "../session.ts";
+import { initView } from "../views/init.ts";
+
+export function addInit(program: Command, session: Session): void {
+  program
+    .command("init")
+    .summary("write a starter policy file from the database's tables")
+    .description(
+      "Write a starter file for the largest tables, with every policy disabled. Never overwrites one.",
+    )
+    .addHelpText("after", examples("init --database-url postgres://localhost/app"))
+    .action(async () => {
+      const file = session.flags.config ?? DEFAULT_CONFIG;
+      if (existsSync(file)) throw unwritable(file, "EEXIST");
+      const { text, ...found } = await init(session.database());
+      try {
+        writeFileSync(file, text, { flag: "wx" });
+      } catch (error) {
+        throw unwritable(file, (error as NodeJS.ErrnoException).code);
+      }
+      session.output.answer({ file, ...found }, initView(file, found, session.hint));
+    });
+}
+
+const CAUSES: Record<string, string> = {
+  EEXIST: "it exists, and init never overwrites. Name another file with --config",
+  ENOENT: "its folder does not exist",
+  EACCES: "permission denied",
+};
+
+function unwritable(file: string, code = "unknown cause"): RetentionError {
+  return new RetentionError("refused", `Cannot write ${file}: ${CAUSES[code] ?? code}.`, code);
+}

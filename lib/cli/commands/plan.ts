@@ -1,0 +1,53 @@
+import type { Command } from "commander";
+import { plan } from "../../engine/plan.ts";
+import type { Engine } from "../../engine/ports.ts";
+import { exitCodeOf } from "../exit.ts";
+import { examples, groupOption, type ScopeFlags, tenantOption } from "../flags.ts";
+import type { Session } from "../session.ts";
+import { planSummaryView, policyPlanView } from "../views/plan.ts";
+import { hasFailed } from "../views/policy.ts";
+
+interface PlanFlags extends ScopeFlags {
+  sql?: boolean;
+  includeDisabled?: boolean;
+}
+
+export function addPlan(program: Command, session: Session): void {
+  program
+    .command("plan")
+    .summary("show what a run would do")
+    .description("Show what a run would do. Writes nothing, so a read-only role or a replica is enough.")
+    .addOption(groupOption())
+    .addOption(tenantOption())
+    .option("--sql", "print the statements of a batch")
+    .option("--include-disabled", "plan policies with enabled: false as if it were true")
+    .addHelpText("after", examples("plan", "plan --policy sessions --sql"))
+    .action((flags: PlanFlags) => showPlan(session, flags));
+}
+
+async function showPlan(
+  session: Session,
+  { group, tenant, sql = false, includeDisabled }: PlanFlags,
+): Promise<void> {
+  const { output } = session;
+  const selection = { policies: session.flags.policy, group, tenant };
+  const remote = await session.remote();
+  const file = await session.policyFile();
+  const report = includeDisabled
+    ? await plan(allEnabled(session.engine()), selection)
+    : await (remote?.send({ command: "plan", ...selection }) ?? plan(session.engine(), selection));
+
+  for (const part of report.policies) {
+    const policy = file.policies.find(({ name }) => name === part.name);
+    const lines = [...policyPlanView(part, policy, sql), ""];
+    if (hasFailed(part)) output.warn(lines);
+    else if (!output.json) output.tell(lines);
+  }
+  output.answer(report, planSummaryView(report, file, selection, session.hint));
+  session.exitCode = exitCodeOf(report.policies.filter(hasFailed));
+}
+
+function allEnabled(engine: Engine): Engine {
+  const policies = engine.file.policies.map((policy) => ({ ...policy, enabled: policy.enabled || true }));
+  return { ...engine, file: { ...engine.file, policies } };
+}

@@ -1,0 +1,32 @@
+import type { Command } from "commander";
+import { type StatusReport, status } from "../../engine/status.ts";
+import { EXIT, type ExitCode } from "../exit.ts";
+import { examples } from "../flags.ts";
+import type { Session } from "../session.ts";
+import { statusView } from "../views/status.ts";
+
+export function addStatus(program: Command, session: Session): void {
+  program
+    .command("status")
+    .summary("say whether retention is healthy")
+    .description(
+      "Show each policy's last run, what is held, paused, failing, overdue or behind, and recent runs.",
+    )
+    .option("--exit-code", "for a monitor: exit 1 unless healthy, or 3 if only held")
+    .addHelpText("after", examples("status", "status --function my-producer"))
+    .action(async ({ exitCode }: { exitCode?: boolean }) => {
+      const selection = { policies: session.flags.policy };
+      const remote = await session.remote();
+      const report = await (remote?.send({ command: "status", ...selection }) ??
+        status(session.engine(), selection));
+      session.output.answer(report, statusView(report, session.hint));
+      if (exitCode) session.exitCode = healthCode(report);
+    });
+}
+
+function healthCode({ healthy, policies }: StatusReport): ExitCode {
+  if (healthy) return EXIT.done;
+  return policies.flatMap(({ concerns }) => concerns).every((concern) => concern === "held")
+    ? EXIT.held
+    : EXIT.failed;
+}

@@ -1,0 +1,108 @@
+import type { RunEvent, RunReport } from "../engine/reports.ts";
+import type { Stream, Terminal } from "./terminal.ts";
+import { isInteractive, printable } from "./text.ts";
+import { number, period, rows } from "./views/words.ts";
+
+/** Tells of a run while it lasts. */
+export interface Progress {
+  observe(event: RunEvent): void;
+  /** A run on AWS sends no events: this is how far it has come. */
+  poll(report: RunReport): void;
+  say(text: string): void;
+  end(): void;
+}
+
+export function progressOn(stream: Stream, env: Terminal["env"]): Progress {
+  return isInteractive(stream, env) ? liveLine(stream) : logLines(stream);
+}
+
+function logLines(stream: Stream): Progress {
+  const say = (text: string): void => void stream.write(`${printable(text)}\n`);
+  const log = (entry: Record<string, string | number>): void =>
+    say(
+      Object.entries(entry)
+        .map((pair) => pair.join("="))
+        .join(" "),
+    );
+  const polled = new Map<string, number>();
+  return {
+    say,
+    end: () => {},
+    poll({ runId, policies }) {
+      for (const { name, rows: total, finished } of policies) {
+        if (finished || polled.get(name) === total) continue;
+        polled.set(name, total);
+        log({ policy: name, total, status: "running", run: runId });
+      }
+    },
+    observe(event) {
+      if (event.type === "batch") {
+        log({ policy: event.policy, batch: event.batch, rows: event.rows, ms: Math.round(event.durationMs) });
+      } else if (event.type === "total") {
+        const { name, rows: total, status, durationMs } = event.report;
+        log({ policy: name, total, status, ms: Math.round(durationMs), run: event.runId });
+      }
+    },
+  };
+}
+
+interface Tally {
+  policy: string;
+  startedAt: number;
+  rows: number;
+  share: number;
+}
+
+const REDRAW_MS = 100;
+const ERASE_LINE = "\r\x1b[K";
+
+function liveLine(stream: Stream): Progress {
+  const tallies = new Map<string, Tally>();
+  let current: Tally | undefined;
+  const draw = (): void => {
+    const text = current ? tallyText(current, performance.now()) : "Counting…";
+    // A line that wraps could not be erased.
+    stream.write(ERASE_LINE + printable(text).slice(0, (stream.columns || 80) - 1));
+  };
+  const timer = setInterval(draw, REDRAW_MS);
+  return {
+    say: (text) => void stream.write(`${ERASE_LINE}${printable(text)}\n`),
+    end() {
+      clearInterval(timer);
+      stream.write(ERASE_LINE);
+    },
+    poll({ policies }) {
+      const busy = policies.find(({ finished }) => !finished);
+      if (!busy) return;
+      current = {
+        policy: busy.name,
+        startedAt: performance.now() - busy.durationMs,
+        rows: busy.rows,
+        share: 0,
+      };
+      draw();
+    },
+    observe(event) {
+      if (event.type === "total") return;
+      const { policy } = event;
+      const startedAt = performance.now() - (event.type === "batch" ? event.durationMs : 0);
+      const known = tallies.get(policy);
+      current = known ?? { policy, startedAt, rows: 0, share: 0 };
+      tallies.set(policy, current);
+      if (event.type === "batch") current.rows += event.rows;
+      else current.share = event.share;
+      if (!known) draw();
+    },
+  };
+}
+
+export function tallyText({ policy, startedAt, rows: done, share }: Tally, now: number): string {
+  const seconds = (now - startedAt) / 1000;
+  const parts = [
+    share > 0 && `${Math.floor(share * 100)}%`,
+    rows(done),
+    seconds > 0 && `${number(done / seconds)} rows/s`,
+    share > 0 && share < 1 && `about ${period(Math.max(1, (seconds * (1 - share)) / share))} left`,
+  ];
+  return `${policy}: ${parts.filter(Boolean).join(", ")}`;
+}

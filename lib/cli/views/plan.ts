@@ -1,0 +1,132 @@
+import type { PlanDetail, PlanReport, PolicyPlan, Selection, Strategy } from "../../engine/reports.ts";
+import { describeKeep, describePolicy } from "../../policy/describe.ts";
+import { formatDuration } from "../../policy/duration.ts";
+import type { Policy, PolicyFile } from "../../policy/types.ts";
+import { flag, type Hint, policyFlags } from "../hints.ts";
+import { type Line, prose, styled } from "../text.ts";
+import { codeLines, field, nextStep, paragraphs } from "./layout.ts";
+import { blockedLines, hasFailed, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
+import { count, moment, number, percent, period, rows } from "./words.ts";
+
+const STRATEGIES: Record<Strategy, string> = {
+  pages: "sweep the table in page ranges",
+  "oldest-first": "walk the expired rows, oldest first",
+  groups: "work group by group",
+  keys: "queue the rows by key",
+};
+
+const EFFECTS: Record<PlanDetail["reached"][number]["effect"], string> = {
+  delete: "deleted",
+  update: "updated",
+  "set null": "updated by ON DELETE SET NULL",
+  "set default": "updated by ON DELETE SET DEFAULT",
+};
+
+export function policyPlanView(plan: PolicyPlan, policy: Policy | undefined, withSql: boolean): Line[] {
+  const { detail } = plan;
+  return [
+    heading(plan.name, verdict(plan, policy), STATUS_STYLES[plan.status]),
+    ...field("rule", policy ? [describePolicy(policy)] : []),
+    ...(detail ? detailLines(plan, detail, policy) : []),
+    ...noticeLines(plan),
+    ...field("sql", withSql && detail ? detail.sql.flatMap((text) => codeLines(`${text.trim()};`)) : []),
+  ];
+}
+
+function verdict(plan: PolicyPlan, policy: Policy | undefined): string {
+  const deletes = policy?.actions.some((action) => action.kind === "delete");
+  const work = `${rows(plan.rows)} to ${deletes ? "delete" : "change"}`;
+  switch (plan.status) {
+    case "done":
+      return plan.rows > 0 ? work : "nothing to do";
+    case "behind":
+      return `${work}, and more for later runs`;
+    case "held":
+      return `${work}, but the guard would hold ${plan.holds.some((hold) => hold.group) ? "some" : "them"}`;
+    case "paused":
+      return "paused, so a run would change nothing";
+    default:
+      return plan.status;
+  }
+}
+
+function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy | undefined): Line[] {
+  const { matched, tableRows, oldest } = detail;
+  const share = tableRows > 0 ? ` (${percent(matched / tableRows)})` : "";
+  const kept = detail.kept.map((saved, index) => {
+    const keep = policy?.keep[index];
+    return `${rows(saved)}: ${keep ? describeKeep(keep) : `keep rule ${index + 1}`}`;
+  });
+  const counts = [
+    ...field("expired", [`${number(matched)} of ${rows(tableRows)} in ${detail.table}${share}`]),
+    ...field("kept", kept),
+  ];
+  if (matched === 0) return counts;
+
+  const reached = detail.reached.map((its) => `${rows(its.rows)} of ${its.table} ${EFFECTS[its.effect]}`);
+  const outside = detail.resources.map(
+    ({ kind, count: total }) => `${count(total, kind.slice(0, -1))} deleted, beyond undoing`,
+  );
+  return [
+    ...counts,
+    ...blockedLines(plan),
+    ...field("also", reached),
+    ...field("outside", outside),
+    ...field("oldest", oldest ? [oldestText(oldest)] : []),
+    ...(plan.holds.length > 0 ? holdLines("guard", plan) : field("guard", [guardText(detail, policy)])),
+    ...field("undo", policy ? [policy.undo ? `for ${formatDuration(policy.undo)}` : "off"] : []),
+    ...field("strategy", [STRATEGIES[detail.strategy]]),
+  ];
+}
+
+function oldestText({ key, date, overdueSeconds }: NonNullable<PlanDetail["oldest"]>): string {
+  const overdue = overdueSeconds === undefined ? "" : `, ${period(overdueSeconds)} overdue`;
+  return `${moment(date)}${overdue} (key ${key})`;
+}
+
+function guardText({ guardLimit }: PlanDetail, policy: Policy | undefined): string {
+  if (guardLimit !== undefined) return `passes: it allows ${rows(guardLimit)}`;
+  if (policy?.guard === false) return "off";
+  return policy?.guard.per === "group" ? "passes in every group" : "passes";
+}
+
+export function planSummaryView(
+  { policies }: PlanReport,
+  file: PolicyFile,
+  selection: Selection,
+  hint: Hint,
+): Line[] {
+  const active = policies.filter(({ status }) => status !== "paused" && status !== "disabled");
+  const total = active.reduce((sum, plan) => sum + plan.rows, 0);
+  const tally = (["held", "paused", "disabled", "failed", "refused"] as const).flatMap((status) => {
+    const found = policies.filter((plan) => plan.status === status).length;
+    return found > 0 ? [`, ${found} ${status}`] : [];
+  });
+  const scope = [
+    ...policyFlags(selection.policies),
+    ...flag("--group", selection.group),
+    ...flag("--tenant", selection.tenant),
+  ];
+  const summary = `${rows(total)} in ${count(policies.length, "policy", "policies")}${tally.join("")}.`;
+  const switchedOff = policies.filter(({ name }) =>
+    file.policies.some((policy) => policy.name === name && policy.enabled === false),
+  );
+  return paragraphs(
+    [[styled("bold", "Plan: "), prose(`${summary} Nothing was changed.`)]],
+    policies.some(hasFailed) ? [] : adviceView(policies, switchedOff, (...words) => hint(...words, ...scope)),
+  );
+}
+
+function adviceView(plans: PolicyPlan[], switchedOff: PolicyPlan[], hint: Hint): Line[] {
+  if (switchedOff.some(({ status }) => status !== "disabled")) {
+    return [[prose("A run skips a disabled policy until you set enabled: true in it.")]];
+  }
+  if (plans.some(({ status }) => status === "held")) {
+    return nextStep("A run stops at the guard, and prints the command that releases it:", hint("run"));
+  }
+  if (plans.some((plan) => plan.rows > 0 && plan.status !== "paused"))
+    return nextStep("To do it:", hint("run"));
+  return switchedOff.length > 0
+    ? nextStep("To preview what is disabled:", hint("plan", "--include-disabled"))
+    : [];
+}

@@ -1,0 +1,45 @@
+import type { Blocker, Hold, PolicyResult, PolicyStatus } from "../../engine/reports.ts";
+import { type Line, type Style, styled } from "../text.ts";
+import { field, firstFew, messageLines } from "./layout.ts";
+import { number, percent, rows } from "./words.ts";
+
+export const STATUS_STYLES: Record<PolicyStatus, Style> = {
+  done: "green",
+  behind: "yellow",
+  held: "yellow",
+  paused: "yellow",
+  disabled: "dim",
+  failed: "red",
+  refused: "red",
+};
+
+export const heading = (name: string, verdict: string, style: Style): Line => [
+  styled("bold", name),
+  ": ",
+  styled(style, verdict),
+];
+
+export const blockedLines = ({ blockers }: PolicyResult): Line[] =>
+  field("blocked", blockers.map(blockerText));
+
+function blockerText({ rows: blocked, table, key }: Blocker): string {
+  return key
+    ? `${rows(blocked)} still referenced from ${table}, by ${key}`
+    : `${rows(blocked)} whose cascade would take a row of ${table} that this policy keeps`;
+}
+
+export const holdLines = (label: string, { holds }: PolicyResult): Line[] =>
+  field(label, firstFew(holds.map(holdText)), "yellow");
+
+function holdText({ group, matched, size, limit }: Hold): string {
+  const share = size > 0 ? ` (${percent(matched / size)})` : "";
+  const place = group === undefined ? "" : `group ${group}: `;
+  return `${place}${number(matched)} of ${rows(size)} match${share}, and the guard allows ${number(limit)}`;
+}
+
+export const noticeLines = ({ errors, warnings }: PolicyResult): Line[] => [
+  ...warnings.flatMap((warning) => field("warning", messageLines(warning), "yellow")),
+  ...errors.flatMap((error) => field("error", messageLines(error), "red")),
+];
+
+export const hasFailed = ({ status }: PolicyResult): boolean => status === "failed" || status === "refused";

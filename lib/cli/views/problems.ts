@@ -1,0 +1,30 @@
+import type { CheckReport } from "../../engine/check.ts";
+import { formatProblem, type Problem } from "../../policy/errors.ts";
+import { type Line, prose, styled } from "../text.ts";
+import { codeLines, paragraphs } from "./layout.ts";
+import { count } from "./words.ts";
+
+export function problemView({ severity, remedy, ...problem }: Problem): Line[] {
+  const label = `${severity}: `;
+  const indent = " ".repeat(label.length);
+  const lines = formatProblem({ severity, ...problem }).split("\n");
+  return [
+    ...lines.map((line, index) => [
+      index === 0 ? styled(severity === "error" ? "red" : "yellow", label) : indent,
+      prose(line),
+    ]),
+    ...(remedy ? codeLines(remedy).map((line) => [indent, line]) : []),
+  ];
+}
+
+/** The warnings and the verdict. Errors go to stderr, as those of every other command do. */
+export function checkView({ ok, policies, problems }: CheckReport): Line[] {
+  const mild = problems.filter(({ severity }) => severity === "warning");
+  const errors = problems.length - mild.length;
+  const warnings = count(mild.length, "warning");
+  const fit = `${count(policies.length, "policy fits", "policies fit")} the database`;
+  const verdict = ok
+    ? styled("green", problems.length > 0 ? `${fit}, with ${warnings}.` : `${fit}.`)
+    : styled("red", `${count(errors, "error")}, ${warnings}.`);
+  return paragraphs(...mild.map(problemView), [[verdict]]);
+}

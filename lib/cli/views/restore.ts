@@ -1,0 +1,33 @@
+import type { RestoreReport } from "../../engine/reports.ts";
+import type { Hint } from "../hints.ts";
+import type { Line } from "../text.ts";
+import { command, field, firstFew, paragraphs } from "./layout.ts";
+import { heading } from "./policy.ts";
+import { count, rows } from "./words.ts";
+
+export function restoreView({ policies }: RestoreReport, hint: Hint): Line[] {
+  return paragraphs(...policies.map((policy) => policyRestoreView(policy, hint)));
+}
+
+function policyRestoreView(policy: RestoreReport["policies"][number], hint: Hint): Line[] {
+  const { name, conflicts, conflictDetails, resourcesDeleted } = policy;
+  const changes = policy.tables.flatMap(({ table, inserted, reverted, withdrawn }) => [
+    ...(inserted > 0 ? [`${rows(inserted)} put back into ${table}`] : []),
+    ...(reverted > 0 ? [`${rows(reverted)} of ${table} given back the old values`] : []),
+    ...(withdrawn > 0 ? [`${count(withdrawn, "tombstone")} withdrawn from ${table}`] : []),
+  ]);
+  const outcome = changes.length > 0 ? "restored" : "nothing to restore";
+  const outside = `${count(resourcesDeleted, "collection, face or object stays", "collections, faces or objects stay")} deleted: that cannot be undone`;
+  return [
+    conflicts > 0
+      ? heading(name, `${outcome}, except for ${count(conflicts, "conflict")}`, "yellow")
+      : heading(name, outcome, "green"),
+    ...field("restored", changes),
+    ...field("conflicts", firstFew(conflictDetails, conflicts), "yellow"),
+    ...field("outside", resourcesDeleted > 0 ? [outside] : [], "yellow"),
+    ...field("paused", [
+      "so that the next run does not take the rows again. Mend the policy, then:",
+      command(hint("resume", "--policy", name)),
+    ]),
+  ];
+}

@@ -1,0 +1,70 @@
+import type { PolicyReport, RunReport } from "../../engine/reports.ts";
+import { formatDuration } from "../../policy/duration.ts";
+import type { Policy } from "../../policy/types.ts";
+import type { Hint } from "../hints.ts";
+import { type Line, prose, styled } from "../text.ts";
+import { command, field } from "./layout.ts";
+import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
+import { elapsed, number, period, rows } from "./words.ts";
+
+export function policyRunView(
+  runId: string,
+  report: PolicyReport,
+  policy: Policy | undefined,
+  hint: Hint,
+): Line[] {
+  const { name, status } = report;
+  const undo =
+    policy?.undo && report.rows > 0
+      ? [`for ${formatDuration(policy.undo)}, with:`, command(hint("restore", runId, "--policy", name))]
+      : [];
+  return [
+    heading(name, outcomeText(report), STATUS_STYLES[status]),
+    ...field("outside", resourcesText(report)),
+    ...blockedLines(report),
+    ...field("behind", status === "behind" ? [backlogText(report)] : []),
+    ...releaseLines(runId, report, hint),
+    ...field("resume", status === "paused" ? [command(hint("resume", "--policy", name))] : []),
+    ...noticeLines(report),
+    ...field("undo", undo),
+  ];
+}
+
+export function outcomeText({ status, finished, rows: done, failed, durationMs }: PolicyReport): string {
+  const state = finished || status !== "behind" ? status : "running";
+  if (done === 0 && failed === 0)
+    return state === "done" ? "done, nothing to do" : `${state}, nothing changed`;
+  return `${state}, ${rows(done)} in ${elapsed(durationMs)}${failed > 0 ? `, ${rows(failed)} failed` : ""}`;
+}
+
+/** Why the guard holds a policy, and the command that lets it go on. */
+export function releaseLines(runId: string, report: PolicyReport, hint: Hint): Line[] {
+  if (report.status !== "held" && report.holds.length === 0) return [];
+  const release = command(hint("approve", runId, "--policy", report.name));
+  return [...holdLines("held", report), ...field("release", [release], "yellow")];
+}
+
+export function backlogText({ finished, backlog, overdueSeconds }: PolicyReport): string {
+  if (!finished) return "its jobs are still queued";
+  const left = backlog === undefined ? "the rest is" : `${rows(backlog)} ${backlog === 1 ? "is" : "are"}`;
+  const overdue = overdueSeconds === undefined ? "" : `; the oldest is ${period(overdueSeconds)} overdue`;
+  return `${left} left for the next run${overdue}`;
+}
+
+function resourcesText({ resources: { deleted, gone, spared } }: PolicyReport): string[] {
+  if (deleted + gone + spared === 0) return [];
+  const parts = [
+    `${number(deleted)} deleted`,
+    gone > 0 && `${number(gone)} already gone`,
+    spared > 0 && `${number(spared)} spared because a surviving row names them`,
+  ];
+  return [parts.filter(Boolean).join(", ")];
+}
+
+export function runSummaryView({ runId, policies }: RunReport): Line[] {
+  const total = (of: "rows" | "blocked" | "failed") => policies.reduce((sum, policy) => sum + policy[of], 0);
+  const aside = (["blocked", "failed"] as const).map((of) =>
+    total(of) > 0 ? `, ${number(total(of))} ${of}` : "",
+  );
+  return [[styled("bold", "Total: "), prose(`${rows(total("rows"))}${aside.join("")}. Run ${runId}`)]];
+}

@@ -1,0 +1,85 @@
+import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../engine/status.ts";
+import type { Hint } from "../hints.ts";
+import { type Line, prose, type Style, styled } from "../text.ts";
+import { command, field, messageLines, paragraphs, table } from "./layout.ts";
+import { blockedLines, heading, noticeLines, STATUS_STYLES } from "./policy.ts";
+import { backlogText, outcomeText, releaseLines } from "./run.ts";
+import { ago, count, moment, number } from "./words.ts";
+
+const GRAVE: Concern[] = ["failing", "stuck", "overdue"];
+
+export function statusView({ healthy, now, policies, runs }: StatusReport, hint: Hint): Line[] {
+  const troubled = policies.filter(({ concerns }) => concerns.length > 0).length;
+  const share = `${troubled} of ${count(policies.length, "policy", "policies")}`;
+  const idle = policies.every(({ disabled }) => disabled);
+  const verdict = healthy
+    ? styled(idle ? "yellow" : "green", idle ? "No policy is enabled." : "Retention is healthy.")
+    : styled("yellow", `${share} ${troubled === 1 ? "needs" : "need"} attention.`);
+  return paragraphs(
+    [[verdict]],
+    ...policies.map((policy) => healthView(policy, now, hint)),
+    runs.length > 0 ? [[styled("bold", "Recent runs")], ...runsTable(runs, now)] : [],
+  );
+}
+
+function healthView(health: PolicyHealth, now: string, hint: Hint): Line[] {
+  const { name, concerns, lastRun, dueAt, activeAt, pause, lastError } = health;
+  const when = (concern: Concern, text: string | undefined): Line[] =>
+    field(concern, text && concerns.includes(concern) ? [text] : [], "yellow");
+  const paused = pause && [
+    `${ago(pause.since, now)}${pause.reason ? `: ${pause.reason}` : ""}`,
+    command(hint("resume", "--policy", name)),
+  ];
+  const shownAlready = [lastRun, ...health.scopedRuns].some(
+    (run) => run?.runId === lastError?.runId && run?.errors.length,
+  );
+  const earlierError = lastError && !shownAlready && `${ago(lastError.at, now)}: ${lastError.message}`;
+  return [
+    heading(name, ...verdictOf(health)),
+    ...(lastRun ? runLines("last run", lastRun, now, hint) : []),
+    ...when("stuck", activeAt && `its last sign of life was ${ago(activeAt, now)}; the next run carries on`),
+    ...when("overdue", dueAt && `a run was due at ${moment(dueAt)}, ${ago(dueAt, now)}`),
+    ...when("behind", lastRun && backlogText(lastRun)),
+    ...health.scopedRuns.flatMap((run) => runLines("scoped", run, now, hint)),
+    ...field("paused", paused ?? [], "yellow"),
+    ...field("last error", earlierError ? messageLines(earlierError) : []),
+  ];
+}
+
+function verdictOf({ concerns, disabled }: PolicyHealth): [string, Style] {
+  if (concerns.length === 0) return disabled ? ["disabled", "dim"] : ["healthy", "green"];
+  const grave = concerns.some((concern) => GRAVE.includes(concern));
+  return [concerns.map((concern) => concern.replace("-", " ")).join(", "), grave ? "red" : "yellow"];
+}
+
+function runLines(label: string, run: PolicyRun, now: string, hint: Hint): Line[] {
+  return [
+    ...field(label, [prose(`${ago(run.startedAt, now)}, by ${triggerText(run)}: ${outcomeText(run)}`)]),
+    ...blockedLines(run),
+    ...releaseLines(run.runId, run, hint),
+    ...noticeLines(run),
+  ];
+}
+
+function triggerText({ trigger, group, tenant }: Pick<PolicyRun, "trigger" | "group" | "tenant">): string {
+  const scope = [group !== null && `group ${group}`, tenant !== null && `tenant ${tenant}`].filter(Boolean);
+  return scope.length > 0 ? `${trigger} (${scope.join(", ")})` : trigger;
+}
+
+const GRAVEST_FIRST = ["refused", "failed", "held", "behind", "done", "paused", "disabled"] as const;
+
+function runsTable(runs: StatusReport["runs"], now: string): Line[] {
+  const body = runs.map((run) => {
+    const status =
+      GRAVEST_FIRST.find((found) => run.policies.some((part) => part.status === found)) ?? "done";
+    const running = status === "behind" && run.policies.some(({ finished }) => !finished);
+    return [
+      run.runId,
+      ago(run.startedAt, now),
+      styled(STATUS_STYLES[status], running ? "running" : status),
+      number(run.policies.reduce((sum, part) => sum + part.rows, 0)),
+      triggerText(run),
+    ];
+  });
+  return table(["run", "started", "status", "rows", "by"], body, ["rows"]);
+}

@@ -1,0 +1,97 @@
+import type { Problem } from "../policy/errors.ts";
+import type { Policy, PolicyFile } from "../policy/types.ts";
+import { bindPolicy } from "../postgres/bind.ts";
+import { readCatalog } from "../postgres/catalog.ts";
+import type { Database, Transaction } from "../postgres/database.ts";
+import { missingPrivileges } from "../postgres/privileges.ts";
+import type { Rule } from "../postgres/rule.ts";
+import { misreadEpochs } from "../postgres/warnings/epochs.ts";
+import { missingIndexes } from "../postgres/warnings/indexes.ts";
+import { unreadableLookups } from "../postgres/warnings/lookups.ts";
+import { openRaces, overriddenKeeps } from "../postgres/warnings/protections.ts";
+import { deleteTriggers } from "../postgres/warnings/triggers.ts";
+import type { Warning } from "../postgres/warnings/warning.ts";
+import { missingStateAccess } from "../state/access.ts";
+import type { Engine } from "./ports.ts";
+import type { Selection } from "./reports.ts";
+import { selectPolicies } from "./select.ts";
+
+export interface CheckReport {
+  /** There is no error, though there may be warnings. */
+  ok: boolean;
+  /** The names of those that were checked. */
+  policies: string[];
+  /** In the file's order. */
+  problems: Problem[];
+}
+
+/** Holds the file against the database, and writes nothing. */
+export async function check(engine: Engine, selection: Selection = {}): Promise<CheckReport> {
+  const { file } = engine;
+  const policies = selectPolicies(file, { policies: selection.policies });
+  const database: Database = { transaction: (work) => engine.database.transaction(work, { readOnly: true }) };
+  const { problems, runnable } = await database.transaction((tx) => inspect(tx, file, policies));
+  for (const policy of runnable)
+    problems.push(...located(file, policy, await unreadableLookups(database, policy)));
+
+  // One index can serve several needs, and is then asked for once.
+  const distinct = problems.filter(
+    (problem) =>
+      problem.severity === "error" ||
+      !problem.remedy ||
+      problem === problems.find(({ remedy }) => remedy === problem.remedy),
+  );
+  return {
+    ok: distinct.every(({ severity }) => severity !== "error"),
+    policies: policies.map(({ name }) => name),
+    problems: distinct.sort((a, b) => (a.line ?? 0) - (b.line ?? 0)),
+  };
+}
+
+async function inspect(
+  tx: Transaction,
+  file: PolicyFile,
+  selected: Policy[],
+): Promise<{ problems: Problem[]; runnable: Policy[] }> {
+  const catalog = await readCatalog(tx);
+  const problems = selected.some(({ enabled }) => enabled !== false) ? await missingStateAccess(tx) : [];
+  const rules: Rule[] = [];
+  // Those that are not selected are bound too, since their keep rules bear on those that are.
+  for (const policy of file.policies) {
+    const bound = await bindPolicy(tx, catalog, file, policy);
+    if (bound.rule) rules.push(bound.rule);
+    if (selected.includes(policy)) problems.push(...bound.problems);
+  }
+
+  const runnable: Policy[] = [];
+  for (const rule of rules.filter(({ policy }) => selected.includes(policy))) {
+    const { policy } = rule;
+    const denied = await missingPrivileges(tx, file, rule);
+    if (denied.length === 0) runnable.push(policy);
+    // A policy that is switched off needs no privilege yet.
+    const severity = policy.enabled === false ? "warning" : "error";
+    problems.push(
+      ...denied.map((problem): Problem => ({ ...problem, severity })),
+      ...located(file, policy, [
+        ...(await missingIndexes(tx, catalog, rule)),
+        ...openRaces(rule),
+        ...overriddenKeeps(
+          rule,
+          rules.filter((other) => other !== rule),
+        ),
+        ...(await deleteTriggers(tx, rule)),
+        ...(await misreadEpochs(tx, rule)),
+      ]),
+    );
+  }
+  return { problems, runnable };
+}
+
+function located(file: PolicyFile, { name }: Policy, warnings: Warning[]): Problem[] {
+  return warnings.map(({ path, ...warning }) => ({
+    ...file.locate(["policies", name, ...path]),
+    severity: "warning",
+    policy: name,
+    ...warning,
+  }));
+}

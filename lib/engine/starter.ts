@@ -1,0 +1,90 @@
+import { stringify } from "yaml";
+
+export interface TimeColumn {
+  name: string;
+  /** Of an epoch number. */
+  unit?: "seconds" | "milliseconds";
+  zoneless?: boolean;
+}
+
+export interface Draft {
+  name: string;
+  table: string;
+  column: TimeColumn;
+  otherColumns: TimeColumn[];
+}
+
+interface Meaning {
+  /** Lower is likelier to be the column that a policy wants. */
+  rank: number;
+  /** Absent where the column holds the moment of expiry. */
+  after?: string;
+}
+
+export function meaningOf({ name }: TimeColumn): Meaning {
+  if (/expir|valid_?until/i.test(name)) return { rank: 0 };
+  if (/deleted|discarded/i.test(name)) return { rank: 1, after: "30 days" };
+  return { rank: /creat|insert|logged|occurred|received/i.test(name) ? 2 : 3, after: "1 year" };
+}
+
+const HEADER = `# yaml-language-server: $schema=./node_modules/pg-retention/retention.schema.json
+#
+# A row expires when it matches \`where\`, an \`expire\` rule hits, and no \`keep\` rule holds.
+# Nothing happens until a policy has \`enabled: true\`. Then:
+#
+#   pg-retention check   holds this file against the database
+#   pg-retention plan    shows what a run would do
+#   pg-retention run     does it
+
+version: 1
+
+# When a deployed stack runs, and when \`status\` expects a run.
+schedule: { cron: "0 3 * * *", timezone: UTC }
+`;
+
+const EXAMPLE = `
+# More of the language, to copy and adapt:
+#
+#  old-orders:
+#    table: orders
+#    where: status = 'cancelled'
+#    age: created_at
+#    expire: { after: 90 days }
+#    keep:
+#      - where: legal_hold        # never while this is true
+#      - related: invoices        # never while an invoice points to it
+#    actions: [delete]
+#    undo: 7 days
+`;
+
+export function starterText(drafts: Draft[]): string {
+  const policies = drafts.length > 0 ? `policies:\n${drafts.map(policyText).join("\n")}` : "policies: {}\n";
+  return `${HEADER}\n${policies}${EXAMPLE}`;
+}
+
+function policyText({ name, table, column, otherColumns }: Draft): string {
+  const { after } = meaningOf(column);
+  const moment = column.unit
+    ? `{ column: ${scalar(column.name)}, unit: ${column.unit} }`
+    : scalar(column.name);
+  const lines = [
+    "enabled: false",
+    `table: ${scalar(table)}`,
+    otherColumns.length > 0 &&
+      `# Other time columns: ${otherColumns.map((other) => scalar(other.name)).join(", ")}`,
+    column.zoneless &&
+      `# Read as UTC. If it is not, write { column: ${scalar(column.name)}, timezone: Europe/Paris }`,
+    after && `age: ${moment}`,
+    after ? `expire: { after: ${after} } # a guess` : `expire: { at: ${moment} }`,
+    "actions: [delete]",
+    "undo: 7 days # keeps a copy of each row for so long, for `pg-retention restore`",
+  ];
+  return `  ${scalar(name)}:\n${lines.flatMap((line) => (line ? [`    ${line}\n`] : [])).join("")}`;
+}
+
+/** On one line, and the same inside braces as outside. */
+function scalar(name: string): string {
+  if (/^[\w.-]+$/.test(name)) return stringify(name).trimEnd();
+  const code = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(name).replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}\ufffd]/gu, code);
+}

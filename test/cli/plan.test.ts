@@ -1,0 +1,80 @@
+import { articlesPolicy, createProject, READER, sessions, sessionsPolicy } from "./project.ts";
+
+test("plan says what would go, what stays and why, as a role that may only read", async () => {
+  const project = await createProject(READER, articlesPolicy("undo: 7 days"));
+  const reader = await project.asRole(`
+    grant select on all tables in schema public to ROLE;
+    alter role ROLE set default_transaction_read_only = on`);
+  const { code, stdout, stderr } = await reader("plan");
+
+  expect({ code, stderr }).toEqual({ code: 0, stderr: "" });
+  expect(stdout).toContain("articles: 18 rows to delete");
+  expect(stdout).toMatch(/rule +Delete rows of articles where created_at is older than 30 days, except/);
+  expect(stdout).toMatch(/expired +19 of 40 rows in articles \(47\.5%\)/);
+  expect(stdout).toMatch(/kept +1 row: rows with a match in stars/);
+  expect(stdout).toMatch(/blocked +1 row still referenced from citations, by citations_article_id_fkey/);
+  expect(stdout).toMatch(/18 rows of views deleted/);
+  expect(stdout).toMatch(/oldest +2001-02-04 04:05 UTC, \d+ years overdue/);
+  expect(stdout).toMatch(/undo +for 7 days/);
+  expect(stdout).toContain(`pg-retention run --config ${project.config}`);
+  expect(await project.count("articles")).toBe(40);
+  expect(await project.count("pg_namespace where nspname = 'retention'")).toBe(0);
+});
+
+test("plan --json and run --json agree", async () => {
+  const { cli } = await createProject(READER, articlesPolicy());
+  const policies = [{ name: "articles", status: "done", rows: 18, blocked: 1, failed: 0 }];
+  expect(await cli("plan", "--json")).toMatchObject({ code: 0, stderr: "", json: { runId: null, policies } });
+  expect(await cli("run", "--json")).toMatchObject({
+    code: 0,
+    json: { runId: expect.any(String), policies },
+  });
+});
+
+test("the command that a scoped plan prints is as scoped", async () => {
+  const { cli } = await createProject(READER, articlesPolicy());
+  const { stdout } = await cli("plan", "--policy", "articles", "--tenant", "ann");
+  expect(stdout).toContain("articles: 9 rows to delete");
+  expect(stdout).toContain("pg-retention run --policy articles --tenant ann --config");
+});
+
+test("the guard is shown, and does not fail the plan", async () => {
+  const { cli } = await createProject(sessions(88, 12), sessionsPolicy("guard: { maxShare: 50% }"));
+  const { code, stdout } = await cli("plan");
+  expect(code).toBe(0);
+  expect(stdout).toContain("88 rows to delete, but the guard would hold them");
+  expect(stdout).toContain("88 of 100 rows match (88%), and the guard allows 50");
+});
+
+test("--sql prints the statements", async () => {
+  const { cli } = await createProject(sessions(5, 5), sessionsPolicy());
+  expect((await cli("plan")).stdout).not.toMatch(/delete from/i);
+  expect((await cli("plan", "--sql")).stdout).toMatch(/delete from .*"sessions"/i);
+});
+
+test("a disabled policy can be previewed without switching it on", async () => {
+  const { cli } = await createProject(sessions(5, 5), sessionsPolicy("enabled: false"));
+  expect((await cli("plan")).stdout).toMatch(/sessions: disabled[\s\S]*plan --include-disabled/);
+  expect((await cli("plan", "--include-disabled")).stdout).toMatch(
+    /5 rows to delete[\s\S]*set enabled: true/,
+  );
+});
+
+test("a policy that does not fit is refused, and the others are still planned", async () => {
+  const { cli } = await createProject(sessions(5, 5), sessionsPolicy() + articlesPolicy());
+  const { code, stdout, stderr } = await cli("plan");
+  expect(code).toBe(2);
+  expect(stdout).toContain("sessions: 5 rows to delete");
+  expect(stderr).toMatch(/articles: refused[\s\S]*retention\.yaml:8/);
+});
+
+test("control characters in a row's key never reach the terminal", async () => {
+  const { cliWith } = await createProject(
+    `create table sessions (id text primary key, expires_at timestamptz);
+     insert into sessions values (E'\\x1b[2J\\u009b\\r', '2001-01-01')`,
+    sessionsPolicy(),
+  );
+  const { stdout } = await cliWith({ tty: true, env: { NO_COLOR: "1" } })("plan");
+  expect(stdout).toContain("\\u009b");
+  expect(stdout.replaceAll("\n", "")).not.toMatch(/\p{Cc}/u);
+});
