@@ -21,6 +21,8 @@ export interface Call {
   at: number;
   /** Of the reply, once there is one. */
   status?: number;
+  /** The name of the error that it was answered with. */
+  error?: string;
 }
 
 /** Stands between a call and its service. It may throw an `AwsError`, before `perform` or after. */
@@ -77,7 +79,10 @@ export async function startAws(): Promise<LocalAws> {
       calls.push(call);
       const through = async ([first, ...rest]: Interceptor[]): Promise<Reply> =>
         first ? first(call, () => through(rest)) : operation.perform();
-      const reply = await through([...interceptors]).catch(refuse);
+      const reply = await through([...interceptors]).catch((error: Error) => {
+        call.error = error.name;
+        return refuse(error);
+      });
       call.status = reply.status;
       return reply;
     } catch (error) {

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import type { SQSRecordAttributes } from "aws-lambda";
 import { buildApp } from "fauxqs";
 import { ACCOUNT, REGION } from "../offline.ts";
 import {
@@ -18,7 +19,7 @@ export interface Message {
   ReceiptHandle: string;
   Body: string;
   MD5OfBody: string;
-  Attributes: Record<string, string>;
+  Attributes: SQSRecordAttributes;
 }
 
 /** A queue's messages, seen without receiving them. */
@@ -102,6 +103,14 @@ export class Sqs implements Service {
     return [...ready, ...delayed, ...inflight.map(({ message }) => message)].map(({ body }) => body);
   }
 
+  /** A whole move task, as the console starts it. Returns the number of messages moved. */
+  async redrive(queue: string): Promise<number> {
+    const task = await this.#newTask(queue, { SourceArn: arn("sqs", queue) });
+    await this.#move(queue, task);
+    if (task.FailureReason) throw new Error(`The redrive failed: ${task.FailureReason}`);
+    return task.ApproximateNumberOfMessagesMoved;
+  }
+
   async close(): Promise<void> {
     await this.#listening;
     await this.#fauxqs.close();
@@ -117,7 +126,10 @@ export class Sqs implements Service {
       input,
       needs: [{ action: `sqs:${name.replace(/Batch$/, "")}`, resource: arn("sqs", queue) }],
       perform: async () => {
-        if (name === "StartMessageMoveTask") return json(await this.#startMove(queue, input));
+        if (name === "StartMessageMoveTask") {
+          void this.#move(queue, await this.#newTask(queue, input));
+          return json({ TaskHandle: randomUUID() });
+        }
         if (name === "ListDeadLetterSourceQueues") return json({ queueUrls: await this.#sourcesOf(queue) });
         if (name !== "ListMessageMoveTasks") return this.#forward(name, queue, input, trace);
         return json({ Results: this.#tasksOf(queue).slice(0, input.MaxResults ?? 1) });
@@ -150,9 +162,13 @@ export class Sqs implements Service {
     const { QueueUrls = [] } = await this.call<{ QueueUrls?: string[] }>("ListQueues", queue, {});
     const sources = [];
     for (const url of QueueUrls) {
-      const { Attributes } = await this.call<Pick<Message, "Attributes">>("GetQueueAttributes", nameIn(url), {
-        AttributeNames: ["All"],
-      });
+      const { Attributes } = await this.call<{ Attributes: Record<string, string> }>(
+        "GetQueueAttributes",
+        nameIn(url),
+        {
+          AttributeNames: ["All"],
+        },
+      );
       if (Attributes.RedrivePolicy?.includes(`"${arn("sqs", queue)}"`)) sources.push(url);
     }
     return sources;
@@ -162,7 +178,7 @@ export class Sqs implements Service {
     return this.#tasks.filter((task) => nameIn(task.SourceArn) === queue);
   }
 
-  async #startMove(source: string, { SourceArn, DestinationArn }: Input): Promise<object> {
+  async #newTask(source: string, { SourceArn, DestinationArn }: Input): Promise<MoveTask> {
     const { ready } = await this.contents(source);
     if (this.#tasksOf(source)[0]?.Status === "RUNNING") {
       throw new AwsError("UnsupportedOperation", "There is already a task running.");
@@ -176,15 +192,18 @@ export class Sqs implements Service {
       StartedTimestamp: Date.now(),
     };
     this.#tasks.unshift(task);
-    this.#move(source, task).then(
+    return task;
+  }
+
+  async #move(source: string, task: MoveTask): Promise<void> {
+    await this.#moveEach(source, task).then(
       () => Object.assign(task, { Status: "COMPLETED" }),
       (error: Error) => Object.assign(task, { Status: "FAILED", FailureReason: error.message }),
     );
-    return { TaskHandle: randomUUID() };
   }
 
   /** Each message is sent anew, so that its id and receive count start again. */
-  async #move(source: string, task: MoveTask): Promise<void> {
+  async #moveEach(source: string, task: MoveTask): Promise<void> {
     while (task.ApproximateNumberOfMessagesMoved < task.ApproximateNumberOfMessagesToMove) {
       const [message] = await this.receive(source, 1);
       if (!message) return;

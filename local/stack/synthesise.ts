@@ -1,0 +1,24 @@
+import { mkdtempSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { App, Stack } from "aws-cdk-lib";
+import { Secret } from "aws-cdk-lib/aws-secretsmanager";
+import { Retention, type RetentionProps } from "../../lib/cdk/index.ts";
+import { secretArn } from "../aws/secrets.ts";
+import { ACCOUNT, REGION } from "../offline.ts";
+import { type Assembly, DATABASE_SECRET } from "./template.ts";
+
+export interface SynthesisOptions extends Omit<RetentionProps, "database"> {
+  /** The authority to verify the database against. Without one, TLS is off. */
+  ca?: string;
+}
+
+/** Synthesises the construct, as a user's app would, into a new folder in `parent`. */
+export function synthesise(parent: string, { ca, ...props }: SynthesisOptions): Assembly {
+  const folder = mkdtempSync(join(parent, "cdk-"));
+  const app = new App({ outdir: folder, stackTraces: false, treeMetadata: false });
+  const stack = new Stack(app, "Local", { env: { account: ACCOUNT, region: REGION } });
+  const secret = Secret.fromSecretCompleteArn(stack, "Secret", secretArn(DATABASE_SECRET));
+  new Retention(stack, "Retention", { ...props, database: ca ? { secret, ca } : { secret, tls: false } });
+  const { templateFullPath } = app.synth().getStackArtifact(stack.artifactId);
+  return { folder, resources: JSON.parse(readFileSync(templateFullPath, "utf8")).Resources };
+}

@@ -1,0 +1,125 @@
+// Installs the package as a stranger would, from a tarball and from a git URL, and uses each of its parts.
+// The git URL sees only what is committed.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { cpSync, existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import postgres from "postgres";
+import { startAws } from "../local/aws.ts";
+import { goOffline } from "../local/offline.ts";
+import { startPostgres } from "../local/postgres.ts";
+import { createScratch } from "../local/scratch.ts";
+import { ROOT } from "./bundles.ts";
+
+const SHIPPED = [
+  "LICENSE",
+  "README.md",
+  "dist",
+  "docs",
+  "node_modules",
+  "package.json",
+  "retention.schema.json",
+];
+const readJson = (...path: string[]) => JSON.parse(readFileSync(join(...path), "utf8"));
+const { devDependencies, peerDependencies } = readJson(ROOT, "package.json");
+
+const scratch = createScratch();
+const aws = await startAws();
+goOffline(aws.endpoint);
+const server = await startPostgres();
+const sql = postgres(server.url, { onnotice: () => {} });
+
+/** A stranger's project: a policy file, a script that calls the library, and a CDK app. */
+class Project {
+  readonly folder: string;
+
+  constructor(name: string) {
+    this.folder = join(scratch.path, name);
+    cpSync(join(ROOT, "scripts/consumer"), this.folder, { recursive: true });
+    writeFileSync(join(this.folder, "package.json"), "{}");
+  }
+
+  run(program: string, ...args: string[]): string {
+    const env = { ...process.env, DATABASE_URL: server.url };
+    return execFileSync(program, args, { cwd: this.folder, env, encoding: "utf8", stdio: "pipe" });
+  }
+
+  install(...packages: string[]): void {
+    this.run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", ...packages);
+  }
+
+  compile(file: string): void {
+    const options = ["--strict", "--module", "nodenext", "--types", "node", "--skipLibCheck"];
+    this.run("node_modules/.bin/tsc", ...options, file);
+  }
+}
+
+const ours = (name: string): string => `${name}@${devDependencies[name]}`;
+
+/** Gives `work` three expired sessions and two live ones, and sees that it leaves the two. */
+async function cleaningUp<T>(work: () => T): Promise<T> {
+  await sql`drop table if exists sessions`;
+  await sql`
+    create table sessions as
+    select id, now() + (id - 3.5) * interval '1 day' as expires_at from generate_series(1, 5) as id`;
+  const result = work();
+  assert.deepEqual((await sql`select id from sessions order by id`.values()).flat(), [4, 5]);
+  return result;
+}
+
+function checkContents({ folder }: Project): void {
+  const installed = join(folder, "node_modules/pg-retention");
+  assert.deepEqual(
+    readdirSync(installed).filter((name) => !SHIPPED.includes(name)),
+    [],
+  );
+  assert.ok(readJson(installed, "retention.schema.json").properties.policies);
+  for (const peer of Object.keys(peerDependencies)) {
+    assert.ok(!existsSync(join(folder, "node_modules", peer)), `${peer} was installed unasked.`);
+  }
+}
+
+async function checkCommand(project: Project): Promise<void> {
+  const output = await cleaningUp(() => project.run("node_modules/.bin/pg-retention", "run", "--json"));
+  assert.equal(JSON.parse(output).policies[0].rows, 3);
+}
+
+/** Runs with the AWS SDK out of reach, since a file of database-only policies must not load it. */
+async function checkLibrary(project: Project): Promise<void> {
+  project.install(ours("typescript"), ours("@types/node"));
+  project.compile("library.mts");
+  const sdk = join(project.folder, "node_modules/@aws-sdk");
+  renameSync(sdk, `${sdk}-hidden`);
+  const output = await cleaningUp(() => project.run(process.execPath, "library.mjs"));
+  renameSync(`${sdk}-hidden`, sdk);
+  assert.deepEqual(JSON.parse(output), { ok: true, rows: 3 });
+}
+
+function checkConstruct(project: Project): void {
+  project.install(...Object.keys(peerDependencies).map(ours));
+  project.compile("app.mts");
+  project.run(process.execPath, "app.mjs");
+  const out = join(project.folder, "cdk.out");
+  const handlers = readdirSync(out).filter((asset) => existsSync(join(out, asset, "index.mjs")));
+  assert.equal(handlers.length, readdirSync(join(ROOT, "lambdas")).length);
+}
+
+function pack(): string {
+  const args = ["pack", "--silent", "--pack-destination", scratch.path];
+  return join(scratch.path, execFileSync("npm", args, { cwd: ROOT, encoding: "utf8" }).trim());
+}
+
+try {
+  for (const [name, source] of Object.entries({ tarball: pack(), git: `git+${pathToFileURL(ROOT)}` })) {
+    const project = new Project(name);
+    project.install(source);
+    for (const check of [checkContents, checkCommand, checkLibrary, checkConstruct]) {
+      await check(project);
+      console.log(`${name}: ${check.name.replace("check", "").toLowerCase()} ok`);
+    }
+  }
+} finally {
+  await sql.end();
+  await Promise.all([server.stop(), aws.stop(), scratch.remove()]);
+}
