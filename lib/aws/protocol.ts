@@ -30,6 +30,7 @@ const commands = z.discriminatedUnion("command", [
   command("resume", { policies }),
   command("status", selection),
   command("stats", { sinceSeconds: z.number().positive(), policies, tenant: keyValue }),
+  command("policies", {}),
   command("queues", {}),
   command("jobErrors", { jobs: z.array(z.int().positive()) }),
 ]);
@@ -63,6 +64,7 @@ export interface Results {
   resume: { paused: string[] };
   status: Awaited<ReturnType<typeof status>>;
   stats: Awaited<ReturnType<typeof stats>>;
+  policies: { document: unknown };
   queues: { queueUrl: string; deadLetterQueueUrl: string };
   jobErrors: JobError[];
 }

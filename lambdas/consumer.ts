@@ -1,0 +1,78 @@
+import { BatchProcessor, EventType, processPartialResponse } from "@aws-lambda-powertools/batch";
+import type { Context, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+import { withEngine } from "../lib/aws/deployment.ts";
+import { requiredSetting } from "../lib/aws/environment.ts";
+import { once } from "../lib/aws/once.ts";
+import { sqsQueue } from "../lib/aws/queue.ts";
+import { type Telemetry, telemetryOf } from "../lib/aws/telemetry.ts";
+import { consume } from "../lib/engine/consume.ts";
+import { type JobMessage, parseJobMessage } from "../lib/engine/message.ts";
+import type { Engine } from "../lib/engine/ports.ts";
+import type { JobOutcome } from "../lib/engine/reports.ts";
+import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/retry.ts";
+import { asFailure } from "../lib/postgres/failure.ts";
+
+/** Time to finish the batch under way and queue a continuation. */
+const LAST_BATCH_MS = 45_000;
+
+const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));
+
+export async function handler(event: SQSEvent, context: Context): Promise<SQSBatchResponse> {
+  const telemetry = telemetryOf(context);
+  const deadline = Date.now() + context.getRemainingTimeInMillis() - LAST_BATCH_MS;
+
+  return withEngine(telemetry, (engine) =>
+    processPartialResponse(
+      event,
+      (record: SQSRecord) => handleRecord(record, engine, telemetry, deadline),
+      new BatchProcessor(EventType.SQS),
+      { processInParallel: false, throwOnFullBatchFailure: false },
+    ),
+  );
+}
+
+async function handleRecord(record: SQSRecord, engine: Engine, telemetry: Telemetry, deadline: number) {
+  const attempt = Number(record.attributes.ApproximateReceiveCount);
+  const startedAt = Date.now();
+  let message: JobMessage | undefined;
+  let outcome: JobOutcome;
+  try {
+    message = parseJobMessage(record.body);
+    outcome = await consume(engine, queue(), message, { deadline });
+  } catch (error) {
+    outcome = { status: "failed", rows: 0, error: asFailure(error) };
+  }
+
+  const failed = Number(outcome.status === "failed");
+  telemetry.publish({
+    JobAttempts: 1,
+    FailedAttempts: failed,
+    JobsSucceeded: 1 - failed,
+    JobsDead: attempt >= MAX_ATTEMPTS ? failed : 0,
+  });
+  if (message) {
+    telemetry.publishFor(message.policy, {
+      Rows: outcome.rows,
+      JobDuration: Date.now() - startedAt,
+      Retries: Number(attempt > 1),
+      Errors: failed,
+    });
+  }
+  if (outcome.status !== "failed") return;
+
+  const delaySeconds = retryDelay(outcome.error.kind, attempt);
+  const job = {
+    messageId: record.messageId,
+    runId: message?.run,
+    policy: message?.policy,
+    job: message?.job,
+  };
+  telemetry.logFailure("job failed", outcome.error, { ...job, attempt, delaySeconds });
+  await queue()
+    .postpone(record.receiptHandle, delaySeconds)
+    .catch((error: unknown) =>
+      telemetry.logFailure("retry left to the visibility timeout", asFailure(error), job),
+    );
+  // Only a throw lists the message in the reply; one that is not listed is deleted.
+  throw outcome.error;
+}

@@ -1,0 +1,36 @@
+import type { Context } from "aws-lambda";
+import { execute } from "../lib/aws/commands.ts";
+import { withEngine } from "../lib/aws/deployment.ts";
+import { requiredSetting } from "../lib/aws/environment.ts";
+import { once } from "../lib/aws/once.ts";
+import { ON_DEMAND_ALIAS, parseCommand, type Reply } from "../lib/aws/protocol.ts";
+import { sqsQueue } from "../lib/aws/queue.ts";
+import { telemetryOf } from "../lib/aws/telemetry.ts";
+import { RetentionError } from "../lib/policy/errors.ts";
+import { asFailure } from "../lib/postgres/failure.ts";
+
+const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));
+
+export async function handler(event: unknown, context: Context): Promise<Reply> {
+  const telemetry = telemetryOf(context);
+  let attended = false;
+  try {
+    const command = parseCommand(event);
+    if (context.invokedFunctionArn.endsWith(`:${ON_DEMAND_ALIAS}`) && command.command !== "start") {
+      throw new RetentionError("refused", `The ${ON_DEMAND_ALIAS} alias takes only the command "start".`);
+    }
+    attended = command.command !== "scheduled" && command.command !== "start";
+    telemetry.logger.info("request", { request: command });
+
+    const result = await withEngine(telemetry, (engine) =>
+      execute(command, { engine, queue: queue(), telemetry, requestId: context.awsRequestId }),
+    );
+    return { ok: true, result };
+  } catch (thrown) {
+    const error = asFailure(thrown);
+    telemetry.logFailure("request failed", error);
+    // An operator reads the reply. For the rest, only a throw brings Lambda's retries and the alarm.
+    if (!attended) throw error;
+    return { ok: false, error: { kind: error.kind, message: error.message, code: error.code } };
+  }
+}

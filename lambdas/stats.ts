@@ -1,0 +1,55 @@
+import type { Context, LambdaFunctionURLEvent, LambdaFunctionURLResult } from "aws-lambda";
+import * as z from "zod";
+import { withEngine } from "../lib/aws/deployment.ts";
+import { monitor } from "../lib/aws/monitor.ts";
+import { telemetryOf } from "../lib/aws/telemetry.ts";
+import { stats } from "../lib/engine/stats.ts";
+import { parseDuration, toMilliseconds } from "../lib/policy/duration.ts";
+import { RetentionError } from "../lib/policy/errors.ts";
+import { asFailure } from "../lib/postgres/failure.ts";
+
+const parameters = z.strictObject({
+  since: z.string().default("24 hours"),
+  policy: z.string().min(1).optional(),
+  tenant: z.string().min(1).optional(),
+});
+
+/** The admin endpoint, and the timer that publishes the same figures for the alarms. */
+export async function handler(
+  event: LambdaFunctionURLEvent | { command: "monitor" },
+  context: Context,
+): Promise<LambdaFunctionURLResult | undefined> {
+  const telemetry = telemetryOf(context);
+  try {
+    if ("command" in event) {
+      await withEngine(telemetry, (engine) => monitor(engine, telemetry));
+      return undefined;
+    }
+    if (event.requestContext.http.method !== "GET") return json(405, { error: "Use GET." });
+    const filter = filterOf(event);
+    return json(200, await withEngine(telemetry, ({ database }) => stats(database, filter)));
+  } catch (thrown) {
+    const error = asFailure(thrown);
+    telemetry.logFailure("stats failed", error);
+    if ("command" in event) throw error;
+    return json(error.kind === "refused" ? 400 : 503, { error: error.message });
+  }
+}
+
+function filterOf({ queryStringParameters }: LambdaFunctionURLEvent): Parameters<typeof stats>[1] {
+  const parsed = parameters.safeParse(queryStringParameters ?? {});
+  if (!parsed.success) {
+    throw new RetentionError(
+      "refused",
+      "The parameters are since, policy and tenant, and none may be empty.",
+    );
+  }
+  const { since, policy, tenant } = parsed.data;
+  return { sinceSeconds: toMilliseconds(parseDuration(since)) / 1000, policies: policy?.split(","), tenant };
+}
+
+const json = (statusCode: number, body: object): LambdaFunctionURLResult => ({
+  statusCode,
+  headers: { "content-type": "application/json", allow: "GET" },
+  body: JSON.stringify(body),
+});

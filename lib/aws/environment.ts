@@ -1,0 +1,31 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { RetentionError } from "../policy/errors.ts";
+
+/** What the construct tells the functions. */
+export interface Environment {
+  QUEUE_URL?: string;
+  DEAD_LETTER_QUEUE_URL?: string;
+  DATABASE_SECRET_ARN?: string;
+  DATABASE_IAM_USER?: string;
+  DATABASE_HOST?: string;
+  DATABASE_PORT?: string;
+  DATABASE_NAME?: string;
+  /** Anything else is read as `verify`. */
+  DATABASE_TLS?: "verify" | "own-ca" | "off";
+}
+
+/** These travel beside the code, because a function's whole environment is limited to 4 KB. */
+export const POLICY_FILE = "retention.json";
+export const CA_FILE = "ca.pem";
+
+export const setting = (name: keyof Environment): string | undefined => process.env[name] || undefined;
+
+export function requiredSetting(name: keyof Environment): string {
+  const value = setting(name);
+  if (value === undefined) throw new RetentionError("permanent", `The function's ${name} is not set.`);
+  return value;
+}
+
+export const readDeployedFile = (name: string): string =>
+  readFileSync(join(process.env.LAMBDA_TASK_ROOT ?? ".", name), "utf8");

@@ -1,0 +1,29 @@
+import type { Engine } from "../engine/ports.ts";
+import { stats } from "../engine/stats.ts";
+import { type Concern, status } from "../engine/status.ts";
+import type { Telemetry } from "./telemetry.ts";
+
+const DAY_SECONDS = 86_400;
+
+/** Publishes the state that the database records, whoever ran the cleanups and however long ago. */
+export async function monitor(engine: Engine, telemetry: Telemetry): Promise<void> {
+  const { total } = await stats(engine.database, { sinceSeconds: DAY_SECONDS });
+  const { policies } = await status(engine);
+  const having = (...wanted: Concern[]): string[] =>
+    policies.filter(({ concerns }) => concerns.some((one) => wanted.includes(one))).map(({ name }) => name);
+
+  const held = having("held");
+  const behind = having("behind", "stuck");
+  const overdue = having("overdue");
+  telemetry.logger.info("health", { ...total, held, behind, overdue });
+  telemetry.publish({
+    CleanupErrorRate: 100 * total.errorRate,
+    PoliciesHeld: held.length,
+    PoliciesBehind: behind.length,
+    PoliciesOverdue: overdue.length,
+  });
+  for (const { name, lastRun } of policies) {
+    const waiting = lastRun?.holds.reduce((sum, { matched }) => sum + matched, 0);
+    telemetry.publishFor(name, { Backlog: lastRun?.backlog ?? waiting ?? 0 });
+  }
+}
