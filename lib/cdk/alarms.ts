@@ -1,0 +1,152 @@
+import { Duration } from "aws-cdk-lib";
+import {
+  Alarm,
+  type AlarmProps,
+  type CfnAlarm,
+  ComparisonOperator,
+  MathExpression,
+  TreatMissingData,
+} from "aws-cdk-lib/aws-cloudwatch";
+import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
+import type { ITopic } from "aws-cdk-lib/aws-sns";
+import { Construct } from "constructs";
+import { type MetricName, MONITOR_INTERVAL_MINUTES } from "../aws/metrics.ts";
+import { longestGapHours } from "./cron.ts";
+import { metricsOf, type Watched } from "./metrics.ts";
+import type { ScheduleMode } from "./props.ts";
+
+/** By default an alarm fires on one period above zero, and silence is health. */
+type Condition = Pick<AlarmProps, "metric"> & Partial<AlarmProps>;
+
+const ADVICE = {
+  DeadJobs:
+    "Jobs failed every attempt. See why with `pg-retention dlq list`, fix the cause, then run `pg-retention dlq redrive`.",
+  JobErrorRate:
+    'Over 5% of job attempts failed in 24 hours. Search the consumer\'s log for "job failed" and fix the commonest cause.',
+  JobSuccessRate:
+    "Under 90% of jobs succeeded in 24 hours. Run `pg-retention pause`, read `pg-retention dlq list`, fix the cause, then resume and redrive.",
+  CleanupErrorRate:
+    "Over 5% of cleanups failed in 24 hours, counting those of the library and the CLI. Run `pg-retention stats` to see whose, and `pg-retention status` for the last error.",
+  ProducerFailures:
+    'A run could not be started. Search the producer\'s log for "request failed", fix the cause, then run `pg-retention run`.',
+  FailedRequests:
+    "A request for a run was given up. Read it in the failed-request queue, start the run by hand, then delete the message.",
+  ConsumerCrashes:
+    "The consumer timed out or crashed. Read its log, and run `pg-retention check` to look for a missing index.",
+  OldJobs:
+    "A job has waited over 4 hours. Check that the consumer's trigger is enabled and not throttled; raise `concurrency` if the database has room.",
+  PolicyHeld:
+    "The guard is holding a policy, which changes nothing until approved. Read `pg-retention status` and `pg-retention plan`, then approve the run or fix the policy.",
+  PolicyBehind:
+    "A policy has stayed behind through its next run. Run `pg-retention status`; raise its pace.rowsPerRun or run it more often.",
+  MonitorSilent:
+    'No health figures for an hour, so other alarms are blind. Search the stats function\'s log for "stats failed", and check that the database is reachable.',
+  MissedRun:
+    "No run started when one was due. Check that the schedule is enabled and the producer not throttled, then run `pg-retention run`.",
+};
+
+const { LESS_THAN_THRESHOLD, GREATER_THAN_THRESHOLD } = ComparisonOperator;
+const hourly = { period: Duration.hours(1) };
+
+/** Beyond a run's usual gap: an hour for a change of the clocks, and one for a late start. */
+const SLACK_HOURS = 2;
+/** CloudWatch's limits. */
+const MAX_WINDOW_HOURS = 7 * 24;
+const MAX_WARM_UP_MINUTES = 48 * 60;
+
+export interface AlarmOptions {
+  topic: ITopic;
+  cron: string;
+  mode: ScheduleMode;
+}
+
+export function createAlarms(
+  parent: Construct,
+  watched: Watched,
+  { topic, cron, mode }: AlarmOptions,
+): Alarm[] {
+  const scope = new Construct(parent, "Alarms");
+  const { queue, deadLetterQueue, failedRequestQueue, producer, consumer } = watched;
+  const { metric } = metricsOf(watched);
+  const windowHours = longestGapHours(cron) + SLACK_HOURS;
+
+  const gauge = (name: MetricName) =>
+    metric(name, { statistic: "Maximum", period: Duration.minutes(2 * MONITOR_INTERVAL_MINUTES) });
+
+  // Without a period of its own, an expression gives its metrics one of five minutes.
+  const overADay = (expression: string, a: MetricName, b: MetricName) =>
+    new MathExpression({
+      expression,
+      usingMetrics: { a: metric(a), b: metric(b) },
+      period: Duration.days(1),
+    });
+
+  const silence = (name: MetricName, hours: number): Condition => ({
+    metric: metric(name, { ...hourly, statistic: "SampleCount" }),
+    comparisonOperator: LESS_THAN_THRESHOLD,
+    threshold: 1,
+    evaluationPeriods: hours,
+    treatMissingData: TreatMissingData.BREACHING,
+  });
+
+  const conditions: { [Name in keyof typeof ADVICE]: Condition | undefined } = {
+    // NumberOfMessagesSent would miss the messages that SQS moves itself.
+    DeadJobs: { metric: deadLetterQueue.metricApproximateNumberOfMessagesVisible() },
+    // Lambda's own Errors does not count the failures in a partial batch reply.
+    JobErrorRate: {
+      metric: overADay("IF(b > 0, 100 * a / b, 0)", "FailedAttempts", "JobAttempts"),
+      threshold: 5,
+    },
+    JobSuccessRate: {
+      metric: overADay("IF(a + b > 0, 100 * a / (a + b), 100)", "JobsSucceeded", "JobsDead"),
+      comparisonOperator: LESS_THAN_THRESHOLD,
+      threshold: 90,
+    },
+    CleanupErrorRate: { metric: gauge("CleanupErrorRate"), threshold: 5 },
+    ProducerFailures: { metric: producer.metricErrors() },
+    FailedRequests: { metric: failedRequestQueue.metricApproximateNumberOfMessagesVisible() },
+    ConsumerCrashes: { metric: consumer.metricErrors() },
+    OldJobs: {
+      metric: queue.metricApproximateAgeOfOldestMessage(),
+      threshold: Duration.hours(4).toSeconds(),
+    },
+    PolicyHeld: { metric: gauge("PoliciesHeld") },
+    PolicyBehind: {
+      metric: metric("PoliciesBehind", { ...hourly, statistic: "Maximum" }),
+      evaluationPeriods: Math.min(windowHours, MAX_WINDOW_HOURS),
+    },
+    MonitorSilent: silence("PoliciesHeld", 1),
+    MissedRun: missedRun(),
+  };
+
+  function missedRun(): Condition | undefined {
+    if (mode === "off") return undefined;
+    if (windowHours <= MAX_WINDOW_HOURS) return silence("ScheduledRuns", windowHours);
+    // No alarm can look back far enough, so the database tells; but a dry run leaves no trace there.
+    return mode === "on" ? { metric: gauge("PoliciesOverdue") } : undefined;
+  }
+
+  return (Object.keys(ADVICE) as (keyof typeof ADVICE)[]).flatMap((name) => {
+    const condition = conditions[name];
+    if (!condition) return [];
+    const { evaluationPeriods = 1 } = condition;
+    const alarm = new Alarm(scope, name, {
+      alarmDescription: `${ADVICE[name]} See "${name}" in pg-retention's docs/runbook.md.`,
+      comparisonOperator: GREATER_THAN_THRESHOLD,
+      threshold: 0,
+      treatMissingData: TreatMissingData.NOT_BREACHING,
+      ...condition,
+      evaluationPeriods,
+    });
+    alarm.addAlarmAction(new SnsAction(topic));
+    if (condition.treatMissingData === TreatMissingData.BREACHING) warmUp(alarm, evaluationPeriods);
+    return [alarm];
+  });
+}
+
+/** An alarm on silence would otherwise fire as soon as it is deployed. */
+function warmUp(alarm: Alarm, hours: number): void {
+  (alarm.node.defaultChild as CfnAlarm).warmUpConfiguration = {
+    warmUpPeriodDurationInMinutes: Math.min(60 * hours, MAX_WARM_UP_MINUTES),
+  };
+}

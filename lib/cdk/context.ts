@@ -1,0 +1,96 @@
+import { Annotations, Fn, type Stack } from "aws-cdk-lib";
+import { SecurityGroup, Subnet, Vpc } from "aws-cdk-lib/aws-ec2";
+import { Key } from "aws-cdk-lib/aws-kms";
+import { Secret } from "aws-cdk-lib/aws-secretsmanager";
+import type { Construct } from "constructs";
+import * as z from "zod";
+import { RetentionError } from "../policy/errors.ts";
+import { type RetentionProps, SCHEDULE_MODES } from "./props.ts";
+
+const text = (meaning: string) => z.string({ error: `must be ${meaning}` }).min(1);
+
+/** On the command line every value is text. */
+const list = z.union([z.array(z.string()), z.string().transform((items) => items.split(","))]);
+
+const common = {
+  schedule: z.enum(SCHEDULE_MODES).optional(),
+  alarmEmail: z.email().optional(),
+};
+
+export const trialContext = z.object({
+  ...common,
+  policies: text("the path of a policy file").default("examples/photo-events/retention.yaml"),
+});
+
+const existing = {
+  ...common,
+  policies: text("the path of a policy file"),
+  secretArn: text("the complete ARN of the database's secret"),
+  secretKeyArn: text("the ARN of the secret's KMS key").optional(),
+  host: text("a host name").optional(),
+  port: z.coerce.number().int().positive().optional(),
+  databaseName: text("a database's name").optional(),
+  ca: text("the path of a PEM file").optional(),
+  vpcId: text("a VPC's id").optional(),
+  subnetIds: list.optional(),
+  securityGroupIds: list.optional(),
+};
+
+export const existingContext = z.object(existing);
+
+const env = { account: text("an account's id, in quotes"), region: text("a region") };
+
+export const pipelineContext = z.object({
+  pipeline: z.strictObject({
+    ...env,
+    repository: text("owner/name"),
+    branch: text("a branch").default("main"),
+    connectionArn: text("the ARN of a CodeConnections connection"),
+  }),
+  staging: z.strictObject({ ...env, ...existing }),
+  production: z.strictObject({ ...env, ...existing }),
+});
+
+/** The keys of `schema` that the app's context sets. */
+export const givenKeys = (app: Construct, schema: z.ZodObject): string[] =>
+  Object.keys(schema.shape).filter((key) => app.node.tryGetContext(key) !== undefined);
+
+export function readContext<Schema extends z.ZodObject>(app: Construct, schema: Schema): z.output<Schema> {
+  const parsed = schema.safeParse(
+    Object.fromEntries(givenKeys(app, schema).map((key) => [key, app.node.getContext(key)])),
+  );
+  if (parsed.success) return parsed.data;
+  const problems = parsed.error.issues.map(
+    ({ path, message }) => `Context value ${path.join(".")}: ${message}`,
+  );
+  throw new RetentionError("refused", problems.join("\n"));
+}
+
+/** Imports an existing database by ids alone: a lookup would need an account to synthesise. */
+export function importExisting(stack: Stack, context: z.output<typeof existingContext>): RetentionProps {
+  const { policies, schedule, secretArn, secretKeyArn, host, port, databaseName: name, ca } = context;
+  const secret = Secret.fromSecretAttributes(stack, "Secret", {
+    secretCompleteArn: secretArn,
+    encryptionKey: secretKeyArn === undefined ? undefined : Key.fromKeyArn(stack, "SecretKey", secretKeyArn),
+  });
+  return { policies, schedule, database: { secret, host, port, name, ca }, ...importNetwork(stack, context) };
+}
+
+function importNetwork(
+  stack: Stack,
+  { vpcId, subnetIds, securityGroupIds }: z.output<typeof existingContext>,
+) {
+  if (!vpcId && !subnetIds && !securityGroupIds) return {};
+  if (!vpcId || !subnetIds || !securityGroupIds) {
+    throw new RetentionError("refused", "Context values vpcId, subnetIds and securityGroupIds go together.");
+  }
+  const subnets = subnetIds.map((id) => Subnet.fromSubnetId(stack, id, id));
+  for (const subnet of subnets) {
+    Annotations.of(subnet).acknowledgeWarning("@aws-cdk/aws-ec2:noSubnetRouteTableId", "No route is added.");
+  }
+  return {
+    vpc: Vpc.fromVpcAttributes(stack, "Vpc", { vpcId, availabilityZones: Fn.getAzs() }),
+    vpcSubnets: { subnets },
+    securityGroups: securityGroupIds.map((id) => SecurityGroup.fromSecurityGroupId(stack, id, id)),
+  };
+}

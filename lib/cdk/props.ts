@@ -1,0 +1,88 @@
+import { existsSync, readFileSync } from "node:fs";
+import { Token } from "aws-cdk-lib";
+import type { ISecurityGroup, IVpc, SubnetSelection } from "aws-cdk-lib/aws-ec2";
+import type { IEventBus } from "aws-cdk-lib/aws-events";
+import type { RetentionDays } from "aws-cdk-lib/aws-logs";
+import type { IDatabaseCluster, IDatabaseInstance, IDatabaseProxy } from "aws-cdk-lib/aws-rds";
+import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
+import type { ITopic } from "aws-cdk-lib/aws-sns";
+import { RetentionError } from "../policy/errors.ts";
+import type { RetentionConfig } from "../policy/schema.ts";
+
+export const SCHEDULE_MODES = ["on", "dry-run", "off"] as const;
+
+/** `dry-run` only logs the plan. In every mode, a run that somebody asks for is a real one. */
+export type ScheduleMode = (typeof SCHEDULE_MODES)[number];
+
+export interface RetentionProps {
+  /** The path of a policy file, or its content. */
+  readonly policies: string | RetentionConfig;
+  readonly database: DatabaseAccess;
+  /** Where the functions run. Default: in no VPC, for a database on the internet. */
+  readonly vpc?: IVpc;
+  /** Default: the VPC's private subnets. They need a NAT gateway or VPC endpoints. */
+  readonly vpcSubnets?: SubnetSelection;
+  /** Default: a new group, which may connect anywhere and accepts nothing. */
+  readonly securityGroups?: ISecurityGroup[];
+  /** Default: `on`. */
+  readonly schedule?: ScheduleMode;
+  /** How many jobs run at once, each on one connection. From 2 to 1,000; default 4. */
+  readonly concurrency?: number;
+  /** A bus whose events can start runs. Default: none. */
+  readonly eventBus?: IEventBus;
+  /** Its policy, and its key's, must let CloudWatch publish. Default: a new encrypted topic. */
+  readonly alarmTopic?: ITopic;
+  /** Default: three months. */
+  readonly logRetention?: RetentionDays;
+}
+
+/** Log in with either `secret` or `iamUser`. */
+export interface DatabaseAccess {
+  /** Gives the address, and has its security groups opened to the functions. */
+  readonly server?: IDatabaseInstance | IDatabaseCluster | IDatabaseProxy;
+  /** Holds a `postgres://` URL, or JSON with `username` and `password` and perhaps `host`, `port`, `dbname`. */
+  readonly secret?: ISecret;
+  /** The database user for IAM authentication. Needs `server`. */
+  readonly iamUser?: string;
+  /** Default: the server's, then the secret's. */
+  readonly host?: string;
+  /** Default: the server's, then the secret's, then 5432. */
+  readonly port?: number;
+  /** Default: the secret's, then `postgres`. */
+  readonly name?: string;
+  /** The path of a PEM file with the authorities to trust. Default: the public ones and those of RDS. */
+  readonly ca?: string;
+  /** False turns TLS off. Otherwise the certificate and its name are verified. */
+  readonly tls?: boolean;
+}
+
+/** Refuses every mistake in the props at once. */
+export function checkProps(path: string, props: RetentionProps): void {
+  const { database, vpc, vpcSubnets, securityGroups, schedule = "on", concurrency } = props;
+  const { server, secret, iamUser, ca, tls } = database;
+  const rules: [broken: unknown, message: string][] = [
+    [!secret && !iamUser, "database needs a secret or an iamUser."],
+    [secret && iamUser, "database takes a secret or an iamUser, not both."],
+    [iamUser && !server, "database.iamUser needs database.server."],
+    [iamUser && tls === false, "database.iamUser needs TLS."],
+    [ca && tls === false, "database.ca has no use with tls: false."],
+    [ca && !holdsCertificate(ca), `database.ca must be the path of a PEM certificate, which "${ca}" is not.`],
+    [server && !vpc, "database.server needs vpc. For a public database, give database.host instead."],
+    [(vpcSubnets || securityGroups) && !vpc, "vpcSubnets and securityGroups need vpc."],
+    [securityGroups?.length === 0, "securityGroups must not be empty."],
+    [!SCHEDULE_MODES.includes(schedule), `schedule must be one of ${SCHEDULE_MODES.join(", ")}.`],
+    [concurrency !== undefined && !isConcurrency(concurrency), "concurrency must be from 2 to 1000."],
+    [
+      typeof props.policies !== "string" && Token.isUnresolved(JSON.stringify(props.policies)),
+      "policies are checked at synthesis, so they cannot hold a token such as bucket.bucketName. Write the name.",
+    ],
+  ];
+  const broken = rules.filter(([applies]) => applies).map(([, message]) => `${path}: ${message}`);
+  if (broken.length > 0) throw new RetentionError("refused", broken.join("\n"));
+}
+
+const isConcurrency = (value: number): boolean =>
+  Token.isUnresolved(value) || (Number.isInteger(value) && value >= 2 && value <= 1000);
+
+const holdsCertificate = (path: string): boolean =>
+  existsSync(path) && readFileSync(path, "utf8").includes("-----BEGIN CERTIFICATE-----");

@@ -1,0 +1,76 @@
+import { Duration, Stack, TimeZone } from "aws-cdk-lib";
+import { type IEventBus, Schedule as Rate, Rule, RuleTargetInput } from "aws-cdk-lib/aws-events";
+import { LambdaFunction } from "aws-cdk-lib/aws-events-targets";
+import { Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import type { IFunction } from "aws-cdk-lib/aws-lambda";
+import * as scheduler from "aws-cdk-lib/aws-scheduler";
+import { LambdaInvoke } from "aws-cdk-lib/aws-scheduler-targets";
+import type { IQueue } from "aws-cdk-lib/aws-sqs";
+import type { Construct } from "constructs";
+import { MONITOR_INTERVAL_MINUTES } from "../aws/metrics.ts";
+import { type Command, START_DETAIL_TYPE } from "../aws/protocol.ts";
+import type { Schedule } from "../policy/types.ts";
+import { acknowledge } from "./acknowledge.ts";
+import { toSchedulerCron } from "./cron.ts";
+import type { ScheduleMode } from "./props.ts";
+
+interface Target {
+  producer: IFunction;
+  /** Gets the requests that could not be delivered. */
+  deadLetterQueue: IQueue;
+}
+
+export function createSchedule(
+  scope: Construct,
+  { cron, timezone }: Schedule,
+  mode: ScheduleMode,
+  { producer, deadLetterQueue }: Target,
+): scheduler.Schedule {
+  const role = new Role(scope, "ScheduleRole", {
+    assumedBy: new ServicePrincipal("scheduler.amazonaws.com", {
+      conditions: { StringEquals: { "aws:SourceAccount": Stack.of(scope).account } },
+    }),
+  });
+  acknowledge(role, { IAM5: "The CDK lets a schedule invoke every version of its one function." });
+
+  const command: Command = {
+    command: "scheduled",
+    scheduledTime: scheduler.ContextAttribute.scheduledTime,
+    dryRun: mode === "dry-run",
+  };
+  return new scheduler.Schedule(scope, "Schedule", {
+    description: "Starts pg-retention's runs",
+    enabled: mode !== "off",
+    schedule: scheduler.ScheduleExpression.expression(toSchedulerCron(cron), TimeZone.of(timezone)),
+    target: new LambdaInvoke(producer, {
+      role,
+      input: scheduler.ScheduleTargetInput.fromObject(command),
+      deadLetterQueue,
+      // The hour was chosen to be quiet. Much later, an alarm is better than a run.
+      maxEventAge: Duration.hours(1),
+    }),
+  });
+}
+
+export function startRunsFrom(
+  scope: Construct,
+  eventBus: IEventBus,
+  deploymentName: string,
+  { producer, deadLetterQueue }: Target,
+): Rule {
+  return new Rule(scope, "StartRun", {
+    description: "Starts a pg-retention run that an application asks for",
+    eventBus,
+    eventPattern: { detailType: [START_DETAIL_TYPE], detail: { deployment: [deploymentName] } },
+    targets: [new LambdaFunction(producer, { deadLetterQueue })],
+  });
+}
+
+/** A rule and not a schedule, so that what watches the runs does not fail with what starts them. */
+export function createMonitor(scope: Construct, stats: IFunction): Rule {
+  return new Rule(scope, "Monitor", {
+    description: "Publishes pg-retention's health for its alarms",
+    schedule: Rate.rate(Duration.minutes(MONITOR_INTERVAL_MINUTES)),
+    targets: [new LambdaFunction(stats, { event: RuleTargetInput.fromObject({ command: "monitor" }) })],
+  });
+}
