@@ -1,4 +1,8 @@
 import type { RetentionError } from "../policy/errors.ts";
+import type { Blocker } from "../postgres/blocked.ts";
+import type { Reached, ResourceCount } from "../postgres/impact.ts";
+
+export type { Blocker };
 
 /** Which policies to run or plan, and for whom. */
 export interface Selection {
@@ -30,14 +34,6 @@ export interface Hold {
   limit: number;
 }
 
-export interface Blocker {
-  rows: number;
-  /** The table that holds on to them. */
-  table: string;
-  /** Its foreign key. Absent where a cascade would take a row that the policy keeps. */
-  key?: string;
-}
-
 export interface PolicyResult {
   name: string;
   status: PolicyStatus;
@@ -66,7 +62,8 @@ export interface PolicyReport extends PolicyResult {
 }
 
 export interface RunReport {
-  runId: string;
+  /** Null where every policy was refused before the `retention` schema existed, so nothing was written. */
+  runId: string | null;
   policies: PolicyReport[];
 }
 
@@ -85,9 +82,9 @@ export interface PlanDetail {
   /** For each keep rule in the file's order, the rows that would expire but for it. */
   kept: number[];
   /** Rows changed beside the policy's own, for the whole backlog. */
-  reached: { table: string; effect: "delete" | "set null" | "set default" | "update"; rows: number }[];
+  reached: Reached[];
   /** References to the outside, for the whole backlog. */
-  resources: { kind: "collections" | "faces" | "objects" | "folders"; count: number }[];
+  resources: ResourceCount[];
   /** The oldest expired row. `date` is ISO 8601. */
   oldest?: { key: string; date: string; overdueSeconds?: number };
   /** The most rows the guard allows. Absent where it is off or judges each group. */

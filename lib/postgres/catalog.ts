@@ -22,6 +22,8 @@ export interface Column {
   generated: boolean;
   /** An insert may leave it out. */
   hasDefault: boolean;
+  /** As SQL. */
+  default: string | null;
 }
 
 export interface ForeignKey {
@@ -32,6 +34,8 @@ export interface ForeignKey {
   childColumns: string[];
   parentColumns: string[];
   onDelete: "cascade" | "restrict" | "set null" | "set default";
+  /** The columns that `set null` or `set default` writes. */
+  resetColumns: string[];
 }
 
 export interface Table extends TableName {
@@ -49,6 +53,8 @@ export interface Table extends TableName {
   references: ForeignKey[];
   /** Row-level security applies to the current role. */
   rowSecurity: boolean;
+  /** The current role may lock its rows. */
+  lockable: boolean;
 }
 
 /** The user's tables, each read when first asked for. */
@@ -94,6 +100,10 @@ const columnNames = (table: string, numbers: string) =>
     left join pg_attribute a on a.attrelid = ${table} and a.attnum = k.number
     order by k.position)`);
 
+/** Read through JSON, because PostgreSQL 14 has no such column. */
+const RESET_COLUMNS = `coalesce(
+  translate(to_jsonb(pg_constraint) ->> 'confdelsetcols', '[]', '{}')::int2[], conkey)`;
+
 async function readTable(tx: Transaction, oid: string): Promise<Table> {
   const [table] = await tx.rows<Table>(sql`
     with recursive target as (
@@ -109,6 +119,7 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
       select conname as name, conrelid::text as child, confrelid::text as parent,
         ${columnNames("conrelid", "conkey")} as "childColumns",
         ${columnNames("confrelid", "confkey")} as "parentColumns",
+        ${columnNames("conrelid", RESET_COLUMNS)} as "resetColumns",
         case confdeltype when 'c' then 'cascade' when 'n' then 'set null' when 'd' then 'set default'
           else 'restrict' end as "onDelete"
       from pg_constraint
@@ -124,12 +135,14 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
     select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
       c.relkind = 'p' as partitioned,
       row_security_active(c.oid) as "rowSecurity",
+      has_any_column_privilege(c.oid, 'UPDATE') as lockable,
       to_json(array(select oid::text from descendants)) as descendants,
       to_json(array(
         select json_build_object(
           'name', attname, 'type', format_type(atttypid, -1), 'fullType', format_type(atttypid, atttypmod),
           'baseType', coalesce(base.typname, t.typname), 'notNull', attnotnull,
-          'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '')
+          'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '',
+          'default', (select pg_get_expr(adbin, adrelid) from pg_attrdef where adrelid = attrelid and adnum = attnum))
         from pg_attribute
         join pg_type t on t.oid = atttypid
         left join pg_type base on base.oid = t.typbasetype

@@ -1,4 +1,4 @@
-import type { SQL } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import type { Sql, TransactionSql } from "postgres";
 import { translate } from "./failure.ts";
@@ -43,6 +43,14 @@ export function databaseOn(client: Sql): Database {
       }
     },
   };
+}
+
+/** For code that opens transactions, run inside one: each becomes a savepoint. */
+export const inside = (tx: Transaction): Database => ({ transaction: (work) => tx.savepoint(work) });
+
+/** For the rest of the transaction. */
+export async function setLockTimeout(tx: Transaction, milliseconds: number): Promise<void> {
+  await tx.affect(sql`select set_config('lock_timeout', ${String(milliseconds)}, true)`);
 }
 
 function settings({ lockTimeoutMs = 10_000, statementTimeoutMs = 600_000 }: TransactionOptions): string {

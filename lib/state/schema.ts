@@ -12,7 +12,9 @@ import {
   timestamp,
   uuid,
 } from "drizzle-orm/pg-core";
-import type { Blocker, Change, JobStatus, RunPolicyStatus, Slice } from "./types.ts";
+import type { Blocker } from "../postgres/blocked.ts";
+import type { Change } from "../postgres/change.ts";
+import type { JobStatus, RunPolicyStatus, Slice } from "./types.ts";
 
 const retention = pgSchema("retention");
 
@@ -50,6 +52,8 @@ export const runPolicies = retention.table(
   {
     runId: runId(),
     policy: text("policy").notNull(),
+    /** Its place in the file. */
+    position: integer("position").notNull().default(0),
     /** Of the policy that the guard judged. Empty until it has. */
     fingerprint: text("fingerprint").notNull().default(""),
     status: text("status").$type<RunPolicyStatus>().notNull().default("running"),
@@ -113,7 +117,9 @@ export const jobs = retention.table(
   },
   (table) => [
     index().on(table.runId, table.policy, table.status, table.id),
-    index("jobs_unfinished_index").on(table.policy, table.id).where(sql`status in ('queued', 'failed')`),
+    index("jobs_unfinished_index")
+      .on(table.policy, table.id)
+      .where(sql`status in ('queued', 'failed', 'stopped')`),
   ],
 );
 
@@ -133,7 +139,11 @@ export const cleanupLog = retention.table(
     durationMs: doublePrecision("duration_ms").notNull(),
     error: text("error"),
   },
-  (table) => [index().on(table.loggedAt), index().on(table.runId, table.policy)],
+  (table) => [
+    index().on(table.loggedAt),
+    index().on(table.runId, table.policy),
+    index("cleanup_log_errors_index").on(table.policy, table.loggedAt).where(sql`error is not null`),
+  ],
 );
 
 export const pauses = retention.table("pauses", {

@@ -1,4 +1,5 @@
 import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
+import type { Group } from "../postgres/groups.ts";
 
 /** An open transaction. */
 export type Store = PgRemoteDatabase;
@@ -23,24 +24,6 @@ export type Slice =
   /** Without `to`, up to the table's end. */
   | { kind: "pages"; from: number; to?: number }
   | { kind: "oldest-first"; after?: string[] }
-  | { kind: "groups"; groups: { values: (string | null)[]; size: number }[] }
+  | { kind: "groups"; groups: Group[] }
   /** Each key is a JSON array of its columns as text. */
   | { kind: "keys"; keys: string[] };
-
-export interface Blocker {
-  rows: number;
-  table: string;
-  key?: string;
-}
-
-/** How to read a change's rows: `before` and `after` hold the text of `columns`, in this order. */
-export interface Change {
-  kind: "delete" | "update" | "insert";
-  schema: string;
-  table: string;
-  columns: string[];
-  /** Of an update: the columns it wrote. The others identify the row. */
-  written?: string[];
-  /** These are the policy's own rows, without which their descendants are not restored. */
-  root?: boolean;
-}

@@ -1,0 +1,36 @@
+import { markQueued, unsentJobs } from "../state/jobs.ts";
+import type { Run } from "../state/runs.ts";
+import { finish } from "./finish.ts";
+import type { JobMessage } from "./message.ts";
+import type { Engine, Queue } from "./ports.ts";
+
+const JOBS_PER_SEND = 500;
+
+export const messageFor = (run: Run, policy: string, job: { id: number; label: string }): JobMessage => ({
+  version: 1,
+  run: run.id,
+  policy,
+  job: job.id,
+  rows: job.label,
+});
+
+/**
+ * Sends the jobs that are ready, and ends the policy if none is left. It follows every change to a policy's
+ * jobs and reads only their records, so whoever comes after a worker that died does what that one left.
+ */
+export async function advance(engine: Engine, queue: Queue, run: Run, policy: string): Promise<void> {
+  const id = { runId: run.id, policy };
+  for (;;) {
+    const jobs = await engine.database.transaction((tx) => unsentJobs(tx, id, JOBS_PER_SEND));
+    if (jobs.length === 0) break;
+    // Sent first: a crash in between sends a job twice, which is harmless, rather than never.
+    await queue.send(jobs.map((job) => messageFor(run, policy, job)));
+    await engine.database.transaction((tx) =>
+      markQueued(
+        tx,
+        jobs.map((job) => job.id),
+      ),
+    );
+  }
+  await finish(engine, run, policy);
+}

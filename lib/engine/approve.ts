@@ -1,0 +1,52 @@
+import { RetentionError } from "../policy/errors.ts";
+import { heldBudgets } from "../state/budgets.ts";
+import { applyMigrations } from "../state/migrate.ts";
+import { isPaused } from "../state/pauses.ts";
+import type { Engine, Queue } from "./ports.ts";
+import { type Starter, toQueue } from "./produce.ts";
+import { report, requireRun } from "./report.ts";
+import type { RunReport } from "./reports.ts";
+import { selectPolicies } from "./select.ts";
+
+/** Releases a held run. It is counted again first, and stays held if it has grown well past what was shown. */
+export function approve(
+  engine: Engine,
+  queue: Queue,
+  runId: string,
+  policies?: string[],
+): Promise<RunReport> {
+  return releaseRun(engine, runId, policies, toQueue(engine, queue));
+}
+
+export async function releaseRun(
+  { database, file }: Engine,
+  runId: string,
+  names: string[] | undefined,
+  start: Starter,
+): Promise<RunReport> {
+  const selected = selectPolicies(file, { policies: names });
+  const { run, held } = await database.transaction(async (tx) => {
+    const run = await requireRun(tx, runId);
+    await applyMigrations(tx, "additive");
+    const held = [];
+    for (const policy of selected) {
+      if ((await heldBudgets(tx, { runId: run.id, policy: policy.name })).length === 0) continue;
+      if (await isPaused(tx, policy.name)) {
+        throw new RetentionError(
+          "refused",
+          `Policy "${policy.name}" is paused. Resume it, then approve again.`,
+        );
+      }
+      held.push(policy);
+    }
+    return { run, held };
+  });
+  if (held.length === 0) throw new RetentionError("refused", `Nothing in run ${run.id} is held.`);
+
+  for (const policy of held) await start(run, policy, "approved");
+  const { policies } = await report(database, run.id);
+  return {
+    runId: run.id,
+    policies: policies.filter(({ name }) => held.some((policy) => policy.name === name)),
+  };
+}

@@ -1,0 +1,38 @@
+import { applyMigrations } from "../state/migrate.ts";
+import { ALL_POLICIES, addPauses, liftPauses, pausedPolicies } from "../state/pauses.ts";
+import type { Engine } from "./ports.ts";
+import { selectPolicies } from "./select.ts";
+
+export interface PauseReport {
+  /** What is paused now. `*` stands for every policy. */
+  paused: string[];
+}
+
+/** Stops the named policies, or all, at their next batch: queued jobs too. */
+export async function pause(
+  { database, file }: Engine,
+  policies?: string[],
+  reason?: string,
+): Promise<PauseReport> {
+  selectPolicies(file, { policies });
+  return database.transaction(async (tx) => {
+    await applyMigrations(tx, "additive");
+    await addPauses(tx, policies ?? [ALL_POLICIES], reason);
+    return { paused: await pausedPolicies(tx) };
+  });
+}
+
+/** Lets the named policies, or all, run again from their next run. */
+export async function resume({ database, file }: Engine, policies?: string[]): Promise<PauseReport> {
+  selectPolicies(file, { policies });
+  return database.transaction(async (tx) => {
+    await applyMigrations(tx, "additive");
+    const lifted = await liftPauses(tx, policies && [...policies, ALL_POLICIES]);
+    const ofAll = lifted.find(({ policy }) => policy === ALL_POLICIES);
+    if (policies && ofAll) {
+      const others = file.policies.map(({ name }) => name).filter((name) => !policies.includes(name));
+      await addPauses(tx, others, ofAll.reason ?? undefined);
+    }
+    return { paused: await pausedPolicies(tx) };
+  });
+}

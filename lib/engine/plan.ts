@@ -1,0 +1,147 @@
+import { type SQL, sql } from "drizzle-orm";
+import { PgDialect } from "drizzle-orm/pg-core";
+import { RetentionError } from "../policy/errors.ts";
+import type { Policy } from "../policy/types.ts";
+import { batchStatements } from "../postgres/batch.ts";
+import { displayName } from "../postgres/catalog.ts";
+import { inside, type Transaction } from "../postgres/database.ts";
+import { asFailure, DatabaseError } from "../postgres/failure.ts";
+import { countCascaded, countKept, countResources, countUpdated } from "../postgres/impact.ts";
+import { leavesDatabase, type Rule } from "../postgres/rule.ts";
+import { TABLE_BUDGET } from "../state/budgets.ts";
+import { schemaExists } from "../state/migrate.ts";
+import { isPaused } from "../state/pauses.ts";
+import { holdOf, judge, tableSize } from "./guard.ts";
+import { addUp, sum } from "./lists.ts";
+import { settlePace } from "./pace.ts";
+import type { Engine } from "./ports.ts";
+import { emptyResult, MOST_ERRORS } from "./report.ts";
+import type { PlanDetail, PlanReport, PolicyPlan, PolicyStatus, Selection } from "./reports.ts";
+import { requireRule } from "./rule.ts";
+import { selectPolicies } from "./select.ts";
+import { chooseSearch, type Search } from "./split.ts";
+import {
+  addBacklog,
+  type CountedGroup,
+  countGroups,
+  describeFailure,
+  NO_BACKLOG,
+  survey,
+  type Viewpoint,
+} from "./survey.ts";
+
+/** What a run would do, from the same SQL. Each policy is counted as if it ran alone. Writes nothing. */
+export async function plan({ database, file }: Engine, selection: Selection): Promise<PlanReport> {
+  const selected = selectPolicies(file, selection);
+  const read = <T>(work: (tx: Transaction) => Promise<T>): Promise<T> =>
+    database.transaction(work, { readOnly: true });
+  const [clock] = await read((tx) => tx.rows<{ now: string }>(sql`select now()::text`));
+  if (!clock) throw new RetentionError("transient", "The database did not tell the time.");
+
+  async function planPolicy(policy: Policy): Promise<PolicyPlan> {
+    if (policy.enabled === false) return emptyResult(policy.name, "disabled");
+    try {
+      const viewpoint = { group: selection.group, tenant: selection.tenant, now: clock?.now ?? "" };
+      return await read(async (tx) => planRule(tx, await requireRule(tx, file, policy, true), viewpoint));
+    } catch (thrown) {
+      const { kind, message } = asFailure(thrown);
+      return emptyResult(policy.name, kind === "refused" ? "refused" : "failed", [message]);
+    }
+  }
+
+  const policies: PolicyPlan[] = [];
+  for (const policy of selected) policies.push(await planPolicy(policy));
+  return { runId: null, policies };
+}
+
+async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Promise<PolicyPlan> {
+  const { policy, table } = rule;
+  const pace = await settlePace(inside(tx), policy.pace);
+  const warnings = new Set<string>();
+  /** A role that may read the policy's tables still gets its plan. */
+  async function ifAllowed<T>(what: string, work: (tx: Transaction) => Promise<T>): Promise<T | undefined> {
+    try {
+      return await tx.savepoint(work);
+    } catch (error) {
+      if (!(error instanceof DatabaseError) || error.code !== "42501") throw error;
+      warnings.add(`This role cannot tell ${what}: ${error.message}`);
+      return undefined;
+    }
+  }
+
+  const groups: CountedGroup[] = [];
+  const found: Pick<PlanDetail, "kept" | "reached" | "resources"> = {
+    kept: rule.keep.map(() => 0),
+    reached: [],
+    resources: [],
+  };
+  let backlog = NO_BACKLOG;
+  let shown: { search: Search; statements: SQL[] } | undefined;
+  const { enabled, failures } = await survey(tx, rule, viewpoint, async (cohort) => {
+    shown ??= {
+      search: await chooseSearch(tx, cohort, pace),
+      statements: batchStatements({ ...cohort, groups: cohort.groups.slice(0, 2) }),
+    };
+    groups.push(...(await countGroups(tx, cohort)));
+    backlog = await addBacklog(tx, cohort, backlog);
+    found.kept = (await countKept(tx, cohort)).map((rows, index) => rows + (found.kept[index] ?? 0));
+    const cascaded = await ifAllowed("what the delete cascades to", (inner) => countCascaded(inner, cohort));
+    found.reached = addUp("rows", [
+      ...found.reached,
+      ...(cascaded ?? []),
+      ...(await countUpdated(tx, cohort)),
+    ]);
+    found.resources = addUp("count", [...found.resources, ...(await countResources(tx, cohort))]);
+  });
+  if (!enabled) return emptyResult(policy.name, "disabled");
+
+  const budgets = policy.guard ? await judge(tx, table, policy.guard, groups) : [];
+  const tableBudget = budgets.find(({ group }) => group === TABLE_BUDGET);
+  const matched = sum(groups.map((group) => group.matched));
+  const holds = budgets.filter(({ held }) => held).map(holdOf);
+  const rows = Math.min(backlog.rows, pace.rowsPerRun ?? Infinity);
+  const paused =
+    (await schemaExists(tx)) &&
+    (await ifAllowed("whether it is paused", (inner) => isPaused(inner, policy.name)));
+  const verdicts: [PolicyStatus, unknown][] = [
+    ["paused", paused],
+    ["failed", failures.length],
+    ["held", holds.length],
+    ["behind", rows < backlog.rows],
+  ];
+
+  return {
+    name: policy.name,
+    status: verdicts.find(([, applies]) => applies)?.[0] ?? "done",
+    rows: paused ? 0 : rows,
+    blocked: sum(backlog.blockers.map((blocker) => blocker.rows)),
+    failed: 0,
+    blockers: backlog.blockers,
+    holds,
+    errors: failures.slice(0, MOST_ERRORS).map(describeFailure),
+    warnings: [...warnings],
+    detail: {
+      table: displayName(table),
+      tableRows: tableBudget?.size ?? (await tableSize(tx, table, 2 * matched)),
+      matched,
+      ...found,
+      oldest: backlog.oldest,
+      guardLimit: tableBudget?.allowed,
+      strategy: leavesDatabase(rule) ? "keys" : (shown?.search ?? "groups"),
+      sql: shown?.statements.map(render) ?? [],
+    },
+  };
+}
+
+/** With its values in place, and without the indentation of the code that built it. */
+function render(statement: SQL): string {
+  const { sql: text, params } = new PgDialect().sqlToQuery(statement);
+  const literal = (value: unknown): string => {
+    if (Array.isArray(value)) return `array[${value.map(literal).join(", ")}]`;
+    return value === null ? "null" : `'${String(value).replaceAll("'", "''")}'`;
+  };
+  const lines = text.replace(/\$(\d+)(?=::)/g, (whole, at: string) =>
+    Number(at) > params.length ? whole : literal(params[Number(at) - 1]),
+  );
+  return lines.replace(/\n\s*/g, "\n  ").trim();
+}

@@ -1,0 +1,72 @@
+import type { Policy } from "../policy/types.ts";
+import { asFailure } from "../postgres/failure.ts";
+import { expireSome } from "../state/expire.ts";
+import { applyMigrations, schemaExists } from "../state/migrate.ts";
+import { openRun, type Run } from "../state/runs.ts";
+import { advance } from "./advance.ts";
+import type { Engine, Limits, Queue } from "./ports.ts";
+import { failPolicy, type GuardMode, prepare } from "./prepare.ts";
+import { emptyResult, report } from "./report.ts";
+import type { PolicyReport, RunReport, RunRequest } from "./reports.ts";
+import { ruleOf } from "./rule.ts";
+import { selectPolicies } from "./select.ts";
+import { mustStop } from "./work.ts";
+
+/** Takes one policy of a run as far as it goes: to the queue, or in this process to its end. */
+export type Starter = (run: Run, policy: Policy, mode: GuardMode) => Promise<void>;
+
+/** Guards and splits a policy, then sends its jobs. */
+export const toQueue =
+  (engine: Engine, queue: Queue): Starter =>
+  async (run, policy, mode) => {
+    await prepare(engine, run, policy, mode).catch((error: unknown) =>
+      failPolicy(engine, run, policy, error),
+    );
+    await advance(engine, queue, run, policy.name);
+  };
+
+/** Opens a run and queues its jobs. Changes no user data. */
+export function produce(engine: Engine, queue: Queue, request: RunRequest): Promise<RunReport> {
+  return startRun(engine, request, toQueue(engine, queue), {});
+}
+
+export async function startRun(
+  engine: Engine,
+  request: RunRequest,
+  start: Starter,
+  limits: Limits,
+): Promise<RunReport> {
+  const { database } = engine;
+  const policies = selectPolicies(engine.file, request);
+  const refusals = await refusalsOfFirstRun(engine, policies);
+  if (refusals) return { runId: null, policies: refusals };
+
+  await database.transaction((tx) => applyMigrations(tx, "additive"));
+  const run = await database.transaction((tx) =>
+    openRun(
+      tx,
+      request,
+      policies.map(({ name }) => name),
+    ),
+  );
+  for (const policy of policies) await start(run, policy, request.approve ? "lifted" : "enforced");
+
+  // A scoped run is on the application's time, so it does only a little of the housekeeping.
+  const isScoped = run.group !== undefined || run.tenant !== undefined;
+  while ((await database.transaction(expireSome)) && !isScoped && !mustStop(limits));
+  return report(database, run.id);
+}
+
+/** A first run in which nothing fits is likely aimed at the wrong database, so it leaves no schema there. */
+async function refusalsOfFirstRun(engine: Engine, policies: Policy[]): Promise<PolicyReport[] | undefined> {
+  if (await engine.database.transaction(schemaExists, { readOnly: true })) return undefined;
+  const reports: PolicyReport[] = [];
+  for (const policy of policies) {
+    const error =
+      policy.enabled === false ? undefined : await ruleOf(engine, policy).then(() => null, asFailure);
+    if (error === null || (error && error.kind !== "refused")) return undefined;
+    const result = emptyResult(policy.name, error ? "refused" : "disabled", error && [error.message]);
+    reports.push({ ...result, finished: true, durationMs: 0, resources: { deleted: 0, gone: 0, spared: 0 } });
+  }
+  return reports.some(({ status }) => status === "refused") ? reports : undefined;
+}

@@ -1,0 +1,93 @@
+import type { Cohort } from "../postgres/cohort.ts";
+import { extentOf } from "../postgres/count.ts";
+import type { Database } from "../postgres/database.ts";
+import { findInPages, findOldest, type OrderedRow, type Pages } from "../postgres/find.ts";
+import { type Group, WHOLE_TABLE } from "../postgres/groups.ts";
+import type { Row } from "../postgres/rows.ts";
+import type { Rule } from "../postgres/rule.ts";
+import type { Slice } from "../state/types.ts";
+import { sum } from "./lists.ts";
+import { packs, ROWS_PER_SEARCH } from "./split.ts";
+
+/** A piece of a slice: some pages, some groups, or the whole table from its oldest row on. */
+export interface Stretch {
+  groups: Group[];
+  pages?: Pages;
+  after?: string[];
+  /** It holds no more rows than were asked for, so one statement may take it whole. */
+  bounded: boolean;
+  /** The slice from this stretch on. */
+  rest: Slice;
+  /** How much of the slice comes before it, from 0 to 1. */
+  share: number;
+  /** The rows that it turned out to hold, which the caller may tell. */
+  found?: number;
+}
+
+export type SearchSlice = Exclude<Slice, { kind: "keys" }>;
+
+/** Cuts a slice as it goes, each stretch to about `rows()` rows of the table. */
+export async function* stretchesOf(
+  database: Database,
+  rule: Rule,
+  slice: SearchSlice,
+  rows: () => number,
+): AsyncGenerator<Stretch> {
+  if (slice.kind === "oldest-first") {
+    yield { groups: [WHOLE_TABLE], after: slice.after, bounded: false, rest: slice, share: 0 };
+    return;
+  }
+  if (slice.kind === "groups") {
+    let done = 0;
+    for (const groups of packs(slice.groups, rows)) {
+      const bounded = sum(groups.map(({ size }) => size)) <= rows();
+      yield {
+        groups,
+        bounded,
+        rest: { ...slice, groups: slice.groups.slice(done) },
+        share: done / slice.groups.length,
+      };
+      done += groups.length;
+    }
+    return;
+  }
+
+  const extent = await database.transaction((tx) => extentOf(tx, rule.table));
+  const end = Math.min(slice.to ?? Infinity, extent.pages);
+  // Stale statistics can claim that full pages are empty, so what the stretches hold corrects them.
+  let rowsPerPage = Math.max(extent.rows / extent.pages, 10);
+  for (let from = slice.from; from < end; ) {
+    const to = Math.min(end, from + Math.ceil(rows() / rowsPerPage));
+    const share = (from - slice.from) / (end - slice.from);
+    const stretch: Stretch = {
+      groups: [WHOLE_TABLE],
+      pages: { from, to },
+      bounded: true,
+      rest: { ...slice, from },
+      share,
+    };
+    yield stretch;
+    rowsPerPage = Math.max(rowsPerPage, (stretch.found ?? 0) / (to - from));
+    from = to;
+  }
+}
+
+/** The stretch's matching rows, a search at a time. No search goes over the rows of an earlier one. */
+export async function* rowsOf(
+  database: Database,
+  cohort: Cohort,
+  stretch: Stretch,
+): AsyncGenerator<(Row & Partial<OrderedRow>)[]> {
+  const { pages } = stretch;
+  if (pages) {
+    const rows = await database.transaction((tx) => findInPages(tx, cohort, pages));
+    stretch.found = rows.length;
+    return yield rows;
+  }
+  for (let { after } = stretch; ; ) {
+    const rows = await database.transaction((tx) => findOldest(tx, cohort, ROWS_PER_SEARCH, after));
+    yield rows;
+    if (rows.length < ROWS_PER_SEARCH) return;
+    after = rows.at(-1)?.position;
+  }
+}

@@ -1,0 +1,90 @@
+import { canBeBlocked, withoutBlocked } from "../postgres/blocked.ts";
+import { restrictsItself } from "../postgres/cascade.ts";
+import type { Cohort } from "../postgres/cohort.ts";
+import { findByKey } from "../postgres/find.ts";
+import type { Row } from "../postgres/rows.ts";
+import type { Slice } from "../state/types.ts";
+import { actOnRows, canSweep, sweep } from "./batch.ts";
+import { ROWS_PER_SEARCH } from "./split.ts";
+import { rowsOf, type SearchSlice, type Stretch, stretchesOf } from "./stretch.ts";
+import { batchSize, checkpoint, cohortsOf, type Work, wait } from "./work.ts";
+
+/** The waits before each later pass at rows that were locked. What is still busy then is the next run's. */
+const LATER_PASSES_MS = [50, 400];
+
+/** Goes over a slice, and again while that can still achieve something. */
+export async function walk(work: Work, slice: Slice): Promise<void> {
+  const { tally } = work;
+  const waits = [...LATER_PASSES_MS];
+  for (;;) {
+    const rowsBefore = tally.rows;
+    Object.assign(tally, { busy: 0, blocked: 0 });
+    await checkpoint(work);
+    await (slice.kind === "keys" ? passOverKeys(work, slice.keys) : pass(work, slice));
+
+    const mayHaveFreed = tally.blocked > 0 && tally.rows > rowsBefore && restrictsItself(work.rule.cascade);
+    if (mayHaveFreed) continue;
+    const waitMs = tally.busy > 0 ? waits.shift() : undefined;
+    if (waitMs === undefined) return;
+    await wait(waitMs * (1 + Math.random()), work.limits);
+  }
+}
+
+async function passOverKeys(work: Work, keys: string[]): Promise<void> {
+  const rows = await work.engine.database.transaction((tx) => findByKey(tx, work.rule, keys));
+  // The producer sized the job to fill its calls.
+  await inBatches(work, rows, () => work.pace.batchSize ?? rows.length);
+}
+
+async function pass(work: Work, slice: SearchSlice): Promise<void> {
+  const { rule } = work;
+  const stretchRows = (): number =>
+    canSweep(work, { rule, steps: rule.steps })
+      ? batchSize(work)
+      : Math.max(batchSize(work), ROWS_PER_SEARCH);
+
+  let isFirst = true;
+  for await (const stretch of stretchesOf(work.engine.database, rule, slice, stretchRows)) {
+    work.rest = stretch.rest;
+    work.limits.onProgress?.(stretch.share);
+    if (!isFirst) await checkpoint(work);
+    isFirst = false;
+    for (const cohort of await cohortsOf(work, stretch.groups)) {
+      if (!(await sweep(work, cohort, stretch))) await search(work, cohort, stretch);
+    }
+    work.tally.batches ||= 1;
+  }
+}
+
+async function search(work: Work, cohort: Cohort, stretch: Stretch): Promise<void> {
+  const { database } = work.engine;
+  const passed = (row: { position?: string[] } | undefined): void => {
+    if (stretch.rest.kind === "oldest-first" && row)
+      work.rest = { kind: "oldest-first", after: row.position };
+  };
+  for await (const found of rowsOf(database, cohort, stretch)) {
+    const rows = canBeBlocked(cohort)
+      ? await database.transaction((tx) => withoutBlocked(tx, cohort, found))
+      : found;
+    work.tally.blocked += found.length - rows.length;
+    await inBatches(work, rows, () => batchSize(work), passed);
+    passed(found.at(-1));
+    if (found.length === ROWS_PER_SEARCH) await checkpoint(work);
+  }
+}
+
+async function inBatches<T extends Row>(
+  work: Work,
+  rows: T[],
+  size: () => number,
+  passed?: (row: T | undefined) => void,
+): Promise<void> {
+  const untried = rows.filter(({ key }) => !work.tally.failedRows.has(key));
+  for (let from = 0; from < untried.length; ) {
+    if (work.tally.batches > 0) await checkpoint(work);
+    const batch = untried.slice(from, from + size());
+    await actOnRows(work, batch);
+    passed?.(batch.at(-1));
+    from += batch.length;
+  }
+}

@@ -1,0 +1,107 @@
+import { type CheckReport, check as checkPolicies } from "./engine/check.ts";
+import { migrate as migrateSchema } from "./engine/migrate.ts";
+import { type PauseReport, pause as pausePolicies, resume as resumePolicies } from "./engine/pause.ts";
+import { plan as planPolicies } from "./engine/plan.ts";
+import type { PlanReport, PolicyStatus, RestoreReport, RunReport } from "./engine/reports.ts";
+import { restore as restoreRun } from "./engine/restore.ts";
+import { approveHere, runHere } from "./engine/run-here.ts";
+import { stats as readStats, type StatsReport } from "./engine/stats.ts";
+import { status as readStatus, type StatusReport } from "./engine/status.ts";
+import {
+  type DatabaseOptions,
+  limitsOf,
+  type PolicyOptions,
+  type RunOptions,
+  type ScopeOptions,
+  selectionOf,
+  type WorkOptions,
+  withDatabase,
+  withEngine,
+} from "./options.ts";
+import { parseDuration, toMilliseconds } from "./policy/duration.ts";
+import type { RetentionError } from "./policy/errors.ts";
+import { asFailure } from "./postgres/failure.ts";
+
+export type { RunEvent } from "./engine/reports.ts";
+export { RetentionError } from "./policy/errors.ts";
+export type { RetentionConfig } from "./policy/schema.ts";
+export type { CheckReport, PlanReport, RestoreReport, RunOptions, StatsReport, StatusReport };
+
+export interface RunResult extends RunReport {
+  /** Nothing failed, was refused or is held. */
+  ok: boolean;
+  /** What kept the run from starting, or from being reported. */
+  error?: RetentionError;
+}
+
+const NEEDS_ATTENTION: PolicyStatus[] = ["failed", "refused", "held"];
+
+async function resultOf(running: Promise<RunReport>): Promise<RunResult> {
+  try {
+    const report = await running;
+    return { ok: !report.policies.some(({ status }) => NEEDS_ATTENTION.includes(status)), ...report };
+  } catch (error) {
+    return { ok: false, runId: null, policies: [], error: asFailure(error) };
+  }
+}
+
+/** Runs the policies. It never rejects: every failure is in the result. */
+export function run(options: RunOptions = {}): Promise<RunResult> {
+  const { trigger = "library", approve } = options;
+  return resultOf(
+    withEngine(options, (engine) =>
+      runHere(engine, { ...selectionOf(options), trigger, approve }, limitsOf(options)),
+    ),
+  );
+}
+
+/** Releases a held run and carries it out. Like `run`, it never rejects. */
+export function approve(options: WorkOptions & { runId: string }): Promise<RunResult> {
+  return resultOf(
+    withEngine(options, (engine) => approveHere(engine, options.runId, options.policies, limitsOf(options))),
+  );
+}
+
+/** What a run would do. Writes nothing. */
+export function plan(options: ScopeOptions = {}): Promise<PlanReport> {
+  return withEngine(options, (engine) => planPolicies(engine, selectionOf(options)));
+}
+
+/** Holds the policies against the database. Writes nothing. */
+export function check(options: PolicyOptions = {}): Promise<CheckReport> {
+  return withEngine(options, (engine) => checkPolicies(engine, { policies: options.policies }));
+}
+
+/** Undoes a run of policies that have `undo`, and pauses them. */
+export function restore(options: PolicyOptions & { runId: string }): Promise<RestoreReport> {
+  return withEngine(options, (engine) => restoreRun(engine, options.runId, options.policies));
+}
+
+/** Stops policies at their next batch, until they are resumed. */
+export function pause(options: PolicyOptions & { reason?: string } = {}): Promise<PauseReport> {
+  return withEngine(options, (engine) => pausePolicies(engine, options.policies, options.reason));
+}
+
+export function resume(options: PolicyOptions = {}): Promise<PauseReport> {
+  return withEngine(options, (engine) => resumePolicies(engine, options.policies));
+}
+
+/** Is retention healthy? */
+export function status(options: PolicyOptions = {}): Promise<StatusReport> {
+  return withEngine(options, (engine) => readStatus(engine, { policies: options.policies }));
+}
+
+/** Totals, average duration and error rate. `since` is a duration, by default `7 days`. */
+export function stats(
+  options: DatabaseOptions & { since?: string; policies?: string[]; tenant?: string } = {},
+): Promise<StatsReport> {
+  const { since = "7 days", policies, tenant } = options;
+  return withDatabase(options, (database) =>
+    readStats(database, { sinceSeconds: toMilliseconds(parseDuration(since)) / 1000, policies, tenant }),
+  );
+}
+
+/** Creates or upgrades the `retention` schema. */
+export function migrate(options: DatabaseOptions = {}): Promise<{ applied: string[] }> {
+  return withDatabase(options, migrateSchema);
+}

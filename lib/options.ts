@@ -1,0 +1,108 @@
+import type { Sql } from "postgres";
+import { awsResources } from "./aws/resources.ts";
+import type { Engine } from "./engine/ports.ts";
+import type { RunEvent, Selection } from "./engine/reports.ts";
+import { DEFAULT_WORKERS, type HereOptions } from "./engine/run-here.ts";
+import { RetentionError } from "./policy/errors.ts";
+import { loadPolicyFile } from "./policy/load.ts";
+import { parsePolicyObject } from "./policy/parse.ts";
+import type { RetentionConfig } from "./policy/schema.ts";
+import { connect } from "./postgres/connection.ts";
+import { type Database, databaseOn } from "./postgres/database.ts";
+import { asFailure } from "./postgres/failure.ts";
+
+export interface DatabaseOptions {
+  /**
+   * A connection string, or your own postgres.js client, which is left open and as it was.
+   * Default: `DATABASE_URL`, then the `PG*` variables.
+   */
+  // biome-ignore lint/suspicious/noExplicitAny: a client with any custom types will do, and `Sql` is invariant in them.
+  database?: string | Sql<any>;
+}
+
+export interface PolicyOptions extends DatabaseOptions {
+  /** The path of a policy file, or the same thing as an object. Default: `retention.yaml`. */
+  config?: string | RetentionConfig;
+  /** Default: all. */
+  policies?: string[];
+}
+
+export interface ScopeOptions extends PolicyOptions {
+  /** One value of the `groupBy` column. Needs exactly one policy, grouped by one column. */
+  group?: string | number | bigint;
+  /** Policies without `tenant` are skipped. */
+  tenant?: string | number | bigint;
+}
+
+export interface WorkOptions extends PolicyOptions {
+  /** A date, or epoch milliseconds. The batch under way then is finished, and the next call carries on. */
+  deadline?: Date | number;
+  /** Stops the run as the deadline does. */
+  signal?: AbortSignal;
+  /** Jobs worked on at once, each on one connection. Default: 2. */
+  workers?: number;
+  onEvent?(event: RunEvent): void;
+}
+
+export interface RunOptions extends ScopeOptions, WorkOptions {
+  /** What started the run, for the log. Default: `library`. */
+  trigger?: string;
+  /** Lifts the guard for this run. */
+  approve?: boolean;
+}
+
+const refusal = (message: string): RetentionError => new RetentionError("refused", message);
+
+export function selectionOf(options: ScopeOptions): Selection {
+  const scope = (key: "group" | "tenant"): string | undefined => {
+    if (!(key in options)) return undefined;
+    // `group: feed.id` with no id must not become a run over every group.
+    if (["string", "number", "bigint"].includes(typeof options[key])) return String(options[key]);
+    throw refusal(`"${key}" is ${options[key]}. Give it a value, or leave the option out to cover all.`);
+  };
+  return { policies: options.policies, group: scope("group"), tenant: scope("tenant") };
+}
+
+export function limitsOf({ deadline, signal, workers }: WorkOptions): HereOptions {
+  const moment = deadline === undefined ? undefined : Number(deadline);
+  if (moment !== undefined && !(moment > Date.UTC(2001, 0))) {
+    throw refusal(
+      `"deadline" is ${deadline}. It is a moment, such as Date.now() + 5000, not a length of time.`,
+    );
+  }
+  return { deadline: moment, signal, workers };
+}
+
+/** Throws only `RetentionError`s. */
+export async function withDatabase<T>(
+  { database = process.env.DATABASE_URL, workers = DEFAULT_WORKERS }: DatabaseOptions & { workers?: number },
+  use: (database: Database) => Promise<T>,
+): Promise<T> {
+  const isLent = typeof database === "function";
+  if (isLent && !("stats" in database)) {
+    throw refusal(
+      '"database" must be a connection string or a client of postgres.js 4, and not a transaction.',
+    );
+  }
+  const client = isLent ? database : connect(database, { max: Math.max(1, workers) });
+  try {
+    return await use(databaseOn(client));
+  } catch (error) {
+    throw asFailure(error);
+  } finally {
+    if (!isLent) await client.end({ timeout: 5 });
+  }
+}
+
+export async function withEngine<T>(options: WorkOptions, use: (engine: Engine) => Promise<T>): Promise<T> {
+  const { config = "retention.yaml", onEvent } = options;
+  const file = typeof config === "string" ? loadPolicyFile(config) : parsePolicyObject(config);
+  const observe = (event: RunEvent): void => {
+    try {
+      onEvent?.(event);
+    } catch (error) {
+      process.emitWarning(`pg-retention: onEvent threw, and the run goes on. ${asFailure(error).message}`);
+    }
+  };
+  return withDatabase(options, (database) => use({ database, file, resources: awsResources(), observe }));
+}

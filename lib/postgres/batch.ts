@@ -1,0 +1,122 @@
+import { type SQL, sql } from "drizzle-orm";
+import { blockedRoots, canBeBlocked, withoutBlocked } from "./blocked.ts";
+import type { Cohort, SettledGroup } from "./cohort.ts";
+import type { Transaction } from "./database.ts";
+import { lockQueries, lockRows } from "./lock.ts";
+import { groupNumber, groupsOf, isInGroup, matches, matchesWithin, sourceOf } from "./predicate.ts";
+import { isAmong, type Row, relocate, type Seed, SHOWN_SEED, seeded, seedOf } from "./rows.ts";
+import { type DatabaseStep, isDatabaseStep, type StepOptions } from "./rule.ts";
+
+/* The two ways in which a user's rows change: one statement, or lock, recheck and act. */
+
+/** How many rows of each group were acted on. */
+export type Counts = Map<SettledGroup, number>;
+
+/** The step that can do the whole batch in one statement, where nothing but the row itself decides. */
+export function directStep(cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefined {
+  const { rule, steps } = cohort;
+  const [step] = steps;
+  if (!step || steps.length > 1 || !isDatabaseStep(step) || !step.direct) return undefined;
+  const needsLocks =
+    rule.policy.undo || rule.keep.some(({ kind }) => kind !== "where") || canBeBlocked(cohort);
+  return needsLocks ? undefined : step;
+}
+
+/** The whole rule stands in the outer statement, where PostgreSQL tests it again on a row that has changed. */
+function directStatement(cohort: Cohort, step: DatabaseStep, within: SQL | undefined): SQL {
+  return step.direct?.(groupsOf(cohort), within ? matchesWithin(cohort, within) : matches(cohort)) ?? sql``;
+}
+
+/** Acts on the matching rows `within` a condition, or on all of the cohort's. */
+export async function actDirectly(
+  tx: Transaction,
+  cohort: Cohort,
+  step: DatabaseStep,
+  within: SQL | undefined,
+): Promise<Counts> {
+  const statement = directStatement(cohort, step, within);
+  const [first, ...others] = cohort.groups;
+  if (first && others.length === 0) return new Map([[first, await tx.affect(statement)]]);
+  return countsOf(
+    cohort,
+    await tx.rows(sql`with _done (n) as (${statement} returning ${groupNumber(cohort)})
+      select n, count(*) as rows from _done group by n`),
+  );
+}
+
+export function countsOf({ groups }: Cohort, counted: { n: number; rows: number }[]): Counts {
+  const byNumber = new Map(counted.map(({ n, rows }) => [n, rows]));
+  return new Map(groups.map((group, index) => [group, byNumber.get(index + 1) ?? 0]));
+}
+
+/** A row that matched under lock, with the group that it was in then. */
+export interface ClaimedRow extends Row {
+  settled: SettledGroup;
+}
+
+export function countRows(rows: ClaimedRow[]): Counts {
+  const counts: Counts = new Map();
+  for (const { settled } of rows) counts.set(settled, (counts.get(settled) ?? 0) + 1);
+  return counts;
+}
+
+const recheck = (cohort: Cohort, seed: Seed): SQL =>
+  sql`select array_to_json(array_agg(array[_root, ${groupNumber(cohort)}])) as matched
+    from ${sourceOf(cohort, seeded(cohort.rule.table, seed))}
+    where ${matchesWithin(cohort, undefined)}`;
+
+/** Those of the rows that match now. */
+export async function stillMatching(tx: Transaction, cohort: Cohort, rows: Row[]): Promise<ClaimedRow[]> {
+  if (rows.length === 0) return [];
+  const [result] = await tx.rows<{ matched: [number, number][] | null }>(recheck(cohort, seedOf(rows)));
+  const groups = new Map(result?.matched);
+  return rows.flatMap((row, index) => {
+    const settled = cohort.groups[(groups.get(index + 1) ?? 0) - 1];
+    return settled ? [{ ...row, settled }] : [];
+  });
+}
+
+/**
+ * Locks the rows, then tests the whole rule again in a new statement, which sees every protection committed
+ * so far. What it returns can be acted on until the transaction ends. `busy` rows could not be locked.
+ */
+export async function claim(
+  tx: Transaction,
+  cohort: Cohort,
+  rows: Row[],
+  limit?: number,
+): Promise<{ claimed: ClaimedRow[]; busy: number }> {
+  const locked = await lockRows(tx, cohort, rows, limit);
+  const claimed = await withoutBlocked(tx, cohort, await stillMatching(tx, cohort, locked));
+  return { claimed, busy: rows.length - locked.length };
+}
+
+/** Runs the cohort's database actions, in order, on claimed rows. */
+export async function act(tx: Transaction, cohort: Cohort, rows: Row[], options: StepOptions): Promise<void> {
+  let current = rows;
+  for (const [index, step] of cohort.steps.filter(isDatabaseStep).entries()) {
+    if (current.length === 0) return;
+    if (index > 0) current = await relocate(tx, cohort.rule.table, current);
+    current = await step.apply(tx, current, options);
+  }
+}
+
+/** Raises now what a deferred constraint would raise at the commit, when it would be too late. */
+export async function checkConstraints(tx: Transaction): Promise<void> {
+  await tx.affect(sql`set constraints all immediate`);
+}
+
+/** The statements of one batch, for a reader. */
+export function batchStatements(cohort: Cohort): SQL[] {
+  const step = directStep(cohort);
+  if (step)
+    return [
+      directStatement(cohort, step, isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED)),
+    ];
+  return [
+    ...lockQueries(cohort).map((query) => query(SHOWN_SEED)),
+    recheck(cohort, SHOWN_SEED),
+    ...(canBeBlocked(cohort) ? [blockedRoots(cohort, SHOWN_SEED)] : []),
+    ...cohort.steps.filter(isDatabaseStep).map((each) => each.statement(SHOWN_SEED)),
+  ];
+}

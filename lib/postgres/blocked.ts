@@ -1,0 +1,99 @@
+import { type SQL, sql } from "drizzle-orm";
+import { deletes, type Link, overlaps, reentries, restricts, towards } from "./cascade.ts";
+import { displayName } from "./catalog.ts";
+import type { Cohort } from "./cohort.ts";
+import type { Transaction } from "./database.ts";
+import { isKept } from "./predicate.ts";
+import { keyMatches, parentsOf, reach, viaAny } from "./reach.ts";
+import { isAt, type Row, type Seed, seedOf, without } from "./rows.ts";
+import type { Rule } from "./rule.ts";
+import { aliased, integer, only, unionAll } from "./sql.ts";
+
+export interface Blocker {
+  rows: number;
+  /** The table that holds on to them. */
+  table: string;
+  /** Its foreign key. Absent where a cascade would take a row that the policy keeps. */
+  key?: string;
+}
+
+/** The delete could cascade to a row that the policy keeps. */
+export const threatensKept = (rule: Rule): boolean =>
+  rule.keep.length > 0 && reentries(rule.cascade).length > 0;
+
+export const canBeBlocked = ({ rule, steps }: Pick<Cohort, "rule" | "steps">): boolean =>
+  steps.some(({ action }) => action.kind === "delete") &&
+  (rule.cascade.links.some(restricts) || threatensKept(rule));
+
+/** The links that are read to tell whether a row is blocked. */
+export function blockingLinks(rule: Rule): Link[] {
+  const restricting = rule.cascade.links.filter(restricts);
+  const targets = restricting.flatMap(({ from, child }) => [from, child]);
+  return [...towards(rule.cascade, threatensKept(rule) ? [...targets, rule.table] : targets), ...restricting];
+}
+
+/**
+ * `_blocked (_root, _link, _oid, _tid)`, for a `with recursive`: the seed's rows that cannot be deleted, the
+ * link that says so (0 for a kept row) and, where it may be one of the policy's own, the row that holds on.
+ */
+function blocked(cohort: Cohort, seed: Seed): SQL {
+  const { rule } = cohort;
+  const links = blockingLinks(rule);
+  const reasons = links.filter(restricts).map((link) => restrictedBy(rule, link));
+  if (threatensKept(rule)) {
+    reasons.push(sql`select _root, 0, null::oid, null::tid
+      from _reach join ${aliased(rule.table)} on ${isAt(rule.table.name, "_reach")}
+      where ${viaAny(
+        "_reach",
+        reentries(rule.cascade).map(({ number }) => number),
+      )} and ${isKept(cohort)}`);
+  }
+  return sql`${reach(rule.cascade, links.filter(deletes), seed)},
+    _blocked (_root, _link, _oid, _tid) as (${unionAll(reasons)})`;
+}
+
+function restrictedBy({ cascade, table }: Rule, link: Link): SQL {
+  const parents = sql`from _reach ${parentsOf(cascade, link, "_reach")}`;
+  const deleted = [table, ...cascade.links.filter(deletes).map(({ child }) => child)];
+  if (!deleted.some((each) => overlaps(each, link.child))) {
+    return sql`select _root, ${integer(link.number)}, null::oid, null::tid ${parents}
+      where exists (select from ${only(link.child)} as _child where ${keyMatches(link)})`;
+  }
+  // A child that goes in the same delete holds nothing back.
+  return sql`select _root, ${integer(link.number)}, _child.tableoid, _child.ctid ${parents}
+    join ${only(link.child)} as _child on ${keyMatches(link)}
+    where not exists (select from _reach as _going where _going._root = _reach._root and ${isAt("_child", "_going")})`;
+}
+
+export const blockedRoots = (cohort: Cohort, seed: Seed): SQL =>
+  sql`with recursive ${blocked(cohort, seed)}\nselect distinct _root from _blocked`;
+
+export async function withoutBlocked<T extends Row>(
+  tx: Transaction,
+  cohort: Cohort,
+  rows: T[],
+): Promise<T[]> {
+  if (!canBeBlocked(cohort) || rows.length === 0) return rows;
+  return without(tx, rows, blockedRoots(cohort, seedOf(rows)));
+}
+
+/**
+ * `_stuck (_root, _link)`, for a `with recursive` that defines `_matched`: the rows still blocked when a run
+ * is over. A row that only other expired rows hold on to is freed as they go, unless one of those is stuck.
+ */
+export function stuck(cohort: Cohort): SQL {
+  if (!canBeBlocked(cohort)) return sql`_stuck (_root, _link) as (select 0::bigint, 0 where false)`;
+  return sql`${blocked(cohort, { relation: sql`_matched` })},
+    _held as materialized (
+      select _blocked._root, _link, _matched._root as _by from _blocked left join _matched using (_oid, _tid)),
+    _stuck (_root, _link) as (
+      select _root, _link from _held where _by is null
+      union select _held._root, _held._link from _held join _stuck on _stuck._root = _held._by)`;
+}
+
+export function blockerOf({ cascade, table }: Rule, linkNumber: number, rows: number): Blocker {
+  const link = cascade.links[linkNumber - 1];
+  return link
+    ? { rows, table: displayName(link.child), key: link.key.name }
+    : { rows, table: displayName(table) };
+}

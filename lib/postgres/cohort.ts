@@ -1,0 +1,138 @@
+import { sql } from "drizzle-orm";
+import { toInterval } from "../policy/duration.ts";
+import { RetentionError } from "../policy/errors.ts";
+import { readCount, readDuration, readSwitch } from "../policy/setting.ts";
+import type { Database } from "./database.ts";
+import type { Group } from "./groups.ts";
+import { type Answers, askGroups, queriesOf, settle } from "./lookups.ts";
+import type { Rule, Step } from "./rule.ts";
+import { text, texts } from "./sql.ts";
+
+/** A group with its lookups read. */
+export interface SettledGroup extends Group {
+  tenant?: string;
+  /** `expire.after`, as an interval. */
+  after?: string;
+  /** The run's clock less `after`, in the terms of the age column. */
+  cutoff?: string;
+  beyondNewest?: number;
+  /** For each keep rule that is a `newest`, by its place among the keep rules. */
+  newest: (number | undefined)[];
+}
+
+/** Groups that one statement can serve: the same actions are on, and the same columns are null. */
+export interface Cohort {
+  rule: Rule;
+  /** The run's clock. */
+  now: string;
+  /** The same, in the terms of the `expire.at` column. */
+  atCutoff?: string;
+  groups: SettledGroup[];
+  steps: Step[];
+}
+
+export interface GroupFailure {
+  group: Group & { tenant?: string };
+  error: RetentionError;
+}
+
+export function groupQueries({ policy }: Pick<Rule, "policy">): string[] {
+  const { enabled, expire, keep, actions, tenant } = policy;
+  const counts = keep.flatMap((each) => (each.kind === "newest" ? [each.count] : []));
+  const settings = [
+    enabled,
+    expire.after,
+    expire.beyondNewest,
+    ...counts,
+    ...actions.map((action) => action.if),
+  ];
+  return [...new Set([...queriesOf(settings), ...(tenant ? [tenant] : [])])];
+}
+
+/** Reads the groups' lookups as they are now. A group that is switched off is in neither list. */
+export async function settleGroups(
+  database: Database,
+  rule: Rule,
+  now: string,
+  groups: Group[],
+): Promise<{ cohorts: Cohort[]; failures: GroupFailure[] }> {
+  const answered = await askGroups(
+    database,
+    rule,
+    groupQueries(rule),
+    groups.map(({ values }) => values),
+  );
+  const cohorts = new Map<string, Cohort>();
+  const failures: GroupFailure[] = [];
+
+  for (const [index, { values, size }] of groups.entries()) {
+    const answers = answered[index] ?? new Map();
+    if (answers instanceof RetentionError) {
+      failures.push({ group: { values, size }, error: answers });
+      continue;
+    }
+    const group = { values, size, tenant: answers.get(rule.policy.tenant ?? "") ?? undefined };
+    try {
+      const steps = stepsInForce(rule, answers);
+      if (steps.length === 0) continue;
+      const settled = { ...group, ...readSettings(rule, answers) };
+      const kind = JSON.stringify([
+        steps.map((step) => rule.steps.indexOf(step)),
+        values.map((v) => v === null),
+      ]);
+      const cohort = cohorts.get(kind) ?? { rule, now, groups: [], steps };
+      cohort.groups.push(settled);
+      cohorts.set(kind, cohort);
+    } catch (error) {
+      if (!(error instanceof RetentionError)) throw error;
+      failures.push({ group, error });
+    }
+  }
+
+  const dated: Cohort[] = [];
+  for (const cohort of cohorts.values()) dated.push(await withCutoffs(database, cohort));
+  return { cohorts: dated, failures };
+}
+
+function stepsInForce({ policy, steps }: Rule, answers: Answers): Step[] {
+  if (!settle("enabled", policy.enabled, readSwitch, answers)) return [];
+  const on = new Set(steps.filter(({ action }) => settle("if", action.if, readSwitch, answers)));
+  // A copy commits with the action after it, so it is off when that is.
+  return steps.filter((step, index) => {
+    const companion = steps.slice(index).find(({ action }) => action.kind !== "copy");
+    return on.has(step) && companion !== undefined && on.has(companion);
+  });
+}
+
+function readSettings({ policy, keep }: Rule, answers: Answers): Omit<SettledGroup, keyof Group> {
+  const { after, beyondNewest } = policy.expire;
+  return {
+    after: after && toInterval(settle("expire.after", after, readDuration, answers)),
+    beyondNewest: beyondNewest && settle("expire.beyondNewest", beyondNewest, readCount, answers),
+    newest: keep.map((each) =>
+      each.kind === "newest" ? settle("keep.newest", each.count, readCount, answers) : undefined,
+    ),
+  };
+}
+
+/** Worked out once, by the database, so that statements compare a bare column with a constant. */
+async function withCutoffs(database: Database, cohort: Cohort): Promise<Cohort> {
+  const { age, at } = cohort.rule;
+  if (!age && !at) return cohort;
+  const now = sql`${text(cohort.now)}::timestamptz`;
+  const then = sql`${now} - _after::interval`;
+  const rows = await database.transaction((tx) =>
+    tx.rows<{ cutoff: string | null; at: string | null }>(sql`
+      select (${age?.bound(then) ?? sql`null`})::text as cutoff, (${at?.bound(now) ?? sql`null`})::text as at
+      from unnest(${texts(cohort.groups.map(({ after }) => after ?? null))}) with ordinality as _groups (_after, _n)
+      order by _n`),
+  );
+  return {
+    ...cohort,
+    atCutoff: rows[0]?.at ?? undefined,
+    groups: cohort.groups.map((group, index) => ({
+      ...group,
+      cutoff: group.after && (rows[index]?.cutoff ?? undefined),
+    })),
+  };
+}

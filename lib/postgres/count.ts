@@ -1,0 +1,98 @@
+import { type SQL, sql } from "drizzle-orm";
+import { type Counts, countsOf } from "./batch.ts";
+import { type Blocker, blockerOf, stuck } from "./blocked.ts";
+import type { Table } from "./catalog.ts";
+import type { Cohort } from "./cohort.ts";
+import type { Transaction } from "./database.ts";
+import { groupNumber, matches, sourceOf } from "./predicate.ts";
+import { describeKey, isAt, keyOf } from "./rows.ts";
+import { aliased, column, integer, qualified, text, texts } from "./sql.ts";
+
+export async function countMatches(tx: Transaction, cohort: Cohort): Promise<Counts> {
+  return countsOf(
+    cohort,
+    await tx.rows(sql`select ${groupNumber(cohort)} as n, count(*) as rows
+      from ${sourceOf(cohort)} where ${matches(cohort)} group by 1`),
+  );
+}
+
+/** Stops counting at `most`, so that the cost does not follow the table. */
+export async function countUpTo(tx: Transaction, table: Table, where: SQL, most: number): Promise<number> {
+  const [counted] = await tx.rows<{ rows: number }>(sql`
+    select count(*) as rows from (select from ${aliased(table)} where ${where} limit ${integer(most)}) as _rows`);
+  return counted?.rows ?? 0;
+}
+
+export interface Extent {
+  /** Of the longest partition, as it is now. */
+  pages: number;
+  /** The planner's guess, which it scales to the table's present length even without statistics. */
+  rows: number;
+}
+
+export async function extentOf(tx: Transaction, table: Table): Promise<Extent> {
+  const [length] = await tx.rows<{ pages: number }>(sql`
+    select coalesce(max(pg_relation_size(oid::oid)), 0) / current_setting('block_size')::int as pages
+    from unnest(${texts([table.oid, ...table.descendants])}) as oid`);
+  const [explained] = await tx.rows<{ "QUERY PLAN": [{ Plan: { "Plan Rows": number } }] }>(
+    sql`explain (format json) select from ${qualified(table)}`,
+  );
+  return { pages: length?.pages ?? 0, rows: explained?.["QUERY PLAN"][0].Plan["Plan Rows"] ?? 0 };
+}
+
+/** For a `with recursive`: `_matched`, `_stuck`, and `_going`, the rows that would be acted on. */
+export function going(cohort: Cohort): SQL {
+  const { table } = cohort.rule;
+  return sql`_matched as materialized (
+      select row_number() over () as _root, ${column(table.name, "tableoid")} as _oid,
+        ${column(table.name, "ctid")} as _tid, ${dueSince(cohort)} as _due, ${dateOf(cohort)} as _date
+      from ${sourceOf(cohort)} where ${matches(cohort)}),
+    ${stuck(cohort)},
+    _going as (select * from _matched where not exists (select from _stuck where _stuck._root = _matched._root))`;
+}
+
+const dateOf = ({ rule }: Cohort): SQL => (rule.age ?? rule.at)?.moment ?? sql`null::timestamptz`;
+
+/** When a rule of time first hit the row. */
+function dueSince(cohort: Cohort): SQL {
+  const { age, at } = cohort.rule;
+  const afters = texts(cohort.groups.map(({ after }) => after ?? null));
+  const aged = age && sql`${age.moment} + (select ${afters}::interval[])[${groupNumber(cohort)}]`;
+  return sql`least(${aged ?? sql`null`}, ${at?.moment ?? sql`null`}, 'infinity'::timestamptz)`;
+}
+
+export interface Backlog {
+  /** Expired rows that are not blocked. */
+  rows: number;
+  blockers: Blocker[];
+  oldest?: { key: string; date: string; overdueSeconds?: number };
+}
+
+export async function readBacklog(tx: Transaction, cohort: Cohort): Promise<Backlog> {
+  const { rule } = cohort;
+  const now = sql`${text(cohort.now)}::timestamptz`;
+  const [found] = await tx.rows<{
+    rows: number;
+    blockers: [link: number, rows: number][];
+    oldest: { key: string; date: string; overdue: number | null } | null;
+  }>(sql`with recursive ${going(cohort)}
+    select (select count(*) from _going) as rows,
+      to_json(array(
+        select json_build_array(_link, count(*))
+        from (select min(_link) as _link from _stuck group by _root) as _first
+        group by _link order by _link)) as blockers,
+      (select json_build_object('key', ${keyOf(rule.table)}, 'date', _date,
+          'overdue', case when isfinite(_due) and _due < ${now} then extract(epoch from ${now} - _due) end)
+        from (select * from _going where isfinite(_date) order by _date limit 1) as _oldest
+        join ${aliased(rule.table)} on ${isAt(rule.table.name, "_oldest")}) as oldest`);
+  const oldest = found?.oldest ?? undefined;
+  return {
+    rows: found?.rows ?? 0,
+    blockers: (found?.blockers ?? []).map(([link, rows]) => blockerOf(rule, link, rows)),
+    oldest: oldest && {
+      key: describeKey(rule.table, oldest.key),
+      date: oldest.date,
+      overdueSeconds: oldest.overdue ?? undefined,
+    },
+  };
+}

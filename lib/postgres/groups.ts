@@ -1,0 +1,74 @@
+import { sql } from "drizzle-orm";
+import { RetentionError } from "../policy/errors.ts";
+import type { Transaction } from "./database.ts";
+import { DatabaseError } from "./failure.ts";
+import { asTexts, type GroupValues } from "./rows.ts";
+import type { Rule } from "./rule.ts";
+import { aliased, all, cast, column, fragment, integer, list, text } from "./sql.ts";
+
+export interface Group {
+  values: GroupValues;
+  /** Its rows in the table. */
+  size: number;
+}
+
+/** Confines a run. */
+export interface Scope {
+  group?: string;
+  tenant?: string;
+}
+
+/** A policy without `groupBy` has this one group. */
+export const WHOLE_TABLE: Group = { values: [], size: 0 };
+
+const GROUPS_AT_A_TIME = 200;
+
+export const groupColumns = ({ table, groupBy }: Rule) => groupBy.map(({ name }) => column(table.name, name));
+
+/** For the log and for operators: the bare value where there is just one. */
+export function groupLabel(values: GroupValues): string | undefined {
+  if (values.length === 0) return undefined;
+  return values.length === 1 && typeof values[0] === "string" ? values[0] : JSON.stringify(values);
+}
+
+/** The groups in scope, a few at a time. */
+export async function* readGroups(tx: Transaction, rule: Rule, scope: Scope): AsyncGenerator<Group[]> {
+  const [first] = rule.groupBy;
+  if (!first) return yield [WHOLE_TABLE];
+
+  const columns = groupColumns(rule);
+  const tenant = scope.tenant === undefined ? undefined : rule.policy.tenant;
+  // Joined laterally, the tenant's query is turned around by the planner, which starts from the tenant.
+  const groups = sql`
+    select ${asTexts(columns)} as values, count(*) as size
+    from ${aliased(rule.table)}${tenant ? sql`, lateral ${fragment(tenant)} as _tenant (_name)` : sql``}
+    where ${all([
+      scope.group === undefined ? undefined : sql`${columns[0]} = ${cast(text(scope.group), first.type)}`,
+      tenant ? sql`_tenant._name = ${scope.tenant}` : undefined,
+    ])}
+    group by ${list(columns)}
+    order by ${list(columns)}`;
+
+  await tx.affect(sql`set local cursor_tuple_fraction = 1`);
+  await tx.affect(sql`declare retention_groups no scroll cursor for ${groups}`).catch((error: unknown) => {
+    throw scopeMisfit(error, scope);
+  });
+  for (;;) {
+    const fetched = await tx.rows<Group>(sql`fetch ${integer(GROUPS_AT_A_TIME)} from retention_groups`);
+    if (fetched.length > 0) yield [...fetched];
+    if (fetched.length < GROUPS_AT_A_TIME) break;
+  }
+  await tx.affect(sql`close retention_groups`);
+}
+
+function scopeMisfit(error: unknown, { group, tenant }: Scope): unknown {
+  const isMisfit =
+    error instanceof DatabaseError && error.code?.startsWith("22") && (group ?? tenant) !== undefined;
+  if (!isMisfit) return error;
+  const given = group === undefined ? "tenant" : tenant === undefined ? "group" : "group or tenant";
+  return new RetentionError(
+    "refused",
+    `the ${given} asked for cannot exist: ${error.verbatim()}`,
+    error.code,
+  );
+}

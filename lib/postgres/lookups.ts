@@ -1,0 +1,83 @@
+import { type SQL, sql } from "drizzle-orm";
+import { RetentionError } from "../policy/errors.ts";
+import { isLookup } from "../policy/setting.ts";
+import type { Lookup, Setting } from "../policy/types.ts";
+import type { Database, Transaction } from "./database.ts";
+import { DatabaseError } from "./failure.ts";
+import { asTexts, type GroupValues } from "./rows.ts";
+import type { Rule } from "./rule.ts";
+import { cast, fragment, list, name, texts } from "./sql.ts";
+
+/** A query's one value as text, for each query asked. */
+export type Answers = ReadonlyMap<string, string | null>;
+
+export type Reader<T> = (lookup: Lookup<T>, text: string | null) => T;
+
+export const queriesOf = (settings: (Setting<unknown> | undefined)[]): string[] =>
+  settings.flatMap((setting) => (isLookup(setting) ? [setting.query] : []));
+
+export function settle<T>(key: string, setting: Setting<T>, read: Reader<T>, answers: Answers): T {
+  if (!isLookup(setting)) return setting;
+  try {
+    return read(setting, answers.get(setting.query) ?? null);
+  } catch (error) {
+    if (!(error instanceof RetentionError)) throw error;
+    throw new RetentionError("permanent", `${key}: ${error.message}`, error.code);
+  }
+}
+
+/** Groups under the table's name, which is all that a lookup may see of it, with their places as `_n`. */
+export function groupsAsTable(
+  { table, groupBy }: Pick<Rule, "table" | "groupBy">,
+  groups: GroupValues[],
+): SQL {
+  const columns = groupBy.map(
+    (each, index) =>
+      sql`${cast(sql`(_values::json ->> ${sql.raw(`${index}`)})`, each.type)} as ${name(each.name)}`,
+  );
+  return sql`(select ${list([sql`_n`, ...columns])}
+    from unnest(${texts(groups.map((values) => JSON.stringify(values)))}) with ordinality as _groups (_values, _n)
+  ) as ${name(table.name)}`;
+}
+
+async function ask(tx: Transaction, queries: string[], from: SQL): Promise<Answers[]> {
+  const rows = await tx.rows<{ answers: (string | null)[] }>(
+    sql`select ${asTexts(queries.map(fragment))} as answers from ${from} order by _n`,
+  );
+  return rows.map(({ answers }) => new Map(queries.map((query, index) => [query, answers[index] ?? null])));
+}
+
+const lookupFailed = (error: DatabaseError): RetentionError =>
+  new RetentionError("permanent", `a lookup failed: ${error.message}`, error.code);
+
+/** For `pace` and `guard`, which belong to no group. */
+export async function askOnce(database: Database, queries: string[]): Promise<Answers> {
+  if (queries.length === 0) return new Map();
+  try {
+    const [answers] = await database.transaction((tx) => ask(tx, queries, sql`(select 1 as _n) as _once`));
+    return answers ?? new Map();
+  } catch (error) {
+    throw error instanceof DatabaseError && error.trouble === "faulty" ? lookupFailed(error) : error;
+  }
+}
+
+/** Each group's answers, or its own error: a query that fails for one group stops no other. */
+export async function askGroups(
+  database: Database,
+  rule: Rule,
+  queries: string[],
+  groups: GroupValues[],
+): Promise<(Answers | RetentionError)[]> {
+  if (queries.length === 0) return groups.map(() => new Map());
+  try {
+    return await database.transaction((tx) => ask(tx, queries, groupsAsTable(rule, groups)));
+  } catch (error) {
+    if (!(error instanceof DatabaseError) || error.trouble !== "faulty") throw error;
+    if (groups.length === 1) return [lookupFailed(error)];
+    const middle = groups.length >> 1;
+    return [
+      ...(await askGroups(database, rule, queries, groups.slice(0, middle))),
+      ...(await askGroups(database, rule, queries, groups.slice(middle))),
+    ];
+  }
+}

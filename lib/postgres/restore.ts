@@ -1,0 +1,101 @@
+import { type SQL, sql } from "drizzle-orm";
+import { RetentionError } from "../policy/errors.ts";
+import type { Catalog, Column, Table } from "./catalog.ts";
+import type { Change } from "./change.ts";
+import type { Transaction } from "./database.ts";
+import { RowFault } from "./failure.ts";
+import { isAt } from "./rows.ts";
+import { aliased, cast, column, image, integer, list, name, qualified } from "./sql.ts";
+
+/** A change, held against the table as it is now. */
+export interface Reversal {
+  change: Change;
+  table: Table;
+  /** In the order of the record. */
+  columns: Column[];
+}
+
+/** A relation of `(_position, _before, _after)`. */
+type Saved = SQL;
+
+export async function reversalOf(catalog: Catalog, change: Change): Promise<Reversal> {
+  const missing = (what: string): RetentionError =>
+    new RetentionError(
+      "refused",
+      `${what} no longer exists. Put it back under that name, then restore again.`,
+    );
+  const found = catalog.names.find(({ schema, name }) => schema === change.schema && name === change.table);
+  if (!found) throw missing(`Table "${change.schema}.${change.table}"`);
+  const table = await catalog.table(found.oid);
+  const columns = change.columns.map((wanted) => {
+    const present = table.columns.find(({ name }) => name === wanted);
+    // It may only have been renamed: restoring without it would lose its values for good.
+    if (!present) throw missing(`Column "${wanted}" of "${change.table}"`);
+    return present;
+  });
+  return { change, table, columns };
+}
+
+const savedValue = (side: "_before" | "_after", { columns }: Reversal, wanted: Column): SQL =>
+  cast(sql`${name(side)}[${integer(columns.indexOf(wanted) + 1)}]`, wanted.type);
+
+/** One statement, at whose end the keys are checked, so that rows which point at each other come back. */
+export async function reinsert(tx: Transaction, deletions: [Reversal, Saved][]): Promise<void> {
+  const inserts = deletions.map(([reversal, saved], index) => {
+    const columns = reversal.columns.filter(({ generated }) => !generated);
+    return sql`${name(`_insert_${index}`)} as (
+      insert into ${qualified(reversal.table)} (${list(columns.map((each) => name(each.name)))})
+      overriding system value
+      select ${list(columns.map((each) => savedValue("_before", reversal, each)))}
+      from ${saved} as _saved order by _position
+      returning 1)`;
+  });
+  const isShort = deletions.map(
+    ([, saved], index) =>
+      sql`(select count(*) from ${name(`_insert_${index}`)}) < (select count(*) from ${saved} as _saved)`,
+  );
+  const short = await tx.rows(sql`with ${list(inserts)} select where true in (${list(isShort)})`);
+  if (short.length > 0) throw new RowFault("a trigger turned the row away");
+}
+
+/** The table's rows that have the key of a saved one. */
+function sameKey(reversal: Reversal): SQL | undefined {
+  const key = reversal.columns.filter(({ name }) => reversal.table.key.includes(name));
+  if (key.length === 0 || key.length < reversal.table.key.length) return undefined;
+  return sql`(${list(key.map((each) => column("_row", each.name)))})
+    in (select ${list(key.map((each) => savedValue("_after", reversal, each)))} from _saved)`;
+}
+
+/** `_saved`, and `_pairs`: each saved row with a row that is still just as the run left it. */
+function pairs(reversal: Reversal, saved: Saved): SQL {
+  const now = image("_row", reversal.columns);
+  // Without a key, rows can be alike. Numbering both sides pairs them off.
+  return sql`_saved as (select *, row_number() over (partition by _after) as _twin from ${saved} as _saved),
+    _found as (
+      select tableoid as _oid, ctid as _tid, ${now} as _after, row_number() over (partition by ${now}) as _twin
+      from ${aliased(reversal.table, "_row")}
+      where ${sameKey(reversal) ?? sql`${now} in (select _after from _saved)`}),
+    _pairs as (select * from _saved join _found using (_after, _twin))`;
+}
+
+/** Puts overwritten values back, unless any has been written since. */
+export async function revert(tx: Transaction, reversal: Reversal, saved: Saved): Promise<void> {
+  const written = reversal.columns.filter(({ name }) => reversal.change.written?.includes(name));
+  const missed = await tx.rows(sql`with ${pairs(reversal, saved)},
+    _reverted as (
+      update ${aliased(reversal.table, "_row")}
+      set ${list(written.map((each) => sql`${name(each.name)} = ${savedValue("_before", reversal, each)}`))}
+      from _pairs where ${isAt("_row", "_pairs")}
+      returning 1)
+    select where (select count(*) from _reverted) < (select count(*) from _saved)`);
+  if (missed.length > 0) throw new RowFault("the row has been changed or deleted since the run");
+}
+
+/** Removes rows that the run inserted. One that is gone already is no conflict; one that has changed is. */
+export async function withdraw(tx: Transaction, reversal: Reversal, saved: Saved): Promise<void> {
+  const changed = await tx.rows(sql`with ${pairs(reversal, saved)},
+    _withdrawn as (
+      delete from ${aliased(reversal.table, "_row")} using _pairs where ${isAt("_row", "_pairs")} returning 1)
+    select where ${sameKey(reversal) ? sql`(select count(*) from _withdrawn) < (select count(*) from _found)` : sql`false`}`);
+  if (changed.length > 0) throw new RowFault("the copy has been changed since the run");
+}

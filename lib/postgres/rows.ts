@@ -1,0 +1,119 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Table } from "./catalog.ts";
+import type { Transaction } from "./database.ts";
+import { all, cast, column, list, name, qualified, texts } from "./sql.ts";
+
+/** Where one version of a row lies. A `ctid` alone is unique only within a leaf table. */
+export interface Address {
+  oid: string;
+  tid: string;
+}
+
+/** The values of the `groupBy` columns, as text. */
+export type GroupValues = (string | null)[];
+
+export interface Row extends Address {
+  /** Its identity, as a JSON array of text. */
+  key: string;
+  group: GroupValues;
+}
+
+export interface Term {
+  value: SQL;
+  type: string;
+}
+
+/** What tells a table's rows apart: its key, or else their addresses. */
+export function identity(table: Table, alias: string = table.name): Term[] {
+  const leaf = { value: column(alias, "tableoid"), type: "oid" };
+  if (table.key.length === 0) return [leaf, { value: column(alias, "ctid"), type: "tid" }];
+  const key = table.key
+    .flatMap((part) => table.columns.filter((each) => each.name === part))
+    .map((each) => ({ value: column(alias, each.name), type: each.type }));
+  // An inheritance child may repeat its parent's keys.
+  return table.descendants.length > 0 && !table.partitioned ? [...key, leaf] : key;
+}
+
+export const asTexts = (values: SQL[]): SQL =>
+  sql`to_json(array[${list(values.map((value) => sql`${value}::text`))}]::text[])`;
+
+export const keyOf = (table: Table): SQL => sql`${asTexts(identity(table).map(({ value }) => value))}::text`;
+
+export const addressOf = (alias: string): SQL =>
+  sql`${column(alias, "tableoid")}::text as oid, ${column(alias, "ctid")}::text as tid`;
+
+/** A key as an operator reads it: `id = 17`. */
+export function describeKey(table: Pick<Table, "key">, key: string): string {
+  const parts: string[] = JSON.parse(key);
+  if (table.key.length === 0) return `ctid ${parts.at(-1)}`;
+  return table.key.map((part, index) => `${part} = ${parts[index]}`).join(", ");
+}
+
+export function hasKeyIn(table: Table, keys: string[]): SQL {
+  const terms = identity(table);
+  return sql`(${list(terms.map(({ value }) => value))}) in (
+    select ${list(terms.map(({ type }, index) => cast(sql`(_key::json ->> ${sql.raw(`${index}`)})`, type)))}
+    from unnest(${texts(keys)}) as _key)`;
+}
+
+/** Rows handed to a statement, as `_seed (_oid, _tid, _root)`. `_root` numbers them from 1. */
+export interface Seed {
+  relation: SQL;
+  /** Their ctids as one array, which keeps the planner on a TID scan. */
+  tids?: SQL;
+}
+
+export function seedOf(rows: Address[]): Seed {
+  const oids = sql`${texts(rows.map(({ oid }) => oid))}::oid[]`;
+  const tids = sql`${sql.param(rows.map(({ tid }) => tid))}::tid[]`;
+  return { relation: sql`unnest(${oids}, ${tids}) with ordinality as _seed (_oid, _tid, _root)`, tids };
+}
+
+/** Stands for a batch's rows in statements that are only shown. */
+export const SHOWN_SEED: Seed = {
+  relation: sql`unnest(:tableoids, :ctids) with ordinality as _seed (_oid, _tid, _root)`,
+};
+
+export const isAt = (alias: string, relation: string): SQL =>
+  sql`${column(alias, "ctid")} = ${name(relation)}._tid and ${column(alias, "tableoid")} = ${name(relation)}._oid`;
+
+export const isSeeded = (alias: string, { tids }: Seed): SQL =>
+  all([isAt(alias, "_seed"), tids && sql`${column(alias, "ctid")} = any(${tids})`]);
+
+/** The seed joined to its table. */
+export const seeded = (table: Table, seed: Seed, alias: string = table.name): SQL =>
+  sql`${seed.relation}\njoin ${qualified(table)} as ${name(alias)} on ${isSeeded(alias, seed)}`;
+
+/** The same rows as a condition, with no join where the table has a single leaf. */
+export function isAmong(table: Table, seed: Seed): SQL {
+  const onTids = seed.tids && sql`${column(table.name, "ctid")} = any(${seed.tids})`;
+  if (onTids && table.descendants.length === 0) {
+    return sql`${onTids} and ${column(table.name, "tableoid")} = ${sql.raw(table.oid)}::oid`;
+  }
+  const address = list([column(table.name, "tableoid"), column(table.name, "ctid")]);
+  return all([onTids, sql`(${address}) in (select _oid, _tid from ${seed.relation})`]);
+}
+
+/** The keys of a seed's rows, as `_keys (_key, _root)`. */
+export const keysOf = (rows: Pick<Row, "key">[]): SQL =>
+  sql`unnest(${texts(rows.map(({ key }) => key))}) with ordinality as _keys (_key, _root)`;
+
+/** Runs a query that returns `_root`s, and gives the rows that it did not name. */
+export async function without<T>(tx: Transaction, rows: T[], roots: SQL): Promise<T[]> {
+  const named = new Set((await tx.rows<{ _root: number }>(roots)).map(({ _root }) => _root));
+  return named.size === 0 ? rows : rows.filter((_, index) => !named.has(index + 1));
+}
+
+/** Finds locked rows again after a statement, or one of its triggers, may have moved them. */
+export async function relocate(tx: Transaction, table: Table, rows: Row[]): Promise<Row[]> {
+  if (table.key.length === 0) return rows;
+  const found = await tx.rows<Address & { key: string }>(sql`
+    select ${keyOf(table)} as key, ${addressOf(table.name)}
+    from ${qualified(table)} as ${name(table.name)}
+    where ${hasKeyIn(
+      table,
+      rows.map(({ key }) => key),
+    )}`);
+  const addresses = new Map(found.map((row) => [row.key, row]));
+  return rows.map((row) => ({ ...row, ...addresses.get(row.key) }));
+}

@@ -1,0 +1,53 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Column, Table, TableName } from "./catalog.ts";
+
+export const name = (identifier: string): SQL => sql`${sql.identifier(identifier)}`;
+
+export const column = (alias: string, identifier: string): SQL => sql`${name(alias)}.${name(identifier)}`;
+
+export const qualified = (table: Pick<TableName, "schema" | "name">): SQL => column(table.schema, table.name);
+
+/** Under its bare name, as a policy's SQL expects it. */
+export const aliased = (table: Table, alias: string = table.name): SQL =>
+  sql`${qualified(table)} as ${name(alias)}`;
+
+/** The rows that a foreign key covers: all partitions, but no inheritance children. */
+export const only = (table: Table): SQL =>
+  table.partitioned ? qualified(table) : sql`only ${qualified(table)}`;
+
+/** On lines of its own, so that neither an `or` nor a trailing comment reaches past it. */
+export const fragment = (text: string): SQL => sql.raw(`(\n${text.trim()}\n)`);
+
+export const list = (items: SQL[]): SQL => sql.join(items, sql`, `);
+
+export const lines = (items: SQL[]): SQL => sql.join(items, sql`\n`);
+
+export const unionAll = (queries: SQL[]): SQL => sql.join(queries, sql`\nunion all\n`);
+
+export function all(conditions: (SQL | undefined)[]): SQL {
+  const given = conditions.filter((condition) => condition !== undefined);
+  return given.length > 0 ? sql.join(given, sql`\nand `) : sql`true`;
+}
+
+export const any = (conditions: SQL[]): SQL =>
+  conditions.length > 0 ? sql`(${sql.join(conditions, sql` or `)})` : sql`false`;
+
+/** `type` comes from the catalog's `format_type`, which quotes it. */
+export const cast = (value: SQL, type: string): SQL => sql`${value}::${sql.raw(type)}`;
+
+/** Values travel as text, which neither JavaScript nor a driver's serialiser can round. */
+export const text = (value: string | null): SQL => sql`${value}::text`;
+
+export const texts = (values: (string | null)[]): SQL => sql`${sql.param(values)}::text[]`;
+
+export const integer = (value: number): SQL => sql.raw(BigInt(value).toString());
+
+export const atMost = (limit: number | undefined): SQL =>
+  limit === undefined ? sql`` : sql`limit ${integer(limit)}`;
+
+/** A constant that the planner can see, and that is not parsed again for each row. */
+export const constant = (value: string, type: string): SQL => cast(sql`${value}`.inlineParams(), type);
+
+/** A row as `text[]`: the form in which undo records keep it. */
+export const image = (alias: string, columns: Pick<Column, "name">[]): SQL =>
+  sql`array[${list(columns.map((each) => sql`${column(alias, each.name)}::text`))}]::text[]`;

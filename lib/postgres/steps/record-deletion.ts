@@ -1,0 +1,75 @@
+import { type SQL, sql } from "drizzle-orm";
+import { deletes } from "../cascade.ts";
+import type { Catalog, Column, Table } from "../catalog.ts";
+import { changeTo, storedColumns, updateOf } from "../change.ts";
+import type { Transaction } from "../database.ts";
+import type { Descendant } from "../reach.ts";
+import { type Address, keysOf, type Row, seeded, seedOf } from "../rows.ts";
+import type { Undo } from "../rule.ts";
+import { cast, column, image, list } from "../sql.ts";
+
+type Entry = Address & { root: Row };
+
+const source = (table: Table, entries: Entry[]): SQL =>
+  sql`from ${seeded(table, seedOf(entries))} join ${keysOf(entries.map(({ root }) => root))} using (_root)`;
+
+/**
+ * Copies what a delete is about to take or overwrite, while all of it is locked. A restore goes through the
+ * records backwards, so the policy's own rows are written last.
+ */
+export async function recordDeletion(
+  tx: Transaction,
+  catalog: Catalog,
+  undo: Undo,
+  table: Table,
+  rows: Row[],
+  descendants: Descendant[],
+): Promise<void> {
+  const going = new Set(rows.map(({ oid, tid }) => oid + tid));
+  const isNew = ({ oid, tid }: Address): boolean => !going.has(oid + tid) && Boolean(going.add(oid + tid));
+  const deleted = descendants.filter((each) => deletes(each.link) && isNew(each));
+  const orphaned = descendants.filter(({ link, oid, tid }) => !deletes(link) && !going.has(oid + tid));
+
+  for (const link of new Set(orphaned.map((each) => each.link))) {
+    const { change, columns } = updateOf(link.child, link.key.resetColumns);
+    const after = (each: Column): SQL => {
+      if (!link.key.resetColumns.includes(each.name)) return column(link.child.name, each.name);
+      return cast(sql.raw(`(${(link.effect === "set default" && each.default) || "null"})`), each.fullType);
+    };
+    await tx.affect(sql`with _changed (_key, _before, _after) as (
+        select _key, ${image(link.child.name, columns)}, array[${list(columns.map((each) => sql`${after(each)}::text`))}]
+        ${source(
+          link.child,
+          orphaned.filter((each) => each.link === link),
+        )})
+      ${await undo(tx, change)}`);
+  }
+
+  const record = async (from: Table, entries: Entry[], root: boolean): Promise<void> => {
+    // An inheritance child may have columns of its own, and its rows must go back to it.
+    const homeOf = ({ oid }: Address): string => (from.partitioned ? from.oid : oid);
+    for (const oid of new Set(entries.map(homeOf))) {
+      const home = await catalog.table(oid);
+      const columns = storedColumns(home);
+      await tx.affect(sql`with _changed (_key, _before, _after) as (
+          select _key, ${image(home.name, columns)}, null::text[]
+          ${source(
+            home,
+            entries.filter((entry) => homeOf(entry) === oid),
+          )})
+        ${await undo(tx, { ...changeTo(home, "delete", columns), root })}`);
+    }
+  };
+  for (const child of [...new Set(deleted.map(({ link }) => link.child))].reverse()) {
+    await record(
+      child,
+      deleted.filter(({ link }) => link.child === child),
+      false,
+    );
+  }
+  await record(
+    table,
+    rows.map((row) => ({ ...row, root: row })),
+    true,
+  );
+}

@@ -1,0 +1,154 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { SetAction, SetValue } from "../../policy/types.ts";
+import { type Binder, compiles, findColumn, Misfit, probe } from "../binder.ts";
+import type { Column, Table } from "../catalog.ts";
+import { updateOf } from "../change.ts";
+import { bindJoin } from "../join.ts";
+import { type Address, addressOf, isAt, keysOf, type Seed, seeded, seedOf } from "../rows.ts";
+import type { DatabaseStep } from "../rule.ts";
+import { aliased, all, any, atMost, cast, column, fragment, image, list, name, text } from "../sql.ts";
+import { TIME_TYPES } from "../timing.ts";
+
+interface Assignment {
+  column: Column;
+  value: SetValue;
+}
+
+export async function bindSet(binder: Binder, action: SetAction): Promise<DatabaseStep> {
+  const own = binder.table;
+  const join = action.related && (await bindJoin(binder, action.related));
+  const [table, alias] = join ? [join.table, join.alias] : [own, own.name];
+
+  const assignments: Assignment[] = [];
+  for (const [wanted, value] of Object.entries(action.values)) {
+    await binder.part(["set", wanted], async () => {
+      const assignment = { column: findColumn(table, wanted), value };
+      await checkAssignment(binder, table, alias, assignment);
+      assignments.push(assignment);
+    });
+  }
+
+  const unstamped = all(
+    assignments.flatMap((each) =>
+      each.value.kind === "now" ? [sql`${column(alias, each.column.name)} is null`] : [],
+    ),
+  );
+  const writes = list(
+    assignments.map((each) => sql`${name(each.column.name)} = ${newValue(alias, each, unstamped)}`),
+  );
+  const pending = any(assignments.flatMap((each) => differs(alias, each) ?? []));
+  const { change, columns } = updateOf(
+    table,
+    assignments.map((each) => each.column.name),
+  );
+
+  const update = (seed: Seed, keepBefore: boolean, limit?: number): SQL =>
+    sql`update ${aliased(table, alias)} set ${writes}
+      from (
+        select _root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
+          ${keepBefore ? image(alias, columns) : sql`null`} as _before
+        from ${seeded(own, seed)} ${join ? sql`join ${aliased(table, alias)} on ${join.on}` : sql``}
+        where ${pending}
+        ${atMost(limit)}
+      ) as _old
+      where ${isAt(alias, "_old")}`;
+
+  return {
+    action,
+    pending: join
+      ? sql`exists (select from ${aliased(table, alias)} where ${join.on} and ${pending})`
+      : pending,
+    related: join && { join, pending },
+    needs: [
+      { table, privilege: "SELECT" },
+      { table, privilege: "UPDATE" },
+    ],
+    direct: join
+      ? undefined
+      : (using, where) =>
+          sql`update ${aliased(table)} set ${writes}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
+    statement: (seed) => update(seed, false),
+
+    async apply(tx, rows, { undo, limit }) {
+      const moved = await tx.rows<Address & { _root: number }>(sql`
+        with _updated as (
+          ${update(seedOf(rows), undo !== undefined, join && limit)}
+          returning _root, ${addressOf(alias)}, _before, ${undo ? image(alias, columns) : sql`null`} as _after
+        )${
+          undo
+            ? sql`, _changed as (select _key, _before, _after from _updated join ${keysOf(rows)} using (_root)),
+              _recorded as (${await undo(tx, change)})`
+            : sql``
+        }
+        select _root, oid, tid from _updated where ${sql.raw(`${!join}`)}`);
+      const addresses = new Map(moved.map(({ _root, oid, tid }) => [_root, { oid, tid }]));
+      return rows.map((row, index) => ({ ...row, ...addresses.get(index + 1) }));
+    },
+  };
+}
+
+function newValue(alias: string, { column: target, value }: Assignment, unstamped: SQL): SQL {
+  const current = column(alias, target.name);
+  switch (value.kind) {
+    case "null":
+      return sql`null`;
+    case "literal":
+      return sql`(select ${cast(text(value.text), target.type)})`;
+    case "now":
+      return sql`coalesce(${current}, ${cast(sql`now()`, target.type)})`;
+    case "sql":
+      // Once only: a hash of a hash is another value.
+      return sql`case when ${unstamped} then ${cast(fragment(value.sql), target.type)} else ${current} end`;
+  }
+}
+
+/** Compared as text, because some types, such as json, have no equality. */
+function differs(alias: string, { column: target, value }: Assignment): SQL | undefined {
+  const current = column(alias, target.name);
+  switch (value.kind) {
+    case "null":
+      return sql`${current} is distinct from null`;
+    case "literal":
+      return sql`${current}::text is distinct from (select ${cast(text(value.text), target.fullType)}::text)`;
+    case "now":
+      return sql`${current} is null`;
+    case "sql":
+      return undefined;
+  }
+}
+
+async function checkAssignment(
+  binder: Binder,
+  table: Table,
+  alias: string,
+  assignment: Assignment,
+): Promise<void> {
+  const { column: target, value } = assignment;
+  const it = `column "${target.name}"`;
+  if (target.generated) throw new Misfit(`${it} is generated, so it cannot be set.`);
+  if (table.key.includes(target.name))
+    throw new Misfit(`${it} is part of the table's key, so it cannot be set.`);
+
+  if (value.kind === "null" && target.notNull)
+    throw new Misfit(`${it} is NOT NULL, so it cannot be set to null.`);
+  if (value.kind === "now") {
+    if (!TIME_TYPES.includes(target.baseType))
+      throw new Misfit(`${it} is ${target.fullType}, so now() cannot stamp it.`);
+    if (target.notNull)
+      throw new Misfit(`now() stamps only where null, and ${it} is NOT NULL. Use a nullable column.`);
+  }
+  if (value.kind === "sql") {
+    await compiles(binder, aliased(table, alias), sql`${cast(fragment(value.sql), target.type)} is null`);
+  }
+  if (value.kind === "literal") {
+    const [stored, whole] = [target.fullType, target.type].map((type) => cast(text(value.text), type));
+    const read = await probe<{ cut: boolean }>(
+      binder,
+      sql`select ${stored}::text <> ${whole}::text as cut`,
+      `the value does not fit ${it}`,
+    );
+    if (read?.cut && ["varchar", "bpchar"].includes(target.baseType)) {
+      throw new Misfit(`the value is too long for ${it}, which is ${target.fullType}.`);
+    }
+  }
+}

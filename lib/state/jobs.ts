@@ -1,0 +1,150 @@
+import { and, desc, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
+import type { Transaction } from "../postgres/database.ts";
+import { isOf, type Run } from "./runs.ts";
+import { jobs, runPolicies, runs } from "./schema.ts";
+import type { JobStatus, RunPolicyId, Slice, Store } from "./types.ts";
+
+export type Job = typeof jobs.$inferSelect;
+
+export interface NewJob {
+  slice: Slice;
+  label: string;
+}
+
+const OPEN: JobStatus[] = ["new", "queued"];
+
+/** A failed job stays workable, for its retries and a redrive. */
+export const WORKABLE: JobStatus[] = [...OPEN, "failed"];
+
+export async function addJobs(
+  tx: Transaction,
+  { runId, policy }: RunPolicyId,
+  added: NewJob[],
+): Promise<void> {
+  if (added.length === 0) return;
+  await tx.affect(sql`
+    insert into ${jobs} (run_id, policy, slice, label)
+    select ${runId}::uuid, ${policy}::text, job -> 'slice', job ->> 'label'
+    from jsonb_array_elements(${JSON.stringify(added)}::text::jsonb) as job`);
+}
+
+export async function readJob(
+  tx: Store,
+  id: RunPolicyId,
+  jobId: number,
+): Promise<(Job & { fingerprint: string }) | undefined> {
+  const [found] = await tx
+    .select({ job: jobs, fingerprint: runPolicies.fingerprint })
+    .from(jobs)
+    .innerJoin(runPolicies, isOf(runPolicies, id))
+    .where(and(eq(jobs.id, jobId), isOf(jobs, id)));
+  return found && { ...found.job, fingerprint: found.fingerprint };
+}
+
+/** A job that a twin delivery has ended, or that was replaced meanwhile, stays as it is. */
+export async function updateJob(
+  tx: Store,
+  jobId: number,
+  changes: { [Key in Exclude<keyof Job, "id">]?: Job[Key] | SQL },
+): Promise<void> {
+  await tx
+    .update(jobs)
+    .set(changes)
+    .where(and(eq(jobs.id, jobId), inArray(jobs.status, WORKABLE)));
+}
+
+export async function endJobs(tx: Store, id: RunPolicyId, status: "stopped" | "replaced"): Promise<void> {
+  const affected = status === "stopped" ? inArray(jobs.status, OPEN) : ne(jobs.status, "done");
+  await tx
+    .update(jobs)
+    .set({ status })
+    .where(and(isOf(jobs, id), affected));
+}
+
+/** The next jobs to send. Of a sequential policy there is one, and none while another is out. */
+export function unsentJobs(
+  tx: Transaction,
+  id: RunPolicyId,
+  most: number,
+): Promise<{ id: number; label: string }[]> {
+  const sequential = sql`(select sequential from ${runPolicies} where ${isOf(runPolicies, id)})`;
+  return tx.rows(sql`
+    select id, label from ${jobs}
+    where ${isOf(jobs, id)} and status = 'new'
+      and not (${sequential} and exists (select from ${jobs} where ${isOf(jobs, id)} and status = 'queued'))
+    order by id
+    limit case when ${sequential} then 1 else ${most}::int end`);
+}
+
+export async function markQueued(tx: Store, jobIds: number[]): Promise<void> {
+  await tx
+    .update(jobs)
+    .set({ status: "queued" })
+    .where(and(inArray(jobs.id, jobIds), eq(jobs.status, "new")));
+}
+
+export async function hasOpenJobs(tx: Store, id: RunPolicyId): Promise<boolean> {
+  const open = await tx
+    .select({ id: jobs.id })
+    .from(jobs)
+    .where(and(isOf(jobs, id), inArray(jobs.status, OPEN)))
+    .limit(1);
+  return open.length > 0;
+}
+
+export interface JobSummary {
+  counts: Partial<Record<JobStatus, number>>;
+  failedRows: number;
+  leftBusy: boolean;
+}
+
+export async function summariseJobs(tx: Transaction, id: RunPolicyId): Promise<JobSummary> {
+  const rows = await tx.rows<{ status: JobStatus; count: number; failed: number; busy: boolean }>(sql`
+    select status, count(*), sum(failed_rows) as failed, bool_or(left_busy) as busy
+    from ${jobs} where ${isOf(jobs, id)} group by status`);
+  return {
+    counts: Object.fromEntries(rows.map(({ status, count }) => [status, count])),
+    failedRows: rows.find(({ status }) => status === "failed")?.failed ?? 0,
+    leftBusy: rows.some(({ status, busy }) => busy && status !== "replaced"),
+  };
+}
+
+export async function jobErrors(tx: Store, id: RunPolicyId, most: number): Promise<string[]> {
+  const failed = await tx
+    .select({ error: jobs.error })
+    .from(jobs)
+    .where(and(isOf(jobs, id), eq(jobs.status, "failed"), isNotNull(jobs.error)))
+    .orderBy(jobs.id)
+    .limit(most);
+  return failed.flatMap(({ error }) => error?.split("\n") ?? []);
+}
+
+/** Keys that earlier jobs took up and did not finish, the most recently tried last. */
+export async function troubledKeys(tx: Store, policy: string): Promise<string[]> {
+  const unfinished = await tx
+    .select({ slice: jobs.slice })
+    .from(jobs)
+    .where(and(eq(jobs.policy, policy), sql`status in ('queued', 'failed')`))
+    .orderBy(desc(jobs.id))
+    .limit(10_000);
+  return [...new Set(unfinished.flatMap(({ slice }) => (slice.kind === "keys" ? slice.keys : [])))].reverse();
+}
+
+/** Where the policy's last run of the same scope was when its deadline came. */
+export async function lastStop(
+  tx: Transaction,
+  run: Run,
+  policy: string,
+  fingerprint: string,
+): Promise<Slice | undefined> {
+  const [stop] = await tx.rows<{ slice: Slice }>(sql`
+    select coalesce(rest, slice) as slice from ${jobs}
+    where policy = ${policy} and status = 'stopped' and run_id = (
+      select run_id from ${runPolicies} as part join ${runs} as run on run.id = part.run_id
+      where part.policy = ${policy} and fingerprint = ${fingerprint} and run.id <> ${run.id}
+        and part.started_at > now() - interval '7 days'
+        and group_key is not distinct from ${run.group ?? null} and tenant is not distinct from ${run.tenant ?? null}
+      order by part.started_at desc limit 1)
+    order by id limit 1`);
+  return stop?.slice;
+}

@@ -1,0 +1,83 @@
+import { sql } from "drizzle-orm";
+import { RetentionError } from "../policy/errors.ts";
+import type { Transaction } from "../postgres/database.ts";
+import { DatabaseError } from "../postgres/failure.ts";
+import { takeLock } from "./lock.ts";
+import { MIGRATIONS, type Migration } from "./migrations/index.ts";
+
+const LEDGER = `CREATE TABLE IF NOT EXISTS "retention"."migrations" (
+  "name" text PRIMARY KEY,
+  "additive" boolean NOT NULL,
+  "applied_at" timestamp with time zone DEFAULT now() NOT NULL
+)`;
+
+const statementsOf = ({ name, additive, statements }: Migration): string[] => [
+  ...statements,
+  `INSERT INTO "retention"."migrations" ("name", "additive") VALUES ('${name}', ${additive})`,
+];
+
+/** For a DBA to run by hand, on a database that has no `retention` schema yet. */
+export function migrationSql(): string {
+  const statements = ['CREATE SCHEMA IF NOT EXISTS "retention"', LEDGER, ...MIGRATIONS.flatMap(statementsOf)];
+  return ["BEGIN", ...statements, "COMMIT"].map((statement) => `${statement};\n`).join("\n");
+}
+
+export async function schemaExists(tx: Transaction): Promise<boolean> {
+  const found = await tx.rows(
+    sql`select from pg_tables where schemaname = 'retention' and tablename = 'migrations'`,
+  );
+  return found.length > 0;
+}
+
+async function pendingOf(tx: Transaction, known: Migration[]): Promise<Migration[]> {
+  if (!(await schemaExists(tx))) return known;
+  const applied = await tx.rows<{ name: string; additive: boolean }>(
+    sql`select name, additive from retention.migrations`,
+  );
+  const breaking = applied.find(
+    ({ name, additive }) => !additive && !known.some((each) => each.name === name),
+  );
+  if (breaking) {
+    throw new RetentionError(
+      "refused",
+      `The retention schema was changed by a later release (migration ${breaking.name}). Upgrade pg-retention.`,
+    );
+  }
+  return known.filter((migration) => !applied.some(({ name }) => name === migration.name));
+}
+
+/**
+ * Brings the schema up to date and returns what it applied. Older code keeps running beside an additive
+ * migration, so those apply themselves; any other waits for `migrate`, which passes `all`.
+ */
+export async function applyMigrations(
+  tx: Transaction,
+  which: "additive" | "all",
+  known: Migration[] = MIGRATIONS,
+): Promise<string[]> {
+  try {
+    if ((await pendingOf(tx, known)).length === 0) return [];
+    await takeLock(tx, "migrations");
+    const pending = await pendingOf(tx, known);
+    const isUpgrade = pending.length < known.length;
+    if (which === "additive" && isUpgrade && pending.some(({ additive }) => !additive)) {
+      throw new RetentionError(
+        "refused",
+        'The retention schema needs an upgrade. Run "pg-retention migrate".',
+      );
+    }
+    // "if not exists" would still ask for the right to create schemas.
+    const schemas = await tx.rows(sql`select from pg_namespace where nspname = 'retention'`);
+    if (schemas.length === 0) await tx.affect(sql`create schema retention`);
+    for (const statement of [LEDGER, ...pending.flatMap(statementsOf)]) await tx.affect(sql.raw(statement));
+    return pending.map(({ name }) => name);
+  } catch (error) {
+    if (!(error instanceof DatabaseError) || error.code !== "42501") throw error;
+    throw new RetentionError(
+      "refused",
+      `This role cannot set up or use the retention schema: ${error.message}. ` +
+        '"pg-retention check" prints the GRANTs that it needs.',
+      error.code,
+    );
+  }
+}

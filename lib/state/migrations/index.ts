@@ -1,0 +1,14 @@
+import { initial } from "./0001-initial.ts";
+
+export interface Migration {
+  name: string;
+  /** Code from before it still works after it. */
+  additive: boolean;
+  statements: string[];
+}
+
+/**
+ * A released migration never changes. After a change to `schema.ts`, a test fails and shows the difference,
+ * in the words of drizzle-kit, that the next migration must make up.
+ */
+export const MIGRATIONS: Migration[] = [{ name: "0001-initial", additive: true, statements: initial }];

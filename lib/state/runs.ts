@@ -1,0 +1,104 @@
+import { and, eq, getTableColumns, type SQL, sql } from "drizzle-orm";
+import type { PgColumn } from "drizzle-orm/pg-core";
+import { RetentionError } from "../policy/errors.ts";
+import type { Scope } from "../postgres/groups.ts";
+import { runPolicies, runs } from "./schema.ts";
+import type { RunPolicyId, Store } from "./types.ts";
+
+export interface Run extends Scope {
+  id: string;
+  trigger: string;
+  /** The run's clock, as the database wrote it. */
+  now: string;
+}
+
+export type RunPolicy = typeof runPolicies.$inferSelect;
+
+export const isOf = (table: { runId: PgColumn; policy: PgColumn }, { runId, policy }: RunPolicyId): SQL =>
+  sql`(${eq(table.runId, runId)} and ${eq(table.policy, policy)})`;
+
+const asRun = ({ id, trigger, group, tenant, startedAt }: typeof runs.$inferSelect): Run => ({
+  id,
+  trigger,
+  now: startedAt,
+  group: group ?? undefined,
+  tenant: tenant ?? undefined,
+});
+
+/** Opens a run, or finds the one that `key` opened before. */
+export async function openRun(
+  tx: Store,
+  { key, trigger, group, tenant }: Scope & { key?: string; trigger: string },
+  policies: string[],
+): Promise<Run> {
+  const [row] = await tx
+    .insert(runs)
+    .values({ key, trigger, group, tenant })
+    .onConflictDoUpdate({ target: runs.key, set: { key: sql`excluded.key` } })
+    .returning();
+  if (!row) throw new RetentionError("transient", "The run could not be recorded.");
+  const parts = policies.map((policy, position) => ({ runId: row.id, policy, position }));
+  if (parts.length > 0) await tx.insert(runPolicies).values(parts).onConflictDoNothing();
+  return asRun(row);
+}
+
+const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
+
+export async function readRun(tx: Store, runId: string): Promise<Run | undefined> {
+  if (!UUID.test(runId)) return undefined;
+  const [row] = await tx.select().from(runs).where(eq(runs.id, runId));
+  return row && asRun(row);
+}
+
+export function readRunPolicies(
+  tx: Store,
+  runId: string,
+  policy?: string,
+): Promise<(RunPolicy & { durationMs: number })[]> {
+  const { startedAt, finishedAt } = runPolicies;
+  return tx
+    .select({
+      ...getTableColumns(runPolicies),
+      durationMs: sql<number>`round(1000 * extract(epoch from coalesce(${finishedAt}, clock_timestamp()) - ${startedAt}))`,
+    })
+    .from(runPolicies)
+    .where(
+      and(eq(runPolicies.runId, runId), policy === undefined ? undefined : eq(runPolicies.policy, policy)),
+    )
+    .orderBy(runPolicies.position);
+}
+
+type Changes = { [Key in keyof RunPolicy]?: RunPolicy[Key] | SQL };
+
+export async function updateRunPolicy(tx: Store, id: RunPolicyId, changes: Changes): Promise<void> {
+  await tx.update(runPolicies).set(changes).where(isOf(runPolicies, id));
+}
+
+export interface ResourceCounts {
+  deleted: number;
+  gone: number;
+  spared: number;
+}
+
+/** Adds a batch to the policy's totals, and returns them. */
+export async function countBatch(
+  tx: Store,
+  id: RunPolicyId,
+  rows: number,
+  { deleted, gone, spared }: ResourceCounts = { deleted: 0, gone: 0, spared: 0 },
+): Promise<{ rows: number; batches: number }> {
+  const plus = (column: PgColumn, amount: number): SQL => sql`${column} + ${amount}`;
+  const [totals] = await tx
+    .update(runPolicies)
+    .set({
+      rows: plus(runPolicies.rows, rows),
+      batches: plus(runPolicies.batches, rows > 0 ? 1 : 0),
+      resourcesDeleted: plus(runPolicies.resourcesDeleted, deleted),
+      resourcesGone: plus(runPolicies.resourcesGone, gone),
+      resourcesSpared: plus(runPolicies.resourcesSpared, spared),
+    })
+    .where(isOf(runPolicies, id))
+    .returning({ rows: runPolicies.rows, batches: runPolicies.batches });
+  if (!totals) throw new RetentionError("permanent", "The run's record is gone.");
+  return totals;
+}
