@@ -1,5 +1,5 @@
+import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
-import manifest from "../../package.json" with { type: "json" };
 import { PolicyError, RetentionError } from "../policy/errors.ts";
 import { asFailure } from "../postgres/failure.ts";
 import { addApprove } from "./commands/approve.ts";
@@ -61,6 +61,7 @@ export async function main(argv: string[], terminal: Terminal): Promise<ExitCode
 }
 
 function createProgram({ stdout, stderr }: Terminal): Command {
+  const { version } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
   const viaFunction = new Option("--function <name>", "ask a deployed producer instead of the database")
     .argParser(single(nonEmpty))
     .conflicts(["config", "databaseUrl"]);
@@ -71,7 +72,7 @@ function createProgram({ stdout, stderr }: Terminal): Command {
     .option("--policy <name>", "only this policy; may be repeated", collect)
     .option("--json", "one JSON document on stdout, all else on stderr")
     .addOption(viaFunction)
-    .version(manifest.version, "--version", "print the version")
+    .version(version, "--version", "print the version")
     .helpOption("-h, --help", "print this help")
     .helpCommand("help [command]", "print a command's help")
     .addHelpText("after", examples("init", "check", "plan", "run"))

@@ -18,7 +18,7 @@ export function progressOn(stream: Stream, env: Terminal["env"]): Progress {
 
 function logLines(stream: Stream): Progress {
   const say = (text: string): void => void stream.write(`${printable(text)}\n`);
-  const log = (entry: Record<string, string | number>): void =>
+  const log = (entry: Record<string, string | number | null>): void =>
     say(
       Object.entries(entry)
         .map((pair) => pair.join("="))

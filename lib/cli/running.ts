@@ -76,7 +76,5 @@ async function runThere(
   progress: Progress,
 ): Promise<RunReport> {
   const started = await remote.send(work.there);
-  const signal = session.catchInterrupt();
-  signal.onabort = () => progress.say(`The run goes on without you. To stop it: ${session.hint("pause")}`);
-  return await remote.follow(started, { signal, onReport: progress.poll });
+  return await remote.follow(started, { signal: session.catchInterrupt(), onReport: progress.poll });
 }

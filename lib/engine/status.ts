@@ -6,7 +6,7 @@ import * as history from "../state/history.ts";
 import { schemaExists } from "../state/migrate.ts";
 import type { Engine } from "./ports.ts";
 import { report } from "./report.ts";
-import type { PolicyReport, RunReport, Selection } from "./reports.ts";
+import type { PolicyReport, Selection } from "./reports.ts";
 import { selectPolicies } from "./select.ts";
 
 /** Why a policy needs a person's attention. The gravest come first. */
@@ -39,7 +39,7 @@ export interface StatusReport {
   now: string;
   policies: PolicyHealth[];
   /** The latest first. */
-  runs: (history.PastRun & RunReport)[];
+  runs: (history.PastRun & { policies: PolicyReport[] })[];
 }
 
 const RECENT_RUNS = 10;

@@ -8,22 +8,26 @@ import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./
 import { elapsed, number, period, rows } from "./words.ts";
 
 export function policyRunView(
-  runId: string,
+  runId: string | null,
   report: PolicyReport,
   policy: Policy | undefined,
   hint: Hint,
 ): Line[] {
-  const { name, status } = report;
+  const { name, status, finished } = report;
   const undo =
-    policy?.undo && report.rows > 0
+    runId && policy?.undo && report.rows > 0
       ? [`for ${formatDuration(policy.undo)}, with:`, command(hint("restore", runId, "--policy", name))]
       : [];
   return [
     heading(name, outcomeText(report), STATUS_STYLES[status]),
     ...field("outside", resourcesText(report)),
     ...blockedLines(report),
-    ...field("behind", status === "behind" ? [backlogText(report)] : []),
-    ...releaseLines(runId, report, hint),
+    ...field("behind", status === "behind" && finished ? [backlogText(report)] : []),
+    ...field(
+      "running",
+      finished ? [] : ["its queued jobs go on. To stop them:", command(hint("pause", "--policy", name))],
+    ),
+    ...(runId ? releaseLines(runId, report, hint) : []),
     ...field("resume", status === "paused" ? [command(hint("resume", "--policy", name))] : []),
     ...noticeLines(report),
     ...field("undo", undo),
@@ -44,8 +48,7 @@ export function releaseLines(runId: string, report: PolicyReport, hint: Hint): L
   return [...holdLines("held", report), ...field("release", [release], "yellow")];
 }
 
-export function backlogText({ finished, backlog, overdueSeconds }: PolicyReport): string {
-  if (!finished) return "its jobs are still queued";
+export function backlogText({ backlog, overdueSeconds }: PolicyReport): string {
   const left = backlog === undefined ? "the rest is" : `${rows(backlog)} ${backlog === 1 ? "is" : "are"}`;
   const overdue = overdueSeconds === undefined ? "" : `; the oldest is ${period(overdueSeconds)} overdue`;
   return `${left} left for the next run${overdue}`;
@@ -62,6 +65,7 @@ function resourcesText({ resources: { deleted, gone, spared } }: PolicyReport): 
 }
 
 export function runSummaryView({ runId, policies }: RunReport): Line[] {
+  if (runId === null) return ["Nothing was changed."];
   const total = (of: "rows" | "blocked" | "failed") => policies.reduce((sum, policy) => sum + policy[of], 0);
   const aside = (["blocked", "failed"] as const).map((of) =>
     total(of) > 0 ? `, ${number(total(of))} ${of}` : "",
