@@ -1,0 +1,107 @@
+import { readFileSync } from "node:fs";
+import { check, plan, run } from "../../lib/index.ts";
+import { parsePolicyText } from "../../lib/policy/parse.ts";
+import { startAws } from "../../local/aws.ts";
+import { exampleFile, idOf } from "../examples/support.ts";
+import { createDatabase } from "../support/database.ts";
+import { blocksIn } from "./pages.ts";
+
+const SCHEMAS = [
+  readFileSync("test/docs/schema.sql", "utf8"),
+  ...["photo-events", "team-reader", "synced-reader"].map(
+    (example) => exampleFile(example, "schema.sql") + exampleFile(example, "data.sql"),
+  ),
+];
+
+const shown = blocksIn("yaml").filter(({ code }) => /\bactions:/.test(code));
+let aws;
+
+beforeAll(async () => {
+  aws = await startAws();
+  Object.assign(process.env, aws.env);
+});
+
+afterAll(() => aws.stop());
+
+beforeEach(() => {
+  aws.rekognition.createCollection("site-lobby", [idOf("left"), idOf("here")]);
+  aws.s3
+    .createBucket("my-uploads", { versioned: true })
+    .put("uploads/a", "uploads/a.small", "uploads/b", "exports/1/x", "exports/1/x", "exports/10/x");
+});
+
+/** The first schema that the policies fit. */
+async function databaseFor(config) {
+  const misfits = [];
+  for (const schema of SCHEMAS) {
+    const database = await createDatabase(schema);
+    const { problems } = await check({ config, database: database.url });
+    const errors = problems.filter(({ severity }) => severity === "error");
+    if (errors.length === 0) return database;
+    misfits.push(...errors.map(({ message }) => message));
+  }
+  throw new Error(`No schema fits:\n${misfits.join("\n")}`);
+}
+
+const ids = (table, where = "true") => `select id::text from ${table} where ${where} order by id`;
+
+/** What each recipe promises, by the name of its first policy: queries, and the values that they then give. */
+const OUTCOMES = {
+  sessions: { [ids("sessions")]: ["endless", "live"] },
+  "audit-log": { [ids("audit_log")]: ["old security", "recent"] },
+  "trash-stale-drafts": {
+    [ids("documents", "deleted_at is null")]: ["fresh draft", "published"],
+    [ids("revisions")]: ["fresh draft", "published", "stale draft"],
+  },
+  messages: {
+    [ids("messages")]: ["1: 100 days", "1: 20 days", "1: 3 days", "2: 20 days", "2: 3 days", "3: 3 days"],
+  },
+  "anonymise-customers": {
+    "select concat_ws(' ', name, email, phone) from customers order by id": [
+      "Former customer customer-1@example.invalid",
+      "Active active@example.com 555-0102",
+      "Waiting waiting@example.com 555-0103",
+    ],
+    [ids("orders", "shipping_address is null")]: ["of 1"],
+  },
+  "closed-tickets": { [ids("tickets")]: ["held", "of a held account", "open"] },
+  "abandoned-uploads": { [ids("uploads")]: ["confirmed"], [ids("exports", "purged_at is not null")]: ["1"] },
+  "old-builds": {
+    [ids("builds", "branch = 'quiet'")]: ["quiet 1", "quiet 2", "quiet 3", "quiet 60"],
+    "select count(*)::int from builds where branch = 'busy'": [51],
+  },
+};
+
+const counts = ({ policies }) => policies.map(({ name, status, rows }) => ({ name, status, rows }));
+
+test.each(shown)("the policy at $place does what its plan says, once", async ({ place, code }) => {
+  const { document: config, policies } = parsePolicyText(code, place);
+  const { url, sql } = await databaseFor(config);
+  const options = { config, database: url, approve: true };
+  const expected = (rows) =>
+    policies.map(({ name, enabled }, index) =>
+      enabled ? { name, status: "done", rows: rows(index) } : { name, status: "disabled", rows: 0 },
+    );
+
+  const planned = (await plan({ config, database: url })).policies;
+  expect(planned.filter(({ status, rows }) => status !== "disabled" && rows === 0)).toEqual([]);
+  expect(counts(await run(options))).toEqual(expected((index) => planned[index].rows));
+  expect(counts(await run(options))).toEqual(expected(() => 0));
+
+  if (!place.startsWith("docs/recipes.md")) return;
+  for (const [query, values] of Object.entries(OUTCOMES[policies[0].name])) {
+    expect([query, (await sql.unsafe(query).values()).flat()]).toEqual([query, values]);
+  }
+});
+
+test.each([
+  ["abandoned-uploads", () => aws.s3.buckets.get("my-uploads").keys(), ["exports/10/x", "uploads/b"]],
+  ["departed-visitors", () => [...aws.rekognition.collections.get("site-lobby")], [idOf("here")]],
+])("%s deletes only what expired rows alone name", async (name, remaining, expected) => {
+  const { document: config } = parsePolicyText(shown.find(({ code }) => code.includes(`${name}:`)).code);
+  const { url } = await databaseFor(config);
+
+  await run({ config, database: url });
+
+  expect(remaining()).toEqual(expected);
+});

@@ -1,0 +1,99 @@
+-- The tables that the manual's policies speak of, each with rows that expire and rows that stay.
+
+create function ago(span interval) returns timestamptz language sql stable return now() - span;
+
+create table settings (key text primary key, value jsonb not null);
+insert into settings values ('notification_days', '14');
+
+create table sessions (id text primary key, expires_at timestamptz);
+insert into sessions values ('over', ago('1 hour')), ('live', ago('-1 hour')), ('endless', null);
+
+create table audit_log (id text primary key, kind text not null, created_at timestamptz not null);
+insert into audit_log
+values ('old', 'login', ago('2 years')),
+       ('recent', 'login', ago('2 days')),
+       ('old security', 'security', ago('2 years')),
+       ('ancient security', 'security', ago('8 years'));
+
+create table documents (id text primary key, status text not null, updated_at timestamptz not null, deleted_at timestamptz);
+create table revisions (id text primary key, document_id text not null references documents);
+insert into documents
+values ('stale draft', 'draft', ago('1 year'), null),
+       ('fresh draft', 'draft', ago('1 day'), null),
+       ('published', 'published', ago('1 year'), null),
+       ('long in the trash', 'draft', ago('2 years'), ago('40 days'));
+insert into revisions select id, id from documents;
+
+create table accounts (id integer primary key, retention_days integer, on_legal_hold boolean not null default false);
+insert into accounts values (1, null, false), (2, 30, false), (3, 1, true);
+
+create table messages (id text primary key, account_id integer not null references accounts, sent_at timestamptz not null);
+insert into messages
+select format('%s: %s days', id, days), id, ago(days * interval '1 day')
+from accounts, unnest(array[3, 20, 100, 400]) as days;
+
+create table notifications (
+  id text primary key,
+  account_id integer not null references accounts,
+  is_pinned boolean not null default false,
+  created_at timestamptz not null
+);
+create table notification_archive (id text primary key, account_id integer not null, archived_at timestamptz not null);
+insert into notifications values ('old', 1, false, ago('1 year')), ('pinned', 1, true, ago('1 year')), ('new', 1, false, now());
+
+create table customers (
+  id integer primary key,
+  name text not null,
+  email text not null unique,
+  phone text,
+  created_at timestamptz not null,
+  last_seen_at timestamptz,
+  anonymised_at timestamptz
+);
+create table orders (id text primary key, customer_id integer not null references customers, status text not null, shipping_address text);
+insert into customers
+values (1, 'Gone', 'gone@example.com', '555-0101', ago('5 years'), null),
+       (2, 'Active', 'active@example.com', '555-0102', ago('5 years'), ago('1 day')),
+       (3, 'Waiting', 'waiting@example.com', '555-0103', ago('5 years'), ago('4 years'));
+insert into orders values ('of 1', 1, 'shipped', 'A street'), ('of 2', 2, 'shipped', 'B street'), ('of 3', 3, 'open', 'C street');
+
+create table tickets (id text primary key, account_id integer not null references accounts, closed_at timestamptz);
+create table ticket_holds (ticket_id text not null references tickets on delete cascade, released_at timestamptz);
+insert into tickets
+values ('old', 1, ago('3 years')),
+       ('open', 1, null),
+       ('held', 1, ago('3 years')),
+       ('released', 1, ago('3 years')),
+       ('of a held account', 3, ago('3 years'));
+insert into ticket_holds values ('held', null), ('released', ago('1 day'));
+
+create table uploads (
+  id text primary key,
+  confirmed boolean not null,
+  object_key text not null,
+  thumbnail_key text,
+  created_at timestamptz not null
+);
+insert into uploads
+values ('abandoned', false, 'uploads/a', 'uploads/a.small', ago('3 days')),
+       ('duplicate', false, 'uploads/b', null, ago('3 days')),
+       ('confirmed', true, 'uploads/b', null, ago('3 days'));
+
+create table exports (id integer primary key, expires_at timestamptz not null, purged_at timestamptz);
+insert into exports values (1, ago('1 day')), (10, ago('-1 day'));
+
+create table builds (
+  id text primary key,
+  project text not null,
+  branch text not null,
+  is_release boolean not null,
+  finished_at timestamptz
+);
+insert into builds
+select branch || ' ' || n, 'app', branch, n = 60, ago(n * gap)
+from (values ('busy', interval '1 hour'), ('quiet', interval '100 days')) as branches (branch, gap), generate_series(1, 60) as n;
+
+create table visitors (id text primary key, collection_id text not null, left_at timestamptz);
+create table visitor_faces (visitor_id text not null references visitors on delete cascade, face_id uuid primary key);
+insert into visitors values ('left', 'site-lobby', ago('60 days')), ('here', 'site-lobby', null);
+insert into visitor_faces select id, md5(id)::uuid from visitors;
