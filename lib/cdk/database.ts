@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { Token } from "aws-cdk-lib";
+import { Tokenization } from "aws-cdk-lib";
 import {
   CfnSecurityGroupIngress,
   Connections,
@@ -32,7 +32,7 @@ export class DatabaseLink extends Construct {
     const address = server && addressOf(server);
     const port = database.port ?? address?.port;
 
-    const description = "pg-retention's functions";
+    const description = "The functions of pg-retention";
     const securityGroups =
       props.securityGroups ?? (vpc && [new SecurityGroup(this, "Clients", { vpc, description })]);
     this.network = { vpc, vpcSubnets, securityGroups };
@@ -49,7 +49,7 @@ export class DatabaseLink extends Construct {
       DATABASE_SECRET_ARN: secret?.secretArn,
       DATABASE_IAM_USER: iamUser,
       DATABASE_HOST: database.host ?? address?.host,
-      DATABASE_PORT: port === undefined ? undefined : Token.asString(port).toString(),
+      DATABASE_PORT: port === undefined ? undefined : Tokenization.stringifyNumber(port),
       DATABASE_NAME: name,
       DATABASE_TLS: mode,
       ...(mode === "verify" && RDS_AUTHORITIES),

@@ -1,4 +1,5 @@
-import { cpSync, existsSync, rmSync, writeFileSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { cpSync, existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type Duration, RemovalPolicy, Stage } from "aws-cdk-lib";
@@ -64,8 +65,9 @@ export class Handler extends Construct {
     if (!existsSync(source))
       throw new RetentionError("refused", `${source} is missing. Run "npm run build".`);
 
-    const folder = join(Stage.of(this)?.outdir ?? "cdk.out", `.pg-retention.${this.node.addr}`);
-    rmSync(folder, { recursive: true, force: true });
+    // Named by content, because the CDK remembers an asset's hash by its path.
+    const hash = createHash("sha256").update(JSON.stringify(files)).digest("hex").slice(0, 16);
+    const folder = join(Stage.of(this)?.assetOutdir ?? "cdk.out", `pg-retention-${bundle}-${hash}`);
     cpSync(source, folder, { recursive: true });
     for (const [name, text] of Object.entries(files)) writeFileSync(join(folder, name), text);
     return Code.fromAsset(folder);

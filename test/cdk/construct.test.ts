@@ -1,0 +1,298 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { App, Stack } from "aws-cdk-lib";
+import { Bucket } from "aws-cdk-lib/aws-s3";
+import { checkedApp } from "../../lib/cdk/app.ts";
+import { Retention } from "../../lib/cdk/index.ts";
+import { loadPolicyFile } from "../../lib/policy/load.ts";
+import { createCertificates } from "../../local/certificates.ts";
+import { built } from "../support/built.ts";
+import { inspect, scratch } from "./template.ts";
+import { addVariants, PHOTO_EVENTS, SECRET_ARN, secretIn } from "./variants.ts";
+
+let url;
+let aurora;
+let proxied;
+let assembly;
+let ca;
+
+beforeAll(async () => {
+  await built("lambdas");
+  ({ ca } = await createCertificates(scratch()));
+  const app = checkedApp({ outdir: scratch() });
+  const stacks = addVariants(app, ca);
+  assembly = app.synth();
+  [url, aurora, proxied] = Object.values(stacks).map((stack) => inspect(assembly, stack));
+});
+
+test("every variant passes cdk-nag and template validation", () => {
+  const report = JSON.parse(readFileSync(join(assembly.directory, "validation-report.json"), "utf8"));
+  expect(report.pluginReports.flatMap(({ violations }) => violations)).toEqual([]);
+});
+
+describe("wiring", () => {
+  test("the schedule has the file's time and zone, and somewhere to fail", () => {
+    expect(url.get("RetentionSchedule")).toMatchObject({
+      State: "ENABLED",
+      ScheduleExpression: "cron(0 3 * * ? *)",
+      ScheduleExpressionTimezone: "Asia/Bangkok",
+      Target: { Arn: "<RetentionProducerFunction>", DeadLetterConfig: { Arn: "<RetentionFailedRequests>" } },
+    });
+    for (const invoked of ["RetentionProducerFunction", "RetentionOnDemand"]) {
+      const { DestinationConfig } = url.get(`${invoked}EventInvokeConfig`);
+      expect(DestinationConfig.OnFailure.Destination).toBe("<RetentionFailedRequests>");
+    }
+  });
+
+  test("the schedule can be off, or a dry run", () => {
+    const input = (stack) => JSON.parse(stack.get("RetentionSchedule").Target.Input);
+    const scheduled = { command: "scheduled", scheduledTime: "<aws.scheduler.scheduled-time>" };
+    expect(input(url)).toEqual({ ...scheduled, dryRun: false });
+    expect(input(proxied)).toEqual({ ...scheduled, dryRun: true });
+    expect(url.get("SecondSchedule").State).toBe("DISABLED");
+  });
+
+  test("a job gets four attempts, and a dead one is kept for 14 days", () => {
+    expect(url.get("RetentionJobs")).toMatchObject({
+      RedrivePolicy: { deadLetterTargetArn: "<RetentionDeadLetters>", maxReceiveCount: 4 },
+      VisibilityTimeout: 6 * url.get("RetentionConsumerFunction").Timeout,
+    });
+    expect(url.get("RetentionDeadLetters").MessageRetentionPeriod).toBe(14 * 86_400);
+  });
+
+  test("the consumer reports failed items, is bounded at its trigger and may continue itself", () => {
+    expect(proxied.get("RetentionConsumerFunctionJobs")).toMatchObject({
+      EventSourceArn: "<RetentionJobs>",
+      FunctionResponseTypes: ["ReportBatchItemFailures"],
+      ScalingConfig: { MaximumConcurrency: 8 },
+    });
+    expect(proxied.get("RetentionConsumerFunction").RecursiveLoop).toBe("Allow");
+  });
+
+  test("the policies travel with the code, whatever their size", () => {
+    expect(JSON.parse(url.fileOf("Consumer", "retention.json"))).toEqual(
+      loadPolicyFile(PHOTO_EVENTS).document,
+    );
+    expect(aurora.fileOf("Producer", "retention.json").length).toBeGreaterThan(4096);
+    expect(JSON.stringify(aurora.environmentOf("Producer")).length).toBeLessThan(2048);
+  });
+
+  test("the migration waits for the network, and the functions wait for the migration", () => {
+    expect(aurora.dependenciesOf("RetentionSchema")).toContain("RetentionDatabaseIngress0");
+    for (const handler of ["Producer", "Consumer", "Stats"]) {
+      expect(aurora.dependenciesOf(`Retention${handler}Function`)).toContain("RetentionSchema");
+    }
+    expect(aurora.get("RetentionSchema").Code).toContain(aurora.get("RetentionMigrateFunction").Code.S3Key);
+  });
+
+  test("TLS is verified unless it is turned off", () => {
+    expect(url.environmentOf("Consumer")).toMatchObject({
+      DATABASE_TLS: "verify",
+      NODE_EXTRA_CA_CERTS: "/var/runtime/ca-cert.pem",
+    });
+    expect(proxied.environmentOf("Migrate")).toMatchObject({ DATABASE_TLS: "own-ca", DATABASE_PORT: "5432" });
+    expect(proxied.fileOf("Migrate", "ca.pem")).toBe(readFileSync(ca, "utf8"));
+    expect(url.get("SecondConsumerFunction").Environment.Variables.DATABASE_TLS).toBe("off");
+  });
+
+  test("two in one stack share neither metrics nor events", () => {
+    const [first, second] = ["Retention", "Second"].map(
+      (id) => url.get(`${id}ConsumerFunction`).Environment.Variables.POWERTOOLS_SERVICE_NAME,
+    );
+    expect(first).not.toBe(second);
+    expect(url.get("SecondAlarmsPolicyHeld").Dimensions).toEqual([{ Name: "service", Value: second }]);
+    expect(url.get("RetentionStartRun")).toMatchObject({
+      EventPattern: { detail: { deployment: [first] } },
+      Targets: [{ Arn: "<RetentionOnDemand>" }],
+    });
+  });
+
+  test("team-reader rule 7: the admin endpoint needs IAM", () => {
+    expect(proxied.ofType("AWS::Lambda::Url")).toEqual([
+      { AuthType: "AWS_IAM", TargetFunctionArn: "<RetentionStatsFunction>" },
+    ]);
+  });
+});
+
+describe("least privilege", () => {
+  const outside = (grants) => grants.filter((grant) => /^(s3|rekognition):/.test(grant));
+
+  test("the consumer may delete only what the policies name", () => {
+    const collection = "arn:<AWS::Partition>:rekognition:<AWS::Region>:<AWS::AccountId>:collection";
+    const s3 = "arn:<AWS::Partition>:s3:::";
+    expect(outside(aurora.grantsOf("RetentionConsumerRole"))).toEqual([
+      `rekognition:DeleteCollection ${collection}/event-*`,
+      `rekognition:DeleteFaces ${collection}/people`,
+      `s3:DeleteObject ${s3}exports/e/*`,
+      `s3:DeleteObject ${s3}scans/*`,
+      `s3:DeleteObject ${s3}uploads/tmp/*`,
+      `s3:DeleteObjectVersion ${s3}scans/*`,
+      `s3:ListBucket ${s3}exports {"StringLike":{"s3:prefix":"e/*"}}`,
+      `s3:ListBucketVersions ${s3}scans`,
+    ]);
+    expect(outside(proxied.grantsOf("RetentionConsumerRole"))).toEqual([]);
+  });
+
+  test.each(["Producer", "Stats", "Migrate"])("%s may delete nothing", (handler) => {
+    const grants = aurora.grantsOf(`Retention${handler}Role`);
+    expect(grants).toContainEqual(expect.stringMatching(/^rds-db:connect .*\/cleaner$/));
+    expect(grants.filter((grant) => !/^(logs:|rds-db:|sqs:(Get|Send))/.test(grant))).toEqual([]);
+  });
+
+  test("a function reads one secret and writes one log", () => {
+    expect(url.grantsOf("RetentionStatsRole")).toEqual([
+      "logs:CreateLogStream <RetentionStatsLog>",
+      "logs:PutLogEvents <RetentionStatsLog>",
+      `secretsmanager:DescribeSecret ${SECRET_ARN}`,
+      `secretsmanager:GetSecretValue ${SECRET_ARN}`,
+    ]);
+    expect(url.ofType("AWS::IAM::Role").flatMap((role) => role.ManagedPolicyArns ?? [])).toEqual([]);
+  });
+
+  test("an application reaches only the alias that starts runs; an operator, the producer and its queues", () => {
+    expect(url.grantsOf("Application")).toEqual([
+      expect.stringMatching(/^events:PutEvents .*event-bus\/orders .*Start pg-retention run/),
+      "lambda:InvokeFunction <RetentionOnDemand>",
+    ]);
+    expect(url.grantsOf("Operator")).toEqual(
+      expect.arrayContaining([
+        "lambda:InvokeFunction <RetentionProducerFunction>",
+        "sqs:ReceiveMessage <RetentionDeadLetters>",
+        "sqs:DeleteMessage <RetentionDeadLetters>",
+        "sqs:ChangeMessageVisibility <RetentionDeadLetters>",
+        "sqs:SendMessage <RetentionJobs>",
+      ]),
+    );
+  });
+
+  test("queues are encrypted and every function's log expires", () => {
+    expect(aurora.ofType("AWS::SQS::Queue").map((queue) => queue.SqsManagedSseEnabled)).toEqual([
+      true,
+      true,
+      true,
+    ]);
+    for (const { LoggingConfig } of aurora.ofType("AWS::Lambda::Function")) {
+      expect(aurora.get(LoggingConfig.LogGroup.slice(1, -1)).RetentionInDays).toBe(90);
+    }
+  });
+});
+
+describe("alarms", () => {
+  const alarm = (stack, name) => stack.get(`RetentionAlarms${name}`);
+
+  test("each goes to the topic and has an entry in the runbook", () => {
+    const headings = [...readFileSync("docs/runbook.md", "utf8").matchAll(/^### (\w+)$/gm)].map(
+      ([, name]) => name,
+    );
+    const alarms = proxied.ofType("AWS::CloudWatch::Alarm");
+    expect(alarms.map(({ AlarmDescription }) => /See "(\w+)"/.exec(AlarmDescription)[1]).sort()).toEqual(
+      headings.sort(),
+    );
+    expect(new Set(alarms.flatMap(({ AlarmActions }) => AlarmActions)).size).toBe(1);
+    expect(alarms[0].AlarmActions).toEqual([expect.stringMatching(/:pager$/)]);
+  });
+
+  test("CloudWatch may publish to the encrypted topic", () => {
+    const allows = (Action) =>
+      expect.objectContaining({
+        Effect: "Allow",
+        Principal: { Service: "cloudwatch.amazonaws.com" },
+        Action,
+      });
+    expect(url.get("RetentionAlarmTopicPolicy").PolicyDocument.Statement).toContainEqual(
+      allows("sns:Publish"),
+    );
+    expect(url.get("RetentionAlarmKey").KeyPolicy.Statement).toContainEqual(
+      allows(["kms:Decrypt", "kms:GenerateDataKey*"]),
+    );
+  });
+
+  test("one dead job is enough", () => {
+    expect(alarm(url, "DeadJobs")).toMatchObject({
+      MetricName: "ApproximateNumberOfMessagesVisible",
+      Dimensions: [{ Value: "<RetentionDeadLetters>" }],
+      ComparisonOperator: "GreaterThanThreshold",
+      Threshold: 0,
+    });
+  });
+
+  test.each([
+    ["errors over 5%", "JobErrorRate", "GreaterThanThreshold", 5],
+    ["photo-events rule 9: success under 90%", "JobSuccessRate", "LessThanThreshold", 90],
+  ])("%s, summed over a whole day", (_, name, ComparisonOperator, Threshold) => {
+    const day = { MetricStat: { Period: 86_400, Stat: "Sum" } };
+    expect(alarm(url, name)).toMatchObject({ ComparisonOperator, Threshold, Metrics: [{}, day, day] });
+  });
+
+  test("team-reader rule 8: the log's error rate is published on a timer, even with no schedule", () => {
+    expect(alarm(proxied, "CleanupErrorRate")).toMatchObject({
+      MetricName: "CleanupErrorRate",
+      Threshold: 5,
+    });
+    expect(url.get("SecondMonitor")).toMatchObject({
+      State: "ENABLED",
+      Targets: [{ Arn: "<SecondStatsFunction>", Input: '{"command":"monitor"}' }],
+    });
+  });
+
+  test("a missed run is judged by the schedule", () => {
+    expect(alarm(url, "MissedRun")).toMatchObject({
+      MetricName: "ScheduledRuns",
+      Period: 3600,
+      EvaluationPeriods: 26,
+      TreatMissingData: "breaching",
+      WarmUpConfiguration: { WarmUpPeriodDurationInMinutes: 26 * 60 },
+    });
+    expect(alarm(aurora, "MissedRun").MetricName).toBe("PoliciesOverdue");
+    expect(url.get("SecondAlarmsMissedRun")).toBeUndefined();
+  });
+
+  test("none looks further back than CloudWatch allows, which the CDK does not check", () => {
+    for (const { Period = 86_400, EvaluationPeriods } of aurora.ofType("AWS::CloudWatch::Alarm")) {
+      expect(Period * EvaluationPeriods).toBeLessThanOrEqual((Period < 3600 ? 1 : 7) * 86_400);
+    }
+  });
+
+  test("the dashboard has each policy's rows, duration, retries, errors and backlog", () => {
+    const { widgets } = JSON.parse(aurora.get("RetentionDashboard").DashboardBody);
+    const lines = widgets.flatMap(({ properties }) => properties.metrics ?? []);
+    const names = lines.filter((line) => line.includes("folders")).map(([, name]) => name);
+    expect(names.sort()).toEqual(["Backlog", "Errors", "JobDuration", "Retries", "Rows"]);
+  });
+});
+
+describe("mistakes are refused at synthesis", () => {
+  const create = (props) => () => {
+    const stack = new Stack(new App({ outdir: scratch() }), "Stack");
+    new Retention(stack, "Retention", {
+      policies: PHOTO_EVENTS,
+      database: { secret: secretIn(stack) },
+      ...props(stack),
+    });
+  };
+
+  test("all those in the props at once", () => {
+    const mistaken = create(() => ({ database: { ca: "missing.pem" }, concurrency: 1, schedule: "dryrun" }));
+    expect(mistaken).toThrow(
+      /needs a secret or an iamUser.*missing\.pem.*schedule must be.*concurrency must be/s,
+    );
+  });
+
+  test("a policy that does not parse", () => {
+    const policies = {
+      version: 1,
+      policies: { logs: { table: "logs", expire: { aftr: "1 day" }, actions: ["delete"] } },
+    };
+    expect(create(() => ({ policies }))).toThrow('Did you mean "after"?');
+  });
+
+  test("a name that is not known until deployment", () => {
+    const named = (bucket) => ({
+      version: 1,
+      policies: { files: { actions: [{ deleteObjects: { bucket } }] } },
+    });
+    expect(create((stack) => ({ policies: named(new Bucket(stack, "Bucket").bucketName) }))).toThrow(
+      "cannot hold a token",
+    );
+  });
+});
