@@ -39,7 +39,10 @@ say("Starting PostgreSQL and stand-ins for AWS, and deploying the CDK stack's La
 say("Nothing leaves this machine. Waits between retries are skipped.");
 
 // On an error or Ctrl-C, the server and the folder go with this process.
-const [server] = await Promise.all([startPostgres(), bundleLambdas()]);
+const [server] = await Promise.all([startPostgres(), bundleLambdas()]).catch((error: Error) => {
+  console.error(error.message);
+  process.exit(1);
+});
 const scratch = createScratch();
 for (const [example, story] of Object.entries(STORIES)) await show(example, story, server, scratch.path);
 await Promise.all([server.stop(), scratch.remove()]);

@@ -15,7 +15,8 @@ export interface SynthesisOptions extends Omit<RetentionProps, "database"> {
 /** Synthesises the construct, as a user's app would, into a new folder in `parent`. */
 export function synthesise(parent: string, { ca, ...props }: SynthesisOptions): Assembly {
   const folder = mkdtempSync(join(parent, "cdk-"));
-  const app = new App({ outdir: folder, stackTraces: false, treeMetadata: false });
+  // Validation takes seconds to start, and is the job of `npm run synth`.
+  const app = new App({ outdir: folder, stackTraces: false, builtinCloudFormationValidation: false });
   const stack = new Stack(app, "Local", { env: { account: ACCOUNT, region: REGION } });
   const secret = Secret.fromSecretCompleteArn(stack, "Secret", secretArn(DATABASE_SECRET));
   new Retention(stack, "Retention", { ...props, database: ca ? { secret, ca } : { secret, tls: false } });
