@@ -4,10 +4,11 @@ import { plan } from "../engine/plan.ts";
 import type { Engine, Queue } from "../engine/ports.ts";
 import { produce } from "../engine/produce.ts";
 import { report } from "../engine/report.ts";
-import type { PlanReport, RunReport } from "../engine/reports.ts";
+import type { PlanReport, PolicyResult, RunReport, RunRequest } from "../engine/reports.ts";
 import { stats } from "../engine/stats.ts";
 import { status } from "../engine/status.ts";
 import { RetentionError } from "../policy/errors.ts";
+import { readRunPolicies } from "../state/runs.ts";
 import { requiredSetting } from "./environment.ts";
 import { jobErrors } from "./last-errors.ts";
 import type { Command, Results } from "./protocol.ts";
@@ -27,14 +28,14 @@ export async function execute(command: Command, invocation: Invocation): Promise
   switch (command.command) {
     case "scheduled": {
       telemetry.publish({ ScheduledRuns: 1 });
-      if (command.dryRun) return failLoudly(await dryRun(invocation));
+      if (command.dryRun) return dryRun(invocation);
       // Two deployments can share a database and a scheduled time.
       const key = `schedule ${process.env.POWERTOOLS_SERVICE_NAME} ${command.scheduledTime}`;
-      return failLoudly(await produce(engine, queue, { trigger: "schedule", key }));
+      return runUnattended(invocation, { trigger: "schedule", key });
     }
     case "start": {
       const { trigger = "on-demand", key = requestId } = command;
-      return failLoudly(await produce(engine, queue, { ...command, trigger, key: `request ${key}` }));
+      return runUnattended(invocation, { ...command, trigger, key: `request ${key}` });
     }
     case "run": {
       const { trigger = "cli", key = requestId } = command;
@@ -72,14 +73,31 @@ async function dryRun({ engine, telemetry }: Invocation): Promise<PlanReport> {
     const { matched, tableRows, reached, resources } = detail ?? {};
     telemetry.logger.info("plan", { policy, ...result, matched, tableRows, reached, resources });
   }
+  failFor(planned.policies.filter(hasFailed));
   return planned;
 }
 
-/** Nobody reads the report of an unattended run, so a policy that failed has to fail the invocation. */
-function failLoudly<Report extends RunReport | PlanReport>(result: Report): Report {
-  const failed = result.policies.filter(({ status }) => status === "failed" || status === "refused");
-  if (failed.length === 0) return result;
-  const causes = failed.map(
+async function runUnattended({ engine, queue }: Invocation, request: RunRequest): Promise<RunReport> {
+  const run = await produce(engine, queue, request);
+  const { runId } = run;
+  let failed = run.policies.filter(hasFailed);
+  if (runId !== null && failed.length > 0) {
+    // A consumer may already have failed a job. That is for the queue to retry, not for us.
+    const parts = await engine.database.transaction((tx) => readRunPolicies(tx, runId), { readOnly: true });
+    failed = failed.filter(({ name }) =>
+      parts.some(({ policy, error }) => policy === name && error !== null),
+    );
+  }
+  failFor(failed);
+  return run;
+}
+
+const hasFailed = ({ status }: PolicyResult): boolean => status === "failed" || status === "refused";
+
+/** Nobody reads the report of an unattended request, so a policy that failed has to fail the invocation. */
+function failFor(policies: PolicyResult[]): void {
+  if (policies.length === 0) return;
+  const causes = policies.map(
     ({ name, status, errors }) => `Policy ${name} ended as ${status}: ${errors.join(" ")}`,
   );
   throw new RetentionError("permanent", causes.join("\n"), "PolicyFailed");

@@ -59,15 +59,16 @@ export function remote(functionName: string): Remote {
   }
 
   async function follow(run: RunReport, { signal, onReport }: FollowOptions = {}): Promise<RunReport> {
+    const { runId } = run;
     let report = run;
     let wait = FIRST_POLL_MS;
-    while (!signal?.aborted && report.policies.some(({ finished }) => !finished)) {
+    while (runId !== null && !signal?.aborted && report.policies.some(({ finished }) => !finished)) {
       onReport?.(report);
       await sleep(wait, undefined, { signal }).catch((error: unknown) => {
         if (!signal?.aborted) throw error;
       });
       wait = Math.min(wait * 2, LONGEST_POLL_MS);
-      report = await send({ command: "report", runId: run.runId });
+      report = await send({ command: "report", runId });
     }
     return report;
   }

@@ -1,0 +1,229 @@
+import { randomUUID } from "node:crypto";
+import { mkdtempSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { jest } from "@jest/globals";
+import { handler as consumer } from "../../lambdas/consumer.ts";
+import { handler as migrate } from "../../lambdas/migrate.ts";
+import { handler as producer } from "../../lambdas/producer.ts";
+import { handler as stats } from "../../lambdas/stats.ts";
+import { run } from "../../lib/index.ts";
+import { createDatabase } from "../support/database.ts";
+import { callsOf, useAws } from "./setup.ts";
+
+const config = {
+  version: 1,
+  policies: {
+    articles: {
+      table: "articles",
+      age: "at",
+      groupBy: "feed",
+      tenant: "select owner from feeds where id = articles.feed",
+      expire: { after: { query: "select days from feeds where id = articles.feed", unit: "days" } },
+      guard: { maxRows: 10 },
+      actions: ["delete"],
+    },
+    events: { table: "events", expire: { at: "at" }, actions: [{ deleteCollection: "name" }, "delete"] },
+  },
+};
+
+// The handlers keep their clients and policies between invocations, so the file has one set of each.
+const aws = useAws(beforeAll, afterAll);
+let sql;
+let database;
+let lines;
+
+beforeAll(async () => {
+  ({ sql, url: database } = await createDatabase(`
+    create table feeds (id int primary key, owner text, days int);
+    create table articles (id serial primary key, feed int, at timestamptz default '2020-01-01');
+    create table events (name text primary key, at timestamptz default '2020-01-01')`));
+  const root = mkdtempSync(join(process.env.TEST_SCRATCH, "task-"));
+  writeFileSync(join(root, "retention.json"), JSON.stringify(config));
+  Object.assign(process.env, {
+    LAMBDA_TASK_ROOT: root,
+    POWERTOOLS_SERVICE_NAME: "test",
+    DATABASE_SECRET_ARN: aws.secrets.put("database", database),
+    DATABASE_TLS: "off",
+    QUEUE_URL: (await aws.sqs.createQueue("jobs")).url,
+  });
+});
+
+beforeEach(async () => {
+  lines = [];
+  jest.spyOn(process.stdout, "write").mockImplementation((text) => lines.push(JSON.parse(text)) > 0);
+  jest.spyOn(process.stderr, "write").mockImplementation((text) => lines.push(JSON.parse(text)) > 0);
+  await sql.unsafe(`
+    drop schema if exists retention cascade; truncate feeds, articles, events;
+    insert into feeds values (1, 'ann', 30), (2, 'bob', 30); insert into articles (feed) values (1), (1), (2)`);
+  await aws.sqs.call("PurgeQueue", "jobs", {});
+  await migrate({ RequestType: "Create" }, context());
+});
+afterEach(() => jest.restoreAllMocks());
+
+const context = () => ({
+  awsRequestId: randomUUID(),
+  functionName: "function",
+  invokedFunctionArn: "arn:aws:lambda:us-east-1:000000000000:function:function",
+  getRemainingTimeInMillis: () => 300_000,
+});
+const scheduled = (dryRun = false) =>
+  producer({ command: "scheduled", scheduledTime: "2030-01-01T03:00:00Z", dryRun }, context());
+const logged = (message) => lines.filter((line) => line.message === message);
+const metric = (name) => lines.findLast((line) => line._aws && name in line)?.[name];
+const articles = async () => (await sql`select from articles`).length;
+
+async function consumeQueued(attempt = 1) {
+  const Records = (await aws.sqs.receive("jobs", 10)).map((message) => ({
+    messageId: message.MessageId,
+    receiptHandle: message.ReceiptHandle,
+    body: message.Body,
+    attributes: { ApproximateReceiveCount: String(attempt) },
+  }));
+  return consumer({ Records }, context());
+}
+
+describe("producer", () => {
+  test("a run logs one line a batch and one total a policy", async () => {
+    await scheduled();
+    expect(await consumeQueued()).toEqual({ batchItemFailures: [] });
+
+    expect(await articles()).toBe(0);
+    expect(logged("batch").reduce((sum, { rows }) => sum + rows, 0)).toBe(3);
+    expect(
+      logged("total")
+        .map(({ policy, rows }) => [policy, rows])
+        .sort(),
+    ).toEqual([
+      ["articles", 3],
+      ["events", 0],
+    ]);
+  });
+
+  test("a dry run logs its plan and a heartbeat, and neither queues nor records anything", async () => {
+    await scheduled(true);
+
+    expect(logged("plan")).toMatchObject([
+      { policy: "articles", rows: 3 },
+      { policy: "events", rows: 0 },
+    ]);
+    expect(metric("ScheduledRuns")).toBe(1);
+    expect(await aws.sqs.bodies("jobs")).toEqual([]);
+    expect(await sql`select from retention.runs`).toHaveLength(0);
+  });
+
+  test("a refused policy fails the schedule's invocation, after the others are queued", async () => {
+    await sql`alter table events rename name to renamed`;
+    const outcome = await scheduled().catch((error) => error);
+    await sql`alter table events rename renamed to name`;
+
+    expect(outcome.message).toMatch(/^Policy events ended as refused/);
+    await consumeQueued();
+    expect(await articles()).toBe(0);
+  });
+
+  test("a job that a consumer has already failed does not fail the producer", async () => {
+    await sql`insert into events values ('event-1')`;
+    await scheduled();
+    aws.fail("event-1", "ThrottlingException", 1);
+    await consumeQueued();
+
+    expect(await scheduled()).toMatchObject({ ok: true, result: { policies: [{}, { status: "failed" }] } });
+  });
+
+  test("an operator's mistake is answered; an application's is thrown, for the alarm", async () => {
+    const mistake = { policies: ["artciles"] };
+    expect(await producer({ command: "run", ...mistake }, context())).toMatchObject({
+      error: { kind: "refused" },
+    });
+    await expect(producer({ command: "start", ...mistake }, context())).rejects.toThrow(
+      'Did you mean "articles"?',
+    );
+  });
+});
+
+describe("consumer", () => {
+  beforeEach(async () => {
+    await sql`insert into events values ('event-1')`;
+    await producer({ command: "start", policies: ["events"] }, context());
+  });
+
+  test.each([
+    ["InternalServerError", 2, [4, 5], 0],
+    ["ThrottlingException", 3, [240, 300], 0],
+    ["AccessDeniedException", 1, [1, 1], 0],
+    ["ThrottlingException", 4, [1, 1], 1],
+  ])("%s on attempt %d is reported, and comes back in %j s", async (code, attempt, [least, most], dead) => {
+    aws.fail("event-1", code, 1);
+    expect((await consumeQueued(attempt)).batchItemFailures).toHaveLength(1);
+
+    const { VisibilityTimeout } = callsOf(aws, "ChangeMessageVisibility").at(-1).input;
+    expect(VisibilityTimeout).toBeGreaterThanOrEqual(least);
+    expect(VisibilityTimeout).toBeLessThanOrEqual(most);
+    expect([metric("FailedAttempts"), metric("JobsDead")]).toEqual([1, dead]);
+  });
+
+  test("a failed job is reported even where its backoff cannot be set", async () => {
+    aws.fail("event-1", "InternalServerError", 1);
+    aws.fail("ChangeMessageVisibility", "AccessDeniedException", 1);
+    expect((await consumeQueued()).batchItemFailures).toHaveLength(1);
+  });
+});
+
+describe("stats", () => {
+  const get = async (queryStringParameters, method = "GET") => {
+    const { statusCode, body } = await stats(
+      { requestContext: { http: { method } }, queryStringParameters },
+      context(),
+    );
+    return { statusCode, ...JSON.parse(body) };
+  };
+  const monitor = () => stats({ command: "monitor" }, context());
+  const sync = (group) => run({ config, database, policies: ["articles"], group, trigger: "sync" });
+
+  test("team-reader rules 7 and 8: cleanups in the application's own process are counted", async () => {
+    await sql`update feeds set days = 0 where owner = 'bob'`;
+    await sync("1");
+    await sync("2");
+
+    await monitor();
+    expect(metric("CleanupErrorRate")).toBe(50);
+    expect(await get()).toMatchObject({
+      statusCode: 200,
+      total: { rows: 2, errorRate: 0.5, averageDurationMs: expect.any(Number) },
+      policies: [{ name: "articles", rows: 2 }],
+    });
+    expect((await get({ tenant: "ann", since: "1h" })).total).toMatchObject({ rows: 2, errorRate: 0 });
+
+    await sql`update retention.cleanup_log set logged_at = now() - interval '25 hours'`;
+    await monitor();
+    expect(metric("CleanupErrorRate")).toBe(0);
+  });
+
+  test("a hold is published until it is approved, whatever scoped runs come between", async () => {
+    await sql`insert into articles (feed) select 2 from generate_series(1, 20)`;
+    const { result } = await scheduled();
+    await sync("1");
+    await monitor();
+    expect(metric("PoliciesHeld")).toBe(1);
+    expect(lines.findLast((line) => line._aws && line.policy === "articles").Backlog).toBe(23);
+
+    await producer({ command: "approve", runId: result.runId }, context());
+    await consumeQueued();
+    await monitor();
+    expect([metric("PoliciesHeld"), await articles()]).toEqual([0, 0]);
+  });
+
+  test.each([
+    [{ since: "30" }, "GET", 400],
+    [{ since: "-1 day" }, "GET", 400],
+    [{ tennant: "ann" }, "GET", 400],
+    [{}, "DELETE", 405],
+  ])("%j by %s gets %d and a reason", async (query, method, statusCode) => {
+    expect(await get(query, method)).toEqual({ statusCode, error: expect.any(String) });
+  });
+});
+
+test("deleting the stack leaves the schema", async () => {
+  await migrate({ RequestType: "Delete" }, context());
+  expect(await sql`select from pg_namespace where nspname = 'retention'`).toHaveLength(1);
+});
