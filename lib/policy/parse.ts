@@ -31,7 +31,7 @@ function validate(input: unknown, locate: Locate, known: Problem[]): PolicyFile 
     ? Object.fromEntries(Object.entries(input).filter(([key]) => !IGNORED_KEYS.test(key)))
     : input;
   // The copy is what is validated, so that the copy is sure to mean the same.
-  const document = toJson(kept, [], locate, { values: 0 });
+  const document = toJson(kept, [], locate, { values: 0, characters: 0 });
   if (isMapping(document) && Object.keys(document.policies ?? {}).length > LIMITS.policies) {
     throw refusal(locate(["policies"]), `the file has more than ${formatNumber(LIMITS.policies)} policies.`);
   }
@@ -49,11 +49,22 @@ const isMapping = (value: unknown): value is Record<string, unknown> =>
   Object.prototype.toString.call(value) === "[object Object]";
 
 /** Unlike JSON.stringify, this drops nothing but `undefined`: a rule that vanished would widen its policy. */
-function toJson(value: unknown, path: Path, locate: Locate, seen: { values: number }): unknown {
+function toJson(
+  value: unknown,
+  path: Path,
+  locate: Locate,
+  seen: { values: number; characters: number },
+): unknown {
   const refuse = (fault: string) => new PolicyError([problemOf({ path, message: fault }, locate)]);
   if (path.length > LIMITS.depth) throw refuse(`is nested more than ${LIMITS.depth} levels deep.`);
   if (++seen.values > LIMITS.values)
     throw refuse(`is past the limit of ${formatNumber(LIMITS.values)} values.`);
+  if (typeof value === "string") seen.characters += value.length;
+  if (seen.characters > LIMITS.bytes) {
+    throw refuse(
+      `is past the limit of ${formatNumber(LIMITS.bytes)} characters, counting what aliases repeat.`,
+    );
+  }
 
   if (value === undefined || value === null) return path.length > 0 ? value : null;
   if (typeof value === "bigint") return String(value);

@@ -16,12 +16,15 @@ const version = number.transform(
   }),
 );
 
-const cron = z.string().transform(
-  reading((text) => {
-    parseCron(text);
-    return text.split(/\s+/).join(" ");
-  }),
-);
+const cron = z
+  .string()
+  .max(256, "is longer than the 256 characters that EventBridge takes.")
+  .transform(
+    reading((text) => {
+      parseCron(text);
+      return text.split(/\s+/).join(" ");
+    }),
+  );
 
 const schedule = z
   .union([

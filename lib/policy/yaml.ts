@@ -1,11 +1,13 @@
 import {
-  type ErrorCode,
+  Composer,
+  type CST,
   isAlias,
   isMap,
   isScalar,
+  Lexer,
   LineCounter,
   type ParsedNode,
-  parseDocument,
+  Parser,
   type Scalar,
   type YAMLError,
   type YAMLMap,
@@ -54,38 +56,49 @@ export function readYaml(text: string, file: string | undefined): YamlDocument {
   };
 
   // The library's own search for duplicate keys is quadratic, and does not name the key.
-  const options = { lineCounter, schema: "core", merge: false, uniqueKeys: false, prettyErrors: false };
-  const { contents, errors } = parseDocument(text, options);
+  const composer = new Composer({ schema: "core", merge: false, uniqueKeys: false });
+  const [first, second] = composer.compose(tokensOf(reader, lineCounter), true, text.length);
+  const { contents = null, errors = [] } = first ?? {};
   // What follows a syntax error is mostly its echo.
   const error = errors.find(({ code }) => code === "TAB_AS_INDENT") ?? errors[0];
   if (error) {
     const line = reader.lineAt(error.pos[0]);
     reader.abort(line, explain(error, text.split("\n")[line - 1] ?? ""));
   }
+  if (second) reader.abort(reader.lineAt(second.range[0]), SECOND_DOCUMENT);
 
-  const root = read(contents, 1, 0, reader);
+  const root = read(contents, 1, reader);
   return { value: root.value, problems, lineOf: (path) => find(root, path).line };
 }
 
+/** Depth is watched while parsing, because a runaway file would take seconds to parse to its end. */
+function* tokensOf(reader: Reader, lineCounter: LineCounter): Generator<CST.Token> {
+  const parser = new Parser(lineCounter.addNewLine);
+  lineCounter.addNewLine(0);
+  for (const lexeme of new Lexer().lex(reader.text)) {
+    yield* parser.next(lexeme);
+    // The stack also holds the document and the current scalar.
+    if (parser.stack.length > LIMITS.depth + 2) reader.abort(reader.lineAt(parser.offset), TOO_DEEP);
+  }
+  yield* parser.end();
+}
+
+const SECOND_DOCUMENT =
+  'a second document starts here. Remove the "---", and keep all policies under one key.';
 const TOO_DEEP = `the file is nested more than ${LIMITS.depth} levels deep.`;
 const QUOTING = 'A value that starts with a quote, * or !, or holds ": " or " #", must be quoted as a whole.';
-
-const EXPLANATIONS: Partial<Record<ErrorCode, string>> = {
-  TAB_AS_INDENT: "this line is indented with a tab. YAML takes spaces only.",
-  MULTIPLE_DOCS: 'a second document starts here. Remove the "---", and keep all policies under one key.',
-  RESOURCE_EXHAUSTION: TOO_DEEP,
-};
 
 const NO_BREAK_SPACE = "this line has a no-break space, as text from a web page may. Type a plain space.";
 
 function explain({ code, message }: YAMLError, line: string): string {
+  if (code === "TAB_AS_INDENT") return "this line is indented with a tab. YAML takes spaces only.";
   if (line.includes("\u00a0")) return NO_BREAK_SPACE;
   if (line.startsWith("```")) return "this line is a Markdown fence. Remove it, and the one at the end.";
   if (line.trimStart().startsWith("//")) return "a comment starts with #, not with //.";
   const hint = ["UNEXPECTED_TOKEN", "BLOCK_AS_IMPLICIT_KEY", "BAD_ALIAS"].includes(code)
     ? ` Check the indentation. ${QUOTING}`
     : "";
-  return EXPLANATIONS[code] ?? `this is not valid YAML or JSON: ${message.slice(0, 200)}.${hint}`;
+  return `this is not valid YAML or JSON: ${message.slice(0, 200)}.${hint}`;
 }
 
 function find(located: Located, [step, ...rest]: Path): Located {
@@ -96,10 +109,9 @@ function find(located: Located, [step, ...rest]: Path): Located {
   return step === 0 ? find(located, rest) : located;
 }
 
-function read(node: ParsedNode | null, parentLine: number, depth: number, reader: Reader): Located {
+function read(node: ParsedNode | null, parentLine: number, reader: Reader): Located {
   if (node === null) return { value: null, line: parentLine, size: 1 };
   const line = reader.lineAt(node.range[0]);
-  if (depth > LIMITS.depth) reader.abort(line, TOO_DEEP);
   if (isAlias(node)) {
     const anchored = reader.anchors.get(node.source);
     if (!anchored)
@@ -116,8 +128,8 @@ function read(node: ParsedNode | null, parentLine: number, depth: number, reader
     located = { value: scalarValue(node, line, reader), line, size: 1 };
   } else {
     const parts = isMap(node)
-      ? readPairs(node, depth + 1, reader)
-      : new Map(node.items.map((item, index) => [index, read(item, line, depth + 1, reader)]));
+      ? readPairs(node, reader)
+      : new Map(node.items.map((item, index) => [index, read(item, line, reader)]));
     const entries = [...parts].map(([key, { value }]) => [key, value] as const);
     const value = isMap(node) ? Object.fromEntries(entries) : entries.map(([, item]) => item);
     located = { value, line, parts, size: sizeOf([...parts.values()], line, reader) };
@@ -162,7 +174,7 @@ function foldsIntoComment({ range, source, type }: Scalar.Parsed, text: string):
   });
 }
 
-function readPairs(node: YAMLMap.Parsed, depth: number, reader: Reader): Map<string | number, Located> {
+function readPairs(node: YAMLMap.Parsed, reader: Reader): Map<string | number, Located> {
   const own = new Map<string | number, Located>();
   const merged: Located[] = [];
   for (const { key, value } of node.items) {
@@ -170,7 +182,7 @@ function readPairs(node: YAMLMap.Parsed, depth: number, reader: Reader): Map<str
     if (!isScalar(key)) reader.abort(line, `a key must be plain text. ${QUOTING}`);
     const name = key.source;
     if (name.startsWith("\u00a0") || name.includes(":\u00a0")) reader.abort(line, NO_BREAK_SPACE);
-    const part = { ...read(value, line, depth, reader), line };
+    const part = { ...read(value, line, reader), line };
     const first = own.get(name);
     if (first) reader.report(line, `the key ${quote(name)} is given twice, first on line ${first.line}.`);
     else if (name !== "<<") own.set(name, part);

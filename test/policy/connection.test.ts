@@ -93,6 +93,16 @@ test("sslmode=disable sends no TLS, and verify-full does not trust a private aut
   await expect(session(`${url}?sslmode=verify-full`)).rejects.toThrow(/certificate/);
 });
 
+test("only verify-full checks the host's name", async () => {
+  // Another spelling of 127.0.0.1, which the certificate does not have.
+  const misnamed = `${url.replace("127.0.0.1", "127.1")}?sslrootcert=${server.ca}`;
+
+  expect(await session(`${misnamed}&sslmode=verify-ca`)).toMatchObject({ ssl: true });
+  await expect(session(`${misnamed}&sslmode=verify-full`)).rejects.toMatchObject({
+    code: "ERR_TLS_CERT_ALTNAME_INVALID",
+  });
+});
+
 test("a socket folder is reached in each way of naming it", async () => {
   const sockets = join(folder, "sockets");
 

@@ -108,6 +108,11 @@ test.each([
     "more than 100,000 values",
   ],
   [
+    "a long text, repeated",
+    () => load(`x-a: &a ${"a".repeat(400_000)}\npolicies: { p: { keep: [*a, *a, *a] } }`),
+    "1,000,000 characters",
+  ],
+  [
     "too many policies",
     () => load(`policies:\n${Array.from({ length: 1001 }, (_, n) => `  p${n}: {}`).join("\n")}`),
     "more than 1,000 policies",
