@@ -9,7 +9,8 @@ export interface Output {
   /** For a person to read. With `--json` it goes to stderr. */
   tell(lines: Line[]): void;
   warn(lines: Line[]): void;
-  progress(): Progress;
+  /** Shows that `work` is under way, until it ends. */
+  during<T>(activity: string, work: (progress: Progress) => Promise<T>): Promise<T>;
 }
 
 export function createOutput({ stdout, stderr, env }: Terminal, json: boolean): Output {
@@ -20,6 +21,13 @@ export function createOutput({ stdout, stderr, env }: Terminal, json: boolean): 
     answer: (document, lines) => (json ? void stdout.write(toJson(document)) : write(stdout, lines)),
     tell: (lines) => write(forPeople, lines),
     warn: (lines) => write(stderr, lines),
-    progress: () => progressOn(forPeople, env),
+    async during(activity, work) {
+      const progress = progressOn(forPeople, env, activity);
+      try {
+        return await work(progress);
+      } finally {
+        progress.end();
+      }
+    },
   };
 }

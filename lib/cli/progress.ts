@@ -3,7 +3,7 @@ import type { Stream, Terminal } from "./terminal.ts";
 import { isInteractive, printable } from "./text.ts";
 import { number, period, rows } from "./views/words.ts";
 
-/** Tells of a run while it lasts. */
+/** Tells of a command's work while it lasts. */
 export interface Progress {
   observe(event: RunEvent): void;
   /** A run on AWS sends no events: this is how far it has come. */
@@ -12,8 +12,9 @@ export interface Progress {
   end(): void;
 }
 
-export function progressOn(stream: Stream, env: Terminal["env"]): Progress {
-  return isInteractive(stream, env) ? liveLine(stream) : logLines(stream);
+/** A terminal shows `activity` whenever there are no figures to show. */
+export function progressOn(stream: Stream, env: Terminal["env"], activity: string): Progress {
+  return isInteractive(stream, env) ? liveLine(stream, activity) : logLines(stream);
 }
 
 function logLines(stream: Stream): Progress {
@@ -56,11 +57,10 @@ interface Tally {
 const REDRAW_MS = 100;
 const ERASE_LINE = "\r\x1b[K";
 
-function liveLine(stream: Stream): Progress {
-  const tallies = new Map<string, Tally>();
+function liveLine(stream: Stream, activity: string): Progress {
   let current: Tally | undefined;
   const draw = (): void => {
-    const text = current ? tallyText(current, performance.now()) : "Counting…";
+    const text = current ? tallyText(current, performance.now()) : `${activity}…`;
     // A line that wraps could not be erased.
     stream.write(ERASE_LINE + printable(text).slice(0, (stream.columns || 80) - 1));
   };
@@ -83,15 +83,14 @@ function liveLine(stream: Stream): Progress {
       draw();
     },
     observe(event) {
-      if (event.type === "total") return;
-      const { policy } = event;
-      const startedAt = performance.now() - (event.type === "batch" ? event.durationMs : 0);
-      const known = tallies.get(policy);
-      current = known ?? { policy, startedAt, rows: 0, share: 0 };
-      tallies.set(policy, current);
+      if (event.type === "total") {
+        current = undefined;
+        return;
+      }
+      current ??= { policy: event.policy, startedAt: performance.now(), rows: 0, share: 0 };
       if (event.type === "batch") current.rows += event.rows;
       else current.share = event.share;
-      if (!known) draw();
+      if (event.type === "batch" && event.batch === 1) draw();
     },
   };
 }
@@ -101,7 +100,7 @@ export function tallyText({ policy, startedAt, rows: done, share }: Tally, now: 
   const parts = [
     share > 0 && `${Math.floor(share * 100)}%`,
     rows(done),
-    seconds > 0 && `${number(done / seconds)} rows/s`,
+    done > 0 && seconds > 0 && `${number(done / seconds)} rows/s`,
     share > 0 && share < 1 && `about ${period(Math.max(1, (seconds * (1 - share)) / share))} left`,
   ];
   return `${policy}: ${parts.filter(Boolean).join(", ")}`;

@@ -45,9 +45,9 @@ export async function showRun(session: Session, work: Work): Promise<void> {
     );
   }
   const file = await session.policyFile();
-  const progress = output.progress();
-  const running = remote ? runThere(session, remote, work, progress) : runHere(session, work, progress);
-  const report = await running.finally(progress.end);
+  const report = await output.during("Counting", (progress) =>
+    remote ? runThere(session, remote, work, progress) : runHere(session, work, progress),
+  );
 
   for (const part of report.policies) {
     const policy = file.policies.find(({ name }) => name === part.name);
@@ -58,12 +58,12 @@ export async function showRun(session: Session, work: Work): Promise<void> {
   session.exitCode = exitCodeOf(report.policies);
 }
 
-async function runHere(session: Session, work: Work, progress: Progress): Promise<RunReport> {
+function runHere(session: Session, work: Work, progress: Progress): Promise<RunReport> {
   const { workers = DEFAULT_WORKERS } = work;
   const signal = session.catchInterrupt();
   signal.onabort = () =>
     progress.say("Stopping after the current batch. Press Ctrl-C again to quit at once.");
-  return await work.here(session.engine({ connections: workers, observe: progress.observe }), {
+  return work.here(session.engine({ connections: workers, observe: progress.observe }), {
     workers,
     signal,
   });

@@ -3,7 +3,7 @@ import type { Sql } from "postgres";
 import type { Remote } from "../aws/remote.ts";
 import { awsResources } from "../aws/resources.ts";
 import type { Engine } from "../engine/ports.ts";
-import { RetentionError } from "../policy/errors.ts";
+import { PolicyError, RetentionError } from "../policy/errors.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import type { PolicyFile } from "../policy/types.ts";
@@ -49,8 +49,8 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
   function localFile(): PolicyFile {
     requireLocal();
     if (flags.config === undefined && !existsSync(DEFAULT_CONFIG)) {
-      const advice = `Name a file with --config, or write one with: ${session.hint("init")}`;
-      throw new RetentionError("refused", `There is no ${DEFAULT_CONFIG} here. ${advice}`);
+      const message = `There is no ${DEFAULT_CONFIG} here. Name a file with --config, or write one:`;
+      throw new PolicyError([{ severity: "error", message, remedy: session.hint("init") }]);
     }
     file ??= loadPolicyFile(flags.config ?? DEFAULT_CONFIG);
     return file;

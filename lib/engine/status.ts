@@ -129,12 +129,14 @@ function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string): Concer
   const { lastRun, scopedRuns, pause, dueAt, activeAt } = health;
   const runs = lastRun ? [lastRun, ...scopedRuns] : scopedRuns;
   const longAgo = (time: string | undefined) => !!time && Date.parse(now) - Date.parse(time) > GRACE_MS;
+  // A run that met a pause has left its work too, which a resume does not make up for.
+  const leftWork = lastRun?.status === "behind" || (lastRun?.status === "paused" && !pause);
   const found: [Concern, boolean][] = [
     ["failing", runs.some((run) => run.status === "failed" || run.status === "refused")],
     ["stuck", longAgo(activeAt)],
     ["held", runs.some((run) => run.status === "held" || run.holds.length > 0)],
     ["overdue", longAgo(dueAt)],
-    ["behind", lastRun?.status === "behind" && lastRun.finished],
+    ["behind", leftWork && lastRun.finished],
     ["paused", pause !== undefined],
     ["never-run", lastRun === undefined],
   ];

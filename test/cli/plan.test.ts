@@ -11,7 +11,7 @@ test("plan says what would go, what stays and why, as a role that may only read"
   expect(stdout).toContain("articles: 18 rows to delete");
   expect(stdout).toMatch(/rule +Delete rows of articles where created_at is older than 30 days, except/);
   expect(stdout).toMatch(/expired +19 of 40 rows in articles \(47\.5%\)/);
-  expect(stdout).toMatch(/kept +1 row: rows with a match in stars/);
+  expect(stdout).toMatch(/kept +1 row with a match in stars/);
   expect(stdout).toMatch(/blocked +1 row still referenced from citations, by citations_article_id_fkey/);
   expect(stdout).toMatch(/18 rows of views deleted/);
   expect(stdout).toMatch(/oldest +2001-02-04 04:05 UTC, \d+ years overdue/);
@@ -36,6 +36,26 @@ test("the command that a scoped plan prints is as scoped", async () => {
   const { stdout } = await cli("plan", "--policy", "articles", "--tenant", "ann");
   expect(stdout).toContain("articles: 9 rows to delete");
   expect(stdout).toContain("pg-retention run --policy articles --tenant ann --config");
+});
+
+test("policies that share a table are said to be counted alone", async () => {
+  const { cli } = await createProject(
+    sessions(5, 5),
+    sessionsPolicy() + sessionsPolicy().replace("sessions:", "again:"),
+  );
+  expect((await cli("plan")).stdout).toContain("Each policy is counted alone");
+  expect((await cli("plan", "--policy", "again")).stdout).not.toContain("counted alone");
+});
+
+test("what lies outside the database is counted, with no call to AWS", async () => {
+  const { cli } = await createProject(
+    `${sessions(5, 5)} alter table sessions add recording text; update sessions set recording = 'r/' || id where id < 4`,
+    sessionsPolicy().replace(
+      "[delete]",
+      "[{ deleteObjects: { bucket: recordings, key: recording } }, delete]",
+    ),
+  );
+  expect((await cli("plan")).stdout).toMatch(/outside +3 objects deleted for good/);
 });
 
 test("the guard is shown, and does not fail the plan", async () => {
@@ -76,5 +96,5 @@ test("control characters in a row's key never reach the terminal", async () => {
   );
   const { stdout } = await cliWith({ tty: true, env: { NO_COLOR: "1" } })("plan");
   expect(stdout).toContain("\\u009b");
-  expect(stdout.replaceAll("\n", "")).not.toMatch(/\p{Cc}/u);
+  expect(stdout.replaceAll("\r\x1b[K", "").replaceAll("\n", "")).not.toMatch(/\p{Cc}/u);
 });

@@ -110,12 +110,13 @@ test("the command that a run prints restores it, and pauses the policy", async (
   expect([await count("articles"), await count("views")]).toEqual([40, 40]);
 });
 
-test("restore names the rows that it leaves as they are", async () => {
-  const { cli, sql, count } = await createProject(sessions(5, 5), sessionsPolicy("undo: 1 day"));
+test("restore needs no policy file, and names the rows that it leaves as they are", async () => {
+  const { cli, sql, count, write } = await createProject(sessions(5, 5), sessionsPolicy("undo: 1 day"));
   const { runId } = (await cli("run", "--json")).json;
+  write(" [broken");
   await sql`insert into sessions values (3, '2100-01-01')`;
   expect((await cli("restore", runId)).stdout).toMatch(
-    /except for 1 conflict[\s\S]*4 rows put back[\s\S]*conflicts +\S/,
+    /except for 1 row in conflict[\s\S]*4 rows put back[\s\S]*conflicts +\S/,
   );
   expect(await count("sessions where expires_at = '2100-01-01'")).toBe(1);
 });

@@ -97,6 +97,12 @@ test("behind and paused are both shown, with the reason", async () => {
   expect(stdout).toContain("ago: audit\\u001b[2J");
 });
 
+test("a policy that is resumed is behind until it has run", async () => {
+  const { cli } = await createProject(sessions(5, 5), sessionsPolicy());
+  for (const command of ["pause", "run", "resume"]) await cli(command);
+  expect(await concerns(cli)).toEqual(["behind"]);
+});
+
 test("an unfinished run is stuck after an hour without a batch", async () => {
   const { cli, sql } = await createProject(sessions(5, 5), sessionsPolicy());
   await cli("run");

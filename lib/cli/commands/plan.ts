@@ -33,12 +33,14 @@ async function showPlan(
   const selection = { policies: session.flags.policy, group, tenant };
   const remote = await session.remote();
   const file = await session.policyFile();
-  const report = includeDisabled
-    ? await plan(allEnabled(session.engine()), selection)
-    : await (remote?.send({ command: "plan", ...selection }) ?? plan(session.engine(), selection));
+  const report = await output.during("Counting", () => {
+    if (includeDisabled) return plan(allEnabled(session.engine()), selection);
+    return remote?.send({ command: "plan", ...selection }) ?? plan(session.engine(), selection);
+  });
 
-  for (const part of report.policies) {
-    const policy = file.policies.find(({ name }) => name === part.name);
+  for (const policy of file.policies) {
+    const part = report.policies.find(({ name }) => name === policy.name);
+    if (!part) continue;
     const lines = [...policyPlanView(part, policy, sql), ""];
     if (hasFailed(part)) output.warn(lines);
     else if (!output.json) output.tell(lines);

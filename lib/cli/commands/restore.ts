@@ -10,12 +10,14 @@ export function addRestore(program: Command, session: Session): void {
     .summary("undo a run")
     .description(
       "Bring back what a run deleted or overwrote, for policies with undo, and pause them. " +
-        "Newer rows and values are never overwritten, so it is safe to repeat.",
+        "Newer rows and values are never overwritten, so it is safe to repeat. Needs no policy file.",
     )
     .argument("<run>", "the run's id, from run or status", runId)
     .addHelpText("after", examples("restore 6f1c2a9e-3b7d-4c55-9a10-8e2f4d6b7c01"))
     .action(async (run: string) => {
-      const report = await restore(session.engine(), run, session.flags.policy);
+      const report = await session.output.during("Restoring", () =>
+        restore({ database: session.database() }, run, session.flags.policy),
+      );
       session.output.answer(report, restoreView(report, session.hint));
     });
 }

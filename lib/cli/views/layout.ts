@@ -45,7 +45,6 @@ export function table(headings: string[], body: (string | Span)[][], numeric: st
 }
 
 /** The first few, and how many more there are. */
-export function firstFew(items: string[], total = items.length, limit = 5): string[] {
-  const shown = items.slice(0, limit);
-  return total > shown.length ? [...shown, `and ${total - shown.length} more`] : shown;
+export function firstFew(items: string[], limit = 5): string[] {
+  return items.length > limit ? [...items.slice(0, limit), `and ${items.length - limit} more`] : items;
 }

@@ -1,10 +1,10 @@
 import type { PlanDetail, PlanReport, PolicyPlan, Selection, Strategy } from "../../engine/reports.ts";
 import { describeKeep, describePolicy } from "../../policy/describe.ts";
 import { formatDuration } from "../../policy/duration.ts";
-import type { Policy, PolicyFile } from "../../policy/types.ts";
+import type { Keep, Policy, PolicyFile } from "../../policy/types.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
-import { codeLines, field, nextStep, paragraphs } from "./layout.ts";
+import { field, nextStep, paragraphs } from "./layout.ts";
 import { blockedLines, hasFailed, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { count, moment, number, percent, period, rows } from "./words.ts";
 
@@ -22,19 +22,25 @@ const EFFECTS: Record<PlanDetail["reached"][number]["effect"], string> = {
   "set default": "updated by ON DELETE SET DEFAULT",
 };
 
-export function policyPlanView(plan: PolicyPlan, policy: Policy | undefined, withSql: boolean): Line[] {
+export function policyPlanView(plan: PolicyPlan, policy: Policy, withSql: boolean): Line[] {
   const { detail } = plan;
   return [
     heading(plan.name, verdict(plan, policy), STATUS_STYLES[plan.status]),
-    ...field("rule", policy ? [describePolicy(policy)] : []),
+    ...field("rule", [describePolicy(policy)]),
     ...(detail ? detailLines(plan, detail, policy) : []),
     ...noticeLines(plan),
-    ...field("sql", withSql && detail ? detail.sql.flatMap((text) => codeLines(`${text.trim()};`)) : []),
+    ...(withSql && detail ? detail.sql.flatMap((statement) => ["", ...statementLines(statement)]) : []),
   ];
 }
 
-function verdict(plan: PolicyPlan, policy: Policy | undefined): string {
-  const deletes = policy?.actions.some((action) => action.kind === "delete");
+function statementLines(statement: string): Line[] {
+  return `${statement};`
+    .split("\n")
+    .map((line, index) => [index === 0 ? "  " : "    ", prose(line.trim(), "cyan")]);
+}
+
+function verdict(plan: PolicyPlan, policy: Policy): string {
+  const deletes = policy.actions.some((action) => action.kind === "delete");
   const work = `${rows(plan.rows)} to ${deletes ? "delete" : "change"}`;
   switch (plan.status) {
     case "done":
@@ -50,44 +56,48 @@ function verdict(plan: PolicyPlan, policy: Policy | undefined): string {
   }
 }
 
-function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy | undefined): Line[] {
+function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy): Line[] {
   const { matched, tableRows, oldest } = detail;
   const share = tableRows > 0 ? ` (${percent(matched / tableRows)})` : "";
-  const kept = detail.kept.map((saved, index) => {
-    const keep = policy?.keep[index];
-    return `${rows(saved)}: ${keep ? describeKeep(keep) : `keep rule ${index + 1}`}`;
-  });
+  const kept = policy.keep.map((keep, index) => keptText(detail.kept[index] ?? 0, keep));
   const counts = [
     ...field("expired", [`${number(matched)} of ${rows(tableRows)} in ${detail.table}${share}`]),
     ...field("kept", kept),
   ];
   if (matched === 0) return counts;
 
-  const reached = detail.reached.map((its) => `${rows(its.rows)} of ${its.table} ${EFFECTS[its.effect]}`);
+  const reached = detail.reached
+    .filter((its) => its.rows > 0)
+    .map((its) => `${rows(its.rows)} of ${its.table} ${EFFECTS[its.effect]}`);
   const outside = detail.resources.map(
-    ({ kind, count: total }) => `${count(total, kind.slice(0, -1))} deleted, beyond undoing`,
+    ({ kind, count: total }) => `${count(total, kind.slice(0, -1))} deleted for good`,
   );
   return [
     ...counts,
     ...blockedLines(plan),
     ...field("also", reached),
     ...field("outside", outside),
-    ...field("oldest", oldest ? [oldestText(oldest)] : []),
+    ...field("oldest", oldest ? [oldestText(oldest), styled("dim", oldest.key)] : []),
     ...(plan.holds.length > 0 ? holdLines("guard", plan) : field("guard", [guardText(detail, policy)])),
-    ...field("undo", policy ? [policy.undo ? `for ${formatDuration(policy.undo)}` : "off"] : []),
+    ...field("undo", [policy.undo ? `for ${formatDuration(policy.undo)}` : "off"]),
     ...field("strategy", [STRATEGIES[detail.strategy]]),
   ];
 }
 
-function oldestText({ key, date, overdueSeconds }: NonNullable<PlanDetail["oldest"]>): string {
-  const overdue = overdueSeconds === undefined ? "" : `, ${period(overdueSeconds)} overdue`;
-  return `${moment(date)}${overdue} (key ${key})`;
+function keptText(saved: number, keep: Keep): string {
+  const held = describeKeep(keep);
+  return keep.kind === "newest" ? `${rows(saved)} among ${held}` : held.replace(/^rows/, rows(saved));
 }
 
-function guardText({ guardLimit }: PlanDetail, policy: Policy | undefined): string {
+function oldestText({ date, overdueSeconds }: NonNullable<PlanDetail["oldest"]>): string {
+  const overdue = overdueSeconds === undefined ? "" : `, ${period(overdueSeconds)} overdue`;
+  return `${moment(date)}${overdue}`;
+}
+
+function guardText({ guardLimit }: PlanDetail, policy: Policy): string {
   if (guardLimit !== undefined) return `passes: it allows ${rows(guardLimit)}`;
-  if (policy?.guard === false) return "off";
-  return policy?.guard.per === "group" ? "passes in every group" : "passes";
+  if (policy.guard) return policy.guard.per === "group" ? "passes in every group" : "passes";
+  return policy.expire.at ? "off: each row states its own expiry" : "off";
 }
 
 export function planSummaryView(
@@ -113,8 +123,18 @@ export function planSummaryView(
   );
   return paragraphs(
     [[styled("bold", "Plan: "), prose(`${summary} Nothing was changed.`)]],
+    shareATable(active)
+      ? [[prose("Each policy is counted alone. In a run, an earlier one can leave less for a later one.")]]
+      : [],
     policies.some(hasFailed) ? [] : adviceView(policies, switchedOff, (...words) => hint(...words, ...scope)),
   );
+}
+
+function shareATable(plans: PolicyPlan[]): boolean {
+  const tables = plans.flatMap(({ detail }) =>
+    detail?.matched ? [...new Set([detail.table, ...detail.reached.map(({ table }) => table)])] : [],
+  );
+  return new Set(tables).size < tables.length;
 }
 
 function adviceView(plans: PolicyPlan[], switchedOff: PolicyPlan[], hint: Hint): Line[] {

@@ -1,9 +1,11 @@
 import type { RestoreReport } from "../../engine/reports.ts";
 import type { Hint } from "../hints.ts";
 import type { Line } from "../text.ts";
-import { command, field, firstFew, paragraphs } from "./layout.ts";
+import { command, field, paragraphs } from "./layout.ts";
 import { heading } from "./policy.ts";
-import { count, rows } from "./words.ts";
+import { count, number, rows } from "./words.ts";
+
+const CONFLICT_ADVICE = "Rows that depend on these wait too. Clear the way and restore again.";
 
 export function restoreView({ policies }: RestoreReport, hint: Hint): Line[] {
   return paragraphs(...policies.map((policy) => policyRestoreView(policy, hint)));
@@ -17,13 +19,13 @@ function policyRestoreView(policy: RestoreReport["policies"][number], hint: Hint
     ...(withdrawn > 0 ? [`${count(withdrawn, "tombstone")} withdrawn from ${table}`] : []),
   ]);
   const outcome = changes.length > 0 ? "restored" : "nothing to restore";
-  const outside = `${count(resourcesDeleted, "collection, face or object stays", "collections, faces or objects stay")} deleted: that cannot be undone`;
+  const outside = `what the run deleted in Rekognition or S3 (${number(resourcesDeleted)}) cannot be brought back`;
   return [
     conflicts > 0
-      ? heading(name, `${outcome}, except for ${count(conflicts, "conflict")}`, "yellow")
+      ? heading(name, `${outcome}, except for ${rows(conflicts)} in conflict`, "yellow")
       : heading(name, outcome, "green"),
     ...field("restored", changes),
-    ...field("conflicts", firstFew(conflictDetails, conflicts), "yellow"),
+    ...field("conflicts", conflicts > 0 ? [...conflictDetails, CONFLICT_ADVICE] : [], "yellow"),
     ...field("outside", resourcesDeleted > 0 ? [outside] : [], "yellow"),
     ...field("paused", [
       "so that the next run does not take the rows again. Mend the policy, then:",
