@@ -28,10 +28,10 @@ function shellWord(word: string): string {
   return /^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
 }
 
-/** Reaches to the last `@`, because people leave `@`, `/` and spaces in a password unencoded. */
+/** Reaches to the last `@` before the parameters, because people leave `@`, `/` and spaces in a password unencoded. */
 export function withoutPassword(text: string): string {
   return text
     .replace(/(?<=[?&])\w*password=[^&\s]*&?/gi, "")
-    .replace(/\b\w*password\s*=\s*('(\\.|[^'\\])*'|\S*)/gi, "")
-    .replace(/(:\/\/[^:/\s]*):.*@/g, "$1@");
+    .replace(/\b\w*password\s*=\s*('(\\.|[^'\\])*'|(\\.|\S)*)/gi, "")
+    .replace(/(:\/\/[^:/\s]*):((?!\/[^/@]*\?\w+=).)*@/g, "$1@");
 }

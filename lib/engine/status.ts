@@ -126,17 +126,18 @@ function nextDue({ cron, timezone }: Schedule, after: string): string | undefine
 }
 
 function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string): Concern[] {
-  const { lastRun, scopedRuns, pause, dueAt, activeAt } = health;
+  const { lastRun, scopedRuns, pause, disabled, dueAt, activeAt } = health;
   const runs = lastRun ? [lastRun, ...scopedRuns] : scopedRuns;
   const longAgo = (time: string | undefined) => !!time && Date.parse(now) - Date.parse(time) > GRACE_MS;
-  // A run that met a pause has left its work too, which a resume does not make up for.
-  const leftWork = lastRun?.status === "behind" || (lastRun?.status === "paused" && !pause);
+  // A run that was skipped has left its work too, which switching the policy on does not make up for.
+  const skipped = (lastRun?.status === "paused" && !pause) || (lastRun?.status === "disabled" && !disabled);
+  const leftWork = lastRun && (skipped || (lastRun.status === "behind" && lastRun.finished));
   const found: [Concern, boolean][] = [
     ["failing", runs.some((run) => run.status === "failed" || run.status === "refused")],
     ["stuck", longAgo(activeAt)],
     ["held", runs.some((run) => run.status === "held" || run.holds.length > 0)],
     ["overdue", longAgo(dueAt)],
-    ["behind", leftWork && lastRun.finished],
+    ["behind", leftWork === true],
     ["paused", pause !== undefined],
     ["never-run", lastRun === undefined],
   ];

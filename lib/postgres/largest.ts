@@ -2,8 +2,8 @@ import { sql } from "drizzle-orm";
 import type { Transaction } from "./database.ts";
 
 /**
- * The application's tables that could have a time column, largest first. Partitions and inheritance
- * children count toward their parent, and are not listed. Nor are tables of extensions, or our own.
+ * The application's tables, largest first: not an extension's, and not our own. Partitions and inheritance
+ * children count toward their parent, and are not listed.
  */
 export function largestTables(tx: Transaction): Promise<{ oid: string; bytes: number }[]> {
   return tx.rows(sql`

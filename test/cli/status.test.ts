@@ -97,8 +97,11 @@ test("behind and paused are both shown, with the reason", async () => {
   expect(stdout).toContain("ago: audit\\u001b[2J");
 });
 
-test("a policy that is resumed is behind until it has run", async () => {
-  const { cli } = await createProject(sessions(5, 5), sessionsPolicy());
+test("a policy that is enabled or resumed is behind until it has run", async () => {
+  const { cli, write } = await createProject(sessions(5, 5), sessionsPolicy("enabled: false"));
+  await cli("run");
+  write(sessionsPolicy());
+  expect(await concerns(cli)).toEqual(["behind"]);
   for (const command of ["pause", "run", "resume"]) await cli(command);
   expect(await concerns(cli)).toEqual(["behind"]);
 });

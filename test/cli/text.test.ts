@@ -50,6 +50,9 @@ test.each([
   ["postgres://db:5432/shop?password=x&sslmode=require", "postgres://db:5432/shop?sslmode=require"],
   ["postgres://db/shop?sslpassword=x&password=y&user=app", "postgres://db/shop?user=app"],
   ["host=db password = 'a \\' b' user=app", "host=db  user=app"],
+  ["host=db password=a\\ b user=app", "host=db  user=app"],
+  ["postgres://app:x@db:5432/shop?application_name=a@b", "postgres://app@db:5432/shop?application_name=a@b"],
+  ["postgres://db:5432/shop?user=app@server", "postgres://db:5432/shop?user=app@server"],
   ["postgres://app@db:5432/shop", "postgres://app@db:5432/shop"],
 ])("%s loses its password and nothing else", (text, expected) => {
   expect(withoutPassword(text)).toBe(expected);
