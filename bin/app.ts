@@ -1,16 +1,19 @@
 import { readFileSync } from "node:fs";
-import { parseArgs } from "node:util";
+import { Command } from "commander";
 import { addStacks, checkedApp } from "../lib/cdk/app.ts";
 import { RetentionError } from "../lib/policy/errors.ts";
 
 // The CDK's CLI reads cdk.json and -c itself. `npm run synth` goes without it, because it calls AWS.
-const { values } = parseArgs({ options: { context: { type: "string", short: "c", multiple: true } } });
-const flags = Object.fromEntries((values.context ?? []).map((pair) => pair.split(/=(.*)/s)));
 const { context } = JSON.parse(readFileSync(new URL("../cdk.json", import.meta.url), "utf8"));
+new Command("npm run synth --")
+  .option("-c, --context <key=value>", "a context value of docs/deployment.md", (pair) => {
+    const [key = "", value = ""] = pair.split(/=(.*)/s);
+    context[key] = value;
+  })
+  .parse();
 
 try {
-  const outdir = process.env.CDK_OUTDIR ?? "cdk.out";
-  const app = checkedApp({ outdir, autoSynth: false, context: { ...context, ...flags } });
+  const app = checkedApp({ outdir: process.env.CDK_OUTDIR ?? "cdk.out", autoSynth: false, context });
   addStacks(app);
   for (const stack of app.synth().stacksRecursively)
     console.error(`${stack.stackName}: ${stack.templateFullPath}`);

@@ -1,12 +1,14 @@
 import { App, type AppProps, Stack, Validations } from "aws-cdk-lib";
 import { CodePipelineSource, ShellStep } from "aws-cdk-lib/pipelines";
 import { AwsSolutionsChecks } from "cdk-nag";
+import { RetentionError } from "../policy/errors.ts";
 import {
   existingContext,
   givenKeys,
   importExisting,
   pipelineContext,
   readContext,
+  refuseUnknownKeys,
   trialContext,
 } from "./context.ts";
 import { type PipelineEnvironment, RetentionPipeline } from "./pipeline.ts";
@@ -25,6 +27,7 @@ export function checkedApp(props: AppProps = {}): App {
 
 /** Adds what the context asks for: a pipeline, a stack for an existing database, or else a trial. */
 export function addStacks(app: App): void {
+  refuseUnknownKeys(app);
   if (givenKeys(app, pipelineContext).length > 0) {
     addPipeline(app);
   } else if (givenKeys(app, existingContext).some((key) => !(key in trialContext.shape))) {
@@ -37,6 +40,13 @@ export function addStacks(app: App): void {
 }
 
 function addPipeline(app: App): void {
+  const stray = givenKeys(app, existingContext);
+  if (stray.length > 0) {
+    throw new RetentionError(
+      "refused",
+      `With a pipeline, ${stray.join(", ")} must go inside staging or production.`,
+    );
+  }
   const { pipeline, staging, production } = readContext(app, pipelineContext);
   const { account, region, repository, branch, connectionArn } = pipeline;
   const environment = (context: typeof staging): PipelineEnvironment => ({

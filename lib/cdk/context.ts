@@ -5,6 +5,7 @@ import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import type { Construct } from "constructs";
 import * as z from "zod";
 import { RetentionError } from "../policy/errors.ts";
+import { didYouMean } from "../policy/suggest.ts";
 import { type RetentionProps, SCHEDULE_MODES } from "./props.ts";
 
 const text = (meaning: string) => z.string({ error: `must be ${meaning}` }).min(1);
@@ -54,6 +55,17 @@ export const pipelineContext = z.object({
 /** The keys of `schema` that the app's context sets. */
 export const givenKeys = (app: Construct, schema: z.ZodObject): string[] =>
   Object.keys(schema.shape).filter((key) => app.node.tryGetContext(key) !== undefined);
+
+/** A misspelt `schedule=off` must not deploy with the schedule on. The CDK's own keys are never plain words. */
+export function refuseUnknownKeys(app: Construct): void {
+  const known = [existingContext, pipelineContext].flatMap(({ shape }) => Object.keys(shape));
+  const unknown = Object.keys(app.node.getAllContext()).filter(
+    (key) => /^\w+$/.test(key) && !known.includes(key),
+  );
+  if (unknown.length === 0) return;
+  const problems = unknown.map((key) => `There is no context value "${key}".${didYouMean(key, known)}`);
+  throw new RetentionError("refused", problems.join("\n"));
+}
 
 export function readContext<Schema extends z.ZodObject>(app: Construct, schema: Schema): z.output<Schema> {
   const parsed = schema.safeParse(

@@ -62,6 +62,8 @@ test.each([
   [{ policies: PHOTO_EVENTS, host: "db.internal" }, "Context value secretArn"],
   [{ ...existing, subnetIds: undefined }, "go together"],
   [{ schedule: "false" }, "Context value schedule"],
+  [{ shedule: "off" }, 'Did you mean "schedule"?'],
+  [{ staging: existing, schedule: "off" }, "must go inside staging or production"],
   [{ staging: existing }, "Context value pipeline"],
 ])("context that is incomplete or wrong is refused (%#)", (context, message) => {
   expect(() => appWith(context)).toThrow(message);
