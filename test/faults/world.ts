@@ -1,0 +1,173 @@
+// An application with one policy for each way that the engine works. Every row that it ever commits is also
+// written to the schema `ever`, in the same statement, so that what should be left can be told afterwards.
+
+export const SCHEMA = `
+  create table sessions (id int primary key, expires_at timestamptz not null, filler char(400) default '');
+  create table articles (id int primary key, published_at timestamptz not null, filler char(400) default '');
+  create index on articles (published_at);
+  create table stars (article_id int primary key references articles on delete cascade, starred boolean not null);
+  create table tombstones (article_id int not null);
+  create table items (id int primary key, feed int not null, created_at timestamptz not null);
+  create table events (id int primary key, collection text, expires_at timestamptz not null);
+  create table photos (event_id int not null references events, deleted_at timestamptz);
+  create table uploads (id int primary key, object_key text not null, expires_at timestamptz not null);
+
+  create schema ever;
+  create table ever.sessions (like sessions);
+  create table ever.articles (like articles);
+  create table ever.items (like items);
+  create table ever.uploads (like uploads);
+  create table ever.kept_articles (id int);`;
+
+const NEWEST = 4;
+
+export const policies = (articleDays: number) => ({
+  version: 1,
+  rekognition: { callsPerSecond: 500 },
+  policies: {
+    sessions: {
+      table: "sessions",
+      expire: { at: "expires_at" },
+      pace: { batchSize: 70 },
+      actions: ["delete"],
+    },
+    articles: {
+      table: "articles",
+      age: "published_at",
+      expire: { after: `${articleDays} days` },
+      keep: [{ related: "stars", where: "starred" }],
+      guard: { maxShare: "90%" },
+      pace: { batchSize: 35 },
+      undo: "1 day",
+      actions: [{ copy: { into: "tombstones", columns: { article_id: "id" } } }, "delete"],
+    },
+    items: {
+      table: "items",
+      age: "created_at",
+      groupBy: "feed",
+      expire: { beyondNewest: NEWEST },
+      pace: { batchSize: 25, pause: "1ms" },
+      actions: ["delete"],
+    },
+    events: {
+      table: "events",
+      expire: { at: "expires_at" },
+      actions: [
+        { set: { deleted_at: "now()" }, related: "photos" },
+        { deleteCollection: { id: "collection", prefix: "event-" } },
+        { set: { collection: null } },
+      ],
+    },
+    uploads: {
+      table: "uploads",
+      expire: { at: "expires_at" },
+      pace: { batchSize: 8 },
+      actions: [{ deleteObjects: { bucket: "uploads", key: "object_key", versions: "all" } }, "delete"],
+    },
+  },
+});
+
+export async function populate({ sql, aws }, seed: number) {
+  const either = "now() + case when random() < 0.6 then -1 else 1 end * interval '1 day'";
+  await sql.unsafe(`
+    select setseed(${seed % 1e6} / 1e6);
+    truncate ever.sessions, ever.articles, ever.items, ever.uploads, ever.kept_articles;
+    insert into sessions select id, ${either} from generate_series(1, 200) id;
+    insert into articles
+      select id, now() - (array[5, 45, 90])[1 + floor(random() * 3)] * interval '1 day' from generate_series(1, 150) id;
+    insert into stars select id, random() < 0.3 from articles where random() < 0.5;
+    insert into items select id, random() * 4, now() - random() * interval '1 year' from generate_series(1, 60) id;
+    insert into events select id, 'event-' || id, ${either} from generate_series(1, 4) id;
+    insert into photos select id from events, generate_series(1, 3);
+    insert into uploads select id, 'file-' || floor(random() * 20), ${either} from generate_series(1, 24) id;
+
+    insert into ever.sessions table sessions;
+    insert into ever.articles table articles;
+    insert into ever.items table items;
+    insert into ever.uploads table uploads;
+    insert into ever.kept_articles select article_id from stars where starred;
+    ${seed % 2 ? "analyze sessions, articles, stars, items, events, photos, uploads" : ""}`);
+
+  for (const { collection } of await sql`table events`) aws.rekognition.createCollection(collection);
+  const bucket = aws.s3.createBucket("uploads", { versioned: true });
+  for (const { object_key } of await sql`table uploads`) bucket.put(object_key);
+}
+
+/** What the application does meanwhile, given a fresh id and a source of numbers. */
+export const WRITES = [
+  (sql, _id, random) => sql`
+    with star as (
+      insert into stars values (${random.below(150) + 1}, true)
+      on conflict (article_id) do update set starred = true returning article_id
+    )
+    insert into ever.kept_articles table star`,
+  (sql, _id, random) => sql`
+    with renewed as (
+      update sessions set expires_at = now() + interval '1 day' where id = ${random.below(200) + 1} returning *
+    )
+    update ever.sessions set expires_at = renewed.expires_at from renewed where renewed.id = sessions.id`,
+  (sql, id, random) => sql`
+    with item as (insert into items values (${id}, ${random.below(5)}, now()) returning *)
+    insert into ever.items table item`,
+];
+
+/** Each thing that is wrong, with the rows that it is wrong for. */
+export async function violations({ sql, aws }, articleDays: number) {
+  const expired = (table) => `(${table}.published_at < now() - interval '${articleDays} days')`;
+  const gone = (table) => `(select id from ever.${table} except select id from ${table})`;
+  const newest = `(select id from (select id, rank() over (partition by feed order by created_at desc, id desc)
+                                   from ever.items) ranked where rank <= ${NEWEST})`;
+  const acted = `
+    select 'sessions', count(*) from ${gone("sessions")} g union all
+    select 'articles', count(*) from ${gone("articles")} g union all
+    select 'items', count(*) from ${gone("items")} g union all
+    select 'uploads', count(*) from ${gone("uploads")} g union all
+    select 'events', count(*) from events where collection is null`;
+  const miscounted = (table) => `
+    select policy, actual, counted from (${acted}) acted (policy, actual),
+      lateral (select coalesce(sum(rows), 0) from retention.${table} t where t.policy = acted.policy) c (counted)
+    where counted <> actual`;
+
+  const queries = {
+    "a live session is lost": `select id from ever.sessions where expires_at > now() and id in ${gone("sessions")}`,
+    "an expired session is left": "select id from sessions where expires_at < now()",
+    "a kept article is lost": `select id from ever.kept_articles where id in ${gone("articles")}`,
+    "a young article is lost": `
+      select id from ever.articles where published_at > now() - interval '30 days' and id in ${gone("articles")}`,
+    "an expired article is left": `
+      select id from articles where ${expired("articles")} and id not in (select article_id from stars where starred)`,
+    "an article went without a tombstone": `${gone("articles")} except table tombstones`,
+    "a tombstone is spurious or double": `table tombstones except all ${gone("articles")}`,
+    "one of the newest items is lost": `${newest} except select id from items`,
+    "an item beyond the newest is left": `select id from items except ${newest}`,
+    "an expired event is unfinished": `
+      select id from events join photos on event_id = id
+      where expires_at < now() and (collection is not null or deleted_at is null)`,
+    "a live event lost its collection id":
+      "select id from events where expires_at > now() and collection is null",
+    "a live upload is lost": `select id from ever.uploads where expires_at > now() and id in ${gone("uploads")}`,
+    "an expired upload is left": "select id from uploads where expires_at < now()",
+    "the log's total is not exact": miscounted("cleanup_log"),
+    "the runs' total is not exact": miscounted("run_policies"),
+  };
+  const found = {};
+  for (const [name, query] of Object.entries(queries)) found[name] = [...(await sql.unsafe(query).values())];
+
+  const named = async (query) => (await query.values()).flat();
+  const collections = await named(sql`select collection from events where collection is not null`);
+  const keys = await named(sql`select object_key from uploads`);
+  const bucket = aws.s3.buckets.get("uploads");
+  found["a live event's collection is deleted"] = without(collections, [
+    ...aws.rekognition.collections.keys(),
+  ]);
+  found["a collection is orphaned"] = without([...aws.rekognition.collections.keys()], collections);
+  found["a live upload's object is deleted"] = without(keys, bucket.keys());
+  found["an object is orphaned"] = without(
+    bucket.versions().map(({ key }) => key),
+    keys,
+  );
+
+  return Object.fromEntries(Object.entries(found).filter(([, rows]) => rows.length > 0));
+}
+
+const without = (items, others) => items.filter((item) => !others.includes(item));
