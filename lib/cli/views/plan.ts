@@ -48,7 +48,7 @@ function verdict(plan: PolicyPlan, policy: Policy): string {
     case "behind":
       return `${work}, and more for later runs`;
     case "held":
-      return `${work}, but the guard would hold ${plan.holds.some((hold) => hold.group) ? "some" : "them"}`;
+      return `${work}, but the guard would hold ${plan.holds.some((hold) => hold.group) ? "some groups" : "them"}`;
     case "paused":
       return "paused, so a run would change nothing";
     default:
