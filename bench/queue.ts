@@ -4,6 +4,7 @@ import { createScratch } from "../local/scratch.ts";
 import { synthesise } from "../local/stack/synthesise.ts";
 import { deploy } from "../local/stack.ts";
 import { bundleLambdas } from "../scripts/bundles.ts";
+import { seconds } from "./harness.ts";
 
 export interface QueueResult {
   jobs: number;
@@ -56,10 +57,4 @@ export async function measureQueue(serverUrl: string, jobs: number): Promise<Que
     await Promise.all([stack.stop(), sql.end(), aws.stop(), scratch.remove()]);
     await admin`drop database ${admin(name)} with (force)`.finally(() => admin.end());
   }
-}
-
-async function seconds(work: () => Promise<void>): Promise<number> {
-  const start = performance.now();
-  await work();
-  return (performance.now() - start) / 1000;
 }

@@ -10,6 +10,7 @@ import { status as readStatus, type StatusReport } from "./engine/status.ts";
 import {
   type DatabaseOptions,
   limitsOf,
+  type OptionName,
   type PolicyOptions,
   type RunOptions,
   type ScopeOptions,
@@ -34,6 +35,8 @@ export interface RunResult extends RunReport {
   error?: RetentionError;
 }
 
+const SCOPE: OptionName[] = ["group", "tenant"];
+const WORK: OptionName[] = ["deadline", "signal", "workers", "onEvent"];
 const NEEDS_ATTENTION: PolicyStatus[] = ["failed", "refused", "held"];
 
 async function resultOf(running: Promise<RunReport>): Promise<RunResult> {
@@ -47,10 +50,13 @@ async function resultOf(running: Promise<RunReport>): Promise<RunResult> {
 
 /** Runs the policies. It never rejects: every failure is in the result. */
 export function run(options: RunOptions = {}): Promise<RunResult> {
-  const { trigger = "library", approve } = options;
   return resultOf(
-    withEngine(options, (engine) =>
-      runHere(engine, { ...selectionOf(options), trigger, approve }, limitsOf(options)),
+    withEngine(options, [...SCOPE, ...WORK, "trigger", "approve"], (engine) =>
+      runHere(
+        engine,
+        { ...selectionOf(options), trigger: options.trigger ?? "library", approve: options.approve },
+        limitsOf(options),
+      ),
     ),
   );
 }
@@ -58,37 +64,39 @@ export function run(options: RunOptions = {}): Promise<RunResult> {
 /** Releases a held run and carries it out. Like `run`, it never rejects. */
 export function approve(options: WorkOptions & { runId: string }): Promise<RunResult> {
   return resultOf(
-    withEngine(options, (engine) => approveHere(engine, options.runId, options.policies, limitsOf(options))),
+    withEngine(options, [...WORK, "runId"], (engine) =>
+      approveHere(engine, options.runId, options.policies, limitsOf(options)),
+    ),
   );
 }
 
 /** What a run would do. Writes nothing. */
 export function plan(options: ScopeOptions = {}): Promise<PlanReport> {
-  return withEngine(options, (engine) => planPolicies(engine, selectionOf(options)));
+  return withEngine(options, SCOPE, (engine) => planPolicies(engine, selectionOf(options)));
 }
 
 /** Holds the policies against the database. Writes nothing. */
 export function check(options: PolicyOptions = {}): Promise<CheckReport> {
-  return withEngine(options, (engine) => checkPolicies(engine, { policies: options.policies }));
+  return withEngine(options, [], (engine) => checkPolicies(engine, { policies: options.policies }));
 }
 
 /** Undoes a run of policies that have `undo`, and pauses them. */
 export function restore(options: PolicyOptions & { runId: string }): Promise<RestoreReport> {
-  return withEngine(options, (engine) => restoreRun(engine, options.runId, options.policies));
+  return withEngine(options, ["runId"], (engine) => restoreRun(engine, options.runId, options.policies));
 }
 
 /** Stops policies at their next batch, until they are resumed. */
 export function pause(options: PolicyOptions & { reason?: string } = {}): Promise<PauseReport> {
-  return withEngine(options, (engine) => pausePolicies(engine, options.policies, options.reason));
+  return withEngine(options, ["reason"], (engine) => pausePolicies(engine, options.policies, options.reason));
 }
 
 export function resume(options: PolicyOptions = {}): Promise<PauseReport> {
-  return withEngine(options, (engine) => resumePolicies(engine, options.policies));
+  return withEngine(options, [], (engine) => resumePolicies(engine, options.policies));
 }
 
 /** Is retention healthy? */
 export function status(options: PolicyOptions = {}): Promise<StatusReport> {
-  return withEngine(options, (engine) => readStatus(engine, { policies: options.policies }));
+  return withEngine(options, [], (engine) => readStatus(engine, { policies: options.policies }));
 }
 
 /** Totals, average duration and error rate. `since` is a duration, by default `7 days`. */
@@ -96,12 +104,12 @@ export function stats(
   options: DatabaseOptions & { since?: string; policies?: string[]; tenant?: string } = {},
 ): Promise<StatsReport> {
   const { since = "7 days", policies, tenant } = options;
-  return withDatabase(options, (database) =>
+  return withDatabase(options, ["since", "policies", "tenant"], (database) =>
     readStats(database, { sinceSeconds: toMilliseconds(parseDuration(since)) / 1000, policies, tenant }),
   );
 }
 
 /** Creates or upgrades the `retention` schema. */
 export function migrate(options: DatabaseOptions = {}): Promise<{ applied: string[] }> {
-  return withDatabase(options, migrateSchema);
+  return withDatabase(options, [], migrateSchema);
 }

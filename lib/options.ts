@@ -7,6 +7,7 @@ import { RetentionError } from "./policy/errors.ts";
 import { loadPolicyFile } from "./policy/load.ts";
 import { parsePolicyObject } from "./policy/parse.ts";
 import type { RetentionConfig } from "./policy/schema.ts";
+import { didYouMean } from "./policy/suggest.ts";
 import { connect } from "./postgres/connection.ts";
 import { type Database, databaseOn } from "./postgres/database.ts";
 import { asFailure } from "./postgres/failure.ts";
@@ -53,14 +54,43 @@ export interface RunOptions extends ScopeOptions, WorkOptions {
 
 const refusal = (message: string): RetentionError => new RetentionError("refused", message);
 
-export function selectionOf(options: ScopeOptions): Selection {
-  const scope = (key: "group" | "tenant"): string | undefined => {
-    if (!(key in options)) return undefined;
-    // `group: feed.id` with no id must not become a run over every group.
-    if (["string", "number", "bigint"].includes(typeof options[key])) return String(options[key]);
-    throw refusal(`"${key}" is ${options[key]}. Give it a value, or leave the option out to cover all.`);
-  };
-  return { policies: options.policies, group: scope("group"), tenant: scope("tenant") };
+const KINDS = {
+  config: ["string", "object"],
+  database: ["string", "function"],
+  policies: ["list"],
+  group: ["string", "number", "bigint"],
+  tenant: ["string", "number", "bigint"],
+  deadline: ["number", "object"],
+  signal: ["object"],
+  workers: ["number"],
+  onEvent: ["function"],
+  trigger: ["string"],
+  approve: ["boolean"],
+  runId: ["string"],
+  reason: ["string"],
+  since: ["string"],
+};
+
+export type OptionName = keyof typeof KINDS;
+
+/** `group: feed.id` with no id must not become a run over every group. */
+const NEVER_UNDEFINED = ["group", "tenant", "runId"];
+
+/** JavaScript checks no types, and an option that is ignored, such as `dryRun`, would cost rows. */
+function checkOptions(options: object, allowed: OptionName[]): void {
+  for (const [key, value] of Object.entries(options)) {
+    const name = allowed.find((each) => each === key);
+    if (!name) throw refusal(`There is no option "${key}" here.${didYouMean(key, allowed)}`);
+    const kind = Array.isArray(value) ? "list" : value === null ? "null" : typeof value;
+    if (KINDS[name].includes(kind) || (kind === "undefined" && !NEVER_UNDEFINED.includes(name))) continue;
+    throw refusal(
+      `"${name}" is ${kind}, and must be a ${KINDS[name].join(" or ")}. Leave it out for its default.`,
+    );
+  }
+}
+
+export function selectionOf({ policies, group, tenant }: ScopeOptions): Selection {
+  return { policies, group: group?.toString(), tenant: tenant?.toString() };
 }
 
 export function limitsOf({ deadline, signal, workers }: WorkOptions): HereOptions {
@@ -73,11 +103,14 @@ export function limitsOf({ deadline, signal, workers }: WorkOptions): HereOption
   return { deadline: moment, signal, workers };
 }
 
-/** Throws only `RetentionError`s. */
+/** Throws only `RetentionError`s. `allowed` are the options that the caller takes besides `database`. */
 export async function withDatabase<T>(
-  { database = process.env.DATABASE_URL, workers = DEFAULT_WORKERS }: DatabaseOptions & { workers?: number },
+  options: DatabaseOptions & { workers?: number },
+  allowed: OptionName[],
   use: (database: Database) => Promise<T>,
 ): Promise<T> {
+  checkOptions(options, ["database", ...allowed]);
+  const { database = process.env.DATABASE_URL, workers = DEFAULT_WORKERS } = options;
   const isLent = typeof database === "function";
   if (isLent && !("stats" in database)) {
     throw refusal(
@@ -94,15 +127,21 @@ export async function withDatabase<T>(
   }
 }
 
-export async function withEngine<T>(options: WorkOptions, use: (engine: Engine) => Promise<T>): Promise<T> {
-  const { config = "retention.yaml", onEvent } = options;
-  const file = typeof config === "string" ? loadPolicyFile(config) : parsePolicyObject(config);
-  const observe = (event: RunEvent): void => {
-    try {
-      onEvent?.(event);
-    } catch (error) {
-      process.emitWarning(`pg-retention: onEvent threw, and the run goes on. ${asFailure(error).message}`);
-    }
-  };
-  return withDatabase(options, (database) => use({ database, file, resources: awsResources(), observe }));
+export function withEngine<T>(
+  options: WorkOptions,
+  allowed: OptionName[],
+  use: (engine: Engine) => Promise<T>,
+): Promise<T> {
+  return withDatabase(options, ["config", "policies", ...allowed], (database) => {
+    const { config = "retention.yaml", onEvent } = options;
+    const file = typeof config === "string" ? loadPolicyFile(config) : parsePolicyObject(config);
+    const observe = (event: RunEvent): void => {
+      try {
+        onEvent?.(event);
+      } catch (error) {
+        process.emitWarning(`pg-retention: onEvent threw, and the run goes on. ${asFailure(error).message}`);
+      }
+    };
+    return use({ database, file, resources: awsResources(), observe });
+  });
 }

@@ -43,7 +43,11 @@ export async function commitBatch(
   const { engine, id, tally } = work;
   const { undo } = work.rule.policy;
   const started = performance.now();
-  const options = { lockTimeoutMs: LOCK_TIMEOUT_MS, statementTimeoutMs: timeoutOf(work.sizing) };
+  const options = {
+    lockTimeoutMs: LOCK_TIMEOUT_MS,
+    statementTimeoutMs: timeoutOf(work.sizing),
+    revisits: true,
+  };
 
   const { rows, batch } = await engine.database
     .transaction(async (tx) => {

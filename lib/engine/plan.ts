@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
 import { RetentionError } from "../policy/errors.ts";
 import type { Policy } from "../policy/types.ts";
-import { batchStatements } from "../postgres/batch.ts";
+import { batchStatements, matchingRows } from "../postgres/batch.ts";
 import { displayName } from "../postgres/catalog.ts";
 import { inside, type Transaction } from "../postgres/database.ts";
 import { asFailure, DatabaseError } from "../postgres/failure.ts";
@@ -78,9 +78,10 @@ async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Prom
   let backlog = NO_BACKLOG;
   let shown: { search: Search; statements: SQL[] } | undefined;
   const { enabled, failures } = await survey(tx, rule, viewpoint, async (cohort) => {
+    const sample = { ...cohort, groups: cohort.groups.slice(0, 2) };
     shown ??= {
       search: await chooseSearch(tx, cohort, pace),
-      statements: batchStatements({ ...cohort, groups: cohort.groups.slice(0, 2) }),
+      statements: [matchingRows(sample), ...batchStatements(sample)],
     };
     groups.push(...(await countGroups(tx, cohort)));
     backlog = await addBacklog(tx, cohort, backlog);
@@ -143,5 +144,5 @@ function render(statement: SQL): string {
   const lines = text.replace(/\$(\d+)(?=::)/g, (whole, at: string) =>
     Number(at) > params.length ? whole : literal(params[Number(at) - 1]),
   );
-  return lines.replace(/\n\s*/g, "\n  ").trim();
+  return lines.replace(/\n\s*/g, "\n  ").replace("\n  ", "\n").trim();
 }

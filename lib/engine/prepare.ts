@@ -47,12 +47,11 @@ export async function prepare(engine: Engine, run: Run, policy: Policy, mode: Gu
     const prepared: Prepared = rule
       ? await guardAndSplit(tx, run, rule, part, mode === "lifted" ? undefined : approved)
       : { status: policy.enabled === false ? "disabled" : "paused" };
-    const startedAt = part.fingerprint === "" ? sql`now()` : undefined;
     await updateRunPolicy(tx, id, {
       status: "running",
       error: null,
       finishedAt: null,
-      startedAt,
+      startedAt: sql`now()`,
       fingerprint,
       ...prepared,
     });

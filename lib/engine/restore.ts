@@ -39,7 +39,11 @@ interface Restoring {
  * Undoes a run from its undo records alone, so it works whatever the policy file says now. It first pauses
  * each policy, or the next run would take the rows again.
  */
-export async function restore({ database }: Engine, runId: string, names?: string[]): Promise<RestoreReport> {
+export async function restore(
+  { database }: Pick<Engine, "database">,
+  runId: string,
+  names?: string[],
+): Promise<RestoreReport> {
   const { run, parts } = await database.transaction(async (tx) => {
     const run = await requireRun(tx, runId);
     await applyMigrations(tx, "additive");

@@ -64,7 +64,7 @@ async function search(work: Work, cohort: Cohort, stretch: Stretch): Promise<voi
   };
   for await (const found of rowsOf(database, cohort, stretch)) {
     const rows = canBeBlocked(cohort)
-      ? await database.transaction((tx) => withoutBlocked(tx, cohort, found))
+      ? await database.transaction((tx) => withoutBlocked(tx, cohort, found), { revisits: true })
       : found;
     work.tally.blocked += found.length - rows.length;
     await inBatches(work, rows, () => batchSize(work), passed);

@@ -6,6 +6,7 @@ import { lockQueries, lockRows } from "./lock.ts";
 import { groupNumber, groupsOf, isInGroup, matches, matchesWithin, sourceOf } from "./predicate.ts";
 import { isAmong, type Row, relocate, type Seed, SHOWN_SEED, seeded, seedOf } from "./rows.ts";
 import { type DatabaseStep, isDatabaseStep, type StepOptions } from "./rule.ts";
+import { name } from "./sql.ts";
 
 /* The two ways in which a user's rows change: one statement, or lock, recheck and act. */
 
@@ -106,17 +107,28 @@ export async function checkConstraints(tx: Transaction): Promise<void> {
   await tx.affect(sql`set constraints all immediate`);
 }
 
-/** The statements of one batch, for a reader. */
+/** The statements of one batch, each under a comment, for a reader. */
 export function batchStatements(cohort: Cohort): SQL[] {
+  const explained = (comment: string, statements: SQL[]): SQL[] =>
+    statements.map((statement) => sql`-- ${sql.raw(comment)}\n${statement}`);
   const step = directStep(cohort);
-  if (step)
-    return [
-      directStatement(cohort, step, isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED)),
-    ];
+  if (step) {
+    const within = isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED);
+    return explained("Act on a batch, testing the whole rule.", [directStatement(cohort, step, within)]);
+  }
   return [
-    ...lockQueries(cohort).map((query) => query(SHOWN_SEED)),
-    recheck(cohort, SHOWN_SEED),
-    ...(canBeBlocked(cohort) ? [blockedRoots(cohort, SHOWN_SEED)] : []),
-    ...cohort.steps.filter(isDatabaseStep).map((each) => each.statement(SHOWN_SEED)),
+    ...explained(
+      "Lock. Rows that this returns are busy, and sit the batch out.",
+      lockQueries(cohort).map((query) => query(SHOWN_SEED)),
+    ),
+    ...explained("Test the whole rule again.", [recheck(cohort, SHOWN_SEED)]),
+    ...explained("Leave out blocked rows.", canBeBlocked(cohort) ? [blockedRoots(cohort, SHOWN_SEED)] : []),
+    ...explained(
+      cohort.rule.policy.undo ? "Act, after copying what changes to retention.undo_rows." : "Act.",
+      cohort.steps.filter(isDatabaseStep).map((each) => each.statement(SHOWN_SEED)),
+    ),
   ];
 }
+
+export const matchingRows = (cohort: Cohort): SQL =>
+  sql`-- The rows that match.\nselect ${name(cohort.rule.table.name)}.*\nfrom ${sourceOf(cohort)}\nwhere ${matches(cohort)}`;

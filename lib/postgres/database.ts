@@ -16,6 +16,8 @@ export interface TransactionOptions {
   readOnly?: boolean;
   lockTimeoutMs?: number;
   statementTimeoutMs?: number;
+  /** It visits rows that were just found. Told that those are cheap to fetch, the planner scans no table. */
+  revisits?: boolean;
 }
 
 /** Every query runs in a transaction that brings its own settings, so that a pooler changes nothing. */
@@ -53,13 +55,18 @@ export async function setLockTimeout(tx: Transaction, milliseconds: number): Pro
   await tx.affect(sql`select set_config('lock_timeout', ${String(milliseconds)}, true)`);
 }
 
-function settings({ lockTimeoutMs = 10_000, statementTimeoutMs = 600_000 }: TransactionOptions): string {
+function settings({
+  lockTimeoutMs = 10_000,
+  statementTimeoutMs = 600_000,
+  revisits,
+}: TransactionOptions): string {
   return `
     set local lock_timeout = ${lockTimeoutMs};
     set local statement_timeout = ${statementTimeoutMs};
     set local idle_in_transaction_session_timeout = '60s';
     set local row_security = off;
     set local jit = off;
+    ${revisits ? "set local random_page_cost = 0.1;" : ""}
     set local timezone = 'UTC';
     set local datestyle = 'ISO, YMD';
     set local intervalstyle = 'iso_8601';

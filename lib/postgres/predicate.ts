@@ -4,6 +4,7 @@ import { groupColumns } from "./groups.ts";
 import { identity } from "./rows.ts";
 import { isDatabaseStep, isRanked, type KeepRule, type Rule } from "./rule.ts";
 import {
+  ALWAYS,
   aliased,
   all,
   any,
@@ -136,7 +137,7 @@ export function isOverdue(cohort: Cohort): SQL {
   }
   if (rule.at) hits.push(atCutoff ? sql`${rule.at.value} < ${constant(atCutoff, rule.at.type)}` : sql`false`);
   if (rule.policy.expire.beyondNewest !== undefined) hits.push(isOlderThan(cohort, "_beyond"));
-  return hits.length > 0 ? any(hits) : sql`true`;
+  return hits.length > 0 ? any(hits) : ALWAYS;
 }
 
 export const isDue = (cohort: Cohort): SQL => all([whereOf(cohort.rule), isOverdue(cohort)]);

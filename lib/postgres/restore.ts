@@ -69,13 +69,14 @@ function sameKey(reversal: Reversal): SQL | undefined {
 /** `_saved`, and `_pairs`: each saved row with a row that is still just as the run left it. */
 function pairs(reversal: Reversal, saved: Saved): SQL {
   const now = image("_row", reversal.columns);
-  // Without a key, rows can be alike. Numbering both sides pairs them off.
+  // Without a key, rows can be alike. Numbering both sides pairs them off. New undo records have no
+  // statistics, so the joins are written in the forms that the planner can only hash.
   return sql`_saved as (select *, row_number() over (partition by _after) as _twin from ${saved} as _saved),
     _found as (
       select tableoid as _oid, ctid as _tid, ${now} as _after, row_number() over (partition by ${now}) as _twin
       from ${aliased(reversal.table, "_row")}
-      where ${sameKey(reversal) ?? sql`${now} in (select _after from _saved)`}),
-    _pairs as (select * from _saved join _found using (_after, _twin))`;
+      where ${sameKey(reversal) ?? sql`(${now} in (select _after from _saved)) is true`}),
+    _pairs as materialized (select * from _saved full join _found using (_after, _twin))`;
 }
 
 /** Puts overwritten values back, unless any has been written since. */
@@ -85,7 +86,7 @@ export async function revert(tx: Transaction, reversal: Reversal, saved: Saved):
     _reverted as (
       update ${aliased(reversal.table, "_row")}
       set ${list(written.map((each) => sql`${name(each.name)} = ${savedValue("_before", reversal, each)}`))}
-      from _pairs where ${isAt("_row", "_pairs")}
+      from _pairs where ${isAt("_row", "_pairs")} and _position is not null
       returning 1)
     select where (select count(*) from _reverted) < (select count(*) from _saved)`);
   if (missed.length > 0) throw new RowFault("the row has been changed or deleted since the run");
@@ -95,7 +96,9 @@ export async function revert(tx: Transaction, reversal: Reversal, saved: Saved):
 export async function withdraw(tx: Transaction, reversal: Reversal, saved: Saved): Promise<void> {
   const changed = await tx.rows(sql`with ${pairs(reversal, saved)},
     _withdrawn as (
-      delete from ${aliased(reversal.table, "_row")} using _pairs where ${isAt("_row", "_pairs")} returning 1)
+      delete from ${aliased(reversal.table, "_row")} using _pairs
+      where ${isAt("_row", "_pairs")} and _position is not null
+      returning 1)
     select where ${sameKey(reversal) ? sql`(select count(*) from _withdrawn) < (select count(*) from _found)` : sql`false`}`);
   if (changed.length > 0) throw new RowFault("the copy has been changed since the run");
 }

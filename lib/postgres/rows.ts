@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Table } from "./catalog.ts";
 import type { Transaction } from "./database.ts";
-import { all, cast, column, list, name, qualified, texts } from "./sql.ts";
+import { aliased, all, cast, column, list, name, texts } from "./sql.ts";
 
 /** Where one version of a row lies. A `ctid` alone is unique only within a leaf table. */
 export interface Address {
@@ -59,7 +59,7 @@ export function hasKeyIn(table: Table, keys: string[]): SQL {
 /** Rows handed to a statement, as `_seed (_oid, _tid, _root)`. `_root` numbers them from 1. */
 export interface Seed {
   relation: SQL;
-  /** Their ctids as one array, which keeps the planner on a TID scan. */
+  /** Their ctids as one array, for a TID scan with no join. */
   tids?: SQL;
 }
 
@@ -77,12 +77,9 @@ export const SHOWN_SEED: Seed = {
 export const isAt = (alias: string, relation: string): SQL =>
   sql`${column(alias, "ctid")} = ${name(relation)}._tid and ${column(alias, "tableoid")} = ${name(relation)}._oid`;
 
-export const isSeeded = (alias: string, { tids }: Seed): SQL =>
-  all([isAt(alias, "_seed"), tids && sql`${column(alias, "ctid")} = any(${tids})`]);
-
 /** The seed joined to its table. */
 export const seeded = (table: Table, seed: Seed, alias: string = table.name): SQL =>
-  sql`${seed.relation}\njoin ${qualified(table)} as ${name(alias)} on ${isSeeded(alias, seed)}`;
+  sql`${seed.relation}\njoin ${aliased(table, alias)} on ${isAt(alias, "_seed")}`;
 
 /** The same rows as a condition, with no join where the table has a single leaf. */
 export function isAmong(table: Table, seed: Seed): SQL {
@@ -109,7 +106,7 @@ export async function relocate(tx: Transaction, table: Table, rows: Row[]): Prom
   if (table.key.length === 0) return rows;
   const found = await tx.rows<Address & { key: string }>(sql`
     select ${keyOf(table)} as key, ${addressOf(table.name)}
-    from ${qualified(table)} as ${name(table.name)}
+    from ${aliased(table)}
     where ${hasKeyIn(
       table,
       rows.map(({ key }) => key),

@@ -9,7 +9,7 @@ export const qualified = (table: Pick<TableName, "schema" | "name">): SQL => col
 
 /** Under its bare name, as a policy's SQL expects it. */
 export const aliased = (table: Table, alias: string = table.name): SQL =>
-  sql`${qualified(table)} as ${name(alias)}`;
+  alias === table.name ? qualified(table) : sql`${qualified(table)} as ${name(alias)}`;
 
 /** The rows that a foreign key covers: all partitions, but no inheritance children. */
 export const only = (table: Table): SQL =>
@@ -24,13 +24,18 @@ export const lines = (items: SQL[]): SQL => sql.join(items, sql`\n`);
 
 export const unionAll = (queries: SQL[]): SQL => sql.join(queries, sql`\nunion all\n`);
 
+/** Left out where it is one of several conditions. */
+export const ALWAYS = sql`true`;
+
 export function all(conditions: (SQL | undefined)[]): SQL {
-  const given = conditions.filter((condition) => condition !== undefined);
-  return given.length > 0 ? sql.join(given, sql`\nand `) : sql`true`;
+  const given = conditions.filter((condition) => condition !== undefined && condition !== ALWAYS);
+  return given.length > 0 ? sql.join(given, sql`\nand `) : ALWAYS;
 }
 
-export const any = (conditions: SQL[]): SQL =>
-  conditions.length > 0 ? sql`(${sql.join(conditions, sql` or `)})` : sql`false`;
+export function any(conditions: SQL[]): SQL {
+  if (conditions.includes(ALWAYS)) return ALWAYS;
+  return conditions.length > 0 ? sql`(${sql.join(conditions, sql`\nor `)})` : sql`false`;
+}
 
 /** `type` comes from the catalog's `format_type`, which quotes it. */
 export const cast = (value: SQL, type: string): SQL => sql`${value}::${sql.raw(type)}`;

@@ -7,8 +7,8 @@ import { RowFault } from "../failure.ts";
 import { type Descendant, readDescendants } from "../reach.ts";
 import { isAmong, type Seed, SHOWN_SEED, seedOf } from "../rows.ts";
 import type { DatabaseStep } from "../rule.ts";
-import { aliased, list, name } from "../sql.ts";
-import { recordDeletion } from "./record-deletion.ts";
+import { ALWAYS, aliased, list, name } from "../sql.ts";
+import { readHeirs, recordDeletion } from "./record-deletion.ts";
 
 export async function bindDelete(binder: Binder, action: DeleteAction): Promise<DatabaseStep> {
   const { table, catalog } = binder;
@@ -24,6 +24,7 @@ export async function bindDelete(binder: Binder, action: DeleteAction): Promise<
         `List the tables between them in "with" too.`,
     );
   }
+  const heirs = await readHeirs(catalog, cascade);
   const ownWork = [
     ...new Set(cascade.links.filter(({ effect }) => effect === "with").map(({ child }) => child)),
   ];
@@ -31,7 +32,7 @@ export async function bindDelete(binder: Binder, action: DeleteAction): Promise<
   return {
     action,
     cascade,
-    pending: sql`true`,
+    pending: ALWAYS,
     needs: [table, ...ownWork].map((each) => ({ table: each, privilege: "DELETE" })),
     direct:
       ownWork.length > 0
@@ -50,7 +51,7 @@ export async function bindDelete(binder: Binder, action: DeleteAction): Promise<
         undo ? !restricts(link) : ownWork.length > 0 && deletes(link),
       );
       const descendants = await readDescendants(tx, cascade, followed, rows);
-      if (undo) await recordDeletion(tx, catalog, undo, table, rows, descendants);
+      if (undo) await recordDeletion(tx, heirs, undo, table, rows, descendants);
 
       const own = new Set(rows.map(({ oid, tid }) => oid + tid));
       const inTable = (each: Table): Descendant[] =>

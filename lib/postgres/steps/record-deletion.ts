@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import { deletes } from "../cascade.ts";
+import { type Cascade, deletes } from "../cascade.ts";
 import type { Catalog, Column, Table } from "../catalog.ts";
 import { changeTo, storedColumns, updateOf } from "../change.ts";
 import type { Transaction } from "../database.ts";
@@ -10,6 +10,17 @@ import { cast, column, image, list } from "../sql.ts";
 
 type Entry = Address & { root: Row };
 
+/** Inheritance children, by oid. One may have columns of its own, and its rows must go back to it. */
+type Heirs = Map<string, Table>;
+
+export async function readHeirs(catalog: Catalog, { root, links }: Cascade): Promise<Heirs> {
+  const parents = [root, ...links.map(({ child }) => child)].filter(({ partitioned }) => !partitioned);
+  const heirs: Heirs = new Map();
+  for (const oid of parents.flatMap(({ descendants }) => descendants))
+    heirs.set(oid, await catalog.table(oid));
+  return heirs;
+}
+
 const source = (table: Table, entries: Entry[]): SQL =>
   sql`from ${seeded(table, seedOf(entries))} join ${keysOf(entries.map(({ root }) => root))} using (_root)`;
 
@@ -19,7 +30,7 @@ const source = (table: Table, entries: Entry[]): SQL =>
  */
 export async function recordDeletion(
   tx: Transaction,
-  catalog: Catalog,
+  heirs: Heirs,
   undo: Undo,
   table: Table,
   rows: Row[],
@@ -46,16 +57,14 @@ export async function recordDeletion(
   }
 
   const record = async (from: Table, entries: Entry[], root: boolean): Promise<void> => {
-    // An inheritance child may have columns of its own, and its rows must go back to it.
-    const homeOf = ({ oid }: Address): string => (from.partitioned ? from.oid : oid);
-    for (const oid of new Set(entries.map(homeOf))) {
-      const home = await catalog.table(oid);
+    const homeOf = ({ oid }: Address): Table => heirs.get(oid) ?? from;
+    for (const home of new Set(entries.map(homeOf))) {
       const columns = storedColumns(home);
       await tx.affect(sql`with _changed (_key, _before, _after) as (
           select _key, ${image(home.name, columns)}, null::text[]
           ${source(
             home,
-            entries.filter((entry) => homeOf(entry) === oid),
+            entries.filter((entry) => homeOf(entry) === home),
           )})
         ${await undo(tx, { ...changeTo(home, "delete", columns), root })}`);
     }

@@ -141,6 +141,11 @@ async function checkAssignment(
     await compiles(binder, aliased(table, alias), sql`${cast(fragment(value.sql), target.type)} is null`);
   }
   if (value.kind === "literal") {
+    if (/^(time|date)/.test(target.baseType) && /\b(now|today|tomorrow|yesterday)\b/i.test(value.text)) {
+      throw new Misfit(
+        `"${value.text}" is another value each time, so ${it} would never be done. Write now().`,
+      );
+    }
     const [stored, whole] = [target.fullType, target.type].map((type) => cast(text(value.text), type));
     const read = await probe<{ cut: boolean }>(
       binder,

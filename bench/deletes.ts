@@ -1,0 +1,121 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+  type Bench,
+  type CliRun,
+  type Copy,
+  inSeconds,
+  median,
+  percentile,
+  printTable,
+  runCli,
+  seconds,
+  withTemplate,
+} from "./harness.ts";
+import type { Workload } from "./workloads.ts";
+
+const GENTLE_BATCHES = 10;
+/** The LIMIT loop is cut short here, and the rest of its time is extrapolated. */
+const LOOP_PATIENCE_SECONDS = 60;
+
+const someOf = ({ table, expired }: Workload, rows: number): string =>
+  `delete from ${table} where id in (${expired} limit ${rows})`;
+
+/** What is left, in a form to compare. */
+async function remainsOf({ sql }: Copy, { table }: Workload): Promise<string> {
+  const [remains] = await sql.unsafe(
+    `select count(*) || ' rows, ' || sum(hashtext(id::text)) as text from ${table}`,
+  );
+  return remains?.text;
+}
+
+async function limitLoop(
+  { sql }: Copy,
+  workload: Workload,
+  rows: number,
+): Promise<{ seconds: number; whole: boolean }> {
+  const giveUpAt = Date.now() + 1000 * LOOP_PATIENCE_SECONDS;
+  let [deleted, whole] = [0, false];
+  const took = await seconds(async () => {
+    while (!whole && Date.now() < giveUpAt) {
+      const { count } = await sql.unsafe(someOf(workload, 5000));
+      [deleted, whole] = [deleted + count, count < 5000];
+    }
+  });
+  return { seconds: (took * rows) / deleted, whole };
+}
+
+async function gentleLoop({ sql }: Copy, workload: Workload, rows: number): Promise<number> {
+  const took = await seconds(async () => {
+    for (let batch = 0; batch < GENTLE_BATCHES; batch++) {
+      await sql.unsafe(someOf(workload, 200));
+      await sleep(100);
+    }
+  });
+  return (took * rows) / (200 * GENTLE_BATCHES);
+}
+
+async function measure(bench: Bench, workload: Workload, withLoops: boolean): Promise<string[]> {
+  const config = { version: 1, policies: { bench: workload.policy } };
+  const [raws, loops, runs]: [number[], { seconds: number; whole: boolean }[], CliRun[]] = [[], [], []];
+  const remains = new Set<string>();
+  let rows = 0;
+
+  const gentle = await withTemplate(bench, workload.schema, async (onCopy) => {
+    for (let round = 0; round < bench.rounds; round++) {
+      await onCopy(async (copy) => {
+        raws.push(await seconds(async () => (rows = (await copy.sql.unsafe(workload.raw)).count)));
+        remains.add(await remainsOf(copy, workload));
+      });
+      await onCopy(async (copy) => {
+        runs.push(await runCli(bench, copy.url, config, workload.guarded ? [] : ["--approve"]));
+        remains.add(await remainsOf(copy, workload));
+      });
+      if (!withLoops) continue;
+      await onCopy(async (copy) => {
+        const loop = await limitLoop(copy, workload, rows);
+        loops.push(loop);
+        if (loop.whole) remains.add(await remainsOf(copy, workload));
+      });
+    }
+    return withLoops ? onCopy((copy) => gentleLoop(copy, workload, rows)) : undefined;
+  });
+  if (remains.size > 1)
+    throw new Error(`${workload.name}: the methods left different rows: ${[...remains].join("; ")}`);
+
+  const [raw, ours] = [median(raws), median(runs.map((run) => run.seconds))];
+  const loop = `${inSeconds(median(loops.map((each) => each.seconds)))}${loops.every(({ whole }) => whole) ? "" : " (extrapolated)"}`;
+  return [
+    workload.name,
+    rows.toLocaleString("en"),
+    inSeconds(raw),
+    inSeconds(ours),
+    `${(ours / raw).toFixed(2)}×`,
+    withLoops ? loop : "",
+    gentle ? inSeconds(gentle) : "",
+    `${percentile(
+      runs.flatMap(({ batchMs }) => batchMs),
+      0.99,
+    )} ms`,
+    `${median(runs.map(({ peakMegabytes }) => peakMegabytes)).toFixed(0)} MB`,
+  ];
+}
+
+/** Each workload on fresh copies, interleaved with its baselines. */
+export async function deletes(bench: Bench, workloads: Workload[], withLoops: boolean): Promise<void> {
+  const rows: string[][] = [];
+  for (const workload of workloads) rows.push(await measure(bench, workload, withLoops));
+  printTable(
+    [
+      "Workload",
+      "Rows",
+      "Raw DELETE",
+      "pg-retention",
+      "Ratio",
+      "LIMIT loop",
+      "200 and sleep (extrapolated)",
+      "p99 batch",
+      "Peak memory",
+    ],
+    rows,
+  );
+}

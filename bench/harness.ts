@@ -1,0 +1,114 @@
+import { execFile } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import postgres, { type Sql } from "postgres";
+import type { LocalPostgres } from "../local/postgres.ts";
+
+export const execute = promisify(execFile);
+
+export interface Bench {
+  server: LocalPostgres;
+  admin: Sql;
+  folder: string;
+  rounds: number;
+}
+
+export interface Copy {
+  url: string;
+  sql: Sql;
+}
+
+export const CLI = new URL("../dist/bin/pg-retention.js", import.meta.url).pathname;
+
+function open({ server }: Bench, name: string): Copy {
+  const url = new URL(name, server.url).href;
+  return { url, sql: postgres(url, { max: 1, onnotice: () => {} }) };
+}
+
+/** Builds a database once, and hands `use` a way to work on fresh copies of it. */
+export async function withTemplate<T>(
+  bench: Bench,
+  schema: string,
+  use: (onCopy: <R>(work: (copy: Copy) => Promise<R>) => Promise<R>) => Promise<T>,
+): Promise<T> {
+  const { admin } = bench;
+  await admin`create database original`;
+  const { sql } = open(bench, "original");
+  await sql.unsafe(schema);
+  await sql`vacuum (analyze, freeze)`;
+  await sql.end();
+
+  const result = await use(async (work) => {
+    await admin`create database copy template original strategy file_copy`;
+    const copy = open(bench, "copy");
+    try {
+      return await work(copy);
+    } finally {
+      await copy.sql.end();
+      await admin`drop database copy with (force)`;
+    }
+  });
+  await admin`drop database original`;
+  return result;
+}
+
+export async function seconds(work: () => Promise<unknown>): Promise<number> {
+  const started = performance.now();
+  await work();
+  return (performance.now() - started) / 1000;
+}
+
+export function percentile(values: number[], share: number): number {
+  return values.toSorted((a, b) => a - b)[Math.ceil(share * values.length) - 1] ?? Number.NaN;
+}
+
+export const median = (values: number[]): number => percentile(values, 0.5);
+
+export interface CliRun {
+  seconds: number;
+  peakMegabytes: number;
+  /** Of each batch's transaction. */
+  batchMs: number[];
+}
+
+const TELL_PEAK = `data:text/javascript,process.on("exit", () => console.error("peak=" + process.resourceUsage().maxRSS))`;
+
+/** The whole command as a user runs it, start-up included. `config` is a path or the file's content. */
+export async function runCli(
+  bench: Bench,
+  url: string,
+  config: string | object,
+  flags: string[],
+): Promise<CliRun> {
+  const path = typeof config === "string" ? config : join(bench.folder, "retention.json");
+  if (typeof config !== "string") writeFileSync(path, JSON.stringify(config));
+  const command = [
+    "--import",
+    TELL_PEAK,
+    CLI,
+    "run",
+    "--config",
+    path,
+    "--database-url",
+    url,
+    "--json",
+    ...flags,
+  ];
+  let log = "";
+  const took = await seconds(async () => {
+    log = (await execute(process.execPath, command, { maxBuffer: 2 ** 26 })).stderr;
+  });
+  return {
+    seconds: took,
+    peakMegabytes: Number(/peak=(\d+)/.exec(log)?.[1]) / 1024,
+    batchMs: [...log.matchAll(/batch=\d+ rows=\d+ ms=(\d+)/g)].map(([, ms]) => Number(ms)),
+  };
+}
+
+export function printTable(header: string[], rows: string[][]): void {
+  const lines = [header, header.map(() => "---"), ...rows];
+  console.log(`\n${lines.map((cells) => `| ${cells.join(" | ")} |`).join("\n")}`);
+}
+
+export const inSeconds = (value: number): string => `${value.toFixed(value < 10 ? 2 : 0)} s`;

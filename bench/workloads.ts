@@ -1,0 +1,109 @@
+import type { RetentionConfig } from "../lib/index.ts";
+
+export interface Workload {
+  name: string;
+  /** Fills a template database. It is vacuumed and analysed afterwards. */
+  schema: string;
+  table: string;
+  policy: RetentionConfig["policies"][string];
+  /** The ids of the rows that must go, for the baselines. */
+  expired: string;
+  /** The one statement to beat. */
+  raw: string;
+  /** Runs without `--approve`. */
+  guarded?: boolean;
+}
+
+/** A hash scatters the expired rows over all pages, and gives the same rows each time. */
+const oneIn = (count: number): string => `abs(hashint4(n)) % ${count} = 0`;
+const dated = (isOld: string): string =>
+  `now() - case when ${isOld} then interval '40 days' else interval '0' end - (n % 20000) * interval '1 minute'`;
+const OLD = "created_at < now() - interval '30 days'";
+
+function events(name: string, rows: number, isOld: string): Workload {
+  return {
+    name,
+    schema: `
+      create table events (id uuid not null, created_at timestamptz not null, payload text);
+      insert into events select md5(n::text)::uuid, ${dated(isOld)}, repeat(md5(n::text), 2)
+      from generate_series(1, ${rows}) n;
+      alter table events add primary key (id);
+      create index on events (created_at);`,
+    table: "events",
+    policy: { table: "events", age: "created_at", expire: { after: "30 days" }, actions: ["delete"] },
+    expired: `select id from events where ${OLD}`,
+    raw: `delete from events where ${OLD}`,
+  };
+}
+
+const UNSTARRED = `${OLD} and not exists (select from marks where article_id = articles.id and starred)`;
+
+const protectedByChildren: Workload = {
+  name: "protected",
+  schema: `
+    create table articles (id bigint primary key, created_at timestamptz not null, body text);
+    insert into articles select n, ${dated(oneIn(2))}, repeat(md5(n::text), 2) from generate_series(1, 600000) n;
+    create index on articles (created_at);
+    create table marks (article_id bigint not null, user_id int not null, starred boolean not null);
+    insert into marks select n, n % 1000, n % 30 = 0 from generate_series(3, 600000, 3) n;
+    alter table marks add primary key (article_id, user_id),
+      add foreign key (article_id) references articles on delete cascade;`,
+  table: "articles",
+  policy: {
+    table: "articles",
+    age: "created_at",
+    expire: { after: "30 days" },
+    keep: [{ related: "marks", where: "starred" }],
+    actions: ["delete"],
+  },
+  expired: `select id from articles where ${UNSTARRED}`,
+  raw: `delete from articles where ${UNSTARRED}`,
+};
+
+const BEYOND_NEWEST = `
+  select id from (
+    select articles.id, coalesce(articles_per_feed, 100) as kept,
+      row_number() over (partition by feed_id order by created_at desc, articles.id desc) as place
+    from articles join feeds on feeds.id = feed_id left join settings using (user_id)
+  ) ranked where place > kept`;
+
+const newest: Workload = {
+  name: "newest",
+  schema: `
+    create table feeds (id int primary key, user_id int not null);
+    insert into feeds select n, n % 400 from generate_series(0, 1999) n;
+    create table settings (user_id int primary key, articles_per_feed int);
+    insert into settings select n, 100 from generate_series(0, 399, 2) n;
+    create table articles (id bigint primary key, feed_id int not null, created_at timestamptz not null, body text);
+    insert into articles select n, n % 2000, now() - (1000000 - n) * interval '1 second', repeat(md5(n::text), 2)
+    from generate_series(1, 1000000) n;
+    create index on articles (feed_id, created_at);`,
+  table: "articles",
+  policy: {
+    table: "articles",
+    age: "created_at",
+    groupBy: "feed_id",
+    expire: {
+      beyondNewest: {
+        query:
+          "select articles_per_feed from feeds join settings using (user_id) where feeds.id = articles.feed_id",
+        default: 100,
+      },
+    },
+    actions: ["delete"],
+  },
+  expired: BEYOND_NEWEST,
+  raw: `delete from articles where id in (${BEYOND_NEWEST})`,
+};
+
+export const backlog = events("backlog", 4_000_000, oneIn(2));
+export const smallBacklog = events("small-backlog", 400_000, oneIn(2));
+
+export const WORKLOADS: Workload[] = [
+  backlog,
+  smallBacklog,
+  protectedByChildren,
+  newest,
+  { ...events("steady", 400_000, "n % 20 = 0"), guarded: true },
+  { ...events("steady-large", 4_000_000, "n % 200 = 0"), guarded: true },
+];

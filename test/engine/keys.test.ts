@@ -1,0 +1,128 @@
+import { items, oldItems, range, setup } from "./setup.ts";
+
+/** Both must report the same. */
+async function planAndRun(db, policy, expected) {
+  expect(await db.plan(policy)).toMatchObject(expected);
+  expect(await db.run(policy)).toMatchObject(expected);
+}
+
+test("a parent with a child behind a restricting key is blocked, and the others go", async () => {
+  const db = await setup(
+    `${items(4)} create table invoices (item int references items); insert into invoices values (2);`,
+  );
+  const blockers = [{ table: "invoices", key: "invoices_item_fkey", rows: 1 }];
+  await planAndRun(db, oldItems, { status: "done", rows: 3, blocked: 1, failed: 0, blockers });
+  expect(await db.ids("items")).toEqual([2]);
+});
+
+const ALBUMS = `${items(3)}
+  create table photos (id int primary key, item int references items on delete cascade);
+  create table faces (id int primary key, photo int references photos on delete restrict);
+  insert into photos select id, id from items; insert into faces values (1, 2);`;
+
+test("so is one whose restricting key is below a cascade", async () => {
+  const db = await setup(ALBUMS);
+  expect((await db.plan(oldItems)).detail.reached).toEqual([{ table: "photos", effect: "delete", rows: 2 }]);
+  await planAndRun(db, oldItems, { rows: 2, blockers: [{ table: "faces", rows: 1 }] });
+});
+
+test("`with` takes the descendants too", async () => {
+  const db = await setup(ALBUMS);
+  await planAndRun(db, { ...oldItems, actions: [{ delete: { with: ["faces"] } }] }, { rows: 3, blocked: 0 });
+  expect(await db.count("faces")).toBe(0);
+});
+
+test("`with` copes with tables that point at each other, and with a counter trigger", async () => {
+  const db = await setup(`${items(2, 1, "cover int, photos int default 1")}
+    create table photos (id int primary key, item int not null references items on delete restrict);
+    insert into photos select id, id from items; update items set cover = id;
+    alter table items add foreign key (cover) references photos on delete restrict;
+    create function recount() returns trigger language plpgsql as
+      $$ begin update items set photos = photos - 1 where id = old.item; return null; end $$;
+    create trigger recount after delete on photos for each row execute function recount();`);
+  const before = await db.snapshot();
+  const result = await db.run({ ...oldItems, undo: "1 day", actions: [{ delete: { with: "photos" } }] });
+  expect(result).toMatchObject({ status: "done", rows: 2 });
+  expect([await db.ids("items"), await db.ids("photos")]).toEqual([[3], [3]]);
+  await db.restore(result.runId);
+  expect(await db.snapshot()).toEqual(before);
+});
+
+test("`with` does not follow a mere mention into another row's children", async () => {
+  const db = await setup(`${items(1, 1)}
+    create table photos (id int, item int references items, copied_from int references items on delete set null);
+    insert into photos values (1, 1, null), (2, 2, 1);`);
+  await db.run({ ...oldItems, actions: [{ delete: { with: "photos" } }] });
+  expect(await db.ids("photos where copied_from is null")).toEqual([2]);
+});
+
+test("a restricting child that the same cascade takes blocks nothing", async () => {
+  const db = await setup(`${items(2)}
+    create table photos (id int primary key, item int references items on delete cascade);
+    create table tags (item int references items on delete cascade, photo int references photos);
+    insert into photos values (1, 1), (2, 2); insert into tags values (1, 1), (null, 2);`);
+  await planAndRun(db, oldItems, { rows: 1, blocked: 1 });
+  expect(await db.ids("items")).toEqual([2]);
+});
+
+test.each([[{ where: "pinned" }], [{ related: "marks" }], [{ newest: 1 }]])(
+  "a cascade within the table never takes a row that %j keeps",
+  async (keep) => {
+    const db = await setup(`${items(5, 0, "pinned bool, parent int references items on delete cascade")}
+      create table marks (item int references items on delete cascade);
+      update items set parent = id - 1 where id in (4, 5); update items set pinned = true where id = 5;
+      insert into marks values (5);`);
+    await planAndRun(
+      db,
+      { ...oldItems, keep: [keep] },
+      { status: "done", rows: 2, blockers: [{ table: "items", rows: 2 }] },
+    );
+    expect(await db.ids("items")).toEqual([3, 4, 5]);
+  },
+);
+
+test.each([1, 100])("rows that restrict each other drain in one run, in batches of %i", async (batchSize) => {
+  const db = await setup(`${items(6, 1, "parent int references items")}
+    update items set parent = id - 1 where id in (2, 3, 4, 6, 7);`);
+  await planAndRun(db, { ...oldItems, pace: { batchSize } }, { status: "done", rows: 4, blocked: 2 });
+  expect(await db.ids("items")).toEqual([5, 6, 7]);
+});
+
+test("blocked rows do not use up a cap", async () => {
+  const db = await setup(`${items(10)} create table invoices (item int references items);
+    insert into invoices select generate_series(1, 5);`);
+  await planAndRun(db, { ...oldItems, pace: { rowsPerRun: 3 } }, { status: "behind", rows: 3, blocked: 5 });
+  expect(await db.ids("items")).toEqual([...range(1, 5), 9, 10]);
+});
+
+test("a live row at the same ctid of another partition stays", async () => {
+  for (const extra of [{}, { undo: "1 day" }, { pace: { batchSize: 1 } }]) {
+    const db = await setup(`
+      create table items (id int, at timestamptz) partition by list (id);
+      create table one partition of items for values in (1); create table two partition of items for values in (2);
+      insert into items values (1, '2000-01-01'), (2, now());`);
+    expect(await db.run({ ...oldItems, ...extra })).toMatchObject({ rows: 1 });
+    expect(await db.ids("items")).toEqual([2]);
+  }
+});
+
+test("a key on the partitioned table blocks a policy on one partition", async () => {
+  const db = await setup(`
+    create table events (id int primary key, at timestamptz) partition by range (id);
+    create table items partition of events for values from (0) to (10);
+    create table invoices (event int references events);
+    insert into events values (1, '2000-01-01'), (2, '2000-01-01'); insert into invoices values (2);`);
+  await planAndRun(db, oldItems, { rows: 1, blocked: 1 });
+});
+
+test("inheritance children expire with their parent, and go back to their own table", async () => {
+  const db = await setup(`${items(1, 1)}
+    create table special (extra text) inherits (items);
+    insert into special values (1, now(), 'live twin'), (2, '2000-01-01', 'old twin');`);
+  const before = await db.snapshot();
+  const { runId, errors } = await db.run({ ...oldItems, undo: "1 day" });
+  expect(errors).toEqual([]);
+  expect([await db.ids("only items"), await db.ids("special")]).toEqual([[2], [1]]);
+  await db.restore(runId);
+  expect(await db.snapshot()).toEqual(before);
+});

@@ -1,0 +1,205 @@
+import fc from "fast-check";
+import { model } from "./model.ts";
+import { setup } from "./setup.ts";
+
+const SEED = Number(process.env.PROPERTY_SEED ?? 20261225);
+const CASES = Number(process.env.PROPERTY_CASES ?? 60);
+
+/** Each key sorts as `id` does, since a tie in age is broken by key. */
+const KEYS = {
+  bigint: { columns: ["k bigint"], values: (id) => [`${9007199254740992n + BigInt(id)}`] },
+  uuid: {
+    columns: ["k uuid"],
+    values: (id) => [`'00000000-0000-4000-8000-${String(id).padStart(12, "0")}'`],
+  },
+  text: { columns: ["k text"], values: (id) => [`'it''s "{,\\ ${String(id).padStart(3, "0")}'`] },
+  composite: { columns: ["k int", "j text"], values: (id) => [id >> 2, `'${id & 3}'`] },
+  none: { columns: ["k int"], values: (id) => [id] },
+};
+
+/** A row of age N is N and a half days old, and `after` is whole days, so no row is on the edge. */
+const ago = (days) => `(now() - interval '${days} days 12 hours')`;
+const AGES = {
+  zoned: { type: "timestamptz", value: ago, age: "createdAt" },
+  zoneless: {
+    type: "timestamp",
+    value: (days) => `${ago(days)} at time zone 'Pacific/Kiritimati'`,
+    age: { column: "createdAt", timezone: "Pacific/Kiritimati" },
+  },
+  date: { type: "date", value: (days) => `(now() at time zone 'UTC')::date - ${days}`, age: "createdAt" },
+  epoch: {
+    type: "bigint",
+    value: (days) => `extract(epoch from ${ago(days)}) * 1000`,
+    age: { column: "createdAt", unit: "milliseconds" },
+  },
+};
+
+const maybe = (arbitrary) => fc.option(arbitrary, { freq: 2 });
+const rarely = fc.constantFrom(false, false, false, true);
+const row = fc.record({
+  group: fc.constantFrom("a", "b", null),
+  age: fc.option(fc.nat(9), { freq: 8 }),
+  expired: fc.constantFrom(true, false, null),
+  live: fc.constantFrom(true, true, true, false, null),
+  pinned: fc.constantFrom(true, false, false, null, null),
+  marks: fc.array(rarely, { maxLength: 2 }),
+  ordered: rarely,
+  mentioned: rarely,
+});
+
+const scenario = fc
+  .record({
+    key: fc.constantFrom(...Object.keys(KEYS)),
+    time: fc.constantFrom(...Object.keys(AGES)),
+    partitioned: rarely,
+    indexed: fc.boolean(),
+    children: fc.boolean(),
+    rows: fc.array(row, { maxLength: 30, size: "max" }),
+    batchSize: maybe(fc.integer({ min: 2, max: 7 })),
+    undo: fc.boolean(),
+    rule: fc.record({
+      where: fc.boolean(),
+      grouped: fc.boolean(),
+      after: maybe(fc.integer({ min: 1, max: 8 })),
+      at: rarely,
+      beyondNewest: maybe(fc.integer({ min: 1, max: 5 })),
+      keepPinned: fc.boolean(),
+      keepStarred: fc.boolean(),
+      keepNewest: maybe(fc.integer({ min: 1, max: 4 })),
+      action: fc.constantFrom("delete", "copy", "with", "set"),
+    }),
+  })
+  .map((drawn) => {
+    const children = drawn.children && drawn.key !== "none";
+    const rows = drawn.rows.map((each, id) => ({
+      ...each,
+      id,
+      ...(children ? {} : { marks: [], ordered: false, mentioned: false }),
+    }));
+    const { rule } = drawn;
+    return {
+      ...drawn,
+      children,
+      rows,
+      // Without a key, ties are broken by address, which is the order of insertion only within one leaf.
+      partitioned: drawn.partitioned && drawn.key !== "none",
+      rule: {
+        ...rule,
+        where: rule.where || !(rule.after || rule.at || rule.beyondNewest),
+        keepStarred: rule.keepStarred && children,
+        action: rule.action === "with" && !children ? "delete" : rule.action,
+      },
+    };
+  });
+
+function schemaOf({ key, time, partitioned, indexed, children, rows }) {
+  const { columns, values } = KEYS[key];
+  const names = columns.map((each) => each.split(" ")[0]).join(", ");
+  const child = (name, onDelete) =>
+    `create table app.${name} (id int, ${columns}, starred bool,
+      foreign key (${names}) references app."Order" (${names}) on delete ${onDelete});`;
+  const insert = (table, each, starred = null) =>
+    `insert into app.${table} values (${each.id}, ${values(each.id)}, ${starred});`;
+  const quoted = (value) => (value === null ? "null" : `'${value}'`);
+
+  return `
+    drop schema if exists app cascade;
+    create schema app;
+    create type app.shelf as enum ('a', 'b');
+    create table app."Order" (
+      id int, ${columns}, "group" app.shelf, "createdAt" ${AGES[time].type}, ends timestamptz,
+      live bool, pinned bool, note text default 'secret', wiped timestamptz
+      ${key === "none" ? "" : `, primary key (${names})`}
+    ) ${partitioned ? "partition by hash (k)" : ""};
+    ${(partitioned ? [0, 1] : [])
+      .map(
+        (n) =>
+          `create table app.part${n} partition of app."Order" for values with (modulus 2, remainder ${n});`,
+      )
+      .join("")}
+    ${indexed ? `create index on app."Order" ("createdAt");` : ""}
+    create table app.tombstones (id int primary key);
+    ${children ? child("marks", "cascade") + child("invoices", "restrict") + child("mentions", "set null") : ""}
+    ${rows
+      .map(
+        (each) => `
+      insert into app."Order" values (${each.id}, ${values(each.id)}, ${quoted(each.group)},
+        ${each.age === null ? null : AGES[time].value(each.age)},
+        ${each.expired === null ? null : `now() ${each.expired ? "-" : "+"} interval '1 hour'`},
+        ${each.live}, ${each.pinned});
+      ${each.marks.map((starred) => insert("marks", each, starred)).join("")}
+      ${each.ordered ? insert("invoices", each) : ""}
+      ${each.mentioned ? insert("mentions", each) : ""}`,
+      )
+      .join("")}`;
+}
+
+const ACTIONS = {
+  delete: ["delete"],
+  copy: [{ copy: { into: "app.tombstones", columns: { id: "id" } } }, "delete"],
+  with: [{ delete: { with: ["app.invoices"] } }],
+  set: [{ set: { note: { sql: "md5(note)" }, wiped: "now()" } }],
+};
+
+function policyOf({ time, batchSize, undo, rule }) {
+  const given = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value));
+  const expire = given({
+    after: rule.after && `${rule.after} days`,
+    at: rule.at && "ends",
+    beyondNewest: rule.beyondNewest,
+  });
+  const keep = [
+    rule.keepPinned && { where: "pinned" },
+    rule.keepStarred && { related: "app.marks", where: "starred" },
+    rule.keepNewest && { newest: rule.keepNewest },
+  ].filter(Boolean);
+  return given({
+    table: "app.Order",
+    age: (rule.after || rule.beyondNewest || rule.keepNewest) && AGES[time].age,
+    where: rule.where && "live or false -- a comment",
+    groupBy: rule.grouped && "group",
+    expire: Object.keys(expire).length > 0 && expire,
+    keep: keep.length > 0 && keep,
+    pace: batchSize && { batchSize },
+    undo: undo && "1 day",
+    actions: ACTIONS[rule.action],
+  });
+}
+
+test(
+  "any policy leaves what the model leaves, as planned, once only, and restore brings it all back",
+  async () => {
+    const db = await setup("");
+    await fc.assert(
+      fc.asyncProperty(scenario, async (drawn) => {
+        await db.sql.unsafe(`${schemaOf(drawn)}`);
+        const policy = policyOf(drawn);
+        const { acted, blocked } = model(drawn);
+        const expected = { status: "done", rows: acted.length, blocked: blocked.length, errors: [] };
+        const before = await db.snapshot();
+
+        expect(await db.plan(policy)).toMatchObject(expected);
+        const result = await db.run(policy);
+        expect(result).toMatchObject(expected);
+        const untouched = drawn.rows.filter((each) => !acted.includes(each));
+        expect(await db.ids(`app."Order" where note = 'secret' and wiped is null`)).toEqual(
+          untouched.map(({ id }) => id),
+        );
+        expect(await db.ids("app.tombstones")).toEqual(
+          drawn.rule.action === "copy" ? acted.map(({ id }) => id) : [],
+        );
+
+        const after = await db.snapshot();
+        expect(await db.run(policy)).toMatchObject({ ...expected, rows: 0 });
+        expect(await db.snapshot()).toEqual(after);
+
+        if (!drawn.undo || acted.length === 0) return;
+        expect(await db.restore(result.runId)).toMatchObject({ conflicts: 0 });
+        expect(await db.snapshot()).toEqual(before);
+        await db.sql`delete from retention.pauses`;
+      }),
+      { seed: SEED, numRuns: CASES, endOnFailure: true },
+    );
+  },
+  CASES * 5_000,
+);

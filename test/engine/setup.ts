@@ -1,0 +1,88 @@
+import { randomUUID } from "node:crypto";
+import { PgDialect } from "drizzle-orm/pg-core";
+import { awsResources } from "../../lib/aws/resources.ts";
+import { runHere } from "../../lib/engine/run-here.ts";
+import { plan, restore, run } from "../../lib/index.ts";
+import { parsePolicyObject } from "../../lib/policy/parse.ts";
+import { databaseOn } from "../../lib/postgres/database.ts";
+import { createDatabase } from "../support/database.ts";
+
+export const fileOf = (policy, rest = {}) => ({ version: 1, ...rest, policies: { p: policy } });
+
+/** A database with `schema` in it, and the library aimed at it with one policy, named `p`. */
+export async function setup(schema: string) {
+  const db = await createDatabase(schema);
+  const only = (report) => {
+    if (report.error) throw report.error;
+    return { runId: report.runId, ...report.policies[0] };
+  };
+  const column = async (query: string) => (await db.sql.unsafe(query).values()).map(([value]) => value);
+  const engine = (policy, extras = {}) => ({
+    database: databaseOn(db.sql),
+    file: parsePolicyObject(fileOf(policy)),
+    resources: awsResources(),
+    observe: () => {},
+    ...extras,
+  });
+
+  return {
+    ...db,
+    column,
+    engine,
+    ids: (table: string) => column(`select id from ${table} order by id`),
+    count: async (from: string) => Number((await column(`select count(*) from ${from}`))[0]),
+    run: async (policy, options = {}) =>
+      only(await run({ config: fileOf(policy), database: db.sql, ...options })),
+    plan: async (policy, options = {}) =>
+      only(await plan({ config: fileOf(policy), database: db.sql, ...options })),
+    restore: async (runId) =>
+      only(await restore({ config: { version: 1, policies: {} }, database: db.sql, runId })),
+
+    /** Runs a policy, and awaits `hook` with the text of each statement of a batch before it is sent. */
+    async runWith(policy, hook, request = {}) {
+      const real = databaseOn(db.sql);
+      const hooked = (send) => async (query) => {
+        await hook(new PgDialect().sqlToQuery(query).sql);
+        return send(query);
+      };
+      const transaction = (work, options) =>
+        real.transaction((tx) => {
+          if (options?.lockTimeoutMs) Object.assign(tx, { rows: hooked(tx.rows), affect: hooked(tx.affect) });
+          return work(tx);
+        }, options);
+      return only(
+        await runHere(engine(policy, { database: { transaction } }), { trigger: "test", ...request }, {}),
+      );
+    },
+
+    /** Every row of every table of the application, as text. */
+    async snapshot() {
+      const tables = await column(`select oid::regclass::text from pg_class
+        where relkind = 'r' and relnamespace::regnamespace::text !~ '^(pg_|information_schema|retention)' order by 1`);
+      const rows = {};
+      for (const table of tables)
+        rows[table] = await column(`select (t.*)::text from only ${table} t order by 1`);
+      return rows;
+    },
+
+    /** The URL of a new role. `:role` in `grants` is its name. */
+    async role(grants: string) {
+      const name = `role_${randomUUID().slice(0, 8)}`;
+      await db.sql.unsafe(`create role ${name} login; grant create on database ${db.name} to ${name};
+        ${grants.replaceAll(":role", name)}`);
+      return Object.assign(new URL(db.url), { username: name }).href;
+    },
+  };
+}
+
+/** `items (id, at)`, in which the first `old` rows are 100 days old, and the next `young` rows one day. */
+export const items = (old: number, young = 0, columns = "") => `
+  create table items (id int primary key, at timestamptz ${columns && `, ${columns}`});
+  insert into items (id, at)
+  select n, now() - case when n <= ${old} then interval '100 days' else interval '1 day' end + n * interval '1 ms'
+  from generate_series(1, ${old + young}) n;`;
+
+export const oldItems = { table: "items", age: "at", expire: { after: "30 days" }, actions: ["delete"] };
+
+export const range = (from: number, to: number) =>
+  Array.from({ length: to - from + 1 }, (_, index) => from + index);
