@@ -1,6 +1,7 @@
 import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import postgres from "postgres";
+import { startAws } from "../local/aws.ts";
 import { goOffline } from "../local/offline.ts";
 import { startPostgres } from "../local/postgres.ts";
 import { createScratch } from "../local/scratch.ts";
@@ -37,8 +38,8 @@ const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) throw new Error(`There is no part "${unknown}". Choose from: ${known.join(", ")}`);
 const isWanted = (name: string): boolean => positionals.length === 0 || positionals.includes(name);
 
-// Nothing listens there: the parts that need AWS start their own stand-ins.
-goOffline("http://127.0.0.1:1");
+const aws = await startAws();
+goOffline(aws.endpoint);
 // Autovacuum would set to work on each copy at a different moment.
 const settings = {
   autovacuum: "off",
@@ -62,5 +63,5 @@ try {
   for (const [name, part] of Object.entries(OTHER_PARTS)) if (isWanted(name)) await part(bench);
 } finally {
   await admin.end();
-  await Promise.all([server.stop(), scratch.remove()]);
+  await Promise.all([server.stop(), aws.stop(), scratch.remove()]);
 }
