@@ -8,7 +8,7 @@ import { nameOf, type Resource } from "./template.ts";
 
 /** Lambda's recursive loop detection ends a chain of invocations at about this length. */
 const MAX_HOPS = 16;
-const POLL_MS = 25;
+const POLL_MS = 50;
 
 /** Lambda's event source mapping: feeds a function from a queue, and deletes what it handled. */
 export class Poller {
