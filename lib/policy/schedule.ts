@@ -80,18 +80,21 @@ function expand(item: string, { name, first, last, words = [] }: Field, cron: st
 /** Takes IANA names only: `IST` is three zones, and PostgreSQL reads `+07:00` as west of Greenwich. */
 export function parseTimezone(text: string): string {
   if (/^(utc|gmt)$/i.test(text)) return "UTC";
-  const known = text.includes("/") ? resolveTimezone(text) : undefined;
-  // Intl also swaps some current names for older ones, so only its letter case is taken.
-  if (known) return known.toLowerCase() === text.toLowerCase() ? known : text;
-  const suggestion = didYouMean(text, Intl.supportedValuesOf("timeZone"));
+  const names = Intl.supportedValuesOf("timeZone");
+  const listed = names.find((name) => name.toLowerCase() === text.toLowerCase());
+  if (listed) return listed;
+  if (text.includes("/") && isAlias(text)) return text;
+  const suggestion = didYouMean(text, names);
   throw badValue(text, `is not a time zone name such as Europe/Paris or UTC.${suggestion}`);
 }
 
-function resolveTimezone(timeZone: string): string | undefined {
+/** The list lacks aliases, and some current names such as Asia/Kolkata. This knows them, but is slow to load. */
+function isAlias(timeZone: string): boolean {
   try {
-    return new Intl.DateTimeFormat("en", { timeZone }).resolvedOptions().timeZone;
+    new Intl.DateTimeFormat("en", { timeZone });
+    return true;
   } catch (error) {
-    if ((error as Error).name === "RangeError") return undefined;
+    if ((error as Error).name === "RangeError") return false;
     throw error;
   }
 }
