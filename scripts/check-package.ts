@@ -50,8 +50,9 @@ class Project {
   }
 
   compile(file: string): void {
-    const options = ["--strict", "--module", "nodenext", "--types", "node", "--skipLibCheck"];
-    this.run("node_modules/.bin/tsc", ...options, file);
+    const nodeTypes = ["--types", "node", "--typeRoots", join(ROOT, "node_modules/@types")];
+    const options = ["--strict", "--module", "nodenext", "--skipLibCheck", ...nodeTypes];
+    this.run(join(ROOT, "node_modules/.bin/tsc"), ...options, file);
   }
 }
 
@@ -87,7 +88,6 @@ async function checkCommand(project: Project): Promise<void> {
 
 /** Runs with the AWS SDK out of reach, since a file of database-only policies must not load it. */
 async function checkLibrary(project: Project): Promise<void> {
-  project.install(ours("typescript"), ours("@types/node"));
   project.compile("library.mts");
   const sdk = join(project.folder, "node_modules/@aws-sdk");
   renameSync(sdk, `${sdk}-hidden`);
@@ -101,7 +101,8 @@ function checkConstruct(project: Project): void {
   project.compile("app.mts");
   project.run(process.execPath, "app.mjs");
   const out = join(project.folder, "cdk.out");
-  const handlers = readdirSync(out).filter((asset) => existsSync(join(out, asset, "index.mjs")));
+  const assets = readdirSync(out).filter((name) => name.startsWith("asset."));
+  const handlers = assets.filter((asset) => existsSync(join(out, asset, "index.mjs")));
   assert.equal(handlers.length, readdirSync(join(ROOT, "lambdas")).length);
 }
 
@@ -116,7 +117,9 @@ try {
     project.install(source);
     for (const check of [checkContents, checkCommand, checkLibrary, checkConstruct]) {
       await check(project);
-      console.log(`${name}: ${check.name.replace("check", "").toLowerCase()} ok`);
+      console.log(
+        `${name}: ${check.name.replace("check", "").toLowerCase()} ok (at ${Math.round(process.uptime())} s)`,
+      );
     }
   }
 } finally {
