@@ -33,6 +33,9 @@ export async function syncedReader(scene: Scene): Promise<void> {
   const { sql, stack } = scene;
   const showRun = () => table(sql`select policy, status, rows from retention.run_policies order by policy`);
 
+  // Several policies want the same articles. Taking their jobs in turn gives the same counts every time.
+  stack.poller.concurrency = 1;
+
   say("Old read articles go and leave tombstones, and feeds that upstream has dropped go too.");
   say(`There are ${await census(scene)}. The schedule fires.`);
   await fire(scene);
