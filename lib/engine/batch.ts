@@ -1,3 +1,4 @@
+import { groupBy } from "../lists.ts";
 import { act, actDirectly, claim, countRows, directStep } from "../postgres/batch.ts";
 import type { Cohort } from "../postgres/cohort.ts";
 import { inPages } from "../postgres/find.ts";
@@ -8,7 +9,6 @@ import { commitBatch, Overdrawn } from "./commit.ts";
 import { actOutside } from "./external.ts";
 import { budgetName } from "./guard.ts";
 import { blamesRows, isolating } from "./isolate.ts";
-import { groupBy } from "./lists.ts";
 import type { Stretch } from "./stretch.ts";
 import { checkpoint, cohortsOf, type Work } from "./work.ts";
 

@@ -1,3 +1,4 @@
+import { chunks, groupBy } from "../lists.ts";
 import { RetentionError } from "../policy/errors.ts";
 import { stillMatching } from "../postgres/batch.ts";
 import type { Cohort } from "../postgres/cohort.ts";
@@ -7,7 +8,6 @@ import { type Resource, readReferences, resourceId } from "../postgres/reference
 import { type Row, relocate } from "../postgres/rows.ts";
 import { type ExternalStep, isExternalStep } from "../postgres/rule.ts";
 import { failRows } from "./isolate.ts";
-import { chunks, groupBy } from "./lists.ts";
 import { type Item, serviceOf } from "./services.ts";
 import type { Work } from "./work.ts";
 

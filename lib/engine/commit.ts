@@ -1,3 +1,4 @@
+import { sum } from "../lists.ts";
 import { toInterval } from "../policy/duration.ts";
 import { type Counts, checkConstraints } from "../postgres/batch.ts";
 import { setLockTimeout, type Transaction } from "../postgres/database.ts";
@@ -8,7 +9,6 @@ import { writeLog } from "../state/log.ts";
 import { countBatch, type ResourceCounts } from "../state/runs.ts";
 import { undoFor } from "../state/undo.ts";
 import { budgetName } from "./guard.ts";
-import { sum } from "./lists.ts";
 import { afterBatch, timeoutOf } from "./sizing.ts";
 import { Halt, type Work } from "./work.ts";
 

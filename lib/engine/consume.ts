@@ -1,6 +1,6 @@
 import { RetentionError } from "../policy/errors.ts";
 import type { Policy } from "../policy/types.ts";
-import { asFailure } from "../postgres/failure.ts";
+import { asFailure, asJobFailure } from "../postgres/failure.ts";
 import { addJobs, type Job, readJob, updateJob, WORKABLE } from "../state/jobs.ts";
 import { writeLog } from "../state/log.ts";
 import { applyMigrations, schemaExists } from "../state/migrate.ts";
@@ -169,6 +169,6 @@ async function attempt(
     if (tally.owesPause) await wait(work.pace.pauseMs, limits);
     return ended("done");
   } catch (error) {
-    return error instanceof Halt ? ended(error.status) : ended("failed", asFailure(error));
+    return error instanceof Halt ? ended(error.status) : ended("failed", asJobFailure(error));
   }
 }

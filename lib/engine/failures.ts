@@ -1,9 +1,9 @@
+import { groupBy } from "../lists.ts";
 import { type FailureKind, RetentionError } from "../policy/errors.ts";
 import type { Table } from "../postgres/catalog.ts";
 import { groupLabel } from "../postgres/groups.ts";
 import { describeKey } from "../postgres/rows.ts";
 import type { LogEntry } from "../state/log.ts";
-import { groupBy } from "./lists.ts";
 import { MOST_ERRORS } from "./report.ts";
 import { describeFailure, failureEntry } from "./survey.ts";
 import type { RowFailure, Tally } from "./work.ts";

@@ -1,18 +1,19 @@
 import { sql } from "drizzle-orm";
+import { sum } from "../lists.ts";
 import type { Policy } from "../policy/types.ts";
-import { canBeBlocked } from "../postgres/blocked.ts";
+import { blocksItself, canBeBlocked } from "../postgres/blocked.ts";
 import { settleGroups } from "../postgres/cohort.ts";
 import type { Backlog } from "../postgres/count.ts";
 import { inside, type Transaction } from "../postgres/database.ts";
 import { asFailure } from "../postgres/failure.ts";
-import type { Rule } from "../postgres/rule.ts";
+import { leavesDatabase, type Rule } from "../postgres/rule.ts";
 import { type Budget, heldBudgets, recount, TABLE_BUDGET } from "../state/budgets.ts";
 import { hasOpenJobs, type JobSummary, summariseJobs } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
 import { hasLogged, writeLog } from "../state/log.ts";
 import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy } from "../state/runs.ts";
 import { budgetName } from "./guard.ts";
-import { sum } from "./lists.ts";
+import { settlePace } from "./pace.ts";
 import type { Engine } from "./ports.ts";
 import { reportOn, statusOf } from "./report.ts";
 import { ruleOf } from "./rule.ts";
@@ -37,11 +38,10 @@ export async function finish(engine: Engine, run: Run, name: string): Promise<vo
     const part = await isDue(tx);
     if (!part) return undefined;
     const [jobs, held] = [await summariseJobs(tx, id), await heldBudgets(tx, id)];
-    const left =
-      rule && !jobs.counts.stopped && !jobs.counts.paused ? await lookBack(tx, run, rule, jobs, held) : {};
+    const hasEnded = rule && part.status !== "failed" && !jobs.counts.stopped && !jobs.counts.paused;
+    const left = hasEnded ? await lookBack(tx, run, rule, { ...part, ...jobs }, held) : {};
     const error = part.error ?? left.error ?? null;
-    const isBehind =
-      (left.backlog?.rows ?? 0) > 0 && (jobs.leftBusy || policy?.pace.rowsPerRun !== undefined);
+    const { isBehind = false } = left;
 
     await updateRunPolicy(tx, id, {
       status: statusOf({ ...part, error }, jobs, held.length > 0, isBehind),
@@ -77,17 +77,20 @@ async function lookBack(
   tx: Transaction,
   run: Run,
   rule: Rule,
-  jobs: JobSummary,
+  { rows, leftBusy }: RunPolicy & JobSummary,
   held: Budget[],
-): Promise<{ backlog?: Backlog; error?: string }> {
+): Promise<{ backlog?: Backlog; isBehind?: boolean; error?: string }> {
   const ranOut = held.filter(({ matched, allowed }) => matched <= allowed);
-  const mayHaveLeft =
-    jobs.leftBusy || rule.policy.pace.rowsPerRun !== undefined || canBeBlocked({ rule, steps: rule.steps });
-  if (!mayHaveLeft && ranOut.length === 0) return {};
-
-  let backlog = NO_BACKLOG;
   const groups: CountedGroup[] = [];
+  let backlog = NO_BACKLOG;
+  let fellShort: boolean;
   try {
+    // Otherwise, what matches now has only just begun to, and is the next run's.
+    const { rowsPerRun = Infinity } = await settlePace(inside(tx), rule.policy.pace);
+    const metCap = leavesDatabase(rule) ? rowsPerRun < Infinity : rows >= rowsPerRun;
+    fellShort = leftBusy || metCap || blocksItself(rule);
+    if (!fellShort && !canBeBlocked({ rule, steps: rule.steps }) && ranOut.length === 0) return {};
+
     await tx.savepoint((inner) =>
       survey(inner, rule, run, async (cohort) => {
         backlog = await addBacklog(inner, cohort, backlog);
@@ -108,7 +111,7 @@ async function lookBack(
       sum(covered.map(({ matched }) => matched)),
     );
   }
-  return { backlog };
+  return { backlog, isBehind: fellShort && backlog.rows > 0 };
 }
 
 async function tenantOf(tx: Transaction, { group, now }: Run, rule: Rule): Promise<string | undefined> {

@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { sum } from "../lists.ts";
 import { readCount, readShare } from "../policy/setting.ts";
 import type { Guard } from "../policy/types.ts";
 import type { Table } from "../postgres/catalog.ts";
@@ -8,7 +9,6 @@ import { groupLabel } from "../postgres/groups.ts";
 import { askOnce, queriesOf, settle } from "../postgres/lookups.ts";
 import type { GroupValues } from "../postgres/rows.ts";
 import { type Budget, TABLE_BUDGET } from "../state/budgets.ts";
-import { sum } from "./lists.ts";
 import type { Hold } from "./reports.ts";
 import type { CountedGroup } from "./survey.ts";
 

@@ -1,7 +1,7 @@
 import { RetentionError } from "../policy/errors.ts";
-import { restricts } from "../postgres/cascade.ts";
+import { withoutBlocked } from "../postgres/blocked.ts";
 import type { Cohort } from "../postgres/cohort.ts";
-import { asFailure, DatabaseError, troubleOf } from "../postgres/failure.ts";
+import { asFailure, troubleOf } from "../postgres/failure.ts";
 import type { Row } from "../postgres/rows.ts";
 import { budgetName } from "./guard.ts";
 import { afterTimeout, LAST_TIMEOUT_MS, timeoutOf } from "./sizing.ts";
@@ -40,20 +40,18 @@ export async function isolating(
       await checkpoint(work);
       await isolating(work, cohort, part, attempt);
     }
-    if (parts.length === 0) setAside(work, cohort, rows, error);
+    if (parts.length > 0) return;
+    // A restricting child may have arrived below a cascade, where no lock keeps it away.
+    const free = await work.engine.database.transaction((tx) => withoutBlocked(tx, cohort, rows));
+    if (free.length > 0) setAside(work, cohort, rows, error);
   }
 }
 
 function setAside(work: Work, cohort: Cohort, rows: Row[], thrown: unknown): void {
-  const { tally, rule } = work;
+  const { tally } = work;
   const trouble = troubleOf(thrown) ?? "faulty";
   const error = asFailure(thrown);
-  const isRestricted =
-    error instanceof DatabaseError &&
-    rule.cascade.links.some((link) => restricts(link) && link.key.name === error.constraint);
-
-  if (isRestricted) tally.blocked += 1;
-  else if (trouble === "busy") tally.busy += 1;
+  if (trouble === "busy") tally.busy += 1;
   else failRows(work, cohort, rows, error);
 
   tally.streak += 1;

@@ -1,3 +1,4 @@
+import { chunks } from "../lists.ts";
 import { withoutBlocked } from "../postgres/blocked.ts";
 import { settleGroups } from "../postgres/cohort.ts";
 import { inside, type Transaction } from "../postgres/database.ts";
@@ -8,7 +9,6 @@ import { addJobs, troubledKeys } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import type { Slice } from "../state/types.ts";
 import { budgetName } from "./guard.ts";
-import { chunks } from "./lists.ts";
 import { serviceOf } from "./services.ts";
 import { jobFor, ROWS_PER_SEARCH } from "./split.ts";
 import { rowsOf, stretchesOf } from "./stretch.ts";

@@ -1,18 +1,18 @@
 import { type SQL, sql } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
+import { addUp, sum } from "../lists.ts";
 import { RetentionError } from "../policy/errors.ts";
 import type { Policy } from "../policy/types.ts";
 import { batchStatements, matchingRows } from "../postgres/batch.ts";
 import { displayName } from "../postgres/catalog.ts";
 import { inside, type Transaction } from "../postgres/database.ts";
-import { asFailure, DatabaseError } from "../postgres/failure.ts";
+import { asJobFailure, DatabaseError } from "../postgres/failure.ts";
 import { countCascaded, countKept, countResources, countUpdated } from "../postgres/impact.ts";
 import { leavesDatabase, type Rule } from "../postgres/rule.ts";
 import { TABLE_BUDGET } from "../state/budgets.ts";
 import { schemaExists } from "../state/migrate.ts";
 import { isPaused } from "../state/pauses.ts";
 import { holdOf, judge, tableSize } from "./guard.ts";
-import { addUp, sum } from "./lists.ts";
 import { settlePace } from "./pace.ts";
 import type { Engine } from "./ports.ts";
 import { emptyResult, MOST_ERRORS } from "./report.ts";
@@ -44,7 +44,7 @@ export async function plan({ database, file }: Engine, selection: Selection): Pr
       const viewpoint = { group: selection.group, tenant: selection.tenant, now: clock?.now ?? "" };
       return await read(async (tx) => planRule(tx, await requireRule(tx, file, policy, true), viewpoint));
     } catch (thrown) {
-      const { kind, message } = asFailure(thrown);
+      const { kind, message } = asJobFailure(thrown);
       return emptyResult(policy.name, kind === "refused" ? "refused" : "failed", [message]);
     }
   }

@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import type { RetentionError } from "../policy/errors.ts";
 import type { Policy } from "../policy/types.ts";
 import { inside, type Transaction } from "../postgres/database.ts";
-import { asFailure } from "../postgres/failure.ts";
+import { asJobFailure } from "../postgres/failure.ts";
 import { leavesDatabase, type Rule } from "../postgres/rule.ts";
 import { type Budget, heldBudgets, replaceBudgets } from "../state/budgets.ts";
 import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
@@ -105,7 +105,7 @@ async function guardAndSplit(
 
 /** Records a failure that belongs to no job. The other policies go on. */
 export async function failPolicy(engine: Engine, run: Run, policy: Policy, thrown: unknown): Promise<void> {
-  const { kind, message }: RetentionError = asFailure(thrown);
+  const { kind, message }: RetentionError = asJobFailure(thrown);
   await engine.database.transaction(async (tx) => {
     const id = { runId: run.id, policy: policy.name };
     await updateRunPolicy(tx, id, {

@@ -3,7 +3,14 @@ import { checkConstraints } from "../postgres/batch.ts";
 import { displayName, readCatalog, type Table } from "../postgres/catalog.ts";
 import type { Database, Transaction } from "../postgres/database.ts";
 import { asFailure, troubleOf } from "../postgres/failure.ts";
-import { type Reversal, reinsert, reversalOf, revert, withdraw } from "../postgres/restore.ts";
+import {
+  type Reversal,
+  reinsert,
+  requireParents,
+  reversalOf,
+  revert,
+  withdraw,
+} from "../postgres/restore.ts";
 import { takeLock } from "../state/lock.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { addPauses } from "../state/pauses.ts";
@@ -17,6 +24,7 @@ import {
   restorablePolicies,
   rootsOf,
   savedRows,
+  savedRowsBesides,
   type UndoRecord,
   undoBatches,
 } from "../state/undo.ts";
@@ -31,6 +39,8 @@ interface Restoring {
   database: Database;
   id: RunPolicyId;
   tables: Map<string, PolicyRestore["tables"][number]>;
+  /** Records of deleted rows that did not come back at once, by id. Newer rows may have their keys. */
+  contested: Map<number, Entry>;
   restored: number;
   conflicts: string[];
 }
@@ -62,10 +72,11 @@ export async function restore(
   });
 
   const policies: PolicyRestore[] = [];
+  const contested: Restoring["contested"] = new Map();
   for (const { policy, resourcesDeleted } of parts.toReversed()) {
     policies.unshift({
       name: policy,
-      ...(await restorePolicy(database, { runId: run.id, policy })),
+      ...(await restorePolicy(database, { runId: run.id, policy }, contested)),
       resourcesDeleted,
     });
   }
@@ -76,8 +87,9 @@ export async function restore(
 async function restorePolicy(
   database: Database,
   id: RunPolicyId,
+  contested: Restoring["contested"],
 ): Promise<Omit<PolicyRestore, "name" | "resourcesDeleted">> {
-  const state: Restoring = { database, id, tables: new Map(), restored: 0, conflicts: [] };
+  const state: Restoring = { database, id, contested, tables: new Map(), restored: 0, conflicts: [] };
   do {
     Object.assign(state, { restored: 0, conflicts: [] });
     for (const entries of await database.transaction((tx) => readEntries(tx, id))) {
@@ -105,6 +117,7 @@ async function readEntries(tx: Transaction, id: RunPolicyId): Promise<Entry[][]>
 /** A family is one of the policy's rows, with all that changed on its account. */
 async function restoreFamilies(state: Restoring, entries: Entry[], roots: string[]): Promise<void> {
   if (roots.length === 0 || !(await conflictIn(state, entries, { roots }))) return;
+  for (const entry of entries) if (entry.change.kind === "delete") state.contested.set(entry.id, entry);
   const middle = roots.length >> 1;
   if (middle > 0) {
     await restoreFamilies(state, entries, roots.slice(0, middle));
@@ -116,7 +129,7 @@ async function restoreFamilies(state: Restoring, entries: Entry[], roots: string
       if (!conflict) continue;
       const key = roots.flatMap((root): string[] => JSON.parse(root)).join(", ");
       state.conflicts.push(`${displayName(entry.table)}, for the row with key ${key}: ${conflict.message}`);
-      // Its children would be handed to the newer row that has its key, and its tombstone still stands.
+      // Without the policy's own row nothing else of the family belongs, and its tombstone still stands.
       if (entry.change.root) return;
     }
   }
@@ -133,6 +146,14 @@ async function conflictIn(
   try {
     const counts = await state.database.transaction(async (tx) => {
       await takeLock(tx, "restore", state.id.runId);
+      for (const parents of state.contested.values()) {
+        const away = savedRowsBesides(
+          parents,
+          entries.some(({ id }) => id === parents.id) ? part : undefined,
+        );
+        for (const entry of entries)
+          await requireParents(tx, [entry, savedRows(entry, part)], [parents, away]);
+      }
       // A delete is a policy's last action, so its rows come back first.
       const deletions = entries.filter(({ change }) => change.kind === "delete");
       if (deletions.length > 0)

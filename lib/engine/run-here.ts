@@ -1,10 +1,11 @@
+import { sum } from "../lists.ts";
 import { RetentionError } from "../policy/errors.ts";
+import { type Database, LOCK_TIMEOUT_MS } from "../postgres/database.ts";
 import { endJobs, summariseJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import { releaseRun } from "./approve.ts";
 import { consume } from "./consume.ts";
 import { finish } from "./finish.ts";
-import { sum } from "./lists.ts";
 import type { JobMessage } from "./message.ts";
 import type { Engine, Limits, Queue } from "./ports.ts";
 import { failPolicy } from "./prepare.ts";
@@ -22,7 +23,8 @@ const RETRY_WAITS_MS = [500, 1_000, 2_000];
 export type HereOptions = Limits & { workers?: number };
 
 export function runHere(engine: Engine, request: RunRequest, options: HereOptions): Promise<RunReport> {
-  return startRun(engine, request, toTheEnd(engine, options), options);
+  const hurried = heedingDeadline(engine, options);
+  return startRun(hurried, request, toTheEnd(hurried, options), options);
 }
 
 export function approveHere(
@@ -31,7 +33,18 @@ export function approveHere(
   policies: string[] | undefined,
   options: HereOptions,
 ): Promise<RunReport> {
-  return releaseRun(engine, runId, policies, toTheEnd(engine, options));
+  const hurried = heedingDeadline(engine, options);
+  return releaseRun(hurried, runId, policies, toTheEnd(hurried, options));
+}
+
+/** A table that a migration has locked must not keep the caller long past its deadline. */
+function heedingDeadline(engine: Engine, { deadline }: Limits): Engine {
+  if (deadline === undefined) return engine;
+  const lockTimeoutMs = (): number =>
+    Math.round(Math.min(Math.max(deadline - Date.now(), 500), LOCK_TIMEOUT_MS));
+  const transaction: Database["transaction"] = (work, options) =>
+    engine.database.transaction(work, { lockTimeoutMs: lockTimeoutMs(), ...options });
+  return { ...engine, database: { transaction } };
 }
 
 /** Policies run one after another, in the file's order, so that each sees what the last one left. */

@@ -1,3 +1,4 @@
+import { sum } from "../lists.ts";
 import type { Cohort } from "../postgres/cohort.ts";
 import { extentOf } from "../postgres/count.ts";
 import type { Database } from "../postgres/database.ts";
@@ -6,7 +7,6 @@ import { type Group, WHOLE_TABLE } from "../postgres/groups.ts";
 import type { Row } from "../postgres/rows.ts";
 import type { Rule } from "../postgres/rule.ts";
 import type { Slice } from "../state/types.ts";
-import { sum } from "./lists.ts";
 import { packs, ROWS_PER_SEARCH } from "./split.ts";
 
 /** A piece of a slice: some pages, some groups, or the whole table from its oldest row on. */

@@ -1,10 +1,10 @@
+import { addUp } from "../lists.ts";
 import { type Cohort, type GroupFailure, settleGroups } from "../postgres/cohort.ts";
 import { type Backlog, countMatches, readBacklog } from "../postgres/count.ts";
 import { inside, type Transaction } from "../postgres/database.ts";
 import { type Group, groupLabel, readGroups, type Scope } from "../postgres/groups.ts";
 import type { Rule } from "../postgres/rule.ts";
 import type { LogEntry } from "../state/log.ts";
-import { addUp } from "./lists.ts";
 
 /** A run's scope and clock. */
 export type Viewpoint = Scope & { now: string };

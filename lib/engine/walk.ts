@@ -1,5 +1,4 @@
-import { canBeBlocked, withoutBlocked } from "../postgres/blocked.ts";
-import { restrictsItself } from "../postgres/cascade.ts";
+import { blocksItself, canBeBlocked, withoutBlocked } from "../postgres/blocked.ts";
 import type { Cohort } from "../postgres/cohort.ts";
 import { findByKey } from "../postgres/find.ts";
 import type { Row } from "../postgres/rows.ts";
@@ -22,7 +21,7 @@ export async function walk(work: Work, slice: Slice): Promise<void> {
     await checkpoint(work);
     await (slice.kind === "keys" ? passOverKeys(work, slice.keys) : pass(work, slice));
 
-    const mayHaveFreed = tally.blocked > 0 && tally.rows > rowsBefore && restrictsItself(work.rule.cascade);
+    const mayHaveFreed = tally.blocked > 0 && tally.rows > rowsBefore && blocksItself(work.rule);
     if (mayHaveFreed) continue;
     const waitMs = tally.busy > 0 ? waits.shift() : undefined;
     if (waitMs === undefined) return;

@@ -2,10 +2,11 @@ import { type SQL, sql } from "drizzle-orm";
 import { blockedRoots, canBeBlocked, withoutBlocked } from "./blocked.ts";
 import type { Cohort, SettledGroup } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
+import { RowFault } from "./failure.ts";
 import { lockQueries, lockRows } from "./lock.ts";
 import { groupNumber, groupsOf, isInGroup, matches, matchesWithin, sourceOf } from "./predicate.ts";
 import { isAmong, type Row, relocate, type Seed, SHOWN_SEED, seeded, seedOf } from "./rows.ts";
-import { type DatabaseStep, isDatabaseStep, type StepOptions } from "./rule.ts";
+import { type DatabaseStep, isDatabaseStep, isRanked, type Rule, type StepOptions } from "./rule.ts";
 import { name } from "./sql.ts";
 
 /* The two ways in which a user's rows change: one statement, or lock, recheck and act. */
@@ -18,6 +19,7 @@ export function directStep(cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep
   const { rule, steps } = cohort;
   const [step] = steps;
   if (!step || steps.length > 1 || !isDatabaseStep(step) || !step.direct) return undefined;
+  if (mayRenew(cohort)) return undefined;
   const needsLocks =
     rule.policy.undo || rule.keep.some(({ kind }) => kind !== "where") || canBeBlocked(cohort);
   return needsLocks ? undefined : step;
@@ -62,7 +64,7 @@ export function countRows(rows: ClaimedRow[]): Counts {
 }
 
 const recheck = (cohort: Cohort, seed: Seed): SQL =>
-  sql`select array_to_json(array_agg(array[_root, ${groupNumber(cohort)}])) as matched
+  sql`select array_to_json(array_agg(array[_seed._root, ${groupNumber(cohort)}])) as matched
     from ${sourceOf(cohort, seeded(cohort.rule.table, seed))}
     where ${matchesWithin(cohort, undefined)}`;
 
@@ -94,12 +96,28 @@ export async function claim(
 
 /** Runs the cohort's database actions, in order, on claimed rows. */
 export async function act(tx: Transaction, cohort: Cohort, rows: Row[], options: StepOptions): Promise<void> {
+  const { rule } = cohort;
+  if (rows.length === 0) return;
+  const ages = mayRenew(cohort) ? await agesOf(tx, rule, rows) : undefined;
   let current = rows;
   for (const [index, step] of cohort.steps.filter(isDatabaseStep).entries()) {
-    if (current.length === 0) return;
-    if (index > 0) current = await relocate(tx, cohort.rule.table, current);
+    if (index > 0) current = await relocate(tx, rule.table, current);
     current = await step.apply(tx, current, options);
   }
+  if (ages && ages !== (await agesOf(tx, rule, await relocate(tx, rule.table, current)))) {
+    throw new RowFault("the update changed the row's age, by which it would push out the newest rows");
+  }
+}
+
+/** The rows stay, among others that a newest-N rule ranks by an age which a `set` or its trigger could move. */
+const mayRenew = ({ rule, steps }: Pick<Cohort, "rule" | "steps">): boolean =>
+  isRanked(rule) && !steps.some(({ action }) => action.kind === "delete");
+
+async function agesOf(tx: Transaction, { table, age }: Rule, rows: Row[]): Promise<string | undefined> {
+  const [found] = await tx.rows<{ ages: string }>(
+    sql`select array_agg(${age?.value} order by _seed._root)::text as ages from ${seeded(table, seedOf(rows))}`,
+  );
+  return found?.ages;
 }
 
 /** Raises now what a deferred constraint would raise at the commit, when it would be too late. */

@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { Problem } from "../policy/errors.ts";
+import { namesIn } from "../policy/fragment.ts";
 import { isLookup } from "../policy/setting.ts";
 import type { Action, Keep, Path, Policy, PolicyFile } from "../policy/types.ts";
 import { type Binder, compiles, findColumn, findTable, Misfit } from "./binder.ts";
@@ -9,7 +10,7 @@ import type { Transaction } from "./database.ts";
 import { bindJoin } from "./join.ts";
 import { groupsAsTable, queriesOf } from "./lookups.ts";
 import { needsOf, rowSecurityMessage } from "./privileges.ts";
-import { isDatabaseStep, type KeepRule, type Rule, type Step } from "./rule.ts";
+import { type DatabaseStep, isDatabaseStep, type KeepRule, type Rule, type Step } from "./rule.ts";
 import { aliased, all, column, fragment } from "./sql.ts";
 import { bindCopy } from "./steps/copy.ts";
 import { bindDelete } from "./steps/delete.ts";
@@ -81,10 +82,14 @@ async function grantFor(tx: Transaction, object: string): Promise<string | undef
 async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
   const { table, part } = binder;
   const { where, age, expire } = policy;
-  async function each<Item, Bound>(key: string, items: Item[], bind: (item: Item) => Promise<Bound>) {
+  async function each<Item, Bound>(
+    key: string,
+    items: Item[],
+    bind: (item: Item, earlier: Bound[]) => Promise<Bound>,
+  ) {
     const bound: Bound[] = [];
     for (const [index, item] of items.entries())
-      await part([key, index], async () => bound.push(await bind(item)));
+      await part([key, index], async () => bound.push(await bind(item, bound)));
     return bound;
   }
 
@@ -96,7 +101,9 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
     at: expire.at && (await part(["expire", "at"], () => bindTiming(binder, expire.at ?? []))),
     groupBy: await each("groupBy", policy.groupBy, (wanted) => bindGroupColumn(binder, wanted)),
     keep: await each("keep", policy.keep, (keep) => bindKeep(binder, keep)),
-    steps: await each("actions", policy.actions, (action) => bindStep(binder, action)),
+    steps: await each<Action, Step>("actions", policy.actions, (action, earlier) =>
+      bindStep(binder, action, earlier.filter(isDatabaseStep)),
+    ),
     cascade: { root: table, links: [] },
   };
   rule.cascade = rule.steps.filter(isDatabaseStep).find((step) => step.cascade)?.cascade ?? rule.cascade;
@@ -135,6 +142,12 @@ async function bindKeep(binder: Binder, keep: Keep): Promise<KeepRule> {
   const condition = all([join.on, keep.where ? fragment(keep.where) : undefined]);
   const holds = sql`exists (select from ${aliased(visible(join.table), join.alias)} where ${condition})`;
   if (keep.where) {
+    const isNamesake = join.table.oid !== binder.table.oid && join.table.name === binder.table.name;
+    if (isNamesake && namesIn(keep.where).includes(join.table.name)) {
+      throw new Misfit(
+        `"${join.table.name}" could mean either table here. Use the related table's bare column names.`,
+      );
+    }
     await compiles(binder, own, holds);
     // A bare name that the related table lacks would silently read the policy's own row. Beside a twin of
     // that row it is ambiguous instead.
@@ -144,16 +157,16 @@ async function bindKeep(binder: Binder, keep: Keep): Promise<KeepRule> {
   return { kind: "related", holds, join };
 }
 
-function bindStep(binder: Binder, action: Action): Promise<Step> {
+function bindStep(binder: Binder, action: Action, earlier: DatabaseStep[]): Promise<Step> {
   switch (action.kind) {
     case "delete":
-      return bindDelete(binder, action);
+      return bindDelete(binder, action, earlier);
     case "set":
       return bindSet(binder, action);
     case "copy":
       return bindCopy(binder, action);
     default:
-      return bindExternal(binder, action);
+      return bindExternal(binder, action, earlier);
   }
 }
 

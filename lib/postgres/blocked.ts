@@ -3,7 +3,7 @@ import { deletes, type Link, overlaps, reentries, restricts, towards } from "./c
 import { displayName } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
-import { isKept } from "./predicate.ts";
+import { isKept, matchesWithin, sourceOf } from "./predicate.ts";
 import { keyMatches, parentsOf, reach, viaAny } from "./reach.ts";
 import { isAt, type Row, type Seed, seedOf, without } from "./rows.ts";
 import type { Rule } from "./rule.ts";
@@ -21,15 +21,29 @@ export interface Blocker {
 export const threatensKept = (rule: Rule): boolean =>
   rule.keep.length > 0 && reentries(rule.cascade).length > 0;
 
+/**
+ * The delete could cascade to a row that is due for the earlier actions, which it would then miss. Such a
+ * row goes first, in its own right.
+ */
+const goesLeavesFirst = (rule: Rule): boolean => rule.steps.length > 1 && reentries(rule.cascade).length > 0;
+
+/** Deleting one of the table's rows can unblock another. */
+export const blocksItself = (rule: Rule): boolean =>
+  goesLeavesFirst(rule) ||
+  rule.cascade.links.some((link) => restricts(link) && overlaps(link.child, rule.table));
+
+const readsOwnDescendants = (rule: Rule): boolean => threatensKept(rule) || goesLeavesFirst(rule);
+
 export const canBeBlocked = ({ rule, steps }: Pick<Cohort, "rule" | "steps">): boolean =>
   steps.some(({ action }) => action.kind === "delete") &&
-  (rule.cascade.links.some(restricts) || threatensKept(rule));
+  (rule.cascade.links.some(restricts) || readsOwnDescendants(rule));
 
 /** The links that are read to tell whether a row is blocked. */
 export function blockingLinks(rule: Rule): Link[] {
   const restricting = rule.cascade.links.filter(restricts);
   const targets = restricting.flatMap(({ from, child }) => [from, child]);
-  return [...towards(rule.cascade, threatensKept(rule) ? [...targets, rule.table] : targets), ...restricting];
+  if (readsOwnDescendants(rule)) targets.push(rule.table);
+  return [...towards(rule.cascade, targets), ...restricting];
 }
 
 /**
@@ -40,13 +54,20 @@ function blocked(cohort: Cohort, seed: Seed): SQL {
   const { rule } = cohort;
   const links = blockingLinks(rule);
   const reasons = links.filter(restricts).map((link) => restrictedBy(rule, link));
+  const own = sql`_reach join ${aliased(rule.table)} on ${isAt(rule.table.name, "_reach")}`;
+  const isDescendant = viaAny(
+    "_reach",
+    reentries(rule.cascade).map(({ number }) => number),
+  );
   if (threatensKept(rule)) {
-    reasons.push(sql`select _root, 0, null::oid, null::tid
-      from _reach join ${aliased(rule.table)} on ${isAt(rule.table.name, "_reach")}
-      where ${viaAny(
-        "_reach",
-        reentries(rule.cascade).map(({ number }) => number),
-      )} and ${isKept(cohort)}`);
+    reasons.push(sql`select _reach._root, 0, null::oid, null::tid from ${own}
+      where ${isDescendant} and ${isKept(cohort)}`);
+  }
+  if (goesLeavesFirst(rule)) {
+    const others = sql`${own} join _reach as _top on _top._root = _reach._root and _top._link = 0
+      and not (${isAt(rule.table.name, "_top")})`;
+    reasons.push(sql`select _reach._root, _reach._link, _reach._oid, _reach._tid from ${sourceOf(cohort, others)}
+      where ${matchesWithin(cohort, isDescendant)}`);
   }
   return sql`${reach(rule.cascade, links.filter(deletes), seed)},
     _blocked (_root, _link, _oid, _tid) as (${unionAll(reasons)})`;
@@ -56,11 +77,11 @@ function restrictedBy({ cascade, table }: Rule, link: Link): SQL {
   const parents = sql`from _reach ${parentsOf(cascade, link, "_reach")}`;
   const deleted = [table, ...cascade.links.filter(deletes).map(({ child }) => child)];
   if (!deleted.some((each) => overlaps(each, link.child))) {
-    return sql`select _root, ${integer(link.number)}, null::oid, null::tid ${parents}
+    return sql`select _reach._root, ${integer(link.number)}, null::oid, null::tid ${parents}
       where exists (select from ${only(link.child)} as _child where ${keyMatches(link)})`;
   }
   // A child that goes in the same delete holds nothing back.
-  return sql`select _root, ${integer(link.number)}, _child.tableoid, _child.ctid ${parents}
+  return sql`select _reach._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${parents}
     join ${only(link.child)} as _child on ${keyMatches(link)}
     where not exists (select from _reach as _going where _going._root = _reach._root and ${isAt("_child", "_going")})`;
 }

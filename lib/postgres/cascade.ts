@@ -1,3 +1,4 @@
+import { Misfit } from "./binder.ts";
 import type { Catalog, ForeignKey, Table } from "./catalog.ts";
 
 /** A foreign key that points at rows which a delete removes. */
@@ -31,11 +32,12 @@ export const overlaps = (a: Table, b: Table): boolean =>
 export const reentries = ({ root, links }: Cascade): Link[] =>
   links.filter((link) => deletes(link) && overlaps(link.child, root));
 
-/** Deleting one of the table's rows can unblock another. */
-export const restrictsItself = ({ root, links }: Cascade): boolean =>
-  links.some((link) => restricts(link) && overlaps(link.child, root));
-
-export async function readCascade(catalog: Catalog, root: Table, alongWith: Table[]): Promise<Cascade> {
+export async function readCascade(
+  catalog: Catalog,
+  root: Table,
+  alongWith: Table[],
+  detached: ForeignKey[],
+): Promise<Cascade> {
   const links: Link[] = [];
   const listed = (table: Table): boolean => alongWith.some((each) => overlaps(each, table));
   const tables = new Set([root]);
@@ -45,9 +47,13 @@ export async function readCascade(catalog: Catalog, root: Table, alongWith: Tabl
     for (const from of tables) {
       if (visited.has(from)) continue;
       visited.add(from);
-      for (const key of from.referencedBy) {
+      for (const key of from.referencedBy.filter(
+        (each) => each.onDelete !== "restrict" || !detached.includes(each),
+      )) {
         const [parent, child] = [await catalog.table(key.parent), await catalog.table(key.child)];
-        const effect = key.onDelete === "restrict" && listed(child) ? "with" : key.onDelete;
+        // A key from a listed table to itself, such as `duplicate_of`, can lead to another owner's rows.
+        const isSideways = from !== root && overlaps(from, child);
+        const effect = key.onDelete === "restrict" && listed(child) && !isSideways ? "with" : key.onDelete;
         const link: Link = { number: links.length + 1, key, from, parent, child, effect };
         links.push(link);
         if (deletes(link)) tables.add(child);
@@ -59,6 +65,13 @@ export async function readCascade(catalog: Catalog, root: Table, alongWith: Tabl
   // A key that sets null marks a mention, not ownership: `with` follows it only for want of another.
   for (const link of links) {
     if (!listed(link.child) || links.some((other) => deletes(other) && other.child === link.child)) continue;
+    const rival = links.find((other) => other !== link && other.child === link.child);
+    if (rival) {
+      throw new Misfit(
+        `"with" cannot tell whether "${link.key.name}" or "${rival.key.name}" says whose the rows of ` +
+          `"${link.child.name}" are. Make that key ON DELETE CASCADE or RESTRICT.`,
+      );
+    }
     link.effect = "with";
     tables.add(link.child);
     await follow();

@@ -55,6 +55,8 @@ export interface Table extends TableName {
   rowSecurity: boolean;
   /** The current role may lock its rows. */
   lockable: boolean;
+  /** A BEFORE trigger or a rule can skip or alter the statement's work on a row, with no error. */
+  intercepts: { delete: boolean; update: boolean };
 }
 
 /** The user's tables, each read when first asked for. */
@@ -104,6 +106,12 @@ const columnNames = (table: string, numbers: string) =>
 const RESET_COLUMNS = `coalesce(
   translate(to_jsonb(pg_constraint) ->> 'confdelsetcols', '[]', '{}')::int2[], conkey)`;
 
+/** By `pg_trigger`'s bit for the event, beside those of BEFORE (2) and FOR EACH ROW (1), and `pg_rewrite`'s code. */
+const intercepts = (bit: number, code: string) =>
+  sql.raw(`exists (
+    select from pg_trigger where tgrelid in (table family) and tgenabled <> 'D' and tgtype & ${bit + 3} = ${bit + 3}
+    union all select from pg_rewrite where ev_class = c.oid and ev_type = '${code}')`);
+
 async function readTable(tx: Transaction, oid: string): Promise<Table> {
   const [table] = await tx.rows<Table>(sql`
     with recursive target as (
@@ -136,6 +144,7 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
       c.relkind = 'p' as partitioned,
       row_security_active(c.oid) as "rowSecurity",
       has_any_column_privilege(c.oid, 'UPDATE') as lockable,
+      json_build_object('delete', ${intercepts(8, "4")}, 'update', ${intercepts(16, "2")}) as intercepts,
       to_json(array(select oid::text from descendants)) as descendants,
       to_json(array(
         select json_build_object(

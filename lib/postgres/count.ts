@@ -81,8 +81,9 @@ export async function readBacklog(tx: Transaction, cohort: Cohort): Promise<Back
         select json_build_array(_link, count(*))
         from (select min(_link) as _link from _stuck group by _root) as _first
         group by _link order by _link)) as blockers,
-      (select json_build_object('key', ${keyOf(rule.table)}, 'date', _date,
-          'overdue', case when isfinite(_due) and _due < ${now} then extract(epoch from ${now} - _due) end)
+      (select json_build_object('key', ${keyOf(rule.table)}, 'date', _oldest._date,
+          'overdue', case when _oldest._due between '0001-01-01' and ${now}
+            then extract(epoch from ${now} - _oldest._due) end)
         from (select * from _going where isfinite(_date) order by _date limit 1) as _oldest
         join ${aliased(rule.table)} on ${isAt(rule.table.name, "_oldest")}) as oldest`);
   const oldest = found?.oldest ?? undefined;

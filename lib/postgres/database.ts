@@ -12,6 +12,9 @@ export interface Transaction extends PgRemoteDatabase {
   savepoint<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
 }
 
+/** For reads and our own tables. A batch sets a far shorter one. */
+export const LOCK_TIMEOUT_MS = 10_000;
+
 export interface TransactionOptions {
   readOnly?: boolean;
   lockTimeoutMs?: number;
@@ -56,7 +59,7 @@ export async function setLockTimeout(tx: Transaction, milliseconds: number): Pro
 }
 
 function settings({
-  lockTimeoutMs = 10_000,
+  lockTimeoutMs = LOCK_TIMEOUT_MS,
   statementTimeoutMs = 600_000,
   revisits,
 }: TransactionOptions): string {

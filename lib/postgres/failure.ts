@@ -23,6 +23,17 @@ export function troubleOf(error: unknown): RowTrouble | undefined {
   return error instanceof DatabaseError ? error.trouble : undefined;
 }
 
+/** A row's fault that no batch could isolate was met while looking for rows. */
+export function asJobFailure(thrown: unknown): RetentionError {
+  const error = asFailure(thrown);
+  if (troubleOf(error) !== "faulty") return error;
+  return new RetentionError(
+    error.kind,
+    `the policy's own SQL fails on some row: ${error.message}`,
+    error.code,
+  );
+}
+
 export class DatabaseError extends RetentionError {
   readonly trouble: RowTrouble | undefined;
   readonly constraint: string | undefined;
@@ -56,7 +67,7 @@ const RAISED = faulty("a trigger or function raised an exception");
 /** By SQLSTATE, or else by its class. */
 const MEANINGS: Record<string, Meaning> = {
   "08": { kind: "throttled" },
-  "0A": { kind: "permanent" },
+  "0A": { kind: "permanent", cause: "a statement asked for something that is not supported" },
   "21": faulty("a query returned more than one row"),
   "22001": faulty("a value is too long for its column"),
   "22003": faulty("a number is out of range"),
@@ -70,7 +81,13 @@ const MEANINGS: Record<string, Meaning> = {
   "3D": { kind: "permanent" },
   "3F": { kind: "permanent" },
   "40": { kind: "transient", trouble: "busy" },
-  "42": { kind: "permanent" },
+  "42": { kind: "permanent", cause: "some SQL, or text that is read as a query, is not valid" },
+  "42501": { kind: "permanent" },
+  "42702": { kind: "permanent" },
+  "42703": { kind: "permanent" },
+  "42883": { kind: "permanent" },
+  "42P01": { kind: "permanent" },
+  "42P07": { kind: "permanent" },
   "53": { kind: "throttled" },
   "55": { kind: "permanent" },
   "55P03": { kind: "transient", trouble: "busy", cause: "another connection holds a lock that is needed" },

@@ -7,7 +7,7 @@ import type { Transaction } from "./database.ts";
 import { groupSettings, isInGroup, newestFirst } from "./predicate.ts";
 import { readDescendants } from "./reach.ts";
 import { isAmong, isAt, type Row, type Seed, seeded, seedOf, without } from "./rows.ts";
-import { isDatabaseStep, type Join, keepsNewest, protections, type Rule } from "./rule.ts";
+import { isExternalStep, type Join, keepsNewest, protections, type Rule } from "./rule.ts";
 import { aliased, all, atMost, column, list, qualified } from "./sql.ts";
 
 /*
@@ -33,7 +33,7 @@ const lockOwn = (table: Table, seed: Seed): SQL =>
     where not exists (select from _locked where _locked._tid = _seed._tid and _locked._oid = _seed._oid)`;
 
 const relatedRows = (table: Table, join: Join, seed: Seed): SQL =>
-  sql`select _root, ${column(join.alias, "tableoid")}, ${column(join.alias, "ctid")}
+  sql`select _seed._root, ${column(join.alias, "tableoid")}, ${column(join.alias, "ctid")}
     from ${seeded(table, seed)}
     join ${aliased(join.table, join.alias)} on ${join.on}`;
 
@@ -50,7 +50,7 @@ function lockNewest(cohort: Cohort, seed: Seed): SQL {
   const spared = sql`select _g._n, _newest.* from ${groupSettings(cohort)}, lateral (
     select tableoid, ctid ${newestFirst(cohort)} limit greatest(${list(counts)})) as _newest`;
   return sql`with _busy (_n) as materialized (${lockWanted(table, "share", spared)})
-    select _root from ${seeded(table, seed)}, ${groupSettings(cohort)}
+    select _seed._root from ${seeded(table, seed)}, ${groupSettings(cohort)}
     where ${all([isInGroup(cohort), sql`_g._n in (table _busy)`])}`;
 }
 
@@ -58,20 +58,21 @@ function lockNewest(cohort: Cohort, seed: Seed): SQL {
 export function lockQueries(cohort: Cohort, limit?: number): ((seed: Seed) => SQL)[] {
   const { rule } = cohort;
   const { table } = rule;
-  const written = cohort.steps.filter(isDatabaseStep).flatMap(({ related }) => (related ? [related] : []));
+  const lockForUpdate =
+    (join: Join, narrowing = sql``) =>
+    (seed: Seed) =>
+      lockWanted(join.table, "update", sql`${relatedRows(table, join, seed)} ${narrowing}`);
+  const worksOn = cohort.steps.flatMap((step) => {
+    // A row that names a resource must not pass to another owner while the call is under way.
+    if (isExternalStep(step)) return step.join ? [lockForUpdate(step.join)] : [];
+    const { related } = step;
+    return related ? [lockForUpdate(related.join, sql`where ${related.pending} ${atMost(limit)}`)] : [];
+  });
   return [
     (seed) => lockOwn(table, seed),
     ...protections(rule).map((join) => (seed: Seed) => lockProtection(table, join, seed)),
     ...(keepsNewest(rule) ? [(seed: Seed) => lockNewest(cohort, seed)] : []),
-    ...written.map(
-      ({ join, pending }) =>
-        (seed: Seed) =>
-          lockWanted(
-            join.table,
-            "update",
-            sql`${relatedRows(table, join, seed)} where ${pending} ${atMost(limit)}`,
-          ),
-    ),
+    ...worksOn,
   ];
 }
 

@@ -26,7 +26,7 @@ export function settle<T>(key: string, setting: Setting<T>, read: Reader<T>, ans
   }
 }
 
-/** Groups under the table's name, which is all that a lookup may see of it, with their places as `_n`. */
+/** Groups under the table's name, which is all that a lookup may see of it. */
 export function groupsAsTable(
   { table, groupBy }: Pick<Rule, "table" | "groupBy">,
   groups: GroupValues[],
@@ -35,14 +35,14 @@ export function groupsAsTable(
     (each, index) =>
       sql`${cast(sql`(_values::json ->> ${sql.raw(`${index}`)})`, each.type)} as ${name(each.name)}`,
   );
-  return sql`(select ${list([sql`_n`, ...columns])}
+  return sql`(select ${list([sql`_n as _place_in_list`, ...columns])}
     from unnest(${texts(groups.map((values) => JSON.stringify(values)))}) with ordinality as _groups (_values, _n)
   ) as ${name(table.name)}`;
 }
 
 async function ask(tx: Transaction, queries: string[], from: SQL): Promise<Answers[]> {
   const rows = await tx.rows<{ answers: (string | null)[] }>(
-    sql`select ${asTexts(queries.map(fragment))} as answers from ${from} order by _n`,
+    sql`select ${asTexts(queries.map(fragment))} as answers from ${from} order by _place_in_list`,
   );
   return rows.map(({ answers }) => new Map(queries.map((query, index) => [query, answers[index] ?? null])));
 }
@@ -54,7 +54,9 @@ const lookupFailed = (error: DatabaseError): RetentionError =>
 export async function askOnce(database: Database, queries: string[]): Promise<Answers> {
   if (queries.length === 0) return new Map();
   try {
-    const [answers] = await database.transaction((tx) => ask(tx, queries, sql`(select 1 as _n) as _once`));
+    const [answers] = await database.transaction((tx) =>
+      ask(tx, queries, sql`(select 1 as _place_in_list) as _once`),
+    );
     return answers ?? new Map();
   } catch (error) {
     throw error instanceof DatabaseError && error.trouble === "faulty" ? lookupFailed(error) : error;

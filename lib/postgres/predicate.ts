@@ -49,7 +49,7 @@ const markOf = (cohort: Cohort, mark: string): SQL[] =>
 
 /** Null, and so not true, where the group has too few rows to set the mark. */
 const isOlderThan = (cohort: Cohort, mark: string): SQL =>
-  sql`(${list(rankOf(cohort))}) < (${list(markOf(cohort, mark))})`;
+  sql`(${list(rankOf(cohort))}) < (${list(markOf(cohort, mark).map((each) => sql`_g.${each}`))})`;
 
 /** The row is in the group that `_g` holds. */
 export function isInGroup({ rule, groups }: Cohort): SQL | undefined {

@@ -20,7 +20,7 @@ export const parentsOf = (cascade: Cascade, link: Link, relation: string): SQL =
   sql`join ${only(link.parent)} as _parent
     on ${viaAny(relation, deletedFrom(cascade, link.from))} and ${isAt("_parent", relation)}`;
 
-export const keyMatches = ({ key }: Link): SQL =>
+export const keyMatches = ({ key }: Pick<Link, "key">): SQL =>
   all(
     key.childColumns.map(
       (name, index) =>

@@ -2,9 +2,9 @@ import { type SQL, sql } from "drizzle-orm";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
 import { lockWanted } from "./lock.ts";
-import { groupsOf, isExpired, isInGroup, isPending } from "./predicate.ts";
-import { type Address, addressOf, type Row, type Seed, seeded, seedOf, without } from "./rows.ts";
-import type { ExternalStep, Rule } from "./rule.ts";
+import { groupsOf, isExpired, isInGroup, isKept, isPending } from "./predicate.ts";
+import { type Address, addressOf, isAt, type Row, type Seed, seeded, seedOf, without } from "./rows.ts";
+import { type ExternalStep, isExternalStep, type Rule } from "./rule.ts";
 import { aliased, all, any, cast, column, list, texts } from "./sql.ts";
 
 /** Something outside the database: a collection, a face in one, or an object or folder in a bucket. */
@@ -21,10 +21,10 @@ const namesOf = (step: ExternalStep): SQL =>
 /** What the seed's rows name. A null or empty reference names nothing. */
 export function referencesQuery({ table }: Rule, step: ExternalStep, seed: Seed): SQL {
   const { join } = step;
-  return sql`select distinct _root, ${step.container} as container, _name collate "C" as name
+  return sql`select distinct _seed._root, ${step.container} as container, _names._name collate "C" as name
     from ${seeded(table, seed)} ${join ? sql`join ${aliased(join.table, join.alias)} on ${join.on}` : sql``}
     ${namesOf(step)}
-    where _name <> '' and ${step.container} <> ''`;
+    where _names._name <> '' and ${step.container} <> ''`;
 }
 
 export async function readReferences<T extends Row>(
@@ -49,30 +49,31 @@ export async function readReferences<T extends Row>(
 export async function findShared(
   tx: Transaction,
   cohort: Cohort,
-  step: ExternalStep,
+  own: ExternalStep,
   going: Row[],
   resources: Resource[],
 ): Promise<{ spared: Set<string>; undecided: Set<string> }> {
-  const { table } = cohort.rule;
+  const { table, steps } = cohort.rule;
+  const step = {
+    ...own,
+    names: steps.filter(isExternalStep).flatMap((other) => (isAlike(own, other) ? other.names : [])),
+  };
   const { join } = step;
   const names = texts(resources.map(({ name }) => name));
-  const groups = groupsOf(cohort);
-  const isFinished = all([isInGroup(cohort), isExpired(cohort), sql`not ${isPending(cohort)}`]);
+  const [theirs, ours] = [sql`_names._name`, sql`_wanted._name`];
+  const overlaps = sql`${theirs} <> '' and (starts_with(${theirs}, ${ours}) or starts_with(${ours}, ${theirs}))`;
 
   const namers = await tx.rows<Resource & Address>(sql`
-    select distinct on (_wanted._container, _wanted._id)
-      _wanted._container as container, _wanted._id as name, ${addressOf(join?.alias ?? table.name)}
+    select distinct on (1, 2) _wanted._container as container, ${ours} as name, ${addressOf(join?.alias ?? table.name)}
     from ${join ? sql`${aliased(join.table, join.alias)} left join ${aliased(table)} on ${join.on}` : aliased(table)}
     ${namesOf(step)}
-    join unnest(${texts(resources.map(({ container }) => container))}, ${names}) as _wanted (_container, _id)
-      on ${step.folders ? sql`_name <> '' and (starts_with(_name, _id) or starts_with(_id, _name))` : sql`_name = _id`}
+    join unnest(${texts(resources.map(({ container }) => container))}, ${names}) as _wanted (_container, _name)
+      on ${step.folders ? overlaps : sql`${theirs} = ${ours}`}
     where ${all([
       step.folders ? undefined : byIndex(step, names),
-      sql`coalesce(${step.container} = _container, true)`,
-      sql`not exists (select from ${seedOf(going).relation}
-        where _tid = ${column(table.name, "ctid")} and _oid = ${column(table.name, "tableoid")})`,
-      sql`not (${column(table.name, "ctid")} is not null
-        and exists (select ${groups ? sql`from ${groups}` : sql``} where ${isFinished}))`,
+      sql`coalesce(${step.container} = _wanted._container, true)`,
+      sql`not exists (select from ${seedOf(going).relation} where ${isAt(table.name, "_seed")})`,
+      sql`not (${column(table.name, "ctid")} is not null and ${isFinished(cohort)})`,
     ])}`);
   if (namers.length === 0) return { spared: new Set(), undecided: new Set() };
 
@@ -81,6 +82,31 @@ export async function findShared(
     (await without(tx, namers, lockWanted(join?.table ?? table, "share", wanted))).map(resourceId),
   );
   return { spared, undecided: new Set(namers.map(resourceId).filter((id) => !spared.has(id))) };
+}
+
+/** Two actions on the objects of one bucket, named in one table: either's column can name the other's object. */
+const isAlike = (a: ExternalStep, b: ExternalStep): boolean =>
+  a === b ||
+  ("bucket" in a.action &&
+    "bucket" in b.action &&
+    a.action.bucket === b.action.bucket &&
+    a.folders === b.folders &&
+    a.join?.table === b.join?.table);
+
+/** The policy is through with the row, which names its resources only because nothing cleared them. */
+function isFinished(cohort: Cohort): SQL {
+  const stamps = cohort.steps.some(
+    ({ action }) =>
+      action.kind === "set" &&
+      !action.related &&
+      Object.values(action.values).some(({ kind }) => kind === "now"),
+  );
+  // A stamp says that it was purged. Any other value could be a live row's, so that row must have expired too.
+  const groups = groupsOf(cohort);
+  const isOver = stamps
+    ? sql`not ${isKept(cohort)}`
+    : sql`exists (select ${groups ? sql`from ${groups}` : sql``} where ${all([isInGroup(cohort), isExpired(cohort)])})`;
+  return sql`not ${isPending(cohort)} and ${isOver}`;
 }
 
 /** The same test in a form that an index on the column can serve. */

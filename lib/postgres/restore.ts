@@ -1,9 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { RetentionError } from "../policy/errors.ts";
-import type { Catalog, Column, Table } from "./catalog.ts";
+import type { Catalog, Column, ForeignKey, Table } from "./catalog.ts";
 import type { Change } from "./change.ts";
 import type { Transaction } from "./database.ts";
 import { RowFault } from "./failure.ts";
+import { keyMatches } from "./reach.ts";
 import { isAt } from "./rows.ts";
 import { aliased, cast, column, image, integer, list, name, qualified } from "./sql.ts";
 
@@ -13,6 +14,8 @@ export interface Reversal {
   table: Table;
   /** In the order of the record. */
   columns: Column[];
+  /** Of an insert: the keys by which newer rows could hang on it. */
+  referrers: { key: ForeignKey; child: Table }[];
 }
 
 /** A relation of `(_position, _before, _after)`. */
@@ -33,11 +36,15 @@ export async function reversalOf(catalog: Catalog, change: Change): Promise<Reve
     if (!present) throw missing(`Column "${wanted}" of "${change.table}"`);
     return present;
   });
-  return { change, table, columns };
+  const referrers: Reversal["referrers"] = [];
+  for (const key of change.kind === "insert" ? table.referencedBy : []) {
+    referrers.push({ key, child: await catalog.table(key.child) });
+  }
+  return { change, table, columns, referrers };
 }
 
-const savedValue = (side: "_before" | "_after", { columns }: Reversal, wanted: Column): SQL =>
-  cast(sql`${name(side)}[${integer(columns.indexOf(wanted) + 1)}]`, wanted.type);
+const savedValue = (row: SQL, { columns }: Reversal, wanted: Column): SQL =>
+  cast(sql`${row}[${integer(columns.indexOf(wanted) + 1)}]`, wanted.type);
 
 /** One statement, at whose end the keys are checked, so that rows which point at each other come back. */
 export async function reinsert(tx: Transaction, deletions: [Reversal, Saved][]): Promise<void> {
@@ -46,7 +53,7 @@ export async function reinsert(tx: Transaction, deletions: [Reversal, Saved][]):
     return sql`${name(`_insert_${index}`)} as (
       insert into ${qualified(reversal.table)} (${list(columns.map((each) => name(each.name)))})
       overriding system value
-      select ${list(columns.map((each) => savedValue("_before", reversal, each)))}
+      select ${list(columns.map((each) => savedValue(sql`_saved._before`, reversal, each)))}
       from ${saved} as _saved order by _position
       returning 1)`;
   });
@@ -58,12 +65,30 @@ export async function reinsert(tx: Transaction, deletions: [Reversal, Saved][]):
   if (short.length > 0) throw new RowFault("a trigger turned the row away");
 }
 
+/** While a row's parent is still away, a row with the parent's key is a stranger, and must not be given it. */
+export async function requireParents(
+  tx: Transaction,
+  [{ change, table }, saved]: [Reversal, Saved],
+  [parents, away]: [Reversal, Saved],
+): Promise<void> {
+  const values = ({ columns }: Change, names: string[]): SQL =>
+    list(names.map((each) => sql`_before[${integer(columns.indexOf(each) + 1)}]`));
+  for (const key of table.references.filter(({ parent }) => parent === parents.table.oid)) {
+    if (!key.childColumns.every((each) => (change.written ?? change.columns).includes(each))) continue;
+    const orphans = await tx.rows(sql`select from ${saved} as _saved
+      where ((${values(change, key.childColumns)})
+        in (select ${values(parents.change, key.parentColumns)} from ${away} as _away)) is true
+      limit 1`);
+    if (orphans.length > 0) throw new RowFault(`its row in "${parents.table.name}" has not come back`);
+  }
+}
+
 /** The table's rows that have the key of a saved one. */
 function sameKey(reversal: Reversal): SQL | undefined {
   const key = reversal.columns.filter(({ name }) => reversal.table.key.includes(name));
   if (key.length === 0 || key.length < reversal.table.key.length) return undefined;
   return sql`(${list(key.map((each) => column("_row", each.name)))})
-    in (select ${list(key.map((each) => savedValue("_after", reversal, each)))} from _saved)`;
+    in (select ${list(key.map((each) => savedValue(sql`_saved._after`, reversal, each)))} from _saved)`;
 }
 
 /** `_saved`, and `_pairs`: each saved row with a row that is still just as the run left it. */
@@ -85,8 +110,8 @@ export async function revert(tx: Transaction, reversal: Reversal, saved: Saved):
   const missed = await tx.rows(sql`with ${pairs(reversal, saved)},
     _reverted as (
       update ${aliased(reversal.table, "_row")}
-      set ${list(written.map((each) => sql`${name(each.name)} = ${savedValue("_before", reversal, each)}`))}
-      from _pairs where ${isAt("_row", "_pairs")} and _position is not null
+      set ${list(written.map((each) => sql`${name(each.name)} = ${savedValue(sql`_pairs._before`, reversal, each)}`))}
+      from _pairs where ${isAt("_row", "_pairs")} and _pairs._position is not null
       returning 1)
     select where (select count(*) from _reverted) < (select count(*) from _saved)`);
   if (missed.length > 0) throw new RowFault("the row has been changed or deleted since the run");
@@ -94,10 +119,17 @@ export async function revert(tx: Transaction, reversal: Reversal, saved: Saved):
 
 /** Removes rows that the run inserted. One that is gone already is no conflict; one that has changed is. */
 export async function withdraw(tx: Transaction, reversal: Reversal, saved: Saved): Promise<void> {
+  for (const { key, child } of reversal.referrers) {
+    const newer = await tx.rows(sql`with ${pairs(reversal, saved)}
+      select from _pairs join ${aliased(reversal.table, "_parent")} on ${isAt("_parent", "_pairs")}
+      join ${aliased(child, "_child")} on ${keyMatches({ key })}
+      limit 1`);
+    if (newer.length > 0) throw new RowFault(`a row in "${child.name}" now refers to the copy`);
+  }
   const changed = await tx.rows(sql`with ${pairs(reversal, saved)},
     _withdrawn as (
       delete from ${aliased(reversal.table, "_row")} using _pairs
-      where ${isAt("_row", "_pairs")} and _position is not null
+      where ${isAt("_row", "_pairs")} and _pairs._position is not null
       returning 1)
     select where ${sameKey(reversal) ? sql`(select count(*) from _withdrawn) < (select count(*) from _found)` : sql`false`}`);
   if (changed.length > 0) throw new RowFault("the copy has been changed since the run");

@@ -1,6 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
+import { groupBy } from "../lists.ts";
 import type { Table } from "./catalog.ts";
 import type { Transaction } from "./database.ts";
+import { RowFault } from "./failure.ts";
 import { aliased, all, cast, column, list, name, texts } from "./sql.ts";
 
 /** Where one version of a row lies. A `ctid` alone is unique only within a leaf table. */
@@ -111,6 +113,12 @@ export async function relocate(tx: Transaction, table: Table, rows: Row[]): Prom
       table,
       rows.map(({ key }) => key),
     )}`);
-  const addresses = new Map(found.map((row) => [row.key, row]));
-  return rows.map((row) => ({ ...row, ...addresses.get(row.key) }));
+  const byKey = groupBy(found, ({ key }) => key);
+  return rows.map((row) => {
+    // An inheritance child without an index of its own may hold a key twice.
+    const [first, ...twins] = byKey.get(row.key) ?? [];
+    if (twins.length === 0) return { ...row, ...first };
+    if ([first, ...twins].some((each) => each?.oid === row.oid && each.tid === row.tid)) return row;
+    throw new RowFault("another row has the same key");
+  });
 }

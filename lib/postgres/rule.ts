@@ -56,6 +56,8 @@ export interface DatabaseStep {
   pending?: SQL;
   /** The related rows that it writes, and which of them it still has to. */
   related?: { join: Join; pending: SQL };
+  /** Of a `set`: its columns, in the related table if it has one. */
+  writes?: { column: string; isNull: boolean }[];
   /** Of a `delete`. */
   cascade?: Cascade;
   needs: Need[];

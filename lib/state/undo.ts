@@ -60,6 +60,10 @@ const inPart = ({ id }: UndoRecord, { roots, position }: Part): SQL =>
 export const savedRows = (record: UndoRecord, part: Part): SQL =>
   sql`(select position as _position, before as _before, after as _after from ${undoRows} where ${inPart(record, part)})`;
 
+export const savedRowsBesides = (record: UndoRecord, part: Part | undefined): SQL =>
+  sql`(select before as _before from ${undoRows}
+    where change_id = ${record.id} ${part ? sql`and not (${inPart(record, part)})` : sql``})`;
+
 export async function rootsOf(tx: Transaction, records: UndoRecord[]): Promise<string[]> {
   const rows = await tx.rows<{ root: string }>(
     sql`select distinct root from ${undoRows} where change_id in ${records.map(({ id }) => id)} order by root`,

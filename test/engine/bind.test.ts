@@ -12,7 +12,8 @@ beforeAll(async () => {
     create table marks (item int references items, other int references items, starred bool);
     create table loose (id int, kind text not null);
     create table keyless (at timestamptz, key text);
-    create schema elsewhere; create table elsewhere.hidden (at timestamptz);`);
+    create schema elsewhere; create table elsewhere.hidden (at timestamptz);
+    create table elsewhere.items (id int, pinned bool);`);
 });
 
 const set = (values) => ({ actions: [{ set: values }] });
@@ -35,6 +36,7 @@ test.each([
     { keep: [{ related: "marks", join: { item: "id" }, where: "pinned" }] },
     /bare name here must be a column of "marks"/,
   ],
+  [{ keep: [{ related: "elsewhere.items", join: { id: "id" }, where: "items.pinned" }] }, /either table/],
   [{ enabled: { query: "select items.pinned" } }, /does not compile/],
   [{ actions: [{ delete: { with: "loose" } }] }, /no chain of foreign keys/],
   [

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { run } from "../../lib/index.ts";
 import { startAws } from "../../local/aws.ts";
-import { fileOf, items, oldItems, range, setup } from "./setup.ts";
+import { fileOf, items, OUR_NAMES, oldItems, range, setup } from "./setup.ts";
 
 let aws;
 beforeEach(async () => {
@@ -23,7 +23,7 @@ const removing = (deleteObjects, ...rest) => ({
 /** Each row's `key` is `k` and its id, and is in the bucket. */
 async function uploads(old, young = 0, more = "", options = {}) {
   const db = await setup(
-    `${items(old, young, "key text, purged timestamptz")} update items set key = 'k' || id; ${more}`,
+    `${items(old, young, `key text, purged timestamptz, ${OUR_NAMES}`)} update items set key = 'k' || id; ${more}`,
   );
   const bucket = aws.s3.createBucket("files", options);
   bucket.put(...new Set(await db.column("select key from items where key <> ''")));
@@ -215,4 +215,69 @@ test("related rows that come before the call commit first, in batches, and outla
     await db.column("select count(*)::int from photos where gone is not null group by gone order by gone"),
   ).toEqual([10, 10, 5]);
   expect(await db.column("select collection from items")).toEqual(["c1"]);
+});
+
+test.each([{ where: "purged is null" }, { groupBy: "id" }])(
+  "a row that is stamped as purged spares nothing (%j)",
+  async (change) => {
+    const { db, bucket } = await uploads(2, 0, "update items set key = 'shared';");
+    await db.run({
+      ...removing({ key: "key" }, { set: { purged: "now()" } }),
+      ...change,
+      pace: { batchSize: 1 },
+    });
+    expect(bucket.keys()).toEqual([]);
+  },
+);
+
+test("a related row cannot pass to a live owner while its object is being deleted", async () => {
+  const db = await setup(`${items(1, 1, "purged timestamptz")}
+    create table photos (item int references items, key text); insert into photos values (1, 'k');`);
+  aws.s3.createBucket("files").put("k");
+  let code;
+  aws.intercept(async (_, perform) => {
+    code = await db.sql`select from photos for no key update nowait`.catch((error) => error.code);
+    return perform();
+  });
+  const deleteObjects = { bucket: "files", key: "key" };
+  await db.run({
+    ...oldItems,
+    actions: [{ deleteObjects, related: "photos" }, { set: { purged: "now()" } }],
+  });
+  expect(code).toBe("55P03");
+});
+
+test("a cascade within the table orphans no expired row's object", async () => {
+  const { db, bucket } = await uploads(
+    2,
+    0,
+    `alter table items add parent int references items on delete cascade;
+    update items set parent = 1 where id = 2;`,
+  );
+  expect(await db.run(removing({ key: "key" }))).toMatchObject({ status: "behind", rows: 1 });
+  expect(await db.run(removing({ key: "key" }))).toMatchObject({ status: "done", rows: 1 });
+  expect(bucket.keys()).toEqual([]);
+});
+
+test("an object that a live row names in another action's column is spared", async () => {
+  const { db, bucket } = await uploads(
+    1,
+    1,
+    "alter table items add thumb text; update items set thumb = 'k2' where id = 1;",
+  );
+  await db.run(removing({ key: "key" }, { deleteObjects: { bucket: "files", key: "thumb" } }, "delete"));
+  expect(bucket.keys()).toEqual(["k2"]);
+});
+
+test("unlinking related rows before their objects are deleted is refused", async () => {
+  const db = await setup(`${items(1)} create table photos (item int references items, key text);`);
+  const actions = [
+    { set: { item: null }, related: "photos" },
+    { deleteObjects: { bucket: "files", key: "key" }, related: "photos" },
+    "delete",
+  ];
+  expect(await db.run({ ...oldItems, actions })).toMatchObject({
+    status: "refused",
+    errors: [expect.stringContaining("Swap")],
+  });
 });

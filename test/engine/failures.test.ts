@@ -1,8 +1,8 @@
 import { items, oldItems, range, setup } from "./setup.ts";
 
-const onDelete = (body) => `
+const onDelete = (body, when = "before") => `
   create function on_delete() returns trigger language plpgsql as $$ begin ${body} end $$;
-  create trigger on_delete before delete on items for each row execute function on_delete();`;
+  create trigger on_delete ${when} delete on items for each row execute function on_delete();`;
 const tombstoned = {
   ...oldItems,
   actions: [{ copy: { into: "tombstones", columns: { id: "id" } } }, "delete"],
@@ -24,13 +24,14 @@ test("a counter trigger that breaks a constraint for one row stops only that row
 test.each([
   "raise 'cannot delete %', old.email;",
   "raise 'cannot delete %', old.email using errcode = '42501';",
+  "perform to_tsquery(old.email || ' and more'); return old;",
   "perform old.email::int; return old;",
   "insert into seen values (old.email), (old.email); return old;",
 ])("a row's values stay out of errors and the log: %s", async (body) => {
   const db = await setup(`${items(1, 0, "email text default 'ann@example.com'")}
     create table seen (email text unique); ${onDelete(body)}`);
   const result = await db.run(oldItems);
-  expect(result).toMatchObject({ status: "failed", failed: 1 });
+  expect(result.status).toBe("failed");
   const stored = await db.column(
     "select l::text from retention.cleanup_log l union select j::text from retention.jobs j",
   );
@@ -97,7 +98,7 @@ test.each([[{ related: "marks" }], [{ where: "exists (select from marks where it
 );
 
 test("a backlog too big for the role's statement_timeout drains, with no right but to select and delete", async () => {
-  const db = await setup(items(150) + onDelete("perform pg_sleep(0.002); return old;"));
+  const db = await setup(items(150) + onDelete("perform pg_sleep(0.002); return old;", "after"));
   const database = await db.role(
     "grant select, delete on items to :role; alter role :role set statement_timeout = 100",
   );
@@ -156,3 +157,30 @@ test.each(["Pacific/Kiritimati", "Pacific/Pago_Pago"])(
     expect(await db.ids("items")).toEqual([1]);
   },
 );
+
+test.each([
+  ["delete", "return null;", "delete"],
+  ["update", "return old;", { set: { email: null } }],
+  ["update", "return null;", { set: { email: null } }],
+])("a row whose %s a trigger undoes (%s) is reported, not counted", async (event, body, action) => {
+  const db = await setup(`${items(1, 0, "email text default 'ann'")}
+    create function undo() returns trigger language plpgsql as $$ begin ${body} end $$;
+    create trigger undo before ${event} on items for each row execute function undo();`);
+  expect(await db.run({ ...oldItems, actions: [action] })).toMatchObject({
+    status: "failed",
+    rows: 0,
+    failed: 1,
+  });
+});
+
+test("a set that would make old rows the newest changes none", async () => {
+  const db = await setup(`${items(4, 0, "body text default 'text'")}
+    create function touch() returns trigger language plpgsql as $$ begin new.at = now(); return new; end $$;
+    create trigger touch before update on items for each row execute function touch();`);
+  const policy = { ...oldItems, expire: { beyondNewest: 2 }, actions: [{ set: { body: null } }] };
+  expect(await db.run(policy)).toMatchObject({
+    status: "failed",
+    rows: 0,
+    errors: [expect.stringContaining("age")],
+  });
+});

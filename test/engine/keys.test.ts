@@ -126,3 +126,67 @@ test("inheritance children expire with their parent, and go back to their own ta
   await db.restore(runId);
   expect(await db.snapshot()).toEqual(before);
 });
+
+const copied = [{ copy: { into: "archive", columns: { id: "id" } } }, "delete"];
+
+test.each([1, 100])(
+  "a cascade within the table skips no expired row's copy, in batches of %i",
+  async (batchSize) => {
+    const db =
+      await setup(`${items(5, 0, "parent int references items on delete cascade")} create table archive (id int);
+    update items set parent = greatest(id - 1, 1) where id < 5;`);
+    await planAndRun(
+      db,
+      { ...oldItems, actions: copied, pace: { batchSize } },
+      { status: "done", rows: 5, blocked: 0 },
+    );
+    expect(await db.ids("archive")).toEqual(range(1, 5));
+  },
+);
+
+test("`with` does not follow a key within a listed table into a live row's children", async () => {
+  const db = await setup(`${items(2, 1)}
+    create table photos (id int primary key, item int references items, duplicate_of int references photos);
+    insert into photos values (1, 1, null), (2, 1, 1), (3, 2, null), (4, 3, 3);`);
+  await planAndRun(db, { ...oldItems, actions: [{ delete: { with: "photos" } }] }, { rows: 1, blocked: 1 });
+  expect(await db.ids("photos")).toEqual([3, 4]);
+});
+
+test("`with` refuses to guess between two keys that set null", async () => {
+  const db = await setup(`${items(1)} create table photos
+    (copied_from int references items on delete set null, item int references items on delete set null);`);
+  const result = await db.run({ ...oldItems, actions: [{ delete: { with: "photos" } }] });
+  expect(result).toMatchObject({ status: "refused", errors: [expect.stringContaining("cannot tell")] });
+});
+
+test("a delete that PostgreSQL refuses only for the order of its cascades is reported", async () => {
+  const db = await setup(`${items(1)}
+    create table labels (id int primary key, item int references items on delete cascade);
+    create table boards (id int primary key, item int references items on delete cascade);
+    create table cards (board int references boards on delete cascade, label int references labels);
+    insert into labels values (1, 1); insert into boards values (1, 1); insert into cards values (1, 1);`);
+  expect(await db.run(oldItems)).toMatchObject({
+    status: "failed",
+    errors: [expect.stringContaining("cards_label_fkey")],
+  });
+  expect(await db.run({ ...oldItems, actions: [{ delete: { with: "cards" } }] })).toMatchObject({ rows: 1 });
+});
+
+test("a live row with the same key in an inheritance child stays", async () => {
+  const db = await setup(`${items(0)} create table special () inherits (items); create table archive (id int);
+    insert into special values (1, '2000-01-01'), (1, now());`);
+  expect(await db.run({ ...oldItems, actions: copied })).toMatchObject({ rows: 1 });
+  expect(await db.count("items where at > '2001-01-01'")).toBe(1);
+});
+
+test("a restricting key that an earlier action clears blocks nothing", async () => {
+  const db = await setup(
+    `${items(2)} create table invoices (item int references items); insert into invoices values (2);`,
+  );
+  await planAndRun(
+    db,
+    { ...oldItems, actions: [{ set: { item: null }, related: "invoices" }, "delete"] },
+    { rows: 2 },
+  );
+  expect(await db.count("invoices where item is null")).toBe(1);
+});

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { model } from "./model.ts";
-import { setup } from "./setup.ts";
+import { OUR_NAMES, setup } from "./setup.ts";
 
 const SEED = Number(process.env.PROPERTY_SEED ?? 20261225);
 const CASES = Number(process.env.PROPERTY_CASES ?? 60);
@@ -96,7 +96,7 @@ function schemaOf({ key, time, partitioned, indexed, children, rows }) {
   const { columns, values } = KEYS[key];
   const names = columns.map((each) => each.split(" ")[0]).join(", ");
   const child = (name, onDelete) =>
-    `create table app.${name} (id int, ${columns}, starred bool,
+    `create table app.${name} (id int, ${columns}, starred bool, ${OUR_NAMES},
       foreign key (${names}) references app."Order" (${names}) on delete ${onDelete});`;
   const insert = (table, each, starred = null) =>
     `insert into app.${table} values (${each.id}, ${values(each.id)}, ${starred});`;
@@ -108,7 +108,7 @@ function schemaOf({ key, time, partitioned, indexed, children, rows }) {
     create type app.shelf as enum ('a', 'b');
     create table app."Order" (
       id int, ${columns}, "group" app.shelf, "createdAt" ${AGES[time].type}, ends timestamptz,
-      live bool, pinned bool, note text default 'secret', wiped timestamptz
+      live bool, pinned bool, note text default 'secret', wiped timestamptz, ${OUR_NAMES}
       ${key === "none" ? "" : `, primary key (${names})`}
     ) ${partitioned ? "partition by hash (k)" : ""};
     ${(partitioned ? [0, 1] : [])
@@ -118,7 +118,7 @@ function schemaOf({ key, time, partitioned, indexed, children, rows }) {
       )
       .join("")}
     ${indexed ? `create index on app."Order" ("createdAt");` : ""}
-    create table app.tombstones (id int primary key);
+    create table app.tombstones (id int primary key, _root int);
     ${children ? child("marks", "cascade") + child("invoices", "restrict") + child("mentions", "set null") : ""}
     ${rows
       .map(
@@ -136,7 +136,7 @@ function schemaOf({ key, time, partitioned, indexed, children, rows }) {
 
 const ACTIONS = {
   delete: ["delete"],
-  copy: [{ copy: { into: "app.tombstones", columns: { id: "id" } } }, "delete"],
+  copy: [{ copy: { into: "app.tombstones", columns: { id: "id", _root: '"Order"._root' } } }, "delete"],
   with: [{ delete: { with: ["app.invoices"] } }],
   set: [{ set: { note: { sql: "md5(note)" }, wiped: "now()" } }],
 };

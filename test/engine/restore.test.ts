@@ -143,3 +143,45 @@ test("with undo off, no copy of a row is kept", async () => {
   expect(stored).not.toContain("ann@");
   await expect(db.restore(runId)).rejects.toThrow(/"undo" was off/);
 });
+
+test("a grandchild is not handed to a newer row that has its parent's key", async () => {
+  const db = await setup(`${items(1, 1)}
+    create table sites (id text primary key, item int references items on delete cascade);
+    create table secrets (site text references sites on delete cascade);
+    insert into sites values ('shop', 1); insert into secrets values ('shop');`);
+  const { runId } = await db.run(undoable);
+  await db.sql`insert into sites values ('shop', 2)`;
+  expect(await db.restore(runId)).toMatchObject({ conflicts: 2 });
+  expect([await db.ids("items"), await db.count("secrets")]).toEqual([[1, 2], 0]);
+});
+
+test("a keyless row with two references to a deleted row gets both back", async () => {
+  const db = await setup(`${items(1, 1)}
+    create table links (a int references items on delete set null, b int references items on delete set null);
+    insert into links values (1, 1), (1, 2), (2, 1);`);
+  const before = await db.snapshot();
+  await db.restore((await db.run(undoable)).runId);
+  expect(await db.snapshot()).toEqual(before);
+});
+
+test("nor is a row that went in another batch", async () => {
+  const db = await setup(
+    `${items(2, 0, "parent int references items")} update items set parent = 1 where id = 2;`,
+  );
+  const { runId } = await db.run(undoable);
+  await db.sql`insert into items values (1, now())`;
+  expect(await db.restore(runId)).toMatchObject({ conflicts: 2 });
+  expect(await db.ids("items")).toEqual([1]);
+});
+
+test("a copy that a newer row hangs on is not withdrawn", async () => {
+  const db = await setup(`${items(2)} create table archive (id int primary key);
+    create table notes (id int references archive on delete cascade);`);
+  const { runId } = await db.run({
+    ...undoable,
+    actions: [{ copy: { into: "archive", columns: { id: "id" } } }, "delete"],
+  });
+  await db.sql`insert into notes values (2)`;
+  expect(await db.restore(runId)).toMatchObject({ conflicts: 1 });
+  expect([await db.ids("items"), await db.ids("notes")]).toEqual([[1, 2], [2]]);
+});

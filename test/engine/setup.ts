@@ -82,6 +82,13 @@ export const items = (old: number, young = 0, columns = "") => `
   select n, now() - case when n <= ${old} then interval '100 days' else interval '1 day' end + n * interval '1 ms'
   from generate_series(1, ${old + young}) n;`;
 
+/** Columns under the names that the engine's own SQL uses. They must never be taken for its own. */
+export const OUR_NAMES =
+  "id key name root oid tid n link before after date due position values container pending cutoff twin"
+    .split(" ")
+    .map((name) => `_${name} int`)
+    .join(", ");
+
 export const oldItems = { table: "items", age: "at", expire: { after: "30 days" }, actions: ["delete"] };
 
 export const range = (from: number, to: number) =>

@@ -30,10 +30,10 @@ export async function bindCopy(binder: Binder, action: CopyAction): Promise<Data
 
   const names = list(copied.map((each) => name(each.name)));
   const source = (seed: Seed): SQL =>
-    sql`_source (_root, ${names}) as (
-      select _root, ${list(copied.map(({ value }) => value))} from ${seeded(binder.table, seed)})`;
+    sql`_source (_source_root, ${names}) as (
+      select _seed._root, ${list(copied.map(({ value }) => value))} from ${seeded(binder.table, seed)})`;
   const insert = sql`insert into ${aliased(into, "_copy")} (${names}) overriding system value
-    select ${names} from _source order by _root
+    select ${names} from _source order by _source_root
     on conflict do nothing`;
   const statement = (seed: Seed): SQL => sql`with ${source(seed)}\n${insert}`;
 
@@ -52,7 +52,7 @@ export async function bindCopy(binder: Binder, action: CopyAction): Promise<Data
       const columns = storedColumns(into);
       await tx.affect(sql`with ${source(seedOf(rows))},
         _inserted as (${insert} returning ${image("_copy", copied)} as _values, ${image("_copy", columns)} as _after),
-        _roots as (select ${image("_source", copied)} as _values, min(_root) as _root from _source group by 1),
+        _roots as (select ${image("_source", copied)} as _values, min(_source_root) as _root from _source group by 1),
         _changed as (
           select coalesce(_key, '[]') as _key, null::text[] as _before, _after
           from _inserted left join _roots using (_values) left join ${keysOf(rows)} using (_root))

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import type { DeleteAction } from "../../policy/types.ts";
 import { type Binder, findTable, Misfit } from "../binder.ts";
 import { deletes, overlaps, readCascade, restricts } from "../cascade.ts";
-import { displayName, type Table } from "../catalog.ts";
+import { displayName, type ForeignKey, type Table } from "../catalog.ts";
 import { RowFault } from "../failure.ts";
 import { type Descendant, readDescendants } from "../reach.ts";
 import { isAmong, type Seed, SHOWN_SEED, seedOf } from "../rows.ts";
@@ -10,11 +10,15 @@ import type { DatabaseStep } from "../rule.ts";
 import { ALWAYS, aliased, list, name } from "../sql.ts";
 import { readHeirs, recordDeletion } from "./record-deletion.ts";
 
-export async function bindDelete(binder: Binder, action: DeleteAction): Promise<DatabaseStep> {
+export async function bindDelete(
+  binder: Binder,
+  action: DeleteAction,
+  earlier: DatabaseStep[],
+): Promise<DatabaseStep> {
   const { table, catalog } = binder;
   const alongWith: Table[] = [];
   for (const each of action.with) alongWith.push(await findTable(catalog, each));
-  const cascade = await readCascade(catalog, table, alongWith);
+  const cascade = await readCascade(catalog, table, alongWith, earlier.flatMap(detachedBy));
   const stranger = alongWith.find(
     (each) => !cascade.links.some((link) => deletes(link) && overlaps(link.child, each)),
   );
@@ -35,7 +39,7 @@ export async function bindDelete(binder: Binder, action: DeleteAction): Promise<
     pending: ALWAYS,
     needs: [table, ...ownWork].map((each) => ({ table: each, privilege: "DELETE" })),
     direct:
-      ownWork.length > 0
+      ownWork.length > 0 || table.intercepts.delete
         ? undefined
         : (using, where) =>
             sql`delete from ${aliased(table)}${using ? sql`\nusing ${using}` : sql``}\nwhere ${where}`,
@@ -70,6 +74,17 @@ export async function bindDelete(binder: Binder, action: DeleteAction): Promise<
       return [];
     },
   };
+}
+
+/** The foreign key whose references an earlier `set` always clears. */
+function detachedBy({ action, related, writes = [] }: DatabaseStep): ForeignKey[] {
+  const key = related?.join.key;
+  const isWholeKey =
+    key?.child === related?.join.table.oid && key?.childColumns.length === related?.join.pairs.length;
+  const clears = writes.some(
+    ({ column, isNull }) => isNull && related?.join.pairs.some(({ theirs }) => theirs === column),
+  );
+  return key && isWholeKey && clears && action.if === true ? [key] : [];
 }
 
 /** One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */

@@ -3,7 +3,7 @@ import type { ExternalAction, Reference } from "../../policy/types.ts";
 import { type Binder, columnOf, compiles, findColumn, Misfit } from "../binder.ts";
 import { displayName } from "../catalog.ts";
 import { bindJoin } from "../join.ts";
-import type { ExternalStep } from "../rule.ts";
+import type { DatabaseStep, ExternalStep } from "../rule.ts";
 import { aliased, column, fragment, text } from "../sql.ts";
 
 function referencesOf(action: ExternalAction): Reference[] {
@@ -12,13 +12,25 @@ function referencesOf(action: ExternalAction): Reference[] {
   return "keys" in action.objects ? action.objects.keys : [action.objects.under];
 }
 
-export async function bindExternal(binder: Binder, action: ExternalAction): Promise<ExternalStep> {
+export async function bindExternal(
+  binder: Binder,
+  action: ExternalAction,
+  earlier: DatabaseStep[],
+): Promise<ExternalStep> {
   const own = binder.table;
   if (own.key.length === 0) {
     throw new Misfit(`${action.kind} needs a primary key on "${displayName(own)}", to find each row again.`);
   }
   const join = "related" in action && action.related ? await bindJoin(binder, action.related) : undefined;
   const [holder, alias] = join ? [join.table, join.alias] : [own, own.name];
+  for (const { related, writes = [] } of earlier) {
+    const side = !related ? "ours" : related.join.table === holder ? "theirs" : undefined;
+    const cut = side && writes.find(({ column: name }) => join?.pairs.some((pair) => pair[side] === name));
+    if (cut)
+      throw new Misfit(
+        `an earlier action sets "${cut.column}", by which ${action.kind} finds its rows. Swap them.`,
+      );
+  }
   const scope = join ? sql`${aliased(own)}, ${aliased(holder, alias)}` : aliased(own);
 
   const names: ExternalStep["names"] = [];

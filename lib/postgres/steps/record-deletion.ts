@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
-import { type Cascade, deletes } from "../cascade.ts";
-import type { Catalog, Column, Table } from "../catalog.ts";
+import { groupBy } from "../../lists.ts";
+import { type Cascade, deletes, type Link } from "../cascade.ts";
+import type { Catalog, Table } from "../catalog.ts";
 import { changeTo, storedColumns, updateOf } from "../change.ts";
 import type { Transaction } from "../database.ts";
 import type { Descendant } from "../reach.ts";
@@ -22,7 +23,7 @@ export async function readHeirs(catalog: Catalog, { root, links }: Cascade): Pro
 }
 
 const source = (table: Table, entries: Entry[]): SQL =>
-  sql`from ${seeded(table, seedOf(entries))} join ${keysOf(entries.map(({ root }) => root))} using (_root)`;
+  sql`from ${seeded(table, seedOf(entries))} join ${keysOf(entries.map(({ root }) => root))} on _keys._root = _seed._root`;
 
 /**
  * Copies what a delete is about to take or overwrite, while all of it is locked. A restore goes through the
@@ -41,19 +42,18 @@ export async function recordDeletion(
   const deleted = descendants.filter((each) => deletes(each.link) && isNew(each));
   const orphaned = descendants.filter(({ link, oid, tid }) => !deletes(link) && !going.has(oid + tid));
 
-  for (const link of new Set(orphaned.map((each) => each.link))) {
-    const { change, columns } = updateOf(link.child, link.key.resetColumns);
-    const after = (each: Column): SQL => {
-      if (!link.key.resetColumns.includes(each.name)) return column(link.child.name, each.name);
-      return cast(sql.raw(`(${(link.effect === "set default" && each.default) || "null"})`), each.fullType);
-    };
-    await tx.affect(sql`with _changed (_key, _before, _after) as (
-        select _key, ${image(link.child.name, columns)}, array[${list(columns.map((each) => sql`${after(each)}::text`))}]
-        ${source(
-          link.child,
-          orphaned.filter((each) => each.link === link),
-        )})
-      ${await undo(tx, change)}`);
+  // A row with several keys to deleted rows is recorded once, with all that they reset.
+  const byRow = [...groupBy(orphaned, ({ oid, tid }) => oid + tid).values()];
+  for (const alike of groupBy(byRow, (same) =>
+    [...new Set(same.map(({ link }) => link.number))].sort().join(),
+  ).values()) {
+    const links = alike[0]?.map(({ link }) => link) ?? [];
+    await recordReset(
+      tx,
+      undo,
+      links,
+      alike.flatMap((same) => same.slice(0, 1)),
+    );
   }
 
   const record = async (from: Table, entries: Entry[], root: boolean): Promise<void> => {
@@ -61,7 +61,7 @@ export async function recordDeletion(
     for (const home of new Set(entries.map(homeOf))) {
       const columns = storedColumns(home);
       await tx.affect(sql`with _changed (_key, _before, _after) as (
-          select _key, ${image(home.name, columns)}, null::text[]
+          select _keys._key, ${image(home.name, columns)}, null::text[]
           ${source(
             home,
             entries.filter((entry) => homeOf(entry) === home),
@@ -81,4 +81,18 @@ export async function recordDeletion(
     rows.map((row) => ({ ...row, root: row })),
     true,
   );
+}
+
+async function recordReset(tx: Transaction, undo: Undo, links: Link[], entries: Entry[]): Promise<void> {
+  const table = links[0]?.child;
+  if (!table) return;
+  const { change, columns } = updateOf(table, [...new Set(links.flatMap(({ key }) => key.resetColumns))]);
+  const after = columns.map((each) => {
+    const effect = links.find(({ key }) => key.resetColumns.includes(each.name))?.effect;
+    const reset = sql.raw(`(${(effect === "set default" && each.default) || "null"})`);
+    return sql`${effect ? cast(reset, each.fullType) : column(table.name, each.name)}::text`;
+  });
+  await tx.affect(sql`with _changed (_key, _before, _after) as (
+      select _keys._key, ${image(table.name, columns)}, array[${list(after)}] ${source(table, entries)})
+    ${await undo(tx, change)}`);
 }

@@ -3,8 +3,9 @@ import type { SetAction, SetValue } from "../../policy/types.ts";
 import { type Binder, compiles, findColumn, Misfit, probe } from "../binder.ts";
 import type { Column, Table } from "../catalog.ts";
 import { updateOf } from "../change.ts";
+import { RowFault } from "../failure.ts";
 import { bindJoin } from "../join.ts";
-import { type Address, addressOf, isAt, keysOf, type Seed, seeded, seedOf } from "../rows.ts";
+import { addressOf, isAt, keysOf, type Seed, seeded, seedOf } from "../rows.ts";
 import type { DatabaseStep } from "../rule.ts";
 import { aliased, all, any, atMost, cast, column, fragment, image, list, name, text } from "../sql.ts";
 import { TIME_TYPES } from "../timing.ts";
@@ -42,16 +43,19 @@ export async function bindSet(binder: Binder, action: SetAction): Promise<Databa
     assignments.map((each) => each.column.name),
   );
 
-  const update = (seed: Seed, keepBefore: boolean, limit?: number): SQL =>
-    sql`update ${aliased(table, alias)} set ${writes}
-      from (
-        select _root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
-          ${keepBefore ? image(alias, columns) : sql`null`} as _before
+  const values = image(alias, columns);
+  const update = (seed: Seed, limit?: number, keepsValues = false): SQL =>
+    sql`with _old as materialized (
+        select _seed._root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
+          ${keepsValues ? values : sql`null`} as _before
         from ${seeded(own, seed)} ${join ? sql`join ${aliased(table, alias)} on ${join.on}` : sql``}
-        where ${pending}
-        ${atMost(limit)}
-      ) as _old
-      where ${isAt(alias, "_old")}`;
+        where ${pending} ${atMost(limit)}
+      ), _updated as (
+        update ${aliased(table, alias)} set ${writes}
+        from _old where ${isAt(alias, "_old")}
+        returning _old._root, ${addressOf(alias)}, ${pending} as _pending,
+          _old._before, ${keepsValues ? values : sql`null`} as _after
+      )`;
 
   return {
     action,
@@ -59,29 +63,34 @@ export async function bindSet(binder: Binder, action: SetAction): Promise<Databa
       ? sql`exists (select from ${aliased(table, alias)} where ${join.on} and ${pending})`
       : pending,
     related: join && { join, pending },
+    writes: assignments.map((each) => ({ column: each.column.name, isNull: each.value.kind === "null" })),
     needs: [
       { table, privilege: "SELECT" },
       { table, privilege: "UPDATE" },
     ],
-    direct: join
-      ? undefined
-      : (using, where) =>
-          sql`update ${aliased(table)} set ${writes}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
-    statement: (seed) => update(seed, false),
+    direct:
+      join || table.intercepts.update
+        ? undefined
+        : (using, where) =>
+            sql`update ${aliased(table)} set ${writes}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
+    statement: (seed) => sql`${update(seed)}\nselect count(*) from _updated`,
 
     async apply(tx, rows, { undo, limit }) {
-      const moved = await tx.rows<Address & { _root: number }>(sql`
-        with _updated as (
-          ${update(seedOf(rows), undo !== undefined, join && limit)}
-          returning _root, ${addressOf(alias)}, _before, ${undo ? image(alias, columns) : sql`null`} as _after
-        )${
-          undo
-            ? sql`, _changed as (select _key, _before, _after from _updated join ${keysOf(rows)} using (_root)),
-              _recorded as (${await undo(tx, change)})`
-            : sql``
-        }
-        select _root, oid, tid from _updated where ${sql.raw(`${!join}`)}`);
-      const addresses = new Map(moved.map(({ _root, oid, tid }) => [_root, { oid, tid }]));
+      const record = undo
+        ? sql`, _changed as (select _key, _before, _after from _updated join ${keysOf(rows)} using (_root)),
+            _recorded as (${await undo(tx, change)})`
+        : sql``;
+      const [result] = await tx.rows<{
+        undone: boolean;
+        moved: [root: number, oid: string, tid: string][];
+      }>(sql`
+        ${update(seedOf(rows), join && limit, undo !== undefined)}${record}
+        select
+          (select count(*) from _updated where not _pending) < (select count(distinct (_oid, _tid)) from _old) as undone,
+          ${join ? sql`'[]'::json` : sql`to_json(array(select json_build_array(_root, oid, tid) from _updated))`} as moved`);
+      if (result?.undone && table.intercepts.update)
+        throw new RowFault("a trigger kept the values from being set");
+      const addresses = new Map(result?.moved.map(([root, oid, tid]) => [root, { oid, tid }]));
       return rows.map((row, index) => ({ ...row, ...addresses.get(index + 1) }));
     },
   };
