@@ -137,10 +137,8 @@ async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Prom
 /** With its values in place, and without the indentation of the code that built it. */
 function render(statement: SQL): string {
   const { sql: text, params } = new PgDialect().sqlToQuery(statement);
-  const literal = (value: unknown): string => {
-    if (Array.isArray(value)) return `array[${value.map(literal).join(", ")}]`;
-    return value === null ? "null" : `'${String(value).replaceAll("'", "''")}'`;
-  };
+  const literal = (value: unknown): string =>
+    value === null ? "null" : `'${String(value).replaceAll("'", "''")}'`;
   const lines = text.replace(/\$(\d+)(?=::)/g, (whole, at: string) =>
     Number(at) > params.length ? whole : literal(params[Number(at) - 1]),
   );

@@ -6,7 +6,7 @@ export interface Sizing {
   timeouts: number;
 }
 
-const TARGET_MS = 60;
+const TARGET_MS = 100;
 const FEWEST_ROWS = 10;
 const MOST_ROWS = 50_000;
 const FIRST_TIMEOUT_MS = 2_000;

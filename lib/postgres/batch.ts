@@ -72,11 +72,12 @@ const recheck = (cohort: Cohort, seed: Seed): SQL =>
 export async function stillMatching(tx: Transaction, cohort: Cohort, rows: Row[]): Promise<ClaimedRow[]> {
   if (rows.length === 0) return [];
   const [result] = await tx.rows<{ matched: [number, number][] | null }>(recheck(cohort, seedOf(rows)));
-  const groups = new Map(result?.matched);
-  return rows.flatMap((row, index) => {
-    const settled = cohort.groups[(groups.get(index + 1) ?? 0) - 1];
-    return settled ? [{ ...row, settled }] : [];
-  });
+  const claimed: ClaimedRow[] = [];
+  for (const [root, n] of result?.matched?.sort(([a], [b]) => a - b) ?? []) {
+    const [row, settled] = [rows[root - 1], cohort.groups[n - 1]];
+    if (row && settled) claimed.push({ key: row.key, oid: row.oid, tid: row.tid, group: row.group, settled });
+  }
+  return claimed;
 }
 
 /**

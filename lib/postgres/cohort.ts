@@ -115,24 +115,38 @@ function readSettings({ policy, keep }: Rule, answers: Answers): Omit<SettledGro
   };
 }
 
-/** Worked out once, by the database, so that statements compare a bare column with a constant. */
+interface Cutoffs {
+  cutoff: string | null;
+  at: string | null;
+}
+
+/** A run's clock stands still, so its batches ask for the same few again and again. */
+const knownCutoffs = new WeakMap<Rule, Map<string, Cutoffs>>();
+
+/** Worked out by the database beforehand, so that statements compare a bare column with a constant. */
 async function withCutoffs(database: Database, cohort: Cohort): Promise<Cohort> {
-  const { age, at } = cohort.rule;
-  if (!age && !at) return cohort;
-  const now = sql`${text(cohort.now)}::timestamptz`;
-  const then = sql`${now} - _after::interval`;
-  const rows = await database.transaction((tx) =>
-    tx.rows<{ cutoff: string | null; at: string | null }>(sql`
-      select (${age?.bound(then) ?? sql`null`})::text as cutoff, (${at?.bound(now) ?? sql`null`})::text as at
-      from unnest(${texts(cohort.groups.map(({ after }) => after ?? null))}) with ordinality as _groups (_after, _n)
-      order by _n`),
+  const { rule, groups } = cohort;
+  if (!rule.age && !rule.at) return cohort;
+  const known = knownCutoffs.get(rule) ?? new Map<string, Cutoffs>();
+  knownCutoffs.set(rule, known);
+  const keyOf = (after: string | null | undefined): string => `${cohort.now} ${after ?? ""}`;
+
+  const missing = [...new Set(groups.map(({ after }) => after ?? null))].filter(
+    (after) => !known.has(keyOf(after)),
   );
+  if (missing.length > 0) {
+    const now = sql`${text(cohort.now)}::timestamptz`;
+    const found = await database.transaction((tx) =>
+      tx.rows<Cutoffs & { after: string | null }>(sql`
+        select after, (${rule.age?.bound(sql`${now} - after::interval`) ?? sql`null`})::text as cutoff,
+          (${rule.at?.bound(now) ?? sql`null`})::text as at
+        from unnest(${texts(missing)}) as after`),
+    );
+    for (const each of found) known.set(keyOf(each.after), each);
+  }
   return {
     ...cohort,
-    atCutoff: rows[0]?.at ?? undefined,
-    groups: cohort.groups.map((group, index) => ({
-      ...group,
-      cutoff: group.after && (rows[index]?.cutoff ?? undefined),
-    })),
+    atCutoff: known.get(keyOf(groups[0]?.after))?.at ?? undefined,
+    groups: groups.map((group) => ({ ...group, cutoff: known.get(keyOf(group.after))?.cutoff ?? undefined })),
   };
 }

@@ -91,11 +91,18 @@ const PARSERS: Record<number, (text: string) => unknown> = {
 };
 const parserFor = (column: { type: number }) => PARSERS[column.type] ?? null;
 
+/** As text of this type, a value is read by the server alone: no serialiser, and no round trip to ask. */
+const UNKNOWN = 705;
+
 function transactionOn(connection: TransactionSql): Transaction {
+  const asText = (value: unknown) => connection.typed(value === null ? null : String(value), UNKNOWN);
   const orm = drizzle(async (text, parameters, method) => {
     // The extended protocol takes one statement only, whatever a policy's SQL holds.
     const options = { prepare: false, simple: false };
-    const query = connection.unsafe(text, parameters, options).parsers(parserFor).transform(false);
+    const query = connection
+      .unsafe(text, parameters.map(asText), options)
+      .parsers(parserFor)
+      .transform(false);
     return { rows: await (method === "all" ? query.values() : query) };
   });
   const execute = (query: SQL): Promise<unknown> =>

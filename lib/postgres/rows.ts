@@ -66,8 +66,8 @@ export interface Seed {
 }
 
 export function seedOf(rows: Address[]): Seed {
-  const oids = sql`${texts(rows.map(({ oid }) => oid))}::oid[]`;
-  const tids = sql`${sql.param(rows.map(({ tid }) => tid))}::tid[]`;
+  const oids = sql`${`{${rows.map(({ oid }) => oid).join()}}`}::oid[]`;
+  const tids = sql`${`{${rows.map(({ tid }) => `"${tid}"`).join()}}`}::tid[]`;
   return { relation: sql`unnest(${oids}, ${tids}) with ordinality as _seed (_oid, _tid, _root)`, tids };
 }
 

@@ -43,7 +43,10 @@ export const cast = (value: SQL, type: string): SQL => sql`${value}::${sql.raw(t
 /** Values travel as text, which neither JavaScript nor a driver's serialiser can round. */
 export const text = (value: string | null): SQL => sql`${value}::text`;
 
-export const texts = (values: (string | null)[]): SQL => sql`${sql.param(values)}::text[]`;
+const element = (value: string | null): string =>
+  value === null ? "NULL" : `"${value.replace(/["\\]/g, "\\$&")}"`;
+
+export const texts = (values: (string | null)[]): SQL => sql`${`{${values.map(element).join()}}`}::text[]`;
 
 export const integer = (value: number): SQL => sql.raw(BigInt(value).toString());
 

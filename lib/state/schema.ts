@@ -2,10 +2,10 @@ import { sql } from "drizzle-orm";
 import {
   bigint,
   boolean,
-  customType,
   doublePrecision,
   index,
   integer,
+  jsonb,
   pgSchema,
   primaryKey,
   text,
@@ -18,12 +18,6 @@ import type { JobStatus, RunPolicyStatus, Slice } from "./types.ts";
 
 const retention = pgSchema("retention");
 
-/** Sent as text, so that it does not matter how a caller's own client serialises JSON. */
-const json = <T>() =>
-  customType<{ data: T; driverData: unknown }>({
-    dataType: () => "jsonb",
-    toDriver: (value) => sql`${JSON.stringify(value)}::text::jsonb`,
-  });
 const count = (name: string) => bigint(name, { mode: "number" });
 const id = () => count("id").primaryKey().generatedAlwaysAsIdentity();
 const moment = (name: string) => timestamp(name, { withTimezone: true, mode: "string" });
@@ -65,7 +59,7 @@ export const runPolicies = retention.table(
     resourcesGone: count("resources_gone").notNull().default(0),
     resourcesSpared: count("resources_spared").notNull().default(0),
     blocked: count("blocked").notNull().default(0),
-    blockers: json<Blocker[]>()("blockers").notNull().default(sql`'[]'`),
+    blockers: jsonb("blockers").$type<Blocker[]>().notNull().default(sql`'[]'`),
     backlog: count("backlog"),
     overdueSeconds: doublePrecision("overdue_seconds"),
     /** What went wrong before any job ran. */
@@ -102,11 +96,11 @@ export const jobs = retention.table(
     id: id(),
     runId: runId(),
     policy: text("policy").notNull(),
-    slice: json<Slice>()("slice").notNull(),
+    slice: jsonb("slice").$type<Slice>().notNull(),
     /** Which rows, in words. */
     label: text("label").notNull(),
     /** What is left of the slice, where a deadline stopped the job. */
-    rest: json<Slice>()("rest"),
+    rest: jsonb("rest").$type<Slice>(),
     status: text("status").$type<JobStatus>().notNull().default("new"),
     continuations: integer("continuations").notNull().default(0),
     failures: integer("failures").notNull().default(0),
@@ -168,7 +162,7 @@ export const undoChanges = retention.table(
     policy: text("policy").notNull(),
     /** The transaction that made it, shared by the changes of one batch. */
     batch: text("batch").notNull().default(sql`pg_current_xact_id()::text`),
-    change: json<Change>()("change").notNull(),
+    change: jsonb("change").$type<Change>().notNull(),
     expiresAt: moment("expires_at").notNull(),
   },
   (table) => [index().on(table.runId, table.policy), index().on(table.expiresAt)],

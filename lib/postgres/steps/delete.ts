@@ -57,7 +57,7 @@ export async function bindDelete(
       const descendants = await readDescendants(tx, cascade, followed, rows);
       if (undo) await recordDeletion(tx, heirs, undo, table, rows, descendants);
 
-      const own = new Set(rows.map(({ oid, tid }) => oid + tid));
+      const own = new Set(descendants.length > 0 ? rows.map(({ oid, tid }) => oid + tid) : []);
       const inTable = (each: Table): Descendant[] =>
         descendants.filter(
           ({ link, oid, tid }) => link.effect === "with" && link.child === each && !own.has(oid + tid),
