@@ -1,5 +1,5 @@
 import { groupBy } from "../lists.ts";
-import { act, actDirectly, claim, countRows, directStep } from "../postgres/batch.ts";
+import { actDirectly, actUnderLock, directStep } from "../postgres/batch.ts";
 import type { Cohort } from "../postgres/cohort.ts";
 import { inPages } from "../postgres/find.ts";
 import type { Group } from "../postgres/groups.ts";
@@ -63,10 +63,9 @@ async function actInDatabase(work: Work, cohort: Cohort, rows: Row[]): Promise<v
   let busy = 0;
   const acted = await commitBatch(work, async (tx, undo) => {
     if (step) return { counts: await actDirectly(tx, cohort, step, isAmong(table, seedOf(rows))) };
-    const locked = await claim(tx, cohort, rows);
-    await act(tx, cohort, locked.claimed, { undo });
-    busy = locked.busy;
-    return { counts: countRows(locked.claimed) };
+    const outcome = await actUnderLock(tx, cohort, rows, { undo });
+    busy = outcome.busy;
+    return outcome;
   });
   // A row that the statement missed may only have moved since it was found.
   work.tally.busy += step ? rows.length - acted : busy;

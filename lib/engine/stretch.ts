@@ -80,7 +80,7 @@ export async function* rowsOf(
 ): AsyncGenerator<(Row & Partial<OrderedRow>)[]> {
   const { pages } = stretch;
   if (pages) {
-    const rows = await database.transaction((tx) => findInPages(tx, cohort, pages), { revisits: true });
+    const rows = await database.transaction((tx) => findInPages(tx, cohort, pages));
     stretch.found = rows.length;
     return yield rows;
   }

@@ -14,16 +14,16 @@ import { name } from "./sql.ts";
 /** How many rows of each group were acted on. */
 export type Counts = Map<SettledGroup, number>;
 
-/** The step that can do the whole batch in one statement, where nothing but the row itself decides. */
-export function directStep(cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefined {
-  const { rule, steps } = cohort;
-  const [step] = steps;
-  if (!step || steps.length > 1 || !isDatabaseStep(step) || !step.direct) return undefined;
-  if (mayRenew(cohort)) return undefined;
-  const needsLocks =
-    rule.policy.undo || rule.keep.some(({ kind }) => kind !== "where") || canBeBlocked(cohort);
-  return needsLocks ? undefined : step;
+/** The step whose one statement can test the rule and do the whole batch. */
+function loneStep(cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefined {
+  const [step, ...others] = cohort.steps;
+  if (!step || others.length > 0 || !isDatabaseStep(step) || !step.direct) return undefined;
+  return cohort.rule.policy.undo || mayRenew(cohort) || canBeBlocked(cohort) ? undefined : step;
 }
+
+/** The same, where nothing but the row itself decides, so that no lock need come first. */
+export const directStep = (cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefined =>
+  cohort.rule.keep.every(({ kind }) => kind === "where") ? loneStep(cohort) : undefined;
 
 /** The whole rule stands in the outer statement, where PostgreSQL tests it again on a row that has changed. */
 function directStatement(cohort: Cohort, step: DatabaseStep, within: SQL | undefined): SQL {
@@ -110,6 +110,24 @@ export async function act(tx: Transaction, cohort: Cohort, rows: Row[], options:
   }
 }
 
+/** Locks, rechecks and acts, for a cohort that stays within the database. */
+export async function actUnderLock(
+  tx: Transaction,
+  cohort: Cohort,
+  rows: Row[],
+  options: StepOptions,
+): Promise<{ counts: Counts; busy: number }> {
+  const step = loneStep(cohort);
+  if (!step) {
+    const { claimed, busy } = await claim(tx, cohort, rows);
+    await act(tx, cohort, claimed, options);
+    return { counts: countRows(claimed), busy };
+  }
+  const locked = await lockRows(tx, cohort, rows);
+  const counts = await actDirectly(tx, cohort, step, isAmong(cohort.rule.table, seedOf(locked)));
+  return { counts, busy: rows.length - locked.length };
+}
+
 /** The rows stay, among others that a newest-N rule ranks by an age which a `set` or its trigger could move. */
 const mayRenew = ({ rule, steps }: Pick<Cohort, "rule" | "steps">): boolean =>
   isRanked(rule) && !steps.some(({ action }) => action.kind === "delete");
@@ -130,16 +148,21 @@ export async function checkConstraints(tx: Transaction): Promise<void> {
 export function batchStatements(cohort: Cohort): SQL[] {
   const explained = (comment: string, statements: SQL[]): SQL[] =>
     statements.map((statement) => sql`-- ${sql.raw(comment)}\n${statement}`);
-  const step = directStep(cohort);
+  const locks = explained(
+    "Lock. Rows that this returns are busy, and sit the batch out.",
+    directStep(cohort) ? [] : lockQueries(cohort).map((query) => query(SHOWN_SEED)),
+  );
+  const step = loneStep(cohort);
   if (step) {
-    const within = isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED);
-    return explained("Act on a batch, testing the whole rule.", [directStatement(cohort, step, within)]);
+    const within =
+      locks.length === 0 && isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED);
+    return [
+      ...locks,
+      ...explained("Act on a batch, testing the whole rule.", [directStatement(cohort, step, within)]),
+    ];
   }
   return [
-    ...explained(
-      "Lock. Rows that this returns are busy, and sit the batch out.",
-      lockQueries(cohort).map((query) => query(SHOWN_SEED)),
-    ),
+    ...locks,
     ...explained("Test the whole rule again.", [recheck(cohort, SHOWN_SEED)]),
     ...explained("Leave out blocked rows.", canBeBlocked(cohort) ? [blockedRoots(cohort, SHOWN_SEED)] : []),
     ...explained(
