@@ -36,7 +36,7 @@ export interface GroupFailure {
   error: RetentionError;
 }
 
-export function groupQueries({ policy }: Pick<Rule, "policy">): string[] {
+function groupQueries({ policy }: Pick<Rule, "policy">): string[] {
   const { enabled, expire, keep, actions, tenant } = policy;
   const counts = keep.flatMap((each) => (each.kind === "newest" ? [each.count] : []));
   const settings = [

@@ -37,7 +37,7 @@ export function isPending({ steps }: Pick<Cohort, "steps">): SQL {
 }
 
 /** Newest by age, then by key. */
-export function rankOf({ rule, steps }: Cohort): SQL[] {
+function rankOf({ rule, steps }: Cohort): SQL[] {
   const key = identity(rule.table).map(({ value }) => value);
   // An update gives a keyless row a new address, which must not lift it above the rows it tied with.
   const tieBreak = rule.table.key.length === 0 ? [sql`${isPending({ steps })}::int`, ...key] : key;

@@ -10,7 +10,7 @@ export const viaAny = (relation: string, numbers: number[]): SQL =>
   sql`${column(relation, "_link")} in (${list(numbers.map(integer))})`;
 
 /** The `_link` numbers under which a table's deleted rows appear. */
-export function deletedFrom({ root, links }: Cascade, table: Table): number[] {
+function deletedFrom({ root, links }: Cascade, table: Table): number[] {
   const numbers = links.filter((link) => deletes(link) && link.child === table).map(({ number }) => number);
   return table === root ? [0, ...numbers] : numbers;
 }
