@@ -16,6 +16,8 @@ export interface PostgresOptions {
   tls?: boolean;
   /** The superuser's. With it every role needs one; without it none does. */
   password?: string;
+  /** The URL of a server to copy, and then to follow by streaming replication. */
+  standbyOf?: string;
 }
 
 export interface LocalPostgres {
@@ -72,10 +74,11 @@ async function createCluster(
   run: Run,
   options: PostgresOptions,
 ): Promise<string | undefined> {
-  const { password, tls, durable, settings } = options;
+  const { password, tls, durable, settings, standbyOf } = options;
   if (password) await writeFile(join(folder, "password"), password, { mode: 0o644 });
   const login = ["-U", "postgres", ...(password ? ["--pwfile=password"] : [])];
-  await run("initdb", "-E", "UTF8", "--locale=C", "--no-sync", ...login);
+  if (standbyOf) await run("pg_basebackup", "-d", standbyOf, "-R", "--checkpoint=fast", "--no-sync");
+  else await run("initdb", "-E", "UTF8", "--locale=C", "--no-sync", ...login);
   await writeFile(
     join(folder, "data/pg_hba.conf"),
     ["all", "replication"]

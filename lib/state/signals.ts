@@ -17,10 +17,12 @@ export interface Signals {
 }
 
 export async function readSignals(tx: Transaction, id: RunPolicyId, jobId: number): Promise<Signals> {
+  // A log archiver such as pg_receivewal replays nothing, so its lag only ever grows.
   const [signals] = await tx.rows<Signals>(sql`
     select ${pauseHolds(id.policy)} as paused, rows,
       (select status from ${jobs} where id = ${jobId}) as "jobStatus",
-      (select coalesce(1000 * extract(epoch from max(replay_lag)), 0) from pg_stat_replication) as "replicaLagMs"
+      (select coalesce(1000 * extract(epoch from max(replay_lag)), 0) from pg_stat_replication
+        where replay_lsn is not null) as "replicaLagMs"
     from ${runPolicies} where ${isOf(runPolicies, id)}`);
   if (!signals) throw new RetentionError("permanent", "The run's record is gone.");
   return signals;
