@@ -1,6 +1,7 @@
 import type { RunEvent, RunReport } from "../engine/reports.ts";
+import { printable } from "../policy/printable.ts";
 import type { Stream, Terminal } from "./terminal.ts";
-import { isInteractive, printable } from "./text.ts";
+import { isInteractive } from "./text.ts";
 import { number, period, rows } from "./views/words.ts";
 
 /** Tells of a command's work while it lasts. */

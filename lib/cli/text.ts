@@ -1,3 +1,4 @@
+import { printable } from "../policy/printable.ts";
 import type { Stream, Terminal } from "./terminal.ts";
 
 const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33, cyan: 36 };
@@ -19,13 +20,6 @@ export const prose = (text: string, style?: Style): Span => ({ text, style, fold
 
 export const spansOf = (line: Line): Span[] =>
   [line].flat().map((span) => (typeof span === "string" ? { text: span } : span));
-
-/** What can move the cursor, start an escape sequence or reorder the text around it. */
-const CONTROL = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
-
-const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-
-export const printable = (text: string): string => text.replace(CONTROL, escaped);
 
 export function toJson(document: unknown): string {
   const lines = JSON.stringify(document, null, 2).split("\n");

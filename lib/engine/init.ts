@@ -8,7 +8,7 @@ import { largestTables } from "../postgres/largest.ts";
 import { TIME_TYPES } from "../postgres/timing.ts";
 import { type Draft, meaningOf, starterText, type TimeColumn } from "./starter.ts";
 
-export interface Starter {
+export interface StarterFile {
   /** A commented policy file that passes `check`, with every policy disabled. */
   text: string;
   policies: { name: string; table: string; column: string; bytes: number }[];
@@ -21,14 +21,14 @@ const MAX_POLICIES = 10;
 /** A migration tool that lost its old rows would apply those migrations again. */
 const MIGRATION_LOG = /migration|schema_history|schema_version|databasechangelog|goose_db_version/i;
 
-export function init(database: Database): Promise<Starter> {
+export function init(database: Database): Promise<StarterFile> {
   return database.transaction(draftStarter, { readOnly: true });
 }
 
-async function draftStarter(tx: Transaction): Promise<Starter> {
+async function draftStarter(tx: Transaction): Promise<StarterFile> {
   const catalog = await readCatalog(tx);
   const drafts: (Draft & { bytes: number })[] = [];
-  const skipped: Starter["skipped"] = [];
+  const skipped: StarterFile["skipped"] = [];
   for (const { oid, bytes } of await largestTables(tx)) {
     if (drafts.length === MAX_POLICIES) break;
     const table = await catalog.table(oid);

@@ -1,4 +1,5 @@
 import { stringify } from "yaml";
+import { printable } from "../policy/printable.ts";
 
 export interface TimeColumn {
   name: string;
@@ -22,7 +23,9 @@ interface Meaning {
 }
 
 export function meaningOf({ name }: TimeColumn): Meaning {
-  if (/expir|valid_?until/i.test(name)) return { rank: 0 };
+  if (/^(expir|valid_?until)/i.test(name)) return { rank: 0 };
+  // A column such as `reset_token_expires_at` may be about one field, and not about the row.
+  if (/expir|valid_?until/i.test(name)) return { rank: 4, after: "1 year" };
   if (/deleted|discarded/i.test(name)) return { rank: 1, after: "30 days" };
   return { rank: /creat|insert|logged|occurred|received/i.test(name) ? 2 : 3, after: "1 year" };
 }
@@ -42,6 +45,8 @@ version: 1
 schedule: { cron: "0 3 * * *", timezone: UTC }
 `;
 
+const NO_POLICIES = "policies: {} # remove the {} when you add one\n";
+
 const EXAMPLE = `
 # More of the language, to copy and adapt:
 #
@@ -58,7 +63,7 @@ const EXAMPLE = `
 `;
 
 export function starterText(drafts: Draft[]): string {
-  const policies = drafts.length > 0 ? `policies:\n${drafts.map(policyText).join("\n")}` : "policies: {}\n";
+  const policies = drafts.length > 0 ? `policies:\n${drafts.map(policyText).join("\n")}` : NO_POLICIES;
   return `${HEADER}\n${policies}${EXAMPLE}`;
 }
 
@@ -85,6 +90,5 @@ function policyText({ name, table, column, otherColumns }: Draft): string {
 /** On one line, and the same inside braces as outside. */
 function scalar(name: string): string {
   if (/^[\w.-]+$/.test(name)) return stringify(name).trimEnd();
-  const code = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(name).replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}\ufffd]/gu, code);
+  return printable(JSON.stringify(name)).replaceAll("\ufffd", "\\ufffd");
 }

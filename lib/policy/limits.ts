@@ -11,4 +11,5 @@ export const LIMITS = {
   problems: 100,
 };
 
+/** `toLocaleString` would load the locale data, which costs every command tens of milliseconds. */
 export const formatNumber = (value: number): string => String(value).replace(/\B(?=(\d{3})+$)/g, ",");

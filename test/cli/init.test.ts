@@ -54,8 +54,9 @@ test("odd names, partitions, other schemas and epoch numbers all pass check", as
 });
 
 test("a database with no suitable table gets a file that passes too", async () => {
-  const { cli } = await createProject("create table colours (name text)");
+  const { cli, config } = await createProject("create table colours (name text)");
   expect((await cli("init")).stdout).toContain("only an example");
+  expect(readFileSync(config, "utf8")).toContain("remove the {}");
   for (const command of ["check", "plan", "run", "status"]) expect((await cli(command)).code).toBe(0);
 });
 
@@ -80,4 +81,13 @@ test("init never overwrites, and writes nothing when it fails", async () => {
   writeFileSync(config, "mine");
   expect(await cli("init")).toMatchObject({ code: 2, stderr: expect.stringContaining("never overwrites") });
   expect(readFileSync(config, "utf8")).toBe("mine");
+});
+
+test("a column that says when one field expires is not taken for the row's expiry", async () => {
+  const { cli, config } = await createProject(`
+    create table users (created_at timestamptz, reset_token_expires_at timestamptz);
+    create table cards (card_expiry date)`);
+  await cli("init");
+  expect(readFileSync(config, "utf8")).toContain("age: created_at");
+  expect(readFileSync(config, "utf8")).not.toContain("expire: { at:");
 });

@@ -1,4 +1,5 @@
-import { type Line, printable, prose, type Span, type Style, spansOf, styled } from "../text.ts";
+import { printable } from "../../policy/printable.ts";
+import { type Line, prose, type Span, type Style, spansOf, styled } from "../text.ts";
 
 const LABEL_WIDTH = 11;
 

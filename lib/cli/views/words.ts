@@ -1,5 +1,6 @@
-/** `toLocaleString` would load the locale data, which costs every command tens of milliseconds. */
-export const number = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ",");
+import { formatNumber } from "../../policy/limits.ts";
+
+export const number = (value: number): string => formatNumber(Math.round(value));
 
 export const count = (value: number, noun: string, plural = `${noun}s`): string =>
   `${number(value)} ${value === 1 ? noun : plural}`;
