@@ -24,9 +24,11 @@ export async function pause(
 
 /** Lets the named policies, or all, run again from their next run. */
 export async function resume({ database, file }: Engine, policies?: string[]): Promise<PauseReport> {
-  selectPolicies(file, { policies });
   return database.transaction(async (tx) => {
     await applyMigrations(tx, "additive");
+    // A pause outlives its policy, and `restore` makes one without reading the file.
+    const paused = (await pausedPolicies(tx)).filter((name) => name !== ALL_POLICIES);
+    selectPolicies(file, { policies: policies?.filter((name) => !paused.includes(name)) });
     const lifted = await liftPauses(tx, policies && [...policies, ALL_POLICIES]);
     const ofAll = lifted.find(({ policy }) => policy === ALL_POLICIES);
     if (policies && ofAll) {

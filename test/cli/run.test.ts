@@ -129,3 +129,20 @@ test("migrate needs no policy file, and its printed SQL does the same", async ()
   await second.connect({ max: 1 }).unsafe((await invoke(["migrate", "--print"])).stdout);
   expect((await second.cli("migrate", "--json")).json.applied).toEqual([]);
 });
+
+test("a pause can be lifted after its policy has left the file", async () => {
+  const { cli, write } = await createProject(sessions(5, 5), sessionsPolicy());
+  const paused = await cli("pause", "--policy", "sessions");
+  write(sessionsPolicy().replace("sessions:", "logins:"));
+  expect(await cli("resume", "--policy", "login")).toMatchObject({ code: 2, stdout: "" });
+  expect((await cli(...printed(paused.stdout, "resume"))).stdout).toBe("Nothing is paused.\n");
+});
+
+test("a restore that meets only conflicts does not say that there was nothing to restore", async () => {
+  const { cli, sql } = await createProject(sessions(1, 5), sessionsPolicy("undo: 1 day"));
+  const run = await cli("run");
+  await sql`insert into sessions values (1, now())`;
+  expect((await cli(...printed(run.stdout, "restore"))).stdout).toContain(
+    "nothing restored, 1 row in conflict",
+  );
+});

@@ -18,12 +18,16 @@ function policyRestoreView(policy: RestoreReport["policies"][number], hint: Hint
     ...(reverted > 0 ? [`${rows(reverted)} of ${table} given back the old values`] : []),
     ...(withdrawn > 0 ? [`${count(withdrawn, "tombstone")} withdrawn from ${table}`] : []),
   ]);
-  const outcome = changes.length > 0 ? "restored" : "nothing to restore";
+  const some = changes.length > 0;
   const outside = `what the run deleted in Rekognition or S3 (${number(resourcesDeleted)}) cannot be brought back`;
   return [
     conflicts > 0
-      ? heading(name, `${outcome}, except for ${rows(conflicts)} in conflict`, "yellow")
-      : heading(name, outcome, "green"),
+      ? heading(
+          name,
+          `${some ? "restored, except for" : "nothing restored,"} ${rows(conflicts)} in conflict`,
+          "yellow",
+        )
+      : heading(name, some ? "restored" : "nothing to restore", "green"),
     ...field("restored", changes),
     ...field("conflicts", conflicts > 0 ? [...conflictDetails, CONFLICT_ADVICE] : [], "yellow"),
     ...field("outside", resourcesDeleted > 0 ? [outside] : [], "yellow"),
