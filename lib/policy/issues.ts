@@ -12,12 +12,19 @@ export interface Fault {
   message: string;
 }
 
+const MISSING = "is missing.";
+const SUGGESTION = /Did you mean "(\w+)"\?$/;
+
 /** Turns the validator's tree of issues into one fault for each mistake. */
 export function faultsOf(issues: Issue[]): Fault[] {
   const faults = flatten(issues, []);
   // A mapping with a misspelt key also seems to lack that key, which is no news.
   const misspelt = new Set(faults.filter(({ key }) => key !== undefined).map(({ path }) => path.join()));
-  return faults.filter(({ key, path }) => key !== undefined || !misspelt.has(path.join()));
+  const meant = new Set(faults.map(({ path, message }) => [...path, SUGGESTION.exec(message)?.[1]].join()));
+  return faults.filter(
+    ({ key, path, message }) =>
+      key !== undefined || !(misspelt.has(path.join()) || (message === MISSING && meant.has(path.join()))),
+  );
 }
 
 function flatten(issues: Issue[], parent: Path): Fault[] {
@@ -61,7 +68,7 @@ const TYPE_NAMES: Record<string, string> = {
 };
 
 function wrongType(expected: string[], input: unknown): string {
-  if (input === undefined) return "is missing.";
+  if (input === undefined) return MISSING;
   if (input === null) return "is empty.";
   const wanted = new Set(expected.map((type) => TYPE_NAMES[type] ?? type));
   return `must be ${inWords([...wanted], "or")}, not ${TYPE_NAMES[Array.isArray(input) ? "array" : typeof input]}.`;

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { unitNamed } from "./duration.ts";
+import { badValue, parseSwitch } from "./quantity.ts";
 import { refusalsOf } from "./refusals.ts";
 import { parseTimezone } from "./schedule.ts";
 import { action } from "./schema-action.ts";
@@ -8,7 +9,6 @@ import { relationKeys, relationOf } from "./schema-relation.ts";
 import {
   countSetting,
   durationSetting,
-  fixedSwitch,
   pauseSetting,
   shareSetting,
   switchSetting,
@@ -57,8 +57,13 @@ const keep = mapping({
   return where ? { kind: "where", where } : refuse(context, "needs where, related or newest.");
 });
 
+function guardSwitch(text: string): Guard | false {
+  if (/^[\d.]+ *%$/.test(text)) throw badValue(text, `needs its key. Write { maxShare: ${text} }.`);
+  return parseSwitch(text) && { per: "table" };
+}
+
 const guard = z.union([
-  fixedSwitch.transform((on): Guard | false => on && { per: "table" }),
+  scalar.transform(reading(guardSwitch)),
   mapping({
     maxShare: shareSetting.optional().describe("Hold a run that matches more than this share, such as 50%."),
     maxRows: countSetting.optional().describe("Hold a run that matches more rows than this."),

@@ -62,8 +62,7 @@ export const shareSetting = z.union([
   mapping(bounded).transform(lookup(SHARE)),
 ]);
 
-export const fixedSwitch = flag.transform(fixed(SWITCH));
 export const switchSetting = z.union([
-  fixedSwitch,
+  flag.transform(fixed(SWITCH)),
   mapping({ query, default: flag.optional() }).transform(lookup(SWITCH)),
 ]);

@@ -43,6 +43,7 @@ test.each([
   ["where: x\nguard: { per: group }", "needs groupBy"],
   ["where: x\nguard: { maxShare: 50 }", "is more than 100%"],
   ["where: x\nguard: { maxRows: 0 }", "must be 1 or more"],
+  ["where: x\nguard: 20%", "Write { maxShare: 20% }."],
   ["where: x\nenabled: maybe", "is neither true nor false"],
   ["where: x\nenabled: { query: q, max: 1 }", 'unknown key "max"'],
   ["where: x\npace: { pause: 100 }", "has no unit"],
@@ -160,5 +161,12 @@ test("every problem is reported at once, in the order of the lines", () => {
     "r.yaml:15 second: actions[1] comes after delete, when the row is gone.",
     "r.yaml:16 third: table is missing.",
     "r.yaml:16 third: actions is missing.",
+  ]);
+});
+
+test("a misspelt key is not also reported as missing", () => {
+  expect(problemsIn("policies:\n  p:\n    tabel: t\n    where: x\n")).toEqual([
+    "r.yaml:2 p: actions is missing.",
+    'r.yaml:3 p: the policy has an unknown key "tabel". Did you mean "table"?',
   ]);
 });
