@@ -10,7 +10,10 @@ export interface Target {
 }
 
 export function hintsFor(target: Target, env: Terminal["env"]): Hint {
-  const program = env.npm_command === "exec" ? ["npx", "pg-retention"] : ["pg-retention"];
+  // Started by npx or an npm script, the program is not on the reader's own PATH.
+  const program = /^(exec|run|run-script)$/.test(env.npm_command ?? "")
+    ? ["npx", "pg-retention"]
+    : ["pg-retention"];
   const flags = [
     ...flag("--config", target.config),
     ...flag("--database-url", target.databaseUrl && withoutPassword(target.databaseUrl)),

@@ -35,7 +35,11 @@ function catchInterrupt(): AbortSignal {
   let firstAt: number | undefined;
   const interrupt = (): void => {
     firstAt ??= performance.now();
-    if (performance.now() - firstAt > ECHO_MS) process.exit(EXIT.interrupted);
+    if (performance.now() - firstAt > ECHO_MS) {
+      // The line of progress is still open, and the shell's prompt would land on it.
+      process.stderr.write("\nStopped at once.\n");
+      process.exit(EXIT.interrupted);
+    }
     controller.abort();
   };
   process.on("SIGINT", interrupt).on("SIGTERM", interrupt);

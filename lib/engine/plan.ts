@@ -37,11 +37,11 @@ export async function plan({ database, file }: Engine, selection: Selection): Pr
     database.transaction(work, { readOnly: true });
   const [clock] = await read((tx) => tx.rows<{ now: string }>(sql`select now()::text`));
   if (!clock) throw new RetentionError("transient", "The database did not tell the time.");
+  const viewpoint = { group: selection.group, tenant: selection.tenant, now: clock.now };
 
   async function planPolicy(policy: Policy): Promise<PolicyPlan> {
     if (policy.enabled === false) return emptyResult(policy.name, "disabled");
     try {
-      const viewpoint = { group: selection.group, tenant: selection.tenant, now: clock?.now ?? "" };
       return await read(async (tx) => planRule(tx, await requireRule(tx, file, policy, true), viewpoint));
     } catch (thrown) {
       const { kind, message } = asJobFailure(thrown);

@@ -1,4 +1,4 @@
-import { articlesPolicy, createProject, READER, sessions, sessionsPolicy } from "./project.ts";
+import { articlesPolicy, createProject, invoke, READER, sessions, sessionsPolicy } from "./project.ts";
 
 test("plan says what would go, what stays and why, as a role that may only read", async () => {
   const project = await createProject(READER, articlesPolicy("undo: 7 days"));
@@ -97,4 +97,17 @@ test("control characters in a row's key never reach the terminal", async () => {
   const { stdout } = await cliWith({ tty: true, env: { NO_COLOR: "1" } })("plan");
   expect(stdout).toContain("\\u009b");
   expect(stdout.replaceAll("\r\x1b[K", "").replaceAll("\n", "")).not.toMatch(/\p{Cc}/u);
+});
+
+test("--sql folds no statement on a terminal, which would change a string or end a comment", async () => {
+  const condition = `id::text <> '${"a long string ".repeat(8)}'`;
+  const { cliWith } = await createProject(sessions(5, 5), sessionsPolicy(`where: ${condition}`));
+  expect((await cliWith({ tty: true })("plan", "--sql")).stdout).toContain(condition);
+});
+
+test("--include-disabled is refused with --function, before anything is called", async () => {
+  expect(await invoke(["plan", "--include-disabled", "--function", "producer"])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("--include-disabled"),
+  });
 });

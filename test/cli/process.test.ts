@@ -67,9 +67,10 @@ test.each(["SIGINT", "SIGTERM"])(
 test("a second Ctrl-C exits at once, and the batch rolls back", async () => {
   const { child, ended, open, count } = await gatedRun();
   const pressing = setInterval(() => child.kill("SIGINT"), 50);
-  const { code } = await ended.finally(() => clearInterval(pressing));
+  const { code, stderr } = await ended.finally(() => clearInterval(pressing));
   await open();
   expect(code).toBe(130);
+  expect(stderr).toMatch(/\nStopped at once\.\n$/);
   expect(await count("sessions")).toBe(35);
 });
 

@@ -61,3 +61,8 @@ describe("a cleanup is one group of one policy in one run", () => {
     expect((await stats("--tenant", "' or true --")).total).toEqual(NOTHING);
   });
 });
+
+test("a filter that finds nothing is named, so that a typing mistake does not read as no work", async () => {
+  const { cli } = await createProject("");
+  expect((await cli("stats", "--policy", "articels")).stdout).toContain("match --policy articels");
+});

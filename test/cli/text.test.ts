@@ -43,6 +43,7 @@ test("a shell reads a printed command back word for word", () => {
 test("a printed command names the same database without its password, and npx if that started us", () => {
   const hint = hintsFor({ databaseUrl: "postgres://app:hunter2@db/shop" }, { npm_command: "exec" });
   expect(hint("run")).toBe("npx pg-retention run --database-url postgres://app@db/shop");
+  expect(hintsFor({}, { npm_command: "run-script" })("resume")).toBe("npx pg-retention resume");
 });
 
 test.each([

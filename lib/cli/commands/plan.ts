@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { plan } from "../../engine/plan.ts";
 import type { Engine } from "../../engine/ports.ts";
+import { RetentionError } from "../../policy/errors.ts";
 import { exitCodeOf } from "../exit.ts";
 import { examples, groupOption, type ScopeFlags, tenantOption } from "../flags.ts";
 import type { Session } from "../session.ts";
@@ -29,6 +30,9 @@ async function showPlan(
   session: Session,
   { group, tenant, sql = false, includeDisabled }: PlanFlags,
 ): Promise<void> {
+  if (includeDisabled && session.flags.function !== undefined) {
+    throw new RetentionError("refused", "--include-disabled needs the file, so it takes no --function.");
+  }
   const { output } = session;
   const selection = { policies: session.flags.policy, group, tenant };
   const remote = await session.remote();

@@ -3,6 +3,7 @@ import { stats } from "../../engine/stats.ts";
 import { parseDuration, toMilliseconds } from "../../policy/duration.ts";
 import { RetentionError } from "../../policy/errors.ts";
 import { examples, single, tenantOption } from "../flags.ts";
+import { flag, policyFlags } from "../hints.ts";
 import type { Session } from "../session.ts";
 import { statsView } from "../views/stats.ts";
 
@@ -23,7 +24,8 @@ export function addStats(program: Command, session: Session): void {
       const remote = await session.remote();
       const report = await (remote?.send({ command: "stats", ...filter }) ??
         stats(session.database(), filter));
-      session.output.answer(report, statsView(report));
+      const asTyped = [...policyFlags(filter.policies), ...flag("--tenant", tenant)];
+      session.output.answer(report, statsView(report, asTyped));
     });
 }
 

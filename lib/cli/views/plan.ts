@@ -4,7 +4,7 @@ import { formatDuration } from "../../policy/duration.ts";
 import type { Keep, Policy, PolicyFile } from "../../policy/types.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
-import { field, nextStep, paragraphs } from "./layout.ts";
+import { command, field, nextStep, paragraphs } from "./layout.ts";
 import { blockedLines, hasFailed, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { count, moment, number, percent, period, rows } from "./words.ts";
 
@@ -36,7 +36,7 @@ export function policyPlanView(plan: PolicyPlan, policy: Policy, withSql: boolea
 function statementLines(statement: string): Line[] {
   return `${statement};`
     .split("\n")
-    .map((line, index) => [index === 0 ? "  " : "    ", prose(line.trim(), "cyan")]);
+    .map((line, index) => [index === 0 ? "  " : "    ", command(line.trim())]);
 }
 
 function verdict(plan: PolicyPlan, policy: Policy): string {

@@ -6,9 +6,13 @@ import { count, elapsed, number, percent, period, rows } from "./words.ts";
 const SHOWN_TENANTS = 10;
 const FIGURES = ["rows", "cleanups", "average", "failed", "error rate"];
 
-export function statsView({ sinceSeconds, total, policies, tenants, moreTenants }: StatsReport): Line[] {
+export function statsView(
+  { sinceSeconds, total, policies, tenants, moreTenants }: StatsReport,
+  filter: string[],
+): Line[] {
   const since = period(sinceSeconds);
-  if (total.cleanups === 0) return [`No cleanups in the last ${since}.`];
+  const matching = filter.length > 0 ? ` match ${filter.join(" ")}` : "";
+  if (total.cleanups === 0) return [`No cleanups in the last ${since}${matching}.`];
   const summary =
     `${rows(total.rows)} in ${count(total.cleanups, "cleanup")}, ` +
     `${elapsed(total.averageDurationMs)} each on average, error rate ${percent(total.errorRate)}.`;
