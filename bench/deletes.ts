@@ -3,6 +3,7 @@ import {
   type Bench,
   type CliRun,
   type Copy,
+  inMs,
   inSeconds,
   median,
   percentile,
@@ -11,6 +12,7 @@ import {
   seconds,
   withTemplate,
 } from "./harness.ts";
+import { transactionsOf } from "./transactions.ts";
 import type { Workload } from "./workloads.ts";
 
 const GENTLE_BATCHES = 10;
@@ -56,7 +58,9 @@ async function gentleLoop({ sql }: Copy, workload: Workload, rows: number): Prom
 
 async function measure(bench: Bench, workload: Workload, withLoops: boolean): Promise<string[]> {
   const config = { version: 1, policies: { bench: workload.policy } };
+  const flags = workload.guarded ? [] : ["--approve"];
   const [raws, loops, runs]: [number[], { seconds: number; whole: boolean }[], CliRun[]] = [[], [], []];
+  const transactionMs: number[] = [];
   const remains = new Set<string>();
   let rows = 0;
 
@@ -67,7 +71,8 @@ async function measure(bench: Bench, workload: Workload, withLoops: boolean): Pr
         remains.add(await remainsOf(copy, workload));
       });
       await onCopy(async (copy) => {
-        runs.push(await runCli(bench, copy.url, config, workload.guarded ? [] : ["--approve"]));
+        const run = async () => runs.push(await runCli(bench, copy.url, config, flags));
+        transactionMs.push(...(await transactionsOf(bench.admin, run)));
         remains.add(await remainsOf(copy, workload));
       });
       if (!withLoops) continue;
@@ -83,6 +88,7 @@ async function measure(bench: Bench, workload: Workload, withLoops: boolean): Pr
     throw new Error(`${workload.name}: the methods left different rows: ${[...remains].join("; ")}`);
 
   const [raw, ours] = [median(raws), median(runs.map((run) => run.seconds))];
+  const batchMs = runs.flatMap((run) => run.batchMs);
   const loop = `${inSeconds(median(loops.map((each) => each.seconds)))}${loops.every(({ whole }) => whole) ? "" : " (extrapolated)"}`;
   return [
     workload.name,
@@ -92,10 +98,9 @@ async function measure(bench: Bench, workload: Workload, withLoops: boolean): Pr
     `${(ours / raw).toFixed(2)}×`,
     withLoops ? loop : "",
     gentle ? inSeconds(gentle) : "",
-    `${percentile(
-      runs.flatMap(({ batchMs }) => batchMs),
-      0.99,
-    )} ms`,
+    inMs(percentile(batchMs, 0.99)),
+    inMs(percentile(transactionMs, 0.99)),
+    inMs(percentile(transactionMs, 1)),
     `${median(runs.map(({ peakMegabytes }) => peakMegabytes)).toFixed(0)} MB`,
   ];
 }
@@ -114,6 +119,8 @@ export async function deletes(bench: Bench, workloads: Workload[], withLoops: bo
       "LIMIT loop",
       "200 and sleep (extrapolated)",
       "p99 batch",
+      "p99 transaction",
+      "Longest transaction",
       "Peak memory",
     ],
     rows,

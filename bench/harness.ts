@@ -68,11 +68,15 @@ export const median = (values: number[]): number => percentile(values, 0.5);
 export interface CliRun {
   seconds: number;
   peakMegabytes: number;
-  /** Of each batch's transaction. */
+  /** Of each batch that changed rows. */
   batchMs: number[];
 }
 
-const TELL_PEAK = `data:text/javascript,process.on("exit", () => console.error("peak=" + process.resourceUsage().maxRSS))`;
+/** On Linux `maxRSS` starts at the size of the process that forked, which here is the larger one. */
+const TELL_PEAK = `data:text/javascript,${encodeURIComponent(`
+  import { readFileSync } from "node:fs";
+  process.on("exit", () => console.error(process.platform === "linux"
+    ? readFileSync("/proc/self/status", "utf8") : "VmHWM: " + process.resourceUsage().maxRSS));`)}`;
 
 /** The whole command as a user runs it, start-up included. `config` is a path or the file's content. */
 export async function runCli(
@@ -101,7 +105,7 @@ export async function runCli(
   });
   return {
     seconds: took,
-    peakMegabytes: Number(/peak=(\d+)/.exec(log)?.[1]) / 1024,
+    peakMegabytes: Number(/VmHWM:\s+(\d+)/.exec(log)?.[1]) / 1024,
     batchMs: [...log.matchAll(/batch=\d+ rows=\d+ ms=(\d+)/g)].map(([, ms]) => Number(ms)),
   };
 }
@@ -112,3 +116,5 @@ export function printTable(header: string[], rows: string[][]): void {
 }
 
 export const inSeconds = (value: number): string => `${value.toFixed(value < 10 ? 2 : 0)} s`;
+
+export const inMs = (value: number): string => `${value.toFixed(value < 10 ? 1 : 0)} ms`;

@@ -11,6 +11,7 @@ import { latency } from "./latency.ts";
 import { measureQueue } from "./queue.ts";
 import { reader } from "./reader.ts";
 import { startup } from "./startup.ts";
+import { LOG_SETTINGS } from "./transactions.ts";
 import { WORKLOADS } from "./workloads.ts";
 
 /* npm run bench -- [--rounds N] [--no-loops] [PART...] */
@@ -46,6 +47,7 @@ const settings = {
   shared_buffers: "1GB",
   max_wal_size: "8GB",
   maintenance_work_mem: "512MB",
+  ...LOG_SETTINGS,
 };
 const server = await startPostgres({ durable: true, settings });
 const scratch = createScratch();
