@@ -5,6 +5,7 @@ import {
   type Bench,
   type Copy,
   execute,
+  inMs,
   median,
   percentile,
   printTable,
@@ -13,7 +14,7 @@ import {
 } from "./harness.ts";
 import { backlog } from "./workloads.ts";
 
-const SECONDS = 10;
+const QUIET_SECONDS = 10;
 const RATE = 200;
 
 /** Reads one row and updates another, both at random, so half of its writes meet an expired row. */
@@ -28,28 +29,24 @@ update events set payload = 'touched' where id = md5(:write::text)::uuid;
 async function during(bench: Bench, { url }: Copy, cleanup: () => Promise<unknown>): Promise<number[]> {
   const { folder, server } = bench;
   writeFileSync(join(folder, "application.sql"), SCRIPT);
-  const options = [
-    "-n",
-    "-f",
-    "application.sql",
-    "-c",
-    "8",
-    "-R",
-    `${RATE}`,
-    "-T",
-    `${SECONDS + 2}`,
-    "-l",
-    url,
-  ];
+  const options = ["-n", "-f", "application.sql", "-c", "8", "-R", `${RATE}`, "-T", "3600", "-l", url];
   const load = execute(join(server.bin, "pgbench"), options, { cwd: folder });
   await sleep(1000);
   const from = Date.now();
-  await cleanup();
-  const to = Date.now();
-  await load;
+  let to = from;
+  try {
+    await cleanup();
+    to = Date.now();
+    // Transactions that queued behind a lock are the slowest, and are logged only if they get their turn.
+    await sleep(Math.max(2000, (to - from) / 2));
+  } finally {
+    // The signal by which pgbench ends its own time limit. Any other loses the end of its log.
+    load.child.kill("SIGALRM");
+    await load;
+  }
 
   const logs = readdirSync(folder).filter((name) => name.startsWith("pgbench_log"));
-  return logs.flatMap((name) => {
+  const latencies = logs.flatMap((name) => {
     const lines = readFileSync(join(folder, name), "utf8").trim().split("\n");
     rmSync(join(folder, name));
     return lines.flatMap((line) => {
@@ -58,13 +55,17 @@ async function during(bench: Bench, { url }: Copy, cleanup: () => Promise<unknow
       return due >= from && due <= to ? [microseconds / 1000] : [];
     });
   });
+  const expected = (RATE * (to - from)) / 1000;
+  if (latencies.length < 0.8 * expected)
+    throw new Error(`pgbench ran ${latencies.length} of about ${Math.round(expected)} transactions.`);
+  return latencies;
 }
 
 /** What an application feels while two million rows go. */
 export async function latency(bench: Bench): Promise<void> {
   const config = { version: 1, policies: { bench: backlog.policy } };
   const cleanups: [string, (copy: Copy) => Promise<unknown>, number[][]][] = [
-    ["None", () => sleep(1000 * SECONDS), []],
+    ["None", () => sleep(1000 * QUIET_SECONDS), []],
     ["pg-retention", ({ url }) => runCli(bench, url, config, ["--approve"]), []],
     ["Raw DELETE", ({ sql }) => sql.unsafe(backlog.raw), []],
   ];
@@ -75,7 +76,7 @@ export async function latency(bench: Bench): Promise<void> {
     }
   });
   const at = (rounds: number[][], share: number): string =>
-    `${median(rounds.map((each) => percentile(each, share))).toFixed(1)} ms`;
+    inMs(median(rounds.map((each) => percentile(each, share))));
   printTable(
     [`Cleanup beside ${RATE} transactions a second`, "p50", "p99"],
     cleanups.map(([name, , rounds]) => [name, at(rounds, 0.5), at(rounds, 0.99)]),
