@@ -6,6 +6,7 @@ import { RetentionError } from "../policy/errors.ts";
 export interface Environment {
   QUEUE_URL?: string;
   DEAD_LETTER_QUEUE_URL?: string;
+  /** Or its name, where the complete ARN is not known. */
   DATABASE_SECRET_ARN?: string;
   DATABASE_IAM_USER?: string;
   DATABASE_HOST?: string;

@@ -26,8 +26,12 @@ export const trialContext = z.object({
 const existing = {
   ...common,
   policies: text("the path of a policy file"),
-  secretArn: text("the complete ARN of the database's secret"),
-  secretKeyArn: text("the ARN of the secret's KMS key").optional(),
+  secretArn: text("the complete ARN of the database's secret").regex(
+    /^arn:[\w-]+:secretsmanager:[\w-]+:\d{12}:secret:.+-[a-zA-Z0-9]{6}$/,
+  ),
+  secretKeyArn: text("the ARN of the secret's KMS key, not of an alias")
+    .regex(/^arn:[\w-]+:kms:[\w-]+:\d{12}:key\/.+$/)
+    .optional(),
   host: text("a host name").optional(),
   port: z.coerce.number().int().positive().optional(),
   databaseName: text("a database's name").optional(),

@@ -1,13 +1,16 @@
 import { readFileSync } from "node:fs";
-import { Tokenization } from "aws-cdk-lib";
+import { Stack, Tokenization } from "aws-cdk-lib";
 import {
+  CfnSecurityGroupEgress,
   CfnSecurityGroupIngress,
   Connections,
   type ISecurityGroup,
+  type IVpc,
   SecurityGroup,
 } from "aws-cdk-lib/aws-ec2";
-import type { IGrantable } from "aws-cdk-lib/aws-iam";
+import { type IRole, PolicyStatement } from "aws-cdk-lib/aws-iam";
 import type { FunctionOptions } from "aws-cdk-lib/aws-lambda";
+import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
 import { Construct } from "constructs";
 import { CA_FILE, type Environment } from "../aws/environment.ts";
 import type { DatabaseAccess, RetentionProps } from "./props.ts";
@@ -32,21 +35,16 @@ export class DatabaseLink extends Construct {
     const address = server && addressOf(server);
     const port = database.port ?? address?.port;
 
-    const description = "The functions of pg-retention";
-    const securityGroups =
-      props.securityGroups ?? (vpc && [new SecurityGroup(this, "Clients", { vpc, description })]);
+    // An imported proxy does not tell its security groups.
+    const servers = server && "connections" in server ? server.connections.securityGroups : [];
+    const securityGroups = vpc && this.#groups(vpc, props.securityGroups, servers, port ?? POSTGRES_PORT);
     this.network = { vpc, vpcSubnets, securityGroups };
     this.connections = new Connections({ securityGroups });
-    const [client] = securityGroups ?? [];
-    // An imported proxy does not tell its security groups.
-    if (client && server && "connections" in server) {
-      this.#open(server.connections.securityGroups, client, port ?? POSTGRES_PORT);
-    }
 
     const mode = tls === false ? "off" : ca ? "own-ca" : "verify";
     this.files = ca ? { [CA_FILE]: readFileSync(ca, "utf8") } : {};
     this.environment = {
-      DATABASE_SECRET_ARN: secret?.secretArn,
+      DATABASE_SECRET_ARN: secret && idOf(secret, Stack.of(this)),
       DATABASE_IAM_USER: iamUser,
       DATABASE_HOST: database.host ?? address?.host,
       DATABASE_PORT: port === undefined ? undefined : Tokenization.stringifyNumber(port),
@@ -56,28 +54,55 @@ export class DatabaseLink extends Construct {
     };
   }
 
-  grantLogin(grantee: IGrantable): void {
+  grantLogin(role: IRole): void {
     const { server, secret, iamUser } = this.#access;
-    if (iamUser) server?.grantConnect(grantee, iamUser);
-    secret?.grantRead(grantee);
+    if (iamUser) server?.grantConnect(role, iamUser);
+    if (secret) grantRead(role, secret);
   }
 
   /**
-   * Not `allowTo`, whose rules take their ids from the stage's name and may land in the database's own
-   * stack. These stay here, where the migration can wait for them.
+   * The way to `servers` is opened for a group of our own. A given group may have the same rule already,
+   * and EC2 keeps only one: removing ours would cut off whoever else relies on it.
    */
-  #open(servers: ISecurityGroup[], client: ISecurityGroup, port: number): void {
-    servers.forEach(({ securityGroupId }, index) => {
-      new CfnSecurityGroupIngress(this, `Ingress${index}`, {
-        description: "pg-retention",
-        groupId: securityGroupId,
-        sourceSecurityGroupId: client.securityGroupId,
-        ipProtocol: "tcp",
-        fromPort: port,
-        toPort: port,
-      });
+  #groups(vpc: IVpc, given: ISecurityGroup[] | undefined, servers: ISecurityGroup[], port: number) {
+    if (given && servers.length === 0) return given;
+    const description = "The functions of pg-retention";
+    const own = new SecurityGroup(this, "Clients", { vpc, description, allowAllOutbound: !given });
+
+    // Not `allowTo`, whose rules take their ids from the stage's name and may land in the database's own
+    // stack. These stay here, where the migration can wait for them.
+    const rule = { description: "pg-retention", ipProtocol: "tcp", fromPort: port, toPort: port };
+    const client = own.securityGroupId;
+    servers.forEach(({ securityGroupId: server }, index) => {
+      const ingress = { ...rule, groupId: server, sourceSecurityGroupId: client };
+      const egress = { ...rule, groupId: client, destinationSecurityGroupId: server };
+      new CfnSecurityGroupIngress(this, `Ingress${index}`, ingress);
+      if (given) new CfnSecurityGroupEgress(this, `Egress${index}`, egress);
     });
+    return [own, ...(given ?? [])];
   }
+}
+
+/**
+ * Not `secret.grantRead`, which allows the use of the key only in the key's own policy. That does nothing
+ * for an imported key, and makes a cycle with one in another stack.
+ */
+function grantRead(role: IRole, { secretArn, secretFullArn, encryptionKey, env }: ISecret): void {
+  const resources = [secretFullArn ?? `${secretArn}-??????`];
+  role.addToPrincipalPolicy(new PolicyStatement({ actions: ["secretsmanager:GetSecretValue"], resources }));
+  if (!encryptionKey) return;
+  role.addToPrincipalPolicy(
+    new PolicyStatement({
+      actions: ["kms:Decrypt"],
+      resources: [encryptionKey.keyArn],
+      conditions: { StringEquals: { "kms:ViaService": `secretsmanager.${env.region}.amazonaws.com` } },
+    }),
+  );
+}
+
+/** Secrets Manager takes a partial ARN that ends like `db-secret` for a complete one, so a name is safer. */
+function idOf({ secretFullArn, secretArn, secretName, env }: ISecret, { account, region }: Stack): string {
+  return secretFullArn ?? (env.account === account && env.region === region ? secretName : secretArn);
 }
 
 function addressOf(server: NonNullable<DatabaseAccess["server"]>): { host: string; port: number } {

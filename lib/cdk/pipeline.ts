@@ -1,4 +1,5 @@
 import { type Environment, Stack, type StackProps, Stage } from "aws-cdk-lib";
+import { BuildSpec } from "aws-cdk-lib/aws-codebuild";
 import { PipelineType } from "aws-cdk-lib/aws-codepipeline";
 import { CodePipeline, type IFileSetProducer, ManualApprovalStep } from "aws-cdk-lib/pipelines";
 import type { Construct } from "constructs";
@@ -35,6 +36,12 @@ export class RetentionPipeline extends Stack {
       pipelineType: PipelineType.V2,
       crossAccountKeys: true,
       enableKeyRotation: true,
+      // The build image starts with Node.js 18, which is too old for this package and for the CDK.
+      codeBuildDefaults: {
+        partialBuildSpec: BuildSpec.fromObject({
+          phases: { install: { "runtime-versions": { nodejs: 22 } } },
+        }),
+      },
     });
 
     const stage = (name: string, stackName: string, target: PipelineEnvironment, schedule?: ScheduleMode) => {

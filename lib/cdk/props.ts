@@ -22,7 +22,7 @@ export interface RetentionProps {
   readonly vpc?: IVpc;
   /** Default: the VPC's private subnets. They need a NAT gateway or VPC endpoints. */
   readonly vpcSubnets?: SubnetSelection;
-  /** Default: a new group, which may connect anywhere and accepts nothing. */
+  /** They are never changed. Default: a new group, which may connect anywhere and accepts nothing. */
   readonly securityGroups?: ISecurityGroup[];
   /** Default: `on`. */
   readonly schedule?: ScheduleMode;

@@ -51,9 +51,11 @@ export function deployTrial(stack: Stack, { policies, schedule, alarmEmail }: Tr
   acknowledge(server, {
     RDS3: "A trial needs no standby.",
     RDS10: "A trial is meant to be deleted.",
-    RDS11: "Another port would add nothing: only one security group may connect.",
+    RDS11: "Another port would add nothing: only its own security groups may connect.",
     SMG4: "A trial ends before its password would be rotated.",
   });
+
+  server.connections.allowDefaultPortFrom(clients);
 
   const database = { server, secret: server.secret };
   const network = { vpc, vpcSubnets: oneZone, securityGroups: [clients] };

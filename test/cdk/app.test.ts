@@ -42,13 +42,20 @@ test("with no context it is a trial, whose migration waits for the endpoints", (
   const [trial] = synthesise({});
   expect(trial.get("Database")).toMatchObject({ DBInstanceClass: "db.t4g.micro", PubliclyAccessible: false });
   expect(trial.ofType("AWS::EC2::NatGateway")).toEqual([]);
+  expect(trial.ofType("AWS::EC2::SecurityGroupIngress")).toContainEqual(
+    expect.objectContaining({ GroupId: "<DatabaseSecurityGroup>", SourceSecurityGroupId: "<Clients>" }),
+  );
   expect(trial.dependenciesOf("RetentionSchema")).toEqual(
     expect.arrayContaining(["Database", "Vpcsqs", "Vpcsecretsmanager", "Vpcrekognition"]),
   );
 });
 
 test("an existing database is named by context values, with no lookup", () => {
-  const [stack] = synthesise({ ...existing, port: "6432", alarmEmail: "ops@example.com" });
+  const secretKeyArn = "arn:aws:kms:eu-west-1:111111111111:key/7b0c1d0e-58a4-4c56-9a53-0d6f3b1f2a11";
+  const [stack] = synthesise({ ...existing, secretKeyArn, port: "6432", alarmEmail: "ops@example.com" });
+  expect(stack.grantsOf("RetentionMigrateRole")).toContain(
+    `kms:Decrypt ${secretKeyArn} {"StringEquals":{"kms:ViaService":"secretsmanager.eu-west-1.amazonaws.com"}}`,
+  );
   expect(stack.environmentOf("Consumer")).toMatchObject({
     DATABASE_SECRET_ARN: SECRET_ARN,
     DATABASE_PORT: "6432",
@@ -60,6 +67,8 @@ test("an existing database is named by context values, with no lookup", () => {
 test.each([
   [{ secretArn: SECRET_ARN }, "Context value policies"],
   [{ policies: PHOTO_EVENTS, host: "db.internal" }, "Context value secretArn"],
+  [{ ...existing, secretArn: "database" }, "secretArn: must be the complete ARN"],
+  [{ ...existing, secretKeyArn: "arn:aws:kms:eu-west-1:111111111111:alias/database" }, "not of an alias"],
   [{ ...existing, subnetIds: undefined }, "go together"],
   [{ schedule: "false" }, "Context value schedule"],
   [{ shedule: "off" }, 'Did you mean "schedule"?'],
@@ -98,6 +107,13 @@ describe("photo-events rule 9", () => {
       ["PgRetention-staging", "ENABLED"],
       ["PgRetention-production", "ENABLED"],
     ]);
+  });
+
+  test("every build runs on a Node.js that the package supports", () => {
+    const versions = stacks[0]
+      .ofType("AWS::CodeBuild::Project")
+      .map(({ Source }) => JSON.parse(Source.BuildSpec).phases.install["runtime-versions"].nodejs);
+    expect(new Set(versions)).toEqual(new Set([22]));
   });
 
   test("turning the schedule on, or off again to roll back, replaces no resource that holds state", () => {

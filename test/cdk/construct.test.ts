@@ -13,6 +13,7 @@ import { addVariants, PHOTO_EVENTS, SECRET_ARN, secretIn } from "./variants.ts";
 let url;
 let aurora;
 let proxied;
+let shared;
 let assembly;
 let ca;
 
@@ -22,7 +23,7 @@ beforeAll(async () => {
   const app = checkedApp({ outdir: scratch() });
   const stacks = addVariants(app, ca);
   assembly = app.synth();
-  [url, aurora, proxied] = Object.values(stacks).map((stack) => inspect(assembly, stack));
+  [url, aurora, proxied, shared] = Object.values(stacks).map((stack) => inspect(assembly, stack));
 });
 
 test("every variant passes cdk-nag and template validation", () => {
@@ -85,6 +86,30 @@ describe("wiring", () => {
     expect(aurora.get("RetentionSchema").Code).toContain(aurora.get("RetentionMigrateFunction").Code.S3Key);
   });
 
+  test("the database is opened to a group of the construct's own, never to one that others share", () => {
+    const clients = ["<RetentionDatabaseClients>", "<SecondDatabaseClients>"];
+    const rules = (type) => shared.ofType(`AWS::EC2::SecurityGroup${type}`);
+    expect(rules("Ingress").map((rule) => rule.SourceSecurityGroupId)).toEqual(clients);
+    expect(rules("Egress").map((rule) => rule.GroupId)).toEqual(clients);
+    expect(JSON.stringify(shared.get("RetentionDatabaseClients"))).not.toContain("0.0.0.0/0");
+    expect(shared.get("RetentionConsumerFunction").VpcConfig.SecurityGroupIds).toEqual([
+      clients[0],
+      "<Group>",
+    ]);
+  });
+
+  test("a secret that was imported by name is asked for by name", () => {
+    const { DATABASE_SECRET_ARN } = shared.get("SecondStatsFunction").Environment.Variables;
+    expect(DATABASE_SECRET_ARN).toBe("production/db-secret");
+    expect(shared.grantsOf("SecondStatsRole")).toContainEqual(
+      expect.stringMatching(/^secretsmanager:GetSecretValue arn:.*:secret:production\/db-secret-\?{6}$/),
+    );
+  });
+
+  test("a secret's own key may be in the database's stack", () => {
+    expect(shared.grantsOf("RetentionStatsRole")).toContainEqual(expect.stringMatching(/^kms:Decrypt /));
+  });
+
   test("TLS is verified unless it is turned off", () => {
     expect(url.environmentOf("Consumer")).toMatchObject({
       DATABASE_TLS: "verify",
@@ -143,7 +168,6 @@ describe("least privilege", () => {
     expect(url.grantsOf("RetentionStatsRole")).toEqual([
       "logs:CreateLogStream <RetentionStatsLog>",
       "logs:PutLogEvents <RetentionStatsLog>",
-      `secretsmanager:DescribeSecret ${SECRET_ARN}`,
       `secretsmanager:GetSecretValue ${SECRET_ARN}`,
     ]);
     expect(url.ofType("AWS::IAM::Role").flatMap((role) => role.ManagedPolicyArns ?? [])).toEqual([]);

@@ -2,6 +2,7 @@ import { Stack } from "aws-cdk-lib";
 import * as ec2 from "aws-cdk-lib/aws-ec2";
 import { EventBus } from "aws-cdk-lib/aws-events";
 import { AccountRootPrincipal, Role } from "aws-cdk-lib/aws-iam";
+import { Key } from "aws-cdk-lib/aws-kms";
 import * as rds from "aws-cdk-lib/aws-rds";
 import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import { Topic } from "aws-cdk-lib/aws-sns";
@@ -44,6 +45,9 @@ function databases(app) {
     vpc,
     engine,
     writer,
+    credentials: rds.Credentials.fromGeneratedSecret("postgres", {
+      encryptionKey: new Key(stack, "Key", { enableKeyRotation: true }),
+    }),
     storageEncrypted: true,
     iamAuthentication: true,
   });
@@ -55,7 +59,9 @@ function databases(app) {
 
 export function addVariants(app, ca) {
   const { vpc, cluster, proxy } = databases(app);
-  const [url, aurora, proxied] = ["Url", "Aurora", "Proxied"].map((id) => new Stack(app, id));
+  const [url, aurora, proxied, shared] = ["Url", "Aurora", "Proxied", "Shared"].map(
+    (id) => new Stack(app, id),
+  );
 
   const secret = secretIn(url);
   const eventBus = EventBus.fromEventBusName(url, "Bus", "orders");
@@ -81,5 +87,16 @@ export function addVariants(app, ca) {
     concurrency: 8,
     alarmTopic: Topic.fromTopicArn(proxied, "Topic", "arn:aws:sns:eu-west-1:111111111111:pager"),
   });
-  return { url, aurora, proxied };
+
+  const securityGroups = [new ec2.SecurityGroup(shared, "Group", { vpc, allowAllOutbound: false })];
+  const named = Secret.fromSecretNameV2(shared, "Secret", "production/db-secret");
+  for (const [id, secret] of Object.entries({ Retention: cluster.secret, Second: named })) {
+    new Retention(shared, id, {
+      policies: PHOTO_EVENTS,
+      vpc,
+      securityGroups,
+      database: { server: cluster, secret },
+    });
+  }
+  return { url, aurora, proxied, shared };
 }
