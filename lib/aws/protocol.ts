@@ -1,9 +1,10 @@
 import * as z from "zod";
+import type { PauseReport } from "../engine/pause.ts";
 import type { PlanReport, RunReport } from "../engine/reports.ts";
-import type { stats } from "../engine/stats.ts";
-import type { status } from "../engine/status.ts";
+import type { StatsReport } from "../engine/stats.ts";
+import type { StatusReport } from "../engine/status.ts";
 import { type FailureKind, RetentionError } from "../policy/errors.ts";
-import type { JobError } from "./last-errors.ts";
+import type { LastError } from "../state/jobs.ts";
 
 /** The producer's alias for applications. Through it, `start` is the only command. */
 export const ON_DEMAND_ALIAS = "on-demand";
@@ -60,13 +61,13 @@ export interface Results {
   plan: PlanReport;
   report: RunReport;
   approve: RunReport;
-  pause: { paused: string[] };
-  resume: { paused: string[] };
-  status: Awaited<ReturnType<typeof status>>;
-  stats: Awaited<ReturnType<typeof stats>>;
+  pause: PauseReport;
+  resume: PauseReport;
+  status: StatusReport;
+  stats: StatsReport;
   policies: { document: unknown };
   queues: { queueUrl: string; deadLetterQueueUrl: string };
-  jobErrors: JobError[];
+  jobErrors: LastError[];
 }
 
 export type Reply<Result = unknown> =

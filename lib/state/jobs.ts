@@ -119,6 +119,22 @@ export async function jobErrors(tx: Store, id: RunPolicyId, most: number): Promi
   return failed.flatMap(({ error }) => error?.split("\n") ?? []);
 }
 
+export interface LastError {
+  run: string;
+  job: number;
+  error: string | null;
+}
+
+/** The error that each of these jobs last recorded. A job that never reached the database has none. */
+export function lastErrors(tx: Store, jobIds: number[]): Promise<LastError[]> {
+  // One parameter for all, since a dead-letter queue can hold more jobs than a statement takes parameters.
+  const isAsked = sql`${jobs.id} = any(${`{${jobIds.join()}}`}::text::bigint[])`;
+  return tx
+    .select({ run: jobs.runId, job: jobs.id, error: jobs.error })
+    .from(jobs)
+    .where(and(isAsked, isNotNull(jobs.error)));
+}
+
 /** Keys that earlier jobs took up and did not finish, the most recently tried last. */
 export async function troubledKeys(tx: Store, policy: string): Promise<string[]> {
   const unfinished = await tx
