@@ -8,7 +8,7 @@ import type { PlanReport, PolicyResult, RunReport, RunRequest } from "../engine/
 import { stats } from "../engine/stats.ts";
 import { status } from "../engine/status.ts";
 import { RetentionError } from "../policy/errors.ts";
-import { readRunPolicies } from "../state/runs.ts";
+import { failedToStart } from "../state/history.ts";
 import { requiredSetting } from "./environment.ts";
 import { jobErrors } from "./last-errors.ts";
 import type { Command, Results } from "./protocol.ts";
@@ -34,8 +34,10 @@ export async function execute(command: Command, invocation: Invocation): Promise
       return runUnattended(invocation, { trigger: "schedule", key });
     }
     case "start": {
-      const { trigger = "on-demand", key = requestId } = command;
-      return runUnattended(invocation, { ...command, trigger, key: `request ${key}` });
+      const { trigger = "on-demand", key = requestId, group, tenant } = command;
+      // A run keeps the scope that opened it, so a second group under the same key would be passed over.
+      const scoped = `request ${JSON.stringify([key, group, tenant])}`;
+      return runUnattended(invocation, { ...command, trigger, key: scoped });
     }
     case "run": {
       const { trigger = "cli", key = requestId } = command;
@@ -73,32 +75,24 @@ async function dryRun({ engine, telemetry }: Invocation): Promise<PlanReport> {
     const { matched, tableRows, reached, resources } = detail ?? {};
     telemetry.logger.info("plan", { policy, ...result, matched, tableRows, reached, resources });
   }
-  failFor(planned.policies.filter(hasFailed));
+  failFor(planned.policies);
   return planned;
 }
 
 async function runUnattended({ engine, queue }: Invocation, request: RunRequest): Promise<RunReport> {
   const run = await produce(engine, queue, request);
-  const { runId } = run;
-  let failed = run.policies.filter(hasFailed);
-  if (runId !== null && failed.length > 0) {
-    // A consumer may already have failed a job. That is for the queue to retry, not for us.
-    const parts = await engine.database.transaction((tx) => readRunPolicies(tx, runId), { readOnly: true });
-    failed = failed.filter(({ name }) =>
-      parts.some(({ policy, error }) => policy === name && error !== null),
-    );
-  }
-  failFor(failed);
+  const { runId, policies } = run;
+  // A consumer may already have failed a job. That is for the queue to retry, not for us.
+  const ours =
+    runId && (await engine.database.transaction((tx) => failedToStart(tx, runId), { readOnly: true }));
+  failFor(ours ? policies.filter(({ name }) => ours.includes(name)) : policies);
   return run;
 }
 
-const hasFailed = ({ status }: PolicyResult): boolean => status === "failed" || status === "refused";
-
 /** Nobody reads the report of an unattended request, so a policy that failed has to fail the invocation. */
 function failFor(policies: PolicyResult[]): void {
-  if (policies.length === 0) return;
-  const causes = policies.map(
-    ({ name, status, errors }) => `Policy ${name} ended as ${status}: ${errors.join(" ")}`,
-  );
-  throw new RetentionError("permanent", causes.join("\n"), "PolicyFailed");
+  const causes = policies
+    .filter(({ status }) => status === "failed" || status === "refused")
+    .map(({ name, status, errors }) => `Policy ${name} ended as ${status}: ${errors.join(" ")}`);
+  if (causes.length > 0) throw new RetentionError("permanent", causes.join("\n"), "PolicyFailed");
 }

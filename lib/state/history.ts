@@ -92,6 +92,15 @@ export async function troubledScopedRuns(
     .limit(limit);
 }
 
+/** The policies of a run that met an error of their own, as opposed to one in a job. */
+export async function failedToStart(store: Store, runId: string): Promise<string[]> {
+  const failed = await store
+    .select({ policy: runPolicies.policy })
+    .from(runPolicies)
+    .where(and(eq(runPolicies.runId, runId), isNotNull(runPolicies.error)));
+  return failed.map(({ policy }) => policy);
+}
+
 /** When a policy last finished a batch, or failed one, in a run. */
 export async function lastActivity(
   store: Store,

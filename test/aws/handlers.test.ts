@@ -130,6 +130,16 @@ describe("producer", () => {
     expect(await scheduled()).toMatchObject({ ok: true, result: { policies: [{}, { status: "failed" }] } });
   });
 
+  test("requests with one key are one run, unless they are for different groups", async () => {
+    const start = (group) =>
+      producer({ command: "start", policies: ["articles"], group, key: "sync-7" }, context());
+    const [first, again] = [await start(1), await start(1), await start(2)];
+    await consumeQueued();
+
+    expect(again.result.runId).toBe(first.result.runId);
+    expect(await articles()).toBe(0);
+  });
+
   test("an operator's mistake is answered; an application's is thrown, for the alarm", async () => {
     const mistake = { policies: ["artciles"] };
     expect(await producer({ command: "run", ...mistake }, context())).toMatchObject({
