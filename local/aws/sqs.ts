@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import type { SQSRecordAttributes } from "aws-lambda";
 import { buildApp } from "fauxqs";
 import { ACCOUNT, REGION } from "../offline.ts";
@@ -29,23 +28,7 @@ export interface Contents {
   inflight: { message: { body: string }; receiptHandle: string; visibilityDeadline: number }[];
 }
 
-interface Input {
-  QueueUrl?: string;
-  QueueName?: string;
-  SourceArn?: string;
-  DestinationArn?: string;
-  MaxResults?: number;
-}
-
-interface MoveTask extends Pick<Input, "SourceArn" | "DestinationArn"> {
-  Status: "RUNNING" | "COMPLETED" | "FAILED";
-  FailureReason?: string;
-  ApproximateNumberOfMessagesMoved: number;
-  ApproximateNumberOfMessagesToMove: number;
-  StartedTimestamp: number;
-}
-
-const nameIn = (urlOrArn = ""): string => urlOrArn.replace(/^.*[/:]/, "");
+const nameIn = (url = ""): string => url.replace(/^.*\//, "");
 
 /** fauxqs, with what it lacks: redrive out of a DLQ, and the trace header that counts a message's hops. */
 export class Sqs implements Service {
@@ -55,8 +38,6 @@ export class Sqs implements Service {
   readonly #endpoint: string;
   /** By message id: the queue that it was sent to, and its sender's trace header. */
   readonly #sent = new Map<string, { queue: string; trace?: string }>();
-  /** Newest first. */
-  readonly #tasks: MoveTask[] = [];
 
   constructor(endpoint: string) {
     this.#endpoint = endpoint;
@@ -103,12 +84,19 @@ export class Sqs implements Service {
     return [...ready, ...delayed, ...inflight.map(({ message }) => message)].map(({ body }) => body);
   }
 
-  /** A whole move task, as the console starts it. Returns the number of messages moved. */
+  /** As the console does it: each message is sent anew to its source. Returns the number moved. */
   async redrive(queue: string): Promise<number> {
-    const task = await this.#newTask(queue, { SourceArn: arn("sqs", queue) });
-    await this.#move(queue, task);
-    if (task.FailureReason) throw new Error(`The redrive failed: ${task.FailureReason}`);
-    return task.ApproximateNumberOfMessagesMoved;
+    const { ready } = await this.contents(queue);
+    for (let moved = 0; moved < ready.length; moved++) {
+      const [message] = await this.receive(queue, 1);
+      if (!message) return moved;
+      const { MessageId, ReceiptHandle, Body } = message;
+      const source = this.#sent.get(MessageId)?.queue ?? queue;
+      if (source === queue) throw new Error("The redrive failed: CouldNotDetermineMessageSource");
+      await this.call("SendMessage", source, { MessageBody: Body });
+      await this.call("DeleteMessage", queue, { ReceiptHandle });
+    }
+    return ready.length;
   }
 
   async close(): Promise<void> {
@@ -118,22 +106,17 @@ export class Sqs implements Service {
 
   read(request: Request): Operation {
     const name = targetOf(request);
-    const input: Input = JSON.parse(request.body);
-    const queue = input.QueueName ?? nameIn(input.QueueUrl ?? input.SourceArn);
+    const input: { QueueUrl?: string; QueueName?: string } = JSON.parse(request.body);
+    const queue = input.QueueName ?? nameIn(input.QueueUrl);
     const trace = request.headers["x-amzn-trace-id"]?.toString();
     return {
       name,
       input,
       needs: [{ action: `sqs:${name.replace(/Batch$/, "")}`, resource: arn("sqs", queue) }],
-      perform: async () => {
-        if (name === "StartMessageMoveTask") {
-          void this.#move(queue, await this.#newTask(queue, input));
-          return json({ TaskHandle: randomUUID() });
-        }
-        if (name === "ListDeadLetterSourceQueues") return json({ queueUrls: await this.#sourcesOf(queue) });
-        if (name !== "ListMessageMoveTasks") return this.#forward(name, queue, input, trace);
-        return json({ Results: this.#tasksOf(queue).slice(0, input.MaxResults ?? 1) });
-      },
+      perform: async () =>
+        name === "ListDeadLetterSourceQueues"
+          ? json({ queueUrls: await this.#sourcesOf(queue) })
+          : this.#forward(name, queue, input, trace),
     };
   }
 
@@ -172,50 +155,5 @@ export class Sqs implements Service {
       if (Attributes.RedrivePolicy?.includes(`"${arn("sqs", queue)}"`)) sources.push(url);
     }
     return sources;
-  }
-
-  #tasksOf(queue: string): MoveTask[] {
-    return this.#tasks.filter((task) => nameIn(task.SourceArn) === queue);
-  }
-
-  async #newTask(source: string, { SourceArn, DestinationArn }: Input): Promise<MoveTask> {
-    const { ready } = await this.contents(source);
-    if (this.#tasksOf(source)[0]?.Status === "RUNNING") {
-      throw new AwsError("UnsupportedOperation", "There is already a task running.");
-    }
-    const task: MoveTask = {
-      SourceArn,
-      DestinationArn,
-      Status: "RUNNING",
-      ApproximateNumberOfMessagesMoved: 0,
-      ApproximateNumberOfMessagesToMove: ready.length,
-      StartedTimestamp: Date.now(),
-    };
-    this.#tasks.unshift(task);
-    return task;
-  }
-
-  async #move(source: string, task: MoveTask): Promise<void> {
-    await this.#moveEach(source, task).then(
-      () => Object.assign(task, { Status: "COMPLETED" }),
-      (error: Error) => Object.assign(task, { Status: "FAILED", FailureReason: error.message }),
-    );
-  }
-
-  /** Each message is sent anew, so that its id and receive count start again. */
-  async #moveEach(source: string, task: MoveTask): Promise<void> {
-    while (task.ApproximateNumberOfMessagesMoved < task.ApproximateNumberOfMessagesToMove) {
-      const [message] = await this.receive(source, 1);
-      if (!message) return;
-      const { MessageId, ReceiptHandle, Body } = message;
-      const destination = nameIn(task.DestinationArn ?? this.#sent.get(MessageId)?.queue);
-      if (destination === source) {
-        await this.call("ChangeMessageVisibility", source, { ReceiptHandle, VisibilityTimeout: 0 });
-        throw new Error("CouldNotDetermineMessageSource");
-      }
-      await this.call("SendMessage", destination, { MessageBody: Body });
-      await this.call("DeleteMessage", source, { ReceiptHandle });
-      task.ApproximateNumberOfMessagesMoved += 1;
-    }
   }
 }

@@ -1,14 +1,8 @@
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { DeleteCollectionCommand, RekognitionClient } from "@aws-sdk/client-rekognition";
 import { DeleteObjectsCommand, ListObjectVersionsCommand, S3Client } from "@aws-sdk/client-s3";
-import {
-  ListDeadLetterSourceQueuesCommand,
-  ListMessageMoveTasksCommand,
-  SQSClient,
-  StartMessageMoveTaskCommand,
-} from "@aws-sdk/client-sqs";
+import { ListDeadLetterSourceQueuesCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { startAws } from "../../local/aws.ts";
-import { until } from "../support/until.ts";
 
 let aws;
 const client = (Client) => new Client({ endpoint: aws.endpoint, maxAttempts: 1 });
@@ -59,14 +53,9 @@ test("a redrive returns what SQS moved to the DLQ, but not what was sent there",
   const sqs = client(SQSClient);
 
   const { queueUrls } = await sqs.send(new ListDeadLetterSourceQueuesCommand({ QueueUrl: dlq.url }));
-  await sqs.send(new StartMessageMoveTaskCommand({ SourceArn: dlq.arn }));
-  const task = await until(async () => {
-    const { Results } = await sqs.send(new ListMessageMoveTasksCommand({ SourceArn: dlq.arn }));
-    return Results.find(({ Status }) => Status !== "RUNNING");
-  });
 
   expect(queueUrls).toEqual([aws.sqs.url("jobs")]);
-  expect(task).toMatchObject({ Status: "FAILED", FailureReason: "CouldNotDetermineMessageSource" });
+  await expect(aws.sqs.redrive("dlq")).rejects.toThrow("CouldNotDetermineMessageSource");
   expect(await aws.sqs.bodies("jobs")).toEqual(["moved"]);
   expect(await aws.sqs.bodies("dlq")).toEqual(["sent"]);
 });
