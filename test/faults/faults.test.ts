@@ -4,7 +4,7 @@ import postgres from "postgres";
 import { startPostgres } from "../../local/postgres.ts";
 import { assemble, useStack } from "../support/stack.ts";
 import { FAULTS, seeded } from "./faults.ts";
-import { policies, populate, SCHEMA, violations, WRITES } from "./world.ts";
+import { policies, populate, rowsLeft, SCHEMA, violations, WRITES } from "./world.ts";
 
 const KINDS = Object.keys(FAULTS);
 const FIRST_SEED = Number(process.env.FAULT_FIRST_SEED ?? 0);
@@ -13,7 +13,7 @@ const ARTICLE_DAYS = { before: 30, after: 60 };
 
 let server;
 let changed;
-/** How many replies and commits a run without faults sees. Faults are spread over so many. */
+/** How many replies, commits and batches a run without faults sees. Faults are spread over so many. */
 let calm;
 
 const scene = useStack(async () => {
@@ -25,9 +25,10 @@ const scene = useStack(async () => {
 });
 
 beforeAll(async () => {
-  calm = { replies: 0, commits: 0 };
   await populate(scene, 0);
-  scene.proxy.onReply = ({ committed }) => count(calm, committed);
+  const { seen, count } = await startCounting();
+  calm = seen;
+  scene.proxy.onReply = count;
   await scene.run();
 });
 
@@ -36,14 +37,23 @@ afterAll(async () => {
   await server.stop();
 });
 
-function count(seen, committed) {
-  seen.replies += 1;
-  seen.commits += Number(committed);
+/** `count` gives the counters that a reply has advanced. A batch is a commit after which fewer rows are left. */
+async function startCounting() {
+  const seen = { replies: 0, commits: 0, batches: 0 };
+  let fewest = await rowsLeft(scene);
+  async function count({ committed }) {
+    // The server may be restarting.
+    const left = committed ? await rowsLeft(scene).catch(() => fewest) : fewest;
+    const advanced = ["replies", ...(committed ? ["commits"] : []), ...(left < fewest ? ["batches"] : [])];
+    fewest = Math.min(fewest, left);
+    return Object.fromEntries(advanced.map((counter) => [counter, ++seen[counter]]));
+  }
+  return { seen, count };
 }
 
 test("the checks pass after one run without faults, and fail before it", async () => {
   await populate(scene, 1);
-  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(5);
+  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(6);
 
   await scene.run();
 
@@ -67,6 +77,10 @@ test.each(cases)("seed %i: %j", async (seed, kinds) => {
 
     await scene.stack.redrive();
     await scene.stack.poller.drain();
+    // The next run would do the work of a job whose message was lost, and so hide the loss.
+    const lost =
+      await scene.sql`select policy, status, error from retention.jobs where status in ('queued', 'failed')`;
+    expect([...lost]).toEqual([]);
     scene.aws.lambda.abandoned.length = 0;
     await scene.run(new Date(Date.now() + 86_400_000));
 
@@ -89,12 +103,8 @@ function createStorm(seed) {
   const plan = (counter) => (act) =>
     planned.push({ counter, at: 1 + random.below(calm[counter] * 0.9), act });
 
-  function onReply(seen, committed) {
-    count(seen, committed);
-    const due = planned.filter(
-      ({ counter, at }) => seen[counter] === at && (committed || counter === "replies"),
-    );
-    const results = due.map(({ act }) => act());
+  function actAt(reached) {
+    const results = planned.filter(({ counter, at }) => reached[counter] === at).map(({ act }) => act());
     acting.push(...results);
     return results.find((result) => result === "cut");
   }
@@ -105,6 +115,7 @@ function createStorm(seed) {
     schedule,
     sometime: plan("replies"),
     atCommit: plan("commits"),
+    atBatch: plan("batches"),
     afterwards: (act) => later.push(act),
     articleDays: () => articleDays,
 
@@ -120,8 +131,8 @@ function createStorm(seed) {
     },
 
     async rage() {
-      const seen = { replies: 0, commits: 0 };
-      scene.proxy.onReply = ({ committed }) => onReply(seen, committed);
+      const { count } = await startCounting();
+      scene.proxy.onReply = (reply) => count(reply).then(actAt);
       const producing = Promise.all(schedule.map((time) => scene.stack.fireSchedule(time)));
       await scene.stack.poller.drain(producing);
       scene.heal();

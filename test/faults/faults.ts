@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { AwsError } from "../../local/aws/service.ts";
+import { protectMany } from "./world.ts";
 
 /** The same numbers for the same name. Which step a fault meets also depends on the machine's timing. */
 export function seeded(name: string) {
@@ -21,7 +22,8 @@ const isSend = ({ operation }) => operation === "SendMessageBatch";
 
 /**
  * Each arms one kind of fault. `sometime(act)` acts at a random reply of the database, and `atCommit(act)`
- * at a random commit, before the client hears of it. `afterwards(act)` acts once the storm is over.
+ * at a random commit, before the client hears of it. Few commits delete rows, so `atBatch(act)` picks among
+ * those. `afterwards(act)` acts once the storm is over.
  */
 export const FAULTS = {
   "duplicate messages"({ scene, random }) {
@@ -60,8 +62,8 @@ export const FAULTS = {
     for (let n = 0; n < 4; n++) sometime(() => "cut");
   },
 
-  "connections cut between commit and reply"({ atCommit }) {
-    for (let n = 0; n < 6; n++) atCommit(() => "cut");
+  "connections cut between commit and reply"({ atCommit, atBatch }) {
+    for (const at of [atCommit, atCommit, atCommit, atBatch, atBatch, atBatch]) at(() => "cut");
   },
 
   "PostgreSQL restarted"({ server, random, sometime }) {
@@ -95,6 +97,10 @@ export const FAULTS = {
       const { payload } = await stack.producer.invoke({ command: "resume" });
       expect(payload).toEqual({ ok: true, result: { paused: [] } });
     });
+  },
+
+  "bursts of protection"({ scene, sometime }) {
+    for (let n = 0; n < 30; n++) sometime(() => Promise.allSettled([protectMany(scene, n)]));
   },
 
   "deadlines near"({ scene, random, afterwards }) {

@@ -7,6 +7,8 @@ export const SCHEMA = `
   create index on articles (published_at);
   create table stars (article_id int primary key references articles on delete cascade, starred boolean not null);
   create table tombstones (article_id int not null);
+  create table drafts (id int primary key, expires_at timestamptz not null);
+  create table pins (draft_id int primary key references drafts on delete cascade, pinned boolean not null);
   create table items (id int primary key, feed int not null, created_at timestamptz not null);
   create table events (id int primary key, collection text, expires_at timestamptz not null);
   create table photos (event_id int not null references events, deleted_at timestamptz);
@@ -15,9 +17,11 @@ export const SCHEMA = `
   create schema ever;
   create table ever.sessions (like sessions);
   create table ever.articles (like articles);
+  create table ever.drafts (like drafts);
   create table ever.items (like items);
   create table ever.uploads (like uploads);
-  create table ever.kept_articles (id int);`;
+  create table ever.kept_articles (id int);
+  create table ever.kept_drafts (id int);`;
 
 const NEWEST = 4;
 
@@ -28,7 +32,6 @@ export const policies = (articleDays: number) => ({
     sessions: {
       table: "sessions",
       expire: { at: "expires_at" },
-      pace: { batchSize: 70 },
       actions: ["delete"],
     },
     articles: {
@@ -40,6 +43,13 @@ export const policies = (articleDays: number) => ({
       pace: { batchSize: 35 },
       undo: "1 day",
       actions: [{ copy: { into: "tombstones", columns: { article_id: "id" } } }, "delete"],
+    },
+    drafts: {
+      table: "drafts",
+      expire: { at: "expires_at" },
+      keep: [{ related: "pins", where: "pinned" }],
+      pace: { batchSize: 50 },
+      actions: ["delete"],
     },
     items: {
       table: "items",
@@ -71,11 +81,13 @@ export async function populate({ sql, aws }, seed: number) {
   const either = "now() + case when random() < 0.6 then -1 else 1 end * interval '1 day'";
   await sql.unsafe(`
     select setseed(${seed % 1e6} / 1e6);
-    truncate ever.sessions, ever.articles, ever.items, ever.uploads, ever.kept_articles;
+    truncate ever.sessions, ever.articles, ever.drafts, ever.items, ever.uploads, ever.kept_articles, ever.kept_drafts;
     insert into sessions select id, ${either} from generate_series(1, 200) id;
     insert into articles
       select id, now() - (array[5, 45, 90])[1 + floor(random() * 3)] * interval '1 day' from generate_series(1, 150) id;
     insert into stars select id, random() < 0.3 from articles where random() < 0.5;
+    insert into drafts select id, ${either} from generate_series(1, 200) id;
+    insert into pins select id, random() < 0.1 from drafts where random() < 0.8;
     insert into items select id, random() * 4, now() - random() * interval '1 year' from generate_series(1, 60) id;
     insert into events select id, 'event-' || id, ${either} from generate_series(1, 4) id;
     insert into photos select id from events, generate_series(1, 3);
@@ -83,14 +95,25 @@ export async function populate({ sql, aws }, seed: number) {
 
     insert into ever.sessions table sessions;
     insert into ever.articles table articles;
+    insert into ever.drafts table drafts;
     insert into ever.items table items;
     insert into ever.uploads table uploads;
     insert into ever.kept_articles select article_id from stars where starred;
-    ${seed % 2 ? "analyze sessions, articles, stars, items, events, photos, uploads" : ""}`);
+    insert into ever.kept_drafts select draft_id from pins where pinned;
+    ${seed % 2 ? "analyze sessions, articles, stars, drafts, pins, items, events, photos, uploads" : ""}`);
 
   for (const { collection } of await sql`table events`) aws.rekognition.createCollection(collection);
   const bucket = aws.s3.createBucket("uploads", { versioned: true });
   for (const { object_key } of await sql`table uploads`) bucket.put(object_key);
+}
+
+/** In the tables that only shrink. */
+export async function rowsLeft({ sql }): Promise<number> {
+  const [{ count }] = await sql`
+    select count(*)::int from (
+      select from sessions union all select from articles union all select from drafts union all select from uploads
+    ) as all_rows`;
+  return count;
 }
 
 /** What the application does meanwhile, given a fresh id and a source of numbers. */
@@ -102,6 +125,12 @@ export const WRITES = [
     )
     insert into ever.kept_articles table star`,
   (sql, _id, random) => sql`
+    with pin as (
+      insert into pins values (${random.below(200) + 1}, true)
+      on conflict (draft_id) do update set pinned = true returning draft_id
+    )
+    insert into ever.kept_drafts table pin`,
+  (sql, _id, random) => sql`
     with renewed as (
       update sessions set expires_at = now() + interval '1 day' where id = ${random.below(200) + 1} returning *
     )
@@ -110,6 +139,14 @@ export const WRITES = [
     with item as (insert into items values (${id}, ${random.below(5)}, now()) returning *)
     insert into ever.items table item`,
 ];
+
+/** Single writes seldom meet a batch. This one reaches into all of them, and stays uncommitted for a moment. */
+export const protectMany = ({ sql }, remainder: number) => sql`
+  with starred as (update stars set starred = true where article_id % 40 = ${remainder} returning article_id),
+    pinned as (update pins set pinned = true where draft_id % 40 = ${remainder} returning draft_id),
+    articles as (insert into ever.kept_articles table starred returning id),
+    drafts as (insert into ever.kept_drafts table pinned returning id)
+  select pg_sleep(0.04) from (select count(*) from (table articles union all table drafts) as kept) as written`;
 
 /** Each thing that is wrong, with the rows that it is wrong for. */
 export async function violations({ sql, aws }, articleDays: number) {
@@ -120,6 +157,7 @@ export async function violations({ sql, aws }, articleDays: number) {
   const acted = `
     select 'sessions', count(*) from ${gone("sessions")} g union all
     select 'articles', count(*) from ${gone("articles")} g union all
+    select 'drafts', count(*) from ${gone("drafts")} g union all
     select 'items', count(*) from ${gone("items")} g union all
     select 'uploads', count(*) from ${gone("uploads")} g union all
     select 'events', count(*) from events where collection is null`;
@@ -138,6 +176,10 @@ export async function violations({ sql, aws }, articleDays: number) {
       select id from articles where ${expired("articles")} and id not in (select article_id from stars where starred)`,
     "an article went without a tombstone": `${gone("articles")} except table tombstones`,
     "a tombstone is spurious or double": `table tombstones except all ${gone("articles")}`,
+    "a kept draft is lost": `
+      select id from ever.drafts where (expires_at > now() or id in (table ever.kept_drafts)) and id in ${gone("drafts")}`,
+    "an expired draft is left":
+      "select id from drafts where expires_at < now() and id not in (select draft_id from pins where pinned)",
     "one of the newest items is lost": `${newest} except select id from items`,
     "an item beyond the newest is left": `select id from items except ${newest}`,
     "an expired event is unfinished": `
