@@ -1,24 +1,22 @@
-import { type CheckReport, check as checkPolicies } from "./engine/check.ts";
+import { limitsOf, type OptionName, selectionOf, withDatabase, withEngine } from "./call.ts";
+import { check as checkPolicies } from "./engine/check.ts";
+import type { StatsReport, StatusReport } from "./engine/health.ts";
 import { migrate as migrateSchema } from "./engine/migrate.ts";
-import { type PauseReport, pause as pausePolicies, resume as resumePolicies } from "./engine/pause.ts";
+import { pause as pausePolicies, resume as resumePolicies } from "./engine/pause.ts";
 import { plan as planPolicies } from "./engine/plan.ts";
-import type { PlanReport, PolicyStatus, RestoreReport, RunReport } from "./engine/reports.ts";
+import type {
+  CheckReport,
+  PauseReport,
+  PlanReport,
+  PolicyStatus,
+  RestoreReport,
+  RunReport,
+} from "./engine/reports.ts";
 import { restore as restoreRun } from "./engine/restore.ts";
 import { approveHere, runHere } from "./engine/run-here.ts";
-import { stats as readStats, type StatsReport } from "./engine/stats.ts";
-import { status as readStatus, type StatusReport } from "./engine/status.ts";
-import {
-  type DatabaseOptions,
-  limitsOf,
-  type OptionName,
-  type PolicyOptions,
-  type RunOptions,
-  type ScopeOptions,
-  selectionOf,
-  type WorkOptions,
-  withDatabase,
-  withEngine,
-} from "./options.ts";
+import { stats as readStats } from "./engine/stats.ts";
+import { status as readStatus } from "./engine/status.ts";
+import type { DatabaseOptions, PolicyOptions, RunOptions, ScopeOptions, WorkOptions } from "./options.ts";
 import { parseDuration, toMilliseconds } from "./policy/duration.ts";
 import type { RetentionError } from "./policy/errors.ts";
 import { asFailure } from "./postgres/failure.ts";

@@ -51,7 +51,7 @@ class Project {
 
   compile(file: string): void {
     const nodeTypes = ["--types", "node", "--typeRoots", join(ROOT, "node_modules/@types")];
-    const options = ["--strict", "--module", "nodenext", "--skipLibCheck", ...nodeTypes];
+    const options = ["--strict", "--module", "nodenext", ...nodeTypes];
     this.run(join(ROOT, "node_modules/.bin/tsc"), ...options, file);
   }
 }

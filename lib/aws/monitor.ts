@@ -1,6 +1,7 @@
+import type { Concern } from "../engine/health.ts";
 import type { Engine } from "../engine/ports.ts";
 import { stats } from "../engine/stats.ts";
-import { type Concern, status } from "../engine/status.ts";
+import { status } from "../engine/status.ts";
 import type { Telemetry } from "./telemetry.ts";
 
 const DAY_SECONDS = 86_400;

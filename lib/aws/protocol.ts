@@ -1,8 +1,6 @@
 import * as z from "zod";
-import type { PauseReport } from "../engine/pause.ts";
-import type { PlanReport, RunReport } from "../engine/reports.ts";
-import type { StatsReport } from "../engine/stats.ts";
-import type { StatusReport } from "../engine/status.ts";
+import type { StatsReport, StatusReport } from "../engine/health.ts";
+import type { PauseReport, PlanReport, RunReport } from "../engine/reports.ts";
 import { type FailureKind, RetentionError } from "../policy/errors.ts";
 import type { LastError } from "../state/jobs.ts";
 

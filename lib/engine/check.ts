@@ -13,17 +13,8 @@ import { deleteTriggers } from "../postgres/warnings/triggers.ts";
 import type { Warning } from "../postgres/warnings/warning.ts";
 import { missingStateAccess } from "../state/access.ts";
 import type { Engine } from "./ports.ts";
-import type { Selection } from "./reports.ts";
+import type { CheckReport, Selection } from "./reports.ts";
 import { selectPolicies } from "./select.ts";
-
-export interface CheckReport {
-  /** There is no error, though there may be warnings. */
-  ok: boolean;
-  /** The names of those that were checked. */
-  policies: string[];
-  /** In the file's order. */
-  problems: Problem[];
-}
 
 /** Holds the file against the database, and writes nothing. */
 export async function check(engine: Engine, selection: Selection = {}): Promise<CheckReport> {

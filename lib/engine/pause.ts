@@ -1,12 +1,8 @@
 import { applyMigrations } from "../state/migrate.ts";
 import { ALL_POLICIES, addPauses, liftPauses, pausedPolicies } from "../state/pauses.ts";
 import type { Engine } from "./ports.ts";
+import type { PauseReport } from "./reports.ts";
 import { selectPolicies } from "./select.ts";
-
-export interface PauseReport {
-  /** What is paused now. `*` stands for every policy. */
-  paused: string[];
-}
 
 /** Stops the named policies, or all, at their next batch: queued jobs too. */
 export async function pause(

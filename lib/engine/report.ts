@@ -1,7 +1,7 @@
 import { RetentionError } from "../policy/errors.ts";
 import type { Database, Transaction } from "../postgres/database.ts";
 import { heldBudgets } from "../state/budgets.ts";
-import { type JobSummary, jobErrors, summariseJobs } from "../state/jobs.ts";
+import { firstErrors, type JobSummary, summariseJobs } from "../state/jobs.ts";
 import { schemaExists } from "../state/migrate.ts";
 import { type Run, type RunPolicy, readRun, readRunPolicies } from "../state/runs.ts";
 import type { RunPolicyId } from "../state/types.ts";
@@ -40,7 +40,7 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     gone: part.resourcesGone,
     spared: part.resourcesSpared,
   };
-  const ofJobs = jobs.counts.failed ? await jobErrors(tx, id, MOST_ERRORS) : [];
+  const ofJobs = jobs.counts.failed ? await firstErrors(tx, id, MOST_ERRORS) : [];
   const ofPolicy =
     part.error === null ? [] : part.status === "refused" ? [part.error] : part.error.split("\n");
 

@@ -1,6 +1,5 @@
-import type { RetentionError } from "../policy/errors.ts";
-import type { Blocker } from "../postgres/blocked.ts";
-import type { Reached, ResourceCount } from "../postgres/impact.ts";
+import type { Problem, RetentionError } from "../policy/errors.ts";
+import type { Blocker, Reached, ResourceCount } from "../postgres/findings.ts";
 
 export type { Blocker };
 
@@ -98,6 +97,20 @@ export interface PlanReport {
   /** A plan opens no run. */
   runId: null;
   policies: PolicyPlan[];
+}
+
+export interface CheckReport {
+  /** There is no error, though there may be warnings. */
+  ok: boolean;
+  /** The names of those that were checked. */
+  policies: string[];
+  /** In the file's order. */
+  problems: Problem[];
+}
+
+export interface PauseReport {
+  /** What is paused now. `*` stands for every policy. */
+  paused: string[];
 }
 
 export interface RestoreReport {

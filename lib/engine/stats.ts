@@ -2,27 +2,7 @@ import { RetentionError } from "../policy/errors.ts";
 import type { Database } from "../postgres/database.ts";
 import { schemaExists } from "../state/migrate.ts";
 import { type LogFilter, type LogTotal, readTotals } from "../state/totals.ts";
-
-export interface Totals {
-  rows: number;
-  /** One for each group that a policy worked on in a run; without groups, one for each run. */
-  cleanups: number;
-  /** Cleanups with an error that no retry has made good. */
-  failures: number;
-  averageDurationMs: number;
-  /** `failures` over `cleanups`, from 0 to 1. */
-  errorRate: number;
-}
-
-export interface StatsReport {
-  sinceSeconds: number;
-  total: Totals;
-  policies: (Totals & { name: string })[];
-  /** Those with most failures first, then those with most rows. */
-  tenants: (Totals & { name: string })[];
-  /** How many tenants that list leaves out. */
-  moreTenants: number;
-}
+import type { StatsReport, Totals } from "./health.ts";
 
 /** Keeps a report well inside what a Lambda function may return. */
 const MAX_TENANTS = 1000;

@@ -4,43 +4,12 @@ import type { Policy, Schedule } from "../policy/types.ts";
 import type { Transaction } from "../postgres/database.ts";
 import * as history from "../state/history.ts";
 import { schemaExists } from "../state/migrate.ts";
+import type { LoggedError, PastRun, Pause } from "../state/past.ts";
+import type { Concern, PolicyHealth, StatusReport } from "./health.ts";
 import type { Engine } from "./ports.ts";
 import { report } from "./report.ts";
 import type { PolicyReport, Selection } from "./reports.ts";
 import { selectPolicies } from "./select.ts";
-
-/** Why a policy needs a person's attention. The gravest come first. */
-export type Concern = "failing" | "stuck" | "held" | "overdue" | "behind" | "paused" | "never-run";
-
-/** One policy's part in a past run. */
-export type PolicyRun = history.PastRun & PolicyReport;
-
-export interface PolicyHealth {
-  name: string;
-  /** Empty when all is well. */
-  concerns: Concern[];
-  /** Switched off in the file, or by its lookup at the last run. */
-  disabled: boolean;
-  pause?: history.Pause;
-  /** The last run over the whole table. A scoped run never takes its place. */
-  lastRun?: PolicyRun;
-  /** The first scheduled time after that run. */
-  dueAt?: string;
-  /** When that run last did anything, if it is unfinished. */
-  activeAt?: string;
-  /** The latest few scoped runs since then that are still held or failed. */
-  scopedRuns: PolicyRun[];
-  lastError?: history.LoggedError;
-}
-
-export interface StatusReport {
-  healthy: boolean;
-  /** The database's clock. Times are ISO 8601. */
-  now: string;
-  policies: PolicyHealth[];
-  /** The latest first. */
-  runs: (history.PastRun & { policies: PolicyReport[] })[];
-}
 
 const RECENT_RUNS = 10;
 const SCOPED_RUNS = 5;
@@ -59,11 +28,11 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
   for (const runId of new Set(named.map((run) => run.runId))) {
     reports.set(runId, (await report(engine.database, runId)).policies);
   }
-  const partsOf = (run: history.PastRun, wanted: Policy[]): PolicyReport[] =>
+  const partsOf = (run: PastRun, wanted: Policy[]): PolicyReport[] =>
     (reports.get(run.runId) ?? []).filter((part) => wanted.some(({ name }) => name === part.name));
 
   const health = records.map(({ policy, full, scoped, activeAt, pause, lastError }): PolicyHealth => {
-    const withPart = (run: history.PastRun) => partsOf(run, [policy]).map((part) => ({ ...run, ...part }));
+    const withPart = (run: PastRun) => partsOf(run, [policy]).map((part) => ({ ...run, ...part }));
     const [lastRun] = full ? withPart(full) : [];
     const facts = {
       name: policy.name,
@@ -87,17 +56,17 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
 
 interface PolicyHistory {
   policy: Policy;
-  full?: history.PastRun;
-  scoped: history.PastRun[];
+  full?: PastRun;
+  scoped: PastRun[];
   activeAt?: string;
-  pause?: history.Pause;
-  lastError?: history.LoggedError;
+  pause?: Pause;
+  lastError?: LoggedError;
 }
 
 async function readHistory(
   tx: Transaction,
   policies: Policy[],
-): Promise<{ now: string; recent: history.PastRun[]; records: PolicyHistory[] }> {
+): Promise<{ now: string; recent: PastRun[]; records: PolicyHistory[] }> {
   const now = await history.databaseTime(tx);
   if (!(await schemaExists(tx))) {
     return { now, recent: [], records: policies.map((policy) => ({ policy, scoped: [] })) };

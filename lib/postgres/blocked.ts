@@ -3,19 +3,12 @@ import { deletes, type Link, overlaps, reentries, restricts, towards } from "./c
 import { displayName } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
+import type { Blocker } from "./findings.ts";
 import { isKept, matchesWithin, sourceOf } from "./predicate.ts";
 import { keyMatches, parentsOf, reach, viaAny } from "./reach.ts";
 import { isAt, type Row, type Seed, seedOf, without } from "./rows.ts";
 import type { Rule } from "./rule.ts";
 import { aliased, integer, only, unionAll } from "./sql.ts";
-
-export interface Blocker {
-  rows: number;
-  /** The table that holds on to them. */
-  table: string;
-  /** Its foreign key. Absent where a cascade would take a row that the policy keeps. */
-  key?: string;
-}
 
 /** The delete could cascade to a row that the policy keeps. */
 export const threatensKept = (rule: Rule): boolean =>

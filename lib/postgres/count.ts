@@ -1,9 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type Counts, countsOf } from "./batch.ts";
-import { type Blocker, blockerOf, stuck } from "./blocked.ts";
+import { blockerOf, stuck } from "./blocked.ts";
 import type { Table } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
+import type { Blocker } from "./findings.ts";
 import { groupNumber, matches, sourceOf } from "./predicate.ts";
 import { describeKey, isAt, keyOf } from "./rows.ts";
 import { aliased, column, integer, qualified, text, texts } from "./sql.ts";

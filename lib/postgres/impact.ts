@@ -4,6 +4,7 @@ import { displayName } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import { going } from "./count.ts";
 import type { Transaction } from "./database.ts";
+import type { Reached, ResourceCount } from "./findings.ts";
 import { isDue, isInGroup, isPending, notKept, sourceOf } from "./predicate.ts";
 import { reach, viaAny } from "./reach.ts";
 import { referencesQuery } from "./references.ts";
@@ -12,17 +13,6 @@ import { type ExternalStep, isDatabaseStep, isExternalStep } from "./rule.ts";
 import { aliased, all, column, list } from "./sql.ts";
 
 /* What `plan` counts beside the rows themselves. */
-
-export interface Reached {
-  table: string;
-  effect: "delete" | "set null" | "set default" | "update";
-  rows: number;
-}
-
-export interface ResourceCount {
-  kind: "collections" | "faces" | "objects" | "folders";
-  count: number;
-}
 
 const GOING: Seed = { relation: sql`_going as _seed` };
 

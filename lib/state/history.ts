@@ -1,26 +1,7 @@
 import { and, desc, eq, gt, inArray, isNotNull, isNull, type SQL, type SQLWrapper, sql } from "drizzle-orm";
+import type { LoggedError, PastRun, Pause } from "./past.ts";
 import { cleanupLog, pauses, runPolicies, runs } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
-
-/** Times here are ISO 8601. */
-export interface PastRun {
-  runId: string;
-  startedAt: string;
-  trigger: string;
-  group: string | null;
-  tenant: string | null;
-}
-
-export interface LoggedError {
-  at: string;
-  runId: string;
-  message: string;
-}
-
-export interface Pause {
-  since: string;
-  reason: string | null;
-}
 
 const iso = (moment: SQLWrapper): SQL<string> =>
   sql`to_char(${moment} at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;

@@ -109,7 +109,7 @@ export async function summariseJobs(tx: Transaction, id: RunPolicyId): Promise<J
   };
 }
 
-export async function jobErrors(tx: Store, id: RunPolicyId, most: number): Promise<string[]> {
+export async function firstErrors(tx: Store, id: RunPolicyId, most: number): Promise<string[]> {
   const failed = await tx
     .select({ error: jobs.error })
     .from(jobs)

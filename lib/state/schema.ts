@@ -12,8 +12,8 @@ import {
   timestamp,
   uuid,
 } from "drizzle-orm/pg-core";
-import type { Blocker } from "../postgres/blocked.ts";
 import type { Change } from "../postgres/change.ts";
+import type { Blocker } from "../postgres/findings.ts";
 import type { JobStatus, RunPolicyStatus, Slice } from "./types.ts";
 
 const retention = pgSchema("retention");

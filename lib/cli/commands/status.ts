@@ -1,5 +1,6 @@
 import type { Command } from "commander";
-import { type StatusReport, status } from "../../engine/status.ts";
+import type { StatusReport } from "../../engine/health.ts";
+import { status } from "../../engine/status.ts";
 import { EXIT, type ExitCode } from "../exit.ts";
 import { examples } from "../flags.ts";
 import type { Session } from "../session.ts";

@@ -1,4 +1,4 @@
-import type { CheckReport } from "../../engine/check.ts";
+import type { CheckReport } from "../../engine/reports.ts";
 import { formatProblem, type Problem } from "../../policy/errors.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { codeLines, paragraphs } from "./layout.ts";

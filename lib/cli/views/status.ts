@@ -1,4 +1,4 @@
-import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../engine/status.ts";
+import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../engine/health.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { command, field, messageLines, paragraphs, table } from "./layout.ts";
