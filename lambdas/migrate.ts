@@ -1,8 +1,10 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { CdkCustomResourceEvent, CdkCustomResourceResponse, Context } from "aws-lambda";
 import { credentialsCache } from "../lib/aws/credentials.ts";
 import { withDatabase } from "../lib/aws/database.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
 import { migrate } from "../lib/engine/migrate.ts";
+import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/retry.ts";
 import { asFailure } from "../lib/postgres/failure.ts";
 
 /** Runs at deployment. Deleting the stack leaves the schema, whose log and undo records may be wanted. */
@@ -14,11 +16,23 @@ export async function handler(
 
   const telemetry = telemetryOf(context);
   try {
-    telemetry.logger.info("migrated", await withDatabase(credentialsCache(), migrate));
+    telemetry.logger.info("migrated", await migratePatiently());
     return { PhysicalResourceId: "retention-schema" };
   } catch (thrown) {
     const error = asFailure(thrown);
     telemetry.logFailure("migration failed", error);
     throw error;
+  }
+}
+
+/** A paused Aurora Serverless takes longer to wake than one connection waits. */
+async function migratePatiently(attempt = 1): Promise<{ applied: string[] }> {
+  try {
+    return await withDatabase(credentialsCache(), migrate);
+  } catch (error) {
+    const { kind } = asFailure(error);
+    if (kind === "permanent" || kind === "refused" || attempt === MAX_ATTEMPTS) throw error;
+    await sleep(1000 * retryDelay("transient", attempt));
+    return migratePatiently(attempt + 1);
   }
 }

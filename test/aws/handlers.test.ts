@@ -8,6 +8,8 @@ import { handler as producer } from "../../lambdas/producer.ts";
 import { handler as stats } from "../../lambdas/stats.ts";
 import { run } from "../../lib/index.ts";
 import { createDatabase } from "../support/database.ts";
+import { startProxy } from "../support/proxy.ts";
+import { until } from "../support/until.ts";
 import { callsOf, useAws } from "./setup.ts";
 
 const config = {
@@ -231,6 +233,24 @@ describe("stats", () => {
   ])("%j by %s gets %d and a reason", async (query, method, statusCode) => {
     expect(await get(query, method)).toEqual({ statusCode, error: expect.any(String) });
   });
+});
+
+test("the migration tries again when the database does not answer at first", async () => {
+  const proxy = await startProxy(database);
+  proxy.stop();
+  jest.replaceProperty(process, "env", {
+    ...process.env,
+    DATABASE_SECRET_ARN: aws.secrets.put("waking", proxy.url),
+  });
+  await sql`drop schema retention cascade`;
+  const asked = aws.calls.length;
+
+  const migrating = migrate({ RequestType: "Create" }, context());
+  await until(() => aws.calls.length > asked + 1);
+  await proxy.resume();
+  await migrating.finally(proxy.stop);
+
+  expect(await sql`select from pg_namespace where nspname = 'retention'`).toHaveLength(1);
 });
 
 test("deleting the stack leaves the schema", async () => {
