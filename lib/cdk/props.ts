@@ -58,10 +58,11 @@ export interface DatabaseAccess {
 
 /** Refuses every mistake in the props at once. */
 export function checkProps(path: string, props: RetentionProps): void {
-  const { database, vpc, vpcSubnets, securityGroups, schedule = "on", concurrency } = props;
+  const { database = {}, vpc, vpcSubnets, securityGroups, schedule = "on", concurrency } = props;
   const { server, secret, iamUser, ca, tls } = database;
   const rules: [broken: unknown, message: string][] = [
     [!secret && !iamUser, "database needs a secret or an iamUser."],
+    [typeof secret === "string", "database.secret must be a Secret, as from Secret.fromSecretCompleteArn."],
     [secret && iamUser, "database takes a secret or an iamUser, not both."],
     [iamUser && !server, "database.iamUser needs database.server."],
     [iamUser && tls === false, "database.iamUser needs TLS."],

@@ -1,4 +1,4 @@
-import { InvalidArgumentError, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import * as z from "zod";
 
 type Parser<T> = (text: string) => T;
@@ -36,6 +36,11 @@ export const groupOption = (): Option =>
 
 export const tenantOption = (description = "only this tenant; skips policies without one"): Option =>
   new Option("--tenant <value>", description).argParser(single(nonEmpty));
+
+/** For a command that `--policy` cannot narrow. */
+export function refusePolicyFlag(command: Command): void {
+  if (command.optsWithGlobals().policy) command.error(`${command.name()} takes no --policy`);
+}
 
 export const examples = (...lines: string[]): string =>
   `\nExample${lines.length > 1 ? "s" : ""}:\n${lines.map((line) => `  pg-retention ${line}`).join("\n")}`;

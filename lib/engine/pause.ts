@@ -28,7 +28,9 @@ export async function resume({ database, file }: Engine, policies?: string[]): P
     const lifted = await liftPauses(tx, policies && [...policies, ALL_POLICIES]);
     const ofAll = lifted.find(({ policy }) => policy === ALL_POLICIES);
     if (policies && ofAll) {
-      const others = file.policies.map(({ name }) => name).filter((name) => !policies.includes(name));
+      const others = file.policies
+        .map(({ name }) => name)
+        .filter((name) => ![...policies, ...paused].includes(name));
       await addPauses(tx, others, ofAll.reason ?? undefined);
     }
     return { paused: await pausedPolicies(tx) };

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { didYouMean } from "../policy/suggest.ts";
 import type { Path } from "../policy/types.ts";
-import { type Catalog, type Column, displayName, type Table } from "./catalog.ts";
+import { type Catalog, type Column, displayName, type Table, type TableName } from "./catalog.ts";
 import type { Transaction } from "./database.ts";
 import { DatabaseError } from "./failure.ts";
 
@@ -35,11 +35,11 @@ function named<T>(candidates: T[], wanted: string, namesOf: (candidate: T) => st
 }
 
 export async function findTable(catalog: Catalog, wanted: string): Promise<Table> {
-  const found = named(catalog.names, wanted, (table) => [
-    displayName(table),
-    `${table.schema}.${table.name}`,
-  ]);
+  const among = (names: TableName[]): TableName | undefined =>
+    named(names, wanted, (table) => [displayName(table), `${table.schema}.${table.name}`]);
+  const found = among(catalog.names);
   if (found) return catalog.table(found.oid);
+  if (among(catalog.views)) throw new Misfit(`"${wanted}" is a view. Name the table behind it.`);
   const elsewhere = catalog.names.find((table) => table.name === wanted);
   const hint = elsewhere
     ? ` Did you mean "${displayName(elsewhere)}"?`

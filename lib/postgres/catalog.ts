@@ -62,19 +62,22 @@ export interface Table extends TableName {
 /** The user's tables, each read when first asked for. */
 export interface Catalog {
   names: TableName[];
+  views: TableName[];
   table(oid: string): Promise<Table>;
 }
 
 export async function readCatalog(tx: Transaction): Promise<Catalog> {
-  const names = await tx.rows<TableName>(sql`
-    select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible
+  const relations = await tx.rows<TableName & { isView: boolean }>(sql`
+    select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
+      c.relkind in ('v', 'm') as "isView"
     from pg_class c
     join pg_namespace n on n.oid = c.relnamespace
-    where c.relkind in ('r', 'p') and c.relpersistence <> 't'
+    where c.relkind in ('r', 'p', 'v', 'm') and c.relpersistence <> 't'
       and n.nspname not in ('pg_catalog', 'information_schema')`);
   const tables = new Map<string, Table>();
   return {
-    names,
+    names: relations.filter(({ isView }) => !isView),
+    views: relations.filter(({ isView }) => isView),
     async table(oid) {
       const table = tables.get(oid) ?? (await readTable(tx, oid));
       tables.set(oid, table);

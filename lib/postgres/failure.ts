@@ -76,6 +76,7 @@ const MEANINGS: Record<string, Meaning> = {
   "22": faulty("a value does not fit its type"),
   "23": faulty(),
   "25": { kind: "permanent" },
+  "25006": { kind: "permanent", cause: "the database is read-only, as a replica is. Connect to the primary" },
   "25P03": { kind: "transient" },
   "28": { kind: "permanent" },
   "3D": { kind: "permanent" },

@@ -12,12 +12,16 @@ export async function isPaused(tx: Transaction, policy: string): Promise<boolean
   return (await tx.rows(sql`select where ${pauseHolds(policy)}`)).length > 0;
 }
 
+/** A policy that is paused already keeps its time, and takes the new reason if there is one. */
 export async function addPauses(tx: Store, policies: string[], reason?: string): Promise<void> {
   if (policies.length === 0) return;
   await tx
     .insert(pauses)
-    .values(policies.map((policy) => ({ policy, reason })))
-    .onConflictDoNothing();
+    .values([...new Set(policies)].map((policy) => ({ policy, reason })))
+    .onConflictDoUpdate({
+      target: pauses.policy,
+      set: { reason: sql`coalesce(excluded.reason, ${pauses.reason})` },
+    });
 }
 
 /** Without names, every pause. Returns those that it lifted. */

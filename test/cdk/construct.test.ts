@@ -302,6 +302,11 @@ describe("mistakes are refused at synthesis", () => {
     );
   });
 
+  test("those that only JavaScript allows", () => {
+    expect(create(() => ({ database: undefined }))).toThrow("needs a secret or an iamUser");
+    expect(create(() => ({ database: { secret: "db" } }))).toThrow("must be a Secret");
+  });
+
   test("a policy that does not parse", () => {
     const policies = {
       version: 1,

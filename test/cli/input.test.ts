@@ -42,6 +42,8 @@ describe("a wrong command line changes nothing", () => {
     [["approve", "6f1c2a9e-3b7d-4c55-9a10-8e2f4d6b7c01"], "run"],
     [["restore", "6f1c2a9e-3b7d-4c55-9a10-8e2f4d6b7c01"], "run"],
     [["pause", "--policy", "sesions"], 'Did you mean "sessions"?'],
+    [["migrate", "--policy", "sessions"], "takes no --policy"],
+    [["init", "--policy", "sessions"], "takes no --policy"],
     [["stats", "--since", "30m"], "ambiguous"],
     [["stats", "--since", "30"], "no unit"],
     [["stats", "--since", "99999 years"], "1,000 years"],

@@ -16,7 +16,10 @@ test("plan, check, status and stats work on a standby, where run fails", async (
 
     await sql.unsafe("copy (select where false) to program 'touch standby.signal'");
     await server.restart();
-    expect(await cli("run")).toMatchObject({ code: 1, stderr: expect.stringMatching(/read.only/) });
+    expect(await cli("run")).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/read-only, as a replica is/),
+    });
 
     expect(await cli("plan")).toMatchObject({ code: 0, json: { policies: [{ rows: 9, blocked: 1 }] } });
     expect(await cli("check")).toMatchObject({ code: 0, json: { ok: true } });

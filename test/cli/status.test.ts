@@ -97,6 +97,14 @@ test("behind and paused are both shown, with the reason", async () => {
   expect(stdout).toContain("ago: audit\\u001b[2J");
 });
 
+test("a second pause replaces the reason only if it gives one", async () => {
+  const { cli } = await createProject(sessions(5, 5), sessionsPolicy());
+  await cli("pause", "--reason", "audit");
+  await cli("pause", "--reason", "lawsuit");
+  await cli("pause");
+  expect((await cli("status")).stdout).toContain("ago: lawsuit");
+});
+
 test("a policy that is enabled or resumed is behind until it has run", async () => {
   const { cli, write } = await createProject(sessions(5, 5), sessionsPolicy("enabled: false"));
   await cli("run");

@@ -100,3 +100,11 @@ test("a set compares by what the column would hold, so it finishes", async () =>
   const policy = { ...oldItems, ...set({ price: "1.234", doc: '{"a":  1}', tags: "{x,y}", code: "ab" }) };
   expect([(await own.run(policy)).rows, (await own.run(policy)).rows]).toEqual([1, 0]);
 });
+
+test("a view is refused as a view", async () => {
+  const db = await setup(`${items(1)} create view recent as table items`);
+  expect(await db.run({ ...oldItems, table: "recent" })).toMatchObject({
+    status: "refused",
+    errors: [expect.stringContaining('"recent" is a view')],
+  });
+});

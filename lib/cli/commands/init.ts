@@ -2,7 +2,7 @@ import { existsSync, writeFileSync } from "node:fs";
 import type { Command } from "commander";
 import { init } from "../../engine/init.ts";
 import { RetentionError } from "../../policy/errors.ts";
-import { examples } from "../flags.ts";
+import { examples, refusePolicyFlag } from "../flags.ts";
 import { DEFAULT_CONFIG, type Session } from "../session.ts";
 import { initView } from "../views/init.ts";
 
@@ -14,6 +14,7 @@ export function addInit(program: Command, session: Session): void {
       "Write a starter file for the largest tables, with every policy disabled. Never overwrites one.",
     )
     .addHelpText("after", examples("init --database-url postgres://localhost/app"))
+    .hook("preAction", refusePolicyFlag)
     .action(async () => {
       const file = session.flags.config ?? DEFAULT_CONFIG;
       if (existsSync(file)) throw unwritable(file, "EEXIST");

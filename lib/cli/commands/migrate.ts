@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { migrate, migrationSql } from "../../engine/migrate.ts";
-import { examples } from "../flags.ts";
+import { examples, refusePolicyFlag } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { count } from "../views/words.ts";
 
@@ -13,6 +13,7 @@ export function addMigrate(program: Command, session: Session): void {
     )
     .option("--print", "print the SQL, and connect to nothing")
     .addHelpText("after", examples("migrate", "migrate --print > retention.sql"))
+    .hook("preAction", refusePolicyFlag)
     .action(async ({ print }: { print?: boolean }) => {
       if (print) {
         const sql = migrationSql();
