@@ -146,7 +146,7 @@ export const protectMany = ({ sql }, remainder: number) => sql`
     pinned as (update pins set pinned = true where draft_id % 40 = ${remainder} returning draft_id),
     articles as (insert into ever.kept_articles table starred returning id),
     drafts as (insert into ever.kept_drafts table pinned returning id)
-  select pg_sleep(0.04) from (select count(*) from (table articles union all table drafts) as kept) as written`;
+  select count(*), pg_sleep(0.04) from (table articles union all table drafts) as kept`;
 
 /** Each thing that is wrong, with the rows that it is wrong for. */
 export async function violations({ sql, aws }, articleDays: number) {
