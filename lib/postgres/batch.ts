@@ -73,7 +73,8 @@ export async function stillMatching(tx: Transaction, cohort: Cohort, rows: Row[]
   if (rows.length === 0) return [];
   const [result] = await tx.rows<{ matched: [number, number][] | null }>(recheck(cohort, seedOf(rows)));
   const claimed: ClaimedRow[] = [];
-  for (const [root, n] of result?.matched?.sort(([a], [b]) => a - b) ?? []) {
+  // Equal groups may be spelt differently, as 1.0 and 1.00 are. The map gives a row to just one of them.
+  for (const [root, n] of new Map(result?.matched?.sort(([a], [b]) => a - b))) {
     const [row, settled] = [rows[root - 1], cohort.groups[n - 1]];
     if (row && settled) claimed.push({ key: row.key, oid: row.oid, tid: row.tid, group: row.group, settled });
   }

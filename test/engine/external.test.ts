@@ -281,3 +281,16 @@ test("unlinking related rows before their objects are deleted is refused", async
     errors: [expect.stringContaining("Swap")],
   });
 });
+
+test("a row is acted on once where equal groups are spelt differently", async () => {
+  const { db, bucket } = await uploads(
+    2,
+    0,
+    "alter table items add price numeric; update items set price = case id when 1 then 1.0 else 1.00 end;",
+  );
+  expect(await db.run({ ...removing({ key: "key" }), groupBy: "price" })).toMatchObject({
+    status: "done",
+    rows: 2,
+  });
+  expect(bucket.keys()).toEqual([]);
+});
