@@ -154,7 +154,7 @@ async function attempt(
       run,
       id: { runId: run.id, policy: policy.name },
       jobId: job.id,
-      rule: await ruleOf(engine, policy),
+      rule: await ruleOf(engine, run, policy),
       limits,
       sizing: sizings.get(policy) ?? FIRST_SIZING,
       pace: { pauseMs: 0, replicaLagMs: Infinity },

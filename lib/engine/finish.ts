@@ -31,7 +31,7 @@ export async function finish(engine: Engine, run: Run, name: string): Promise<vo
   if (!due) return;
   const policy = file.policies.find((each) => each.name === name);
   const hasRun = policy && due.fingerprint !== "" && !["paused", "disabled", "refused"].includes(due.status);
-  const rule = hasRun ? await ruleIfItFits(engine, policy) : undefined;
+  const rule = hasRun ? await ruleIfItFits(engine, run, policy) : undefined;
 
   const report = await database.transaction(async (tx) => {
     await takeLock(tx, run.id, name);
@@ -63,9 +63,9 @@ export async function finish(engine: Engine, run: Run, name: string): Promise<vo
 }
 
 /** If it no longer fits, its jobs have failed and said so. */
-async function ruleIfItFits(engine: Engine, policy: Policy): Promise<Rule | undefined> {
+async function ruleIfItFits(engine: Engine, run: Run, policy: Policy): Promise<Rule | undefined> {
   try {
-    return await ruleOf(engine, policy);
+    return await ruleOf(engine, run, policy);
   } catch (error) {
     if (asFailure(error).kind !== "refused") throw error;
     return undefined;

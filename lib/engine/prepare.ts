@@ -33,7 +33,7 @@ export async function prepare(engine: Engine, run: Run, policy: Policy, mode: Gu
   const fingerprint = fingerprintOf(policy);
   const isOff =
     policy.enabled === false || (await engine.database.transaction((tx) => isPaused(tx, policy.name)));
-  const rule = isOff ? undefined : await ruleOf(engine, policy);
+  const rule = isOff ? undefined : await ruleOf(engine, run, policy);
 
   await engine.database.transaction(async (tx) => {
     await takeLock(tx, run.id, policy.name);

@@ -8,7 +8,7 @@ import type { Engine, Limits, Queue } from "./ports.ts";
 import { failPolicy, type GuardMode, prepare } from "./prepare.ts";
 import { emptyResult, report } from "./report.ts";
 import type { PolicyReport, RunReport, RunRequest } from "./reports.ts";
-import { ruleOf } from "./rule.ts";
+import { readRule } from "./rule.ts";
 import { selectPolicies } from "./select.ts";
 import { mustStop } from "./work.ts";
 
@@ -63,7 +63,7 @@ async function refusalsOfFirstRun(engine: Engine, policies: Policy[]): Promise<P
   const reports: PolicyReport[] = [];
   for (const policy of policies) {
     const error =
-      policy.enabled === false ? undefined : await ruleOf(engine, policy).then(() => null, asFailure);
+      policy.enabled === false ? undefined : await readRule(engine, policy).then(() => null, asFailure);
     if (error === null || (error && error.kind !== "refused")) return undefined;
     const result = emptyResult(policy.name, error ? "refused" : "disabled", error && [error.message]);
     reports.push({ ...result, finished: true, durationMs: 0, resources: { deleted: 0, gone: 0, spared: 0 } });

@@ -6,6 +6,7 @@ import { readCatalog } from "../postgres/catalog.ts";
 import type { Transaction } from "../postgres/database.ts";
 import { missingPrivileges } from "../postgres/privileges.ts";
 import type { Rule } from "../postgres/rule.ts";
+import type { Run } from "../state/runs.ts";
 import type { Engine } from "./ports.ts";
 
 /** Throws a `PolicyError` where the policy does not fit the database, or the role may not carry it out. */
@@ -21,19 +22,19 @@ export async function requireRule(
   return rule;
 }
 
+export const readRule = ({ database, file }: Engine, policy: Policy): Promise<Rule> =>
+  database.transaction((tx) => requireRule(tx, file, policy), { readOnly: true });
+
 /** Long enough to serve a burst of small jobs, short enough to follow the application's migrations. */
 const FRESH_MS = 5_000;
-const bound = new WeakMap<Engine, Map<Policy, { rule: Rule; at: number }>>();
+const bound = new WeakMap<Policy, { rule: Rule; runId: string; at: number }>();
 
-export async function ruleOf(engine: Engine, policy: Policy): Promise<Rule> {
-  const rules = bound.get(engine) ?? new Map();
-  bound.set(engine, rules);
-  const known = rules.get(policy);
-  if (known && Date.now() - known.at < FRESH_MS) return known.rule;
-  const rule = await engine.database.transaction((tx) => requireRule(tx, engine.file, policy), {
-    readOnly: true,
-  });
-  rules.set(policy, { rule, at: Date.now() });
+/** The rule as this process last read it for the run, if that was a moment ago. */
+export async function ruleOf(engine: Engine, run: Run, policy: Policy): Promise<Rule> {
+  const known = bound.get(policy);
+  if (known?.runId === run.id && Date.now() - known.at < FRESH_MS) return known.rule;
+  const rule = await readRule(engine, policy);
+  bound.set(policy, { rule, runId: run.id, at: Date.now() });
   return rule;
 }
 

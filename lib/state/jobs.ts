@@ -37,8 +37,10 @@ export async function readJob(
     .select({ job: jobs, fingerprint: runPolicies.fingerprint })
     .from(jobs)
     .innerJoin(runPolicies, isOf(runPolicies, id))
-    .where(and(eq(jobs.id, jobId), isOf(jobs, id)));
-  return found && { ...found.job, fingerprint: found.fingerprint };
+    .where(eq(jobs.id, jobId));
+  // Not in the query, where a planner without statistics would go through all of the run's jobs.
+  const belongs = found?.job.runId === id.runId && found.job.policy === id.policy;
+  return belongs ? { ...found.job, fingerprint: found.fingerprint } : undefined;
 }
 
 /** A job that a twin delivery has ended, or that was replaced meanwhile, stays as it is. */
