@@ -1,5 +1,14 @@
 import { groupBy } from "../lists.ts";
-import { actDirectly, actUnderLock, directStep } from "../postgres/batch.ts";
+import {
+  act,
+  actDirectly,
+  actOnAll,
+  type Counts,
+  claim,
+  countRows,
+  directStep,
+  loneStep,
+} from "../postgres/batch.ts";
 import type { Cohort } from "../postgres/cohort.ts";
 import { inPages } from "../postgres/find.ts";
 import type { Group } from "../postgres/groups.ts";
@@ -12,24 +21,26 @@ import { blamesRows, isolating } from "./isolate.ts";
 import type { Stretch } from "./stretch.ts";
 import { checkpoint, cohortsOf, type Work } from "./work.ts";
 
-/** Whole stretches can go in one statement where the rule allows it and no exact count is asked for. */
+/** Whole stretches can go at once where the rule allows it and no exact count is asked for. */
 export function canSweep(work: Work, cohort: Pick<Cohort, "rule" | "steps">): boolean {
   const { batchSize, rowsPerRun } = work.pace;
   return (
-    !work.contended && batchSize === undefined && rowsPerRun === undefined && directStep(cohort) !== undefined
+    !work.contended && batchSize === undefined && rowsPerRun === undefined && loneStep(cohort) !== undefined
   );
 }
 
-/** The fast path: no row is listed or locked beforehand. False if the stretch must be taken row by row. */
+/** The fast path: no row comes to this process. False if the stretch must be taken row by row. */
 export async function sweep(work: Work, cohort: Cohort, stretch: Stretch): Promise<boolean> {
-  const step = directStep(cohort);
+  const step = loneStep(cohort);
   if (!step || !stretch.bounded || !canSweep(work, cohort)) return false;
   const within = stretch.pages && inPages(cohort.rule.table, stretch.pages);
   try {
-    stretch.found = await commitBatch(work, async (tx) => ({
-      counts: await actDirectly(tx, cohort, step, within),
-    }));
-    return true;
+    let counts: Counts | undefined;
+    stretch.found = await commitBatch(work, async (tx) => {
+      counts = await actOnAll(tx, cohort, step, within);
+      return { counts: counts ?? new Map() };
+    });
+    return counts !== undefined;
   } catch (error) {
     if (error instanceof Overdrawn || blamesRows(work, error)) return false;
     throw error;
@@ -63,9 +74,10 @@ async function actInDatabase(work: Work, cohort: Cohort, rows: Row[]): Promise<v
   let busy = 0;
   const acted = await commitBatch(work, async (tx, undo) => {
     if (step) return { counts: await actDirectly(tx, cohort, step, isAmong(table, seedOf(rows))) };
-    const outcome = await actUnderLock(tx, cohort, rows, { undo });
-    busy = outcome.busy;
-    return outcome;
+    const locked = await claim(tx, cohort, rows);
+    await act(tx, cohort, locked.claimed, { undo });
+    busy = locked.busy;
+    return { counts: countRows(locked.claimed) };
   });
   // A row that the statement missed may only have moved since it was found.
   work.tally.busy += step ? rows.length - acted : busy;

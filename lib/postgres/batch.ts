@@ -3,19 +3,19 @@ import { blockedRoots, canBeBlocked, withoutBlocked } from "./blocked.ts";
 import type { Cohort, SettledGroup } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
 import { RowFault } from "./failure.ts";
-import { lockQueries, lockRows } from "./lock.ts";
+import { laterLocks, lockMatching, lockQueries, lockRows } from "./lock.ts";
 import { groupNumber, groupsOf, isInGroup, matches, matchesWithin, sourceOf } from "./predicate.ts";
 import { isAmong, type Row, relocate, type Seed, SHOWN_SEED, seeded, seedOf } from "./rows.ts";
 import { type DatabaseStep, isDatabaseStep, isRanked, type Rule, type StepOptions } from "./rule.ts";
 import { name } from "./sql.ts";
 
-/* The two ways in which a user's rows change: one statement, or lock, recheck and act. */
+/* How a user's rows change: by one statement that tests the rule itself, or by lock, recheck and act. */
 
 /** How many rows of each group were acted on. */
 export type Counts = Map<SettledGroup, number>;
 
 /** The step whose one statement can test the rule and do the whole batch. */
-function loneStep(cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefined {
+export function loneStep(cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefined {
   const [step, ...others] = cohort.steps;
   if (!step || others.length > 0 || !isDatabaseStep(step) || !step.direct) return undefined;
   return cohort.rule.policy.undo || mayRenew(cohort) || canBeBlocked(cohort) ? undefined : step;
@@ -25,9 +25,12 @@ function loneStep(cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefi
 export const directStep = (cohort: Pick<Cohort, "rule" | "steps">): DatabaseStep | undefined =>
   cohort.rule.keep.every(({ kind }) => kind === "where") ? loneStep(cohort) : undefined;
 
+const matchesAmong = (cohort: Cohort, within: SQL | undefined): SQL =>
+  within ? matchesWithin(cohort, within) : matches(cohort);
+
 /** The whole rule stands in the outer statement, where PostgreSQL tests it again on a row that has changed. */
 function directStatement(cohort: Cohort, step: DatabaseStep, within: SQL | undefined): SQL {
-  return step.direct?.(groupsOf(cohort), within ? matchesWithin(cohort, within) : matches(cohort)) ?? sql``;
+  return step.direct?.(groupsOf(cohort), matchesAmong(cohort, within)) ?? sql``;
 }
 
 /** Acts on the matching rows `within` a condition, or on all of the cohort's. */
@@ -45,6 +48,20 @@ export async function actDirectly(
     await tx.rows(sql`with _done (n) as (${statement} returning ${groupNumber(cohort)})
       select n, count(*) as rows from _done group by n`),
   );
+}
+
+/** The same after the locks that the rule needs, all or nothing: undefined where some row was busy. */
+export async function actOnAll(
+  tx: Transaction,
+  cohort: Cohort,
+  step: DatabaseStep,
+  within: SQL | undefined,
+): Promise<Counts | undefined> {
+  if (directStep(cohort)) return actDirectly(tx, cohort, step, within);
+  const seed = await lockMatching(tx, cohort, matchesAmong(cohort, within));
+  if (!seed) return new Map();
+  for (const query of laterLocks(cohort)) if ((await tx.rows(query(seed))).length > 0) return undefined;
+  return actDirectly(tx, cohort, step, isAmong(cohort.rule.table, seed));
 }
 
 export function countsOf({ groups }: Cohort, counted: { n: number; rows: number }[]): Counts {
@@ -111,24 +128,6 @@ export async function act(tx: Transaction, cohort: Cohort, rows: Row[], options:
   }
 }
 
-/** Locks, rechecks and acts, for a cohort that stays within the database. */
-export async function actUnderLock(
-  tx: Transaction,
-  cohort: Cohort,
-  rows: Row[],
-  options: StepOptions,
-): Promise<{ counts: Counts; busy: number }> {
-  const step = loneStep(cohort);
-  if (!step) {
-    const { claimed, busy } = await claim(tx, cohort, rows);
-    await act(tx, cohort, claimed, options);
-    return { counts: countRows(claimed), busy };
-  }
-  const locked = await lockRows(tx, cohort, rows);
-  const counts = await actDirectly(tx, cohort, step, isAmong(cohort.rule.table, seedOf(locked)));
-  return { counts, busy: rows.length - locked.length };
-}
-
 /** The rows stay, among others that a newest-N rule ranks by an age which a `set` or its trigger could move. */
 const mayRenew = ({ rule, steps }: Pick<Cohort, "rule" | "steps">): boolean =>
   isRanked(rule) && !steps.some(({ action }) => action.kind === "delete");
@@ -149,21 +148,16 @@ export async function checkConstraints(tx: Transaction): Promise<void> {
 export function batchStatements(cohort: Cohort): SQL[] {
   const explained = (comment: string, statements: SQL[]): SQL[] =>
     statements.map((statement) => sql`-- ${sql.raw(comment)}\n${statement}`);
-  const locks = explained(
-    "Lock. Rows that this returns are busy, and sit the batch out.",
-    directStep(cohort) ? [] : lockQueries(cohort).map((query) => query(SHOWN_SEED)),
-  );
-  const step = loneStep(cohort);
+  const step = directStep(cohort);
   if (step) {
-    const within =
-      locks.length === 0 && isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED);
-    return [
-      ...locks,
-      ...explained("Act on a batch, testing the whole rule.", [directStatement(cohort, step, within)]),
-    ];
+    const within = isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED);
+    return explained("Act on a batch, testing the whole rule.", [directStatement(cohort, step, within)]);
   }
   return [
-    ...locks,
+    ...explained(
+      "Lock. Rows that this returns are busy, and sit the batch out.",
+      lockQueries(cohort).map((query) => query(SHOWN_SEED)),
+    ),
     ...explained("Test the whole rule again.", [recheck(cohort, SHOWN_SEED)]),
     ...explained("Leave out blocked rows.", canBeBlocked(cohort) ? [blockedRoots(cohort, SHOWN_SEED)] : []),
     ...explained(

@@ -4,11 +4,11 @@ import { deletes, type Link, overlaps, restricts } from "./cascade.ts";
 import type { Table } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
-import { groupSettings, isInGroup, newestFirst } from "./predicate.ts";
+import { groupSettings, isInGroup, newestFirst, sourceOf } from "./predicate.ts";
 import { readDescendants } from "./reach.ts";
-import { isAmong, isAt, type Row, type Seed, seeded, seedOf, without } from "./rows.ts";
+import { isAmong, isAt, type Row, type Seed, seeded, seedFrom, seedOf, without } from "./rows.ts";
 import { isExternalStep, type Join, keepsNewest, protections, type Rule } from "./rule.ts";
-import { aliased, all, atMost, column, list, qualified } from "./sql.ts";
+import { aliased, all, atMost, column, list, name, qualified } from "./sql.ts";
 
 /*
  * No lock is waited for. Each query here takes what is free and names the `_root`s for which something was
@@ -32,6 +32,16 @@ const lockOwn = (table: Table, seed: Seed): SQL =>
     select _root from ${seed.relation}
     where not exists (select from _locked where _locked._tid = _seed._tid and _locked._oid = _seed._oid)`;
 
+/** Finds and locks in one go, and fails if a row is busy. Undefined where nothing matches. */
+export async function lockMatching(tx: Transaction, cohort: Cohort, where: SQL): Promise<Seed | undefined> {
+  const own = cohort.rule.table.name;
+  const [locked] = await tx.rows<{ oids: string | null; tids: string }>(sql`
+    select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids from (
+      select ${column(own, "tableoid")}, ${column(own, "ctid")} from ${sourceOf(cohort)} where ${where}
+      for update of ${name(own)} nowait) as _locked`);
+  return locked?.oids ? seedFrom(locked.oids, locked.tids) : undefined;
+}
+
 const relatedRows = (table: Table, join: Join, seed: Seed): SQL =>
   sql`select _seed._root, ${column(join.alias, "tableoid")}, ${column(join.alias, "ctid")}
     from ${seeded(table, seed)}
@@ -54,8 +64,16 @@ function lockNewest(cohort: Cohort, seed: Seed): SQL {
     where ${all([isInGroup(cohort), sql`_g._n in (table _busy)`])}`;
 }
 
+type LockQuery = (seed: Seed) => SQL;
+
 /** In this order, each in a statement of its own, so that it sees what committed before the last was had. */
-export function lockQueries(cohort: Cohort, limit?: number): ((seed: Seed) => SQL)[] {
+export const lockQueries = (cohort: Cohort, limit?: number): LockQuery[] => [
+  (seed) => lockOwn(cohort.rule.table, seed),
+  ...laterLocks(cohort, limit),
+];
+
+/** Those that come once the policy's own rows are locked. */
+export function laterLocks(cohort: Cohort, limit?: number): LockQuery[] {
   const { rule } = cohort;
   const { table } = rule;
   const lockForUpdate =
@@ -69,7 +87,6 @@ export function lockQueries(cohort: Cohort, limit?: number): ((seed: Seed) => SQ
     return related ? [lockForUpdate(related.join, sql`where ${related.pending} ${atMost(limit)}`)] : [];
   });
   return [
-    (seed) => lockOwn(table, seed),
     ...protections(rule).map((join) => (seed: Seed) => lockProtection(table, join, seed)),
     ...(keepsNewest(rule) ? [(seed: Seed) => lockNewest(cohort, seed)] : []),
     ...worksOn,

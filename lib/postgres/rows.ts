@@ -65,11 +65,17 @@ export interface Seed {
   tids?: SQL;
 }
 
-export function seedOf(rows: Address[]): Seed {
-  const oids = sql`${`{${rows.map(({ oid }) => oid).join()}}`}::oid[]`;
-  const tids = sql`${`{${rows.map(({ tid }) => `"${tid}"`).join()}}`}::tid[]`;
-  return { relation: sql`unnest(${oids}, ${tids}) with ordinality as _seed (_oid, _tid, _root)`, tids };
+/** From two arrays as PostgreSQL writes them. */
+export function seedFrom(oids: string, ctids: string): Seed {
+  const tids = sql`${ctids}::tid[]`;
+  return {
+    relation: sql`unnest(${oids}::oid[], ${tids}) with ordinality as _seed (_oid, _tid, _root)`,
+    tids,
+  };
 }
+
+export const seedOf = (rows: Address[]): Seed =>
+  seedFrom(`{${rows.map(({ oid }) => oid).join()}}`, `{${rows.map(({ tid }) => `"${tid}"`).join()}}`);
 
 /** Stands for a batch's rows in statements that are only shown. */
 export const SHOWN_SEED: Seed = {

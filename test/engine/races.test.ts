@@ -22,6 +22,8 @@ const PROTECTIONS = [
 const PATHS = [
   ["delete", { actions: ["delete"] }],
   ["set", { actions: [{ set: { wiped: "now()" } }] }],
+  ["delete, row by row", { actions: ["delete"], pace: { batchSize: 10 } }],
+  ["set, row by row", { actions: [{ set: { wiped: "now()" } }], pace: { batchSize: 10 } }],
 ];
 
 /** Starts a statement, and resolves once it has ended or is waiting for a lock. */
