@@ -176,12 +176,14 @@ test(
         const policy = policyOf(drawn);
         const { acted, blocked } = model(drawn);
         const expected = { status: "done", rows: acted.length, blocked: blocked.length, errors: [] };
+        const untouched = drawn.rows.filter((each) => !acted.includes(each));
+        // A run counts the blocked rows that it leaves. One may be among the newest N once `at` has taken others.
+        const ended = { ...expected, blocked: model({ ...drawn, rows: untouched }).blocked.length };
         const before = await db.snapshot();
 
         expect(await db.plan(policy)).toMatchObject(expected);
         const result = await db.run(policy);
-        expect(result).toMatchObject(expected);
-        const untouched = drawn.rows.filter((each) => !acted.includes(each));
+        expect(result).toMatchObject(ended);
         expect(await db.ids(`app."Order" where note = 'secret' and wiped is null`)).toEqual(
           untouched.map(({ id }) => id),
         );
@@ -190,7 +192,7 @@ test(
         );
 
         const after = await db.snapshot();
-        expect(await db.run(policy)).toMatchObject({ ...expected, rows: 0 });
+        expect(await db.run(policy)).toMatchObject({ ...ended, rows: 0 });
         expect(await db.snapshot()).toEqual(after);
 
         if (!drawn.undo || acted.length === 0) return;
