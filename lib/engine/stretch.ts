@@ -53,7 +53,7 @@ export async function* stretchesOf(
   }
 
   const extent = await database.transaction((tx) => extentOf(tx, rule.table));
-  const end = Math.min(slice.to ?? Infinity, extent.pages);
+  let end = Math.min(slice.to ?? Infinity, extent.pages);
   // Stale statistics can claim that full pages are empty, so what the stretches hold corrects them.
   let rowsPerPage = Math.max(extent.rows / extent.pages, 10);
   for (let from = slice.from; from < end; ) {
@@ -69,6 +69,9 @@ export async function* stretchesOf(
     yield stretch;
     rowsPerPage = Math.max(rowsPerPage, (stretch.found ?? 0) / (to - from));
     from = to;
+    // Updates have meanwhile moved rows past the end. One look is enough, or inserts could keep us for ever.
+    if (from === extent.pages && slice.to === undefined)
+      end = (await database.transaction((tx) => extentOf(tx, rule.table))).pages;
   }
 }
 

@@ -1,4 +1,4 @@
-import { blocksItself, canBeBlocked, withoutBlocked } from "../postgres/blocked.ts";
+import { blocksItself, canBeBlocked, movesOwnRows, withoutBlocked } from "../postgres/blocked.ts";
 import type { Cohort } from "../postgres/cohort.ts";
 import { findByKey } from "../postgres/find.ts";
 import type { Row } from "../postgres/rows.ts";
@@ -10,19 +10,22 @@ import { batchSize, checkpoint, cohortsOf, type Work, wait } from "./work.ts";
 
 /** The waits before each later pass at rows that were locked. What is still busy then is the next run's. */
 const LATER_PASSES_MS = [50, 400];
+/** A rule that reads the clock finds new rows in every pass, so "until none is found" might never end. */
+const MOST_PASSES_AT_MOVED_ROWS = 10;
 
 /** Goes over a slice, and again while that can still achieve something. */
 export async function walk(work: Work, slice: Slice): Promise<void> {
   const { tally } = work;
   const waits = [...LATER_PASSES_MS];
-  for (;;) {
+  for (let passes = 1; ; passes++) {
     const rowsBefore = tally.rows;
     Object.assign(tally, { busy: 0, blocked: 0 });
     await checkpoint(work);
     await (slice.kind === "keys" ? passOverKeys(work, slice.keys) : pass(work, slice));
 
-    const mayHaveFreed = tally.blocked > 0 && tally.rows > rowsBefore && blocksItself(work.rule);
-    if (mayHaveFreed) continue;
+    const mayHaveFreed = tally.blocked > 0 && blocksItself(work.rule);
+    const mayHaveMoved = passes < MOST_PASSES_AT_MOVED_ROWS && movesOwnRows(work.rule);
+    if (tally.rows > rowsBefore && (mayHaveFreed || mayHaveMoved)) continue;
     const waitMs = tally.busy > 0 ? waits.shift() : undefined;
     if (waitMs === undefined) return;
     await wait(waitMs * (1 + Math.random()), work.limits);

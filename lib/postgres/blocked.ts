@@ -7,7 +7,7 @@ import type { Blocker } from "./findings.ts";
 import { isKept, matchesWithin, sourceOf } from "./predicate.ts";
 import { keyMatches, parentsOf, reach, viaAny } from "./reach.ts";
 import { isAt, type Row, type Seed, seedOf, without } from "./rows.ts";
-import type { Rule } from "./rule.ts";
+import { isDatabaseStep, type Rule } from "./rule.ts";
 import { aliased, integer, only, unionAll } from "./sql.ts";
 
 /** The delete could cascade to a row that the policy keeps. */
@@ -24,6 +24,11 @@ const goesLeavesFirst = (rule: Rule): boolean => rule.steps.length > 1 && reentr
 export const blocksItself = (rule: Rule): boolean =>
   goesLeavesFirst(rule) ||
   rule.cascade.links.some((link) => restricts(link) && overlaps(link.child, rule.table));
+
+/** Acting on one of the table's rows can update another, which then lies at a new address. */
+export const movesOwnRows = ({ table, cascade, steps }: Rule): boolean =>
+  cascade.links.some((link) => !deletes(link) && !restricts(link) && overlaps(link.child, table)) ||
+  steps.filter(isDatabaseStep).some(({ related }) => related && overlaps(related.join.table, table));
 
 const readsOwnDescendants = (rule: Rule): boolean => threatensKept(rule) || goesLeavesFirst(rule);
 

@@ -88,6 +88,29 @@ test.each([1, 100])("rows that restrict each other drain in one run, in batches 
   expect(await db.ids("items")).toEqual([5, 6, 7]);
 });
 
+describe("expired rows that the run itself moves still go", () => {
+  const threads = `${items(6000, 0, "parent int references items on delete set null")}
+    create index on items (parent); create table marks (item int references items on delete cascade);`;
+  const ROOM = [
+    ["past the table's end", "update items set parent = id - 600 where id > 600", "vacuum full items"],
+    [
+      "to pages already swept",
+      "delete from items where id between 2 and 3000; update items set parent = 3001 where id > 5000",
+      "vacuum items",
+    ],
+  ];
+
+  describe.each(ROOM)("%s", (_, link, vacuum) => {
+    test.each([{}, { keep: [{ related: "marks" }] }, { undo: "1 day" }])("with %j", async (rest) => {
+      const db = await setup(threads + link);
+      await db.sql.unsafe(vacuum);
+      const rows = await db.count("items");
+      await planAndRun(db, { ...oldItems, guard: false, ...rest }, { status: "done", rows });
+      expect(await db.count("items")).toBe(0);
+    });
+  });
+});
+
 test("blocked rows do not use up a cap", async () => {
   const db = await setup(`${items(10)} create table invoices (item int references items);
     insert into invoices select generate_series(1, 5);`);

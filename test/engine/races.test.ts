@@ -93,6 +93,16 @@ test("a row that the application holds is skipped, its neighbours go, and a late
   expect(result).toMatchObject({ status: "done", rows: 5 });
 });
 
+test("expired rows that the application moves past the table's end during the sweep still go", async () => {
+  const db = await setup(items(6000));
+  let moved;
+  const result = await db.runWith({ ...oldItems, guard: false }, () => {
+    moved ??= db.sql`update items set at = at where id > 5000`.execute();
+    return moved;
+  });
+  expect(result).toMatchObject({ status: "done", rows: 6000 });
+});
+
 test("a locked row under a cascade holds up only its parent", async () => {
   const db = await setup(`${items(8)}
     create table notes (item int references items on delete cascade); insert into notes select id from items;`);
