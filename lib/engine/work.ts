@@ -11,6 +11,7 @@ import type { JobStatus, RunPolicyId, Slice } from "../state/types.ts";
 import { budgetName, unheld } from "./guard.ts";
 import { type SettledPace, settlePace } from "./pace.ts";
 import type { Engine, Limits } from "./ports.ts";
+import { ruleOf } from "./rule.ts";
 import { batchRows, type Sizing } from "./sizing.ts";
 
 /** One attempt at one job. */
@@ -19,6 +20,7 @@ export interface Work {
   run: Run;
   id: RunPolicyId;
   jobId: number;
+  /** As of the last checkpoint. */
   rule: Rule;
   limits: JobLimits;
   sizing: Sizing;
@@ -97,7 +99,7 @@ export async function wait(ms: number, { deadline = Infinity, signal }: Limits):
 
 const LAG_PAUSE_MS = 1_000;
 
-/** Comes before every batch: rests if it should, halts if it must, and reads the pace as it is now. */
+/** Comes before every batch: rests if it should, halts if it must, and reads the pace and the rule afresh. */
 export async function checkpoint(work: Work): Promise<void> {
   const { engine, limits, tally } = work;
   const { database } = engine;
@@ -121,6 +123,7 @@ export async function checkpoint(work: Work): Promise<void> {
   if (signals.paused) throw new Halt("paused");
   const isOwedBatch = limits.atLeastOneBatch && tally.batches === 0;
   if (mustStop(isOwedBatch ? { signal: limits.signal } : limits)) throw new Halt("stopped");
+  work.rule = await ruleOf(engine, work.run, work.rule.policy);
 }
 
 export const batchSize = ({ sizing, pace, room }: Work): number =>

@@ -103,6 +103,26 @@ test("expired rows that the application moves past the table's end during the sw
   expect(result).toMatchObject({ status: "done", rows: 6000 });
 });
 
+test("a job that outlasts a migration heeds the new foreign key", async () => {
+  const db = await setup(`${items(6, 0, "pinned bool, parent int")}
+    update items set pinned = true, parent = 4 where id = 6;`);
+  const policy = { ...oldItems, keep: [{ where: "pinned" }], pace: { batchSize: 1 } };
+  const now = Date.now;
+  let migrated;
+  try {
+    const result = await db.runWith(policy, () => {
+      Date.now = () => now() + 6_000;
+      migrated ??=
+        db.sql`alter table items add foreign key (parent) references items on delete cascade`.execute();
+      return migrated;
+    });
+    expect(result).toMatchObject({ status: "done", rows: 4, blocked: 1 });
+  } finally {
+    Date.now = now;
+  }
+  expect(await db.ids("items")).toEqual([4, 6]);
+});
+
 test("a locked row under a cascade holds up only its parent", async () => {
   const db = await setup(`${items(8)}
     create table notes (item int references items on delete cascade); insert into notes select id from items;`);
