@@ -19,7 +19,7 @@ import { actOutside } from "./external.ts";
 import { budgetName } from "./guard.ts";
 import { blamesRows, isolating } from "./isolate.ts";
 import type { Stretch } from "./stretch.ts";
-import { checkpoint, cohortsOf, type Work } from "./work.ts";
+import { batchSize, checkpoint, cohortsOf, type Work } from "./work.ts";
 
 /** Whole stretches can go at once where the rule allows it and no exact count is asked for. */
 export function canSweep(work: Work, cohort: Pick<Cohort, "rule" | "steps">): boolean {
@@ -32,11 +32,11 @@ export function canSweep(work: Work, cohort: Pick<Cohort, "rule" | "steps">): bo
 /** The fast path: no row comes to this process. False if the stretch must be taken row by row. */
 export async function sweep(work: Work, cohort: Cohort, stretch: Stretch): Promise<boolean> {
   const step = loneStep(cohort);
-  if (!step || !stretch.bounded || !canSweep(work, cohort)) return false;
+  if (!step || stretch.size > batchSize(work) || !canSweep(work, cohort)) return false;
   const within = stretch.pages && inPages(cohort.rule.table, stretch.pages);
   try {
     let counts: Counts | undefined;
-    stretch.found = await commitBatch(work, async (tx) => {
+    stretch.found += await commitBatch(work, async (tx) => {
       counts = await actOnAll(tx, cohort, step, within);
       return { counts: counts ?? new Map() };
     });

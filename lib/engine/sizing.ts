@@ -26,10 +26,11 @@ export function afterBatch(sizing: Sizing, rows: number, ms: number): Sizing {
   const quickestMs = Math.min(sizing.quickestMs, ms);
   // Where even small batches are slow, shrinking them only multiplies that cost.
   const target = quickestMs > TARGET_MS ? Math.min(2 * quickestMs, FIRST_TIMEOUT_MS / 2) : TARGET_MS;
-  // A batch that found little says nothing about what a row costs.
-  const measured = rows >= sizing.rows / 10 ? rows : sizing.rows;
-  const fitting = Math.min((measured * target) / ms, 2 * sizing.rows, MOST_ROWS);
-  return { ...sizing, quickestMs, rows: Math.max(FEWEST_ROWS, Math.round(fitting)) };
+  // A batch that found little says nothing about what a row costs: it was quick or slow for another reason.
+  const grown = Math.max(sizing.rows, (rows * target) / ms);
+  const shrunk = ((rows < sizing.rows / 10 ? sizing.rows : rows) * target) / ms;
+  const next = Math.min(ms > target ? shrunk : grown, 2 * sizing.rows, MOST_ROWS);
+  return { ...sizing, quickestMs, rows: Math.max(FEWEST_ROWS, Math.round(next)) };
 }
 
 /** The limit doubles as the batch halves, in case it is not the rows that are slow. */

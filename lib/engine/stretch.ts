@@ -14,14 +14,14 @@ export interface Stretch {
   groups: Group[];
   pages?: Pages;
   after?: string[];
-  /** It holds no more rows than were asked for, so one statement may take it whole. */
-  bounded: boolean;
+  /** About how many of the table's rows it holds, whether or not they match. */
+  size: number;
   /** The slice from this stretch on. */
   rest: Slice;
   /** How much of the slice comes before it, from 0 to 1. */
   share: number;
-  /** The rows that it turned out to hold, which the caller may tell. */
-  found?: number;
+  /** The matching rows that it has turned out to hold. */
+  found: number;
 }
 
 export type SearchSlice = Exclude<Slice, { kind: "keys" }>;
@@ -34,18 +34,18 @@ export async function* stretchesOf(
   rows: () => number,
 ): AsyncGenerator<Stretch> {
   if (slice.kind === "oldest-first") {
-    yield { groups: [WHOLE_TABLE], after: slice.after, bounded: false, rest: slice, share: 0 };
+    yield { groups: [WHOLE_TABLE], after: slice.after, size: Infinity, rest: slice, share: 0, found: 0 };
     return;
   }
   if (slice.kind === "groups") {
     let done = 0;
     for (const groups of packs(slice.groups, rows)) {
-      const bounded = sum(groups.map(({ size }) => size)) <= rows();
       yield {
         groups,
-        bounded,
+        size: sum(groups.map(({ size }) => size)),
         rest: { ...slice, groups: slice.groups.slice(done) },
         share: done / slice.groups.length,
+        found: 0,
       };
       done += groups.length;
     }
@@ -57,17 +57,19 @@ export async function* stretchesOf(
   // Stale statistics can claim that full pages are empty, so what the stretches hold corrects them.
   let rowsPerPage = Math.max(extent.rows / extent.pages, 10);
   for (let from = slice.from; from < end; ) {
-    const to = Math.min(end, from + Math.ceil(rows() / rowsPerPage));
+    const size = rows();
+    const to = Math.min(end, from + Math.ceil(size / rowsPerPage));
     const share = (from - slice.from) / (end - slice.from);
     const stretch: Stretch = {
       groups: [WHOLE_TABLE],
       pages: { from, to },
-      bounded: true,
+      size,
       rest: { ...slice, from },
       share,
+      found: 0,
     };
     yield stretch;
-    rowsPerPage = Math.max(rowsPerPage, (stretch.found ?? 0) / (to - from));
+    rowsPerPage = Math.max(rowsPerPage, stretch.found / (to - from));
     from = to;
     // Updates have meanwhile moved rows past the end. One look is enough, or inserts could keep us for ever.
     if (from === extent.pages && slice.to === undefined)
@@ -84,11 +86,12 @@ export async function* rowsOf(
   const { pages } = stretch;
   if (pages) {
     const rows = await database.transaction((tx) => findInPages(tx, cohort, pages));
-    stretch.found = rows.length;
+    stretch.found += rows.length;
     return yield rows;
   }
   for (let { after } = stretch; ; ) {
     const rows = await database.transaction((tx) => findOldest(tx, cohort, ROWS_PER_SEARCH, after));
+    stretch.found += rows.length;
     yield rows;
     if (rows.length < ROWS_PER_SEARCH) return;
     after = rows.at(-1)?.position;

@@ -12,6 +12,9 @@ import { batchSize, checkpoint, cohortsOf, type Work, wait } from "./work.ts";
 const LATER_PASSES_MS = [50, 400];
 /** A rule that reads the clock finds new rows in every pass, so "until none is found" might never end. */
 const MOST_PASSES_AT_MOVED_ROWS = 10;
+/** Where fewer rows match than this, a search of a long stretch gathers fuller batches than sweeps would. */
+const SPARSE_SHARE = 0.25;
+const SPARSE_STRETCH_ROWS = 50_000;
 
 /** Goes over a slice, and again while that can still achieve something. */
 export async function walk(work: Work, slice: Slice): Promise<void> {
@@ -40,17 +43,17 @@ async function passOverKeys(work: Work, keys: string[]): Promise<void> {
 
 async function pass(work: Work, slice: SearchSlice): Promise<void> {
   const { rule } = work;
-  const stretchRows = (): number =>
-    canSweep(work, { rule, steps: rule.steps })
-      ? batchSize(work)
-      : Math.max(batchSize(work), ROWS_PER_SEARCH);
+  let last: Stretch | undefined;
+  function stretchRows(): number {
+    if (last && last.found < SPARSE_SHARE * last.size) return SPARSE_STRETCH_ROWS;
+    return Math.max(batchSize(work), canSweep(work, { rule, steps: rule.steps }) ? 0 : ROWS_PER_SEARCH);
+  }
 
-  let isFirst = true;
   for await (const stretch of stretchesOf(work.engine.database, rule, slice, stretchRows)) {
     work.rest = stretch.rest;
     work.limits.onProgress?.(stretch.share);
-    if (!isFirst) await checkpoint(work);
-    isFirst = false;
+    if (last) await checkpoint(work);
+    last = stretch;
     for (const cohort of await cohortsOf(work, stretch.groups)) {
       if (!(await sweep(work, cohort, stretch))) await search(work, cohort, stretch);
     }

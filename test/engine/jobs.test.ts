@@ -144,6 +144,23 @@ describe("batch size", () => {
     expect(settled((rows) => 300 + rows * 0.01).rows).toBeGreaterThan(10_000);
   });
 
+  test.each([0, 0.05, 0.5])("holds where batches are quick and a share of %f of them is filled", (share) => {
+    const next = (sizing) => afterBatch(sizing, share * sizing.rows, 60);
+    expect(range(1, 30).reduce(next, FIRST_SIZING).rows).toBe(FIRST_SIZING.rows);
+  });
+
+  const switchedOff = { set: { at: null }, if: { query: "select false" } };
+  test.each([
+    ["after a long run of live rows", "update items set at = now() where id <= 30000", {}],
+    ["with an action that is switched off", "", { actions: [switchedOff, "delete"] }],
+  ])("starts small %s", async (_, change, rest) => {
+    const db = await setup(`${items(36_000)} ${change}; cluster items using items_pkey`);
+    await db.run({ ...oldItems, guard: false, ...rest });
+    const [first] = await db.column("select rows from retention.cleanup_log order by id");
+    expect(Number(first)).toBeLessThan(2 * FIRST_SIZING.rows);
+    expect(await db.count("items where at < now() - interval '30 days'")).toBe(0);
+  });
+
   test("halves on a timeout, also where it is stated", () => {
     expect([batchRows(afterTimeout(FIRST_SIZING)), batchRows(afterTimeout(FIRST_SIZING), 80)]).toEqual([
       FIRST_SIZING.rows / 2,
