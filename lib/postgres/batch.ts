@@ -3,7 +3,7 @@ import { blockedRoots, canBeBlocked, withoutBlocked } from "./blocked.ts";
 import type { Cohort, SettledGroup } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
 import { RowFault } from "./failure.ts";
-import { laterLocks, lockMatching, lockQueries, lockRows } from "./lock.ts";
+import { laterLocks, lockingSearch, lockMatching, lockQueries, lockRows } from "./lock.ts";
 import { groupNumber, groupsOf, isInGroup, matches, matchesWithin, sourceOf } from "./predicate.ts";
 import { isAmong, type Row, relocate, type Seed, SHOWN_SEED, seeded, seedOf } from "./rows.ts";
 import { type DatabaseStep, isDatabaseStep, isRanked, type Rule, type StepOptions } from "./rule.ts";
@@ -148,11 +148,20 @@ export async function checkConstraints(tx: Transaction): Promise<void> {
 export function batchStatements(cohort: Cohort): SQL[] {
   const explained = (comment: string, statements: SQL[]): SQL[] =>
     statements.map((statement) => sql`-- ${sql.raw(comment)}\n${statement}`);
-  const step = directStep(cohort);
-  if (step) {
-    const within = isInGroup(cohort) ? undefined : isAmong(cohort.rule.table, SHOWN_SEED);
+  const shown = isAmong(cohort.rule.table, SHOWN_SEED);
+  const within = isInGroup(cohort) ? undefined : shown;
+  const step = loneStep(cohort);
+  if (step && directStep(cohort)) {
     return explained("Act on a batch, testing the whole rule.", [directStatement(cohort, step, within)]);
   }
+  const sweep = step && [
+    ...explained("Where it can, a batch takes its first lock as it searches.", [
+      lockingSearch(cohort, matchesAmong(cohort, within)),
+    ]),
+    ...explained("After the other locks, one statement then tests the rule again and acts.", [
+      directStatement(cohort, step, shown),
+    ]),
+  ];
   return [
     ...explained(
       "Lock. Rows that this returns are busy, and sit the batch out.",
@@ -164,6 +173,7 @@ export function batchStatements(cohort: Cohort): SQL[] {
       cohort.rule.policy.undo ? "Act, after copying what changes to retention.undo_rows." : "Act.",
       cohort.steps.filter(isDatabaseStep).map((each) => each.statement(SHOWN_SEED)),
     ),
+    ...(sweep ?? []),
   ];
 }
 

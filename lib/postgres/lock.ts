@@ -32,13 +32,17 @@ const lockOwn = (table: Table, seed: Seed): SQL =>
     select _root from ${seed.relation}
     where not exists (select from _locked where _locked._tid = _seed._tid and _locked._oid = _seed._oid)`;
 
-/** Finds and locks in one go, and fails if a row is busy. Undefined where nothing matches. */
-export async function lockMatching(tx: Transaction, cohort: Cohort, where: SQL): Promise<Seed | undefined> {
+/** Finds and locks in one go, and fails if a row is busy. */
+export function lockingSearch(cohort: Cohort, where: SQL): SQL {
   const own = cohort.rule.table.name;
-  const [locked] = await tx.rows<{ oids: string | null; tids: string }>(sql`
-    select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids from (
+  return sql`select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids from (
       select ${column(own, "tableoid")}, ${column(own, "ctid")} from ${sourceOf(cohort)} where ${where}
-      for update of ${name(own)} nowait) as _locked`);
+      for update of ${name(own)} nowait) as _locked`;
+}
+
+/** Undefined where nothing matches. */
+export async function lockMatching(tx: Transaction, cohort: Cohort, where: SQL): Promise<Seed | undefined> {
+  const [locked] = await tx.rows<{ oids: string | null; tids: string }>(lockingSearch(cohort, where));
   return locked?.oids ? seedFrom(locked.oids, locked.tids) : undefined;
 }
 

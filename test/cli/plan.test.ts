@@ -72,6 +72,14 @@ test("--sql prints the statements", async () => {
   expect((await cli("plan", "--sql")).stdout).toMatch(/delete from .*"sessions"/i);
 });
 
+test("--sql prints both ways in which a protected batch locks", async () => {
+  const { cli } = await createProject(
+    `${sessions(5, 5)}; create table pins (session int references sessions on delete cascade)`,
+    sessionsPolicy("keep: [{ related: pins }]"),
+  );
+  expect((await cli("plan", "--sql")).stdout).toMatch(/for update skip locked[\s\S]*nowait/);
+});
+
 test("a disabled policy can be previewed without switching it on", async () => {
   const { cli } = await createProject(sessions(5, 5), sessionsPolicy("enabled: false"));
   expect((await cli("plan")).stdout).toMatch(/sessions: disabled[\s\S]*plan --include-disabled/);
