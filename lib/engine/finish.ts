@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { sum } from "../lists.ts";
 import type { Policy } from "../policy/types.ts";
-import { blocksItself, canBeBlocked, movesOwnRows } from "../postgres/blocked.ts";
+import { canBeBlocked, mayNeedMorePasses } from "../postgres/blocked.ts";
 import { settleGroups } from "../postgres/cohort.ts";
 import type { Backlog } from "../postgres/count.ts";
 import { inside, type Transaction } from "../postgres/database.ts";
@@ -88,7 +88,7 @@ async function lookBack(
     // Otherwise, what matches now has only just begun to, and is the next run's.
     const { rowsPerRun = Infinity } = await settlePace(inside(tx), rule.policy.pace);
     const metCap = leavesDatabase(rule) ? rowsPerRun < Infinity : rows >= rowsPerRun;
-    fellShort = leftBusy || metCap || blocksItself(rule) || movesOwnRows(rule);
+    fellShort = leftBusy || metCap || mayNeedMorePasses(rule);
     if (!fellShort && !canBeBlocked({ rule, steps: rule.steps }) && ranOut.length === 0) return {};
 
     await tx.savepoint((inner) =>

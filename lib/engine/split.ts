@@ -1,4 +1,4 @@
-import { blocksItself, movesOwnRows } from "../postgres/blocked.ts";
+import { mayNeedMorePasses } from "../postgres/blocked.ts";
 import { isIndexed } from "../postgres/catalog.ts";
 import type { Cohort } from "../postgres/cohort.ts";
 import { countUpTo, extentOf } from "../postgres/count.ts";
@@ -46,7 +46,7 @@ export async function split(tx: Transaction, rule: Rule, search: Search, groups:
     return [...packs(bare, () => ROWS_PER_JOB)].map((pack) => ({ kind: "groups", groups: pack }));
   }
   // Rows that unblock or move each other must be in one job, which goes over them again.
-  if (blocksItself(rule) || movesOwnRows(rule)) return [{ kind: "pages", from: 0 }];
+  if (mayNeedMorePasses(rule)) return [{ kind: "pages", from: 0 }];
   const { pages } = await extentOf(tx, rule.table);
   const length = Math.max(PAGES_PER_JOB, Math.ceil(pages / MOST_PAGE_JOBS));
   const count = Math.max(1, Math.ceil(pages / length));

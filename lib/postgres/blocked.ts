@@ -30,6 +30,9 @@ export const movesOwnRows = ({ table, cascade, steps }: Rule): boolean =>
   cascade.links.some((link) => !deletes(link) && !restricts(link) && overlaps(link.child, table)) ||
   steps.filter(isDatabaseStep).some(({ related }) => related && overlaps(related.join.table, table));
 
+/** One pass over the table can leave rows that the next would take. */
+export const mayNeedMorePasses = (rule: Rule): boolean => blocksItself(rule) || movesOwnRows(rule);
+
 const readsOwnDescendants = (rule: Rule): boolean => threatensKept(rule) || goesLeavesFirst(rule);
 
 export const canBeBlocked = ({ rule, steps }: Pick<Cohort, "rule" | "steps">): boolean =>
