@@ -1,3 +1,4 @@
+import { jest } from "@jest/globals";
 import { until } from "../support/until.ts";
 import { items, oldItems, setup } from "./setup.ts";
 
@@ -107,18 +108,19 @@ test("a job that outlasts a migration heeds the new foreign key", async () => {
   const db = await setup(`${items(6, 0, "pinned bool, parent int")}
     update items set pinned = true, parent = 4 where id = 6;`);
   const policy = { ...oldItems, keep: [{ where: "pinned" }], pace: { batchSize: 1 } };
-  const now = Date.now;
+  const { now } = Date;
+  const clock = jest.spyOn(Date, "now");
   let migrated;
   try {
     const result = await db.runWith(policy, () => {
-      Date.now = () => now() + 6_000;
+      clock.mockImplementation(() => now() + 6_000);
       migrated ??=
         db.sql`alter table items add foreign key (parent) references items on delete cascade`.execute();
       return migrated;
     });
     expect(result).toMatchObject({ status: "done", rows: 4, blocked: 1 });
   } finally {
-    Date.now = now;
+    clock.mockRestore();
   }
   expect(await db.ids("items")).toEqual([4, 6]);
 });
