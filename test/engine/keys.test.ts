@@ -109,6 +109,30 @@ describe("expired rows that the run itself moves still go", () => {
       expect(await db.count("items")).toBe(0);
     });
   });
+
+  test("to a page already swept, where no row looks busy and so earns another pass", async () => {
+    const db = await setup(`${threads} update items set parent = 1 where id between 5001 and 5050`);
+    // Leaves room in the first page, and none in the replies' own.
+    await db.sql.unsafe("cluster items using items_pkey; delete from items where id between 2 and 100");
+    await db.sql.unsafe("vacuum items");
+    await planAndRun(db, { ...oldItems, guard: false }, { status: "done", rows: 5901 });
+    expect(await db.count("items")).toBe(0);
+  });
+});
+
+const markReplies = { set: { seen: true }, related: "items", join: { parent: "id" } };
+test.each([
+  [2, "leave each other alone", "", {}],
+  [1, "block each other", "references items", {}],
+  [1, "move each other by a key", "references items on delete set null", {}],
+  [1, "move each other by an action", "", { actions: [markReplies, "delete"] }],
+])("a long table gets %i job(s) where its rows %s", async (jobs, _, key, rest) => {
+  // One row to a page.
+  const db = await setup(`${items(2100, 0, `seen bool, pad char(500) default '', parent int ${key}`)}
+    create index on items (parent);
+    alter table items set (fillfactor = 10); cluster items using items_pkey`);
+  expect(await db.run({ ...oldItems, guard: false, ...rest })).toMatchObject({ status: "done", rows: 2100 });
+  expect(await db.count("retention.jobs")).toBe(jobs);
 });
 
 test("blocked rows do not use up a cap", async () => {
