@@ -3,9 +3,9 @@ import { blockedRoots, canBeBlocked, withoutBlocked } from "./blocked.ts";
 import type { Cohort, SettledGroup } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
 import { RowFault } from "./failure.ts";
-import { laterLocks, lockingSearch, lockMatching, lockQueries, lockRows } from "./lock.ts";
+import { laterLocks, lockByKey, lockingSearch, lockMatching, lockRows } from "./lock.ts";
 import { groupNumber, groupsOf, isInGroup, matches, matchesWithin, sourceOf } from "./predicate.ts";
-import { isAmong, type Row, relocate, type Seed, SHOWN_SEED, seeded, seedOf } from "./rows.ts";
+import { isAmong, keyOf, type Row, relocate, type Seed, SHOWN_SEED, seeded, seedOf } from "./rows.ts";
 import { type DatabaseStep, isDatabaseStep, isRanked, type Rule, type StepOptions } from "./rule.ts";
 import { name } from "./sql.ts";
 
@@ -110,7 +110,7 @@ export async function claim(
 ): Promise<{ claimed: ClaimedRow[]; busy: number }> {
   const locked = await lockRows(tx, cohort, rows, limit);
   const claimed = await withoutBlocked(tx, cohort, await stillMatching(tx, cohort, locked));
-  return { claimed, busy: rows.length - locked.length };
+  return { claimed, busy: Math.max(0, rows.length - locked.length) };
 }
 
 /** Runs the cohort's database actions, in order, on claimed rows. */
@@ -163,9 +163,12 @@ export function batchStatements(cohort: Cohort): SQL[] {
     ]),
   ];
   return [
+    ...explained("Lock the rows, skipping those that are busy.", [
+      lockByKey(cohort.rule, sql`${keyOf(cohort.rule.table)} = any(:keys)`),
+    ]),
     ...explained(
       "Lock. Rows that this returns are busy, and sit the batch out.",
-      lockQueries(cohort).map((query) => query(SHOWN_SEED)),
+      laterLocks(cohort).map((query) => query(SHOWN_SEED)),
     ),
     ...explained("Test the whole rule again.", [recheck(cohort, SHOWN_SEED)]),
     ...explained("Leave out blocked rows.", canBeBlocked(cohort) ? [blockedRoots(cohort, SHOWN_SEED)] : []),

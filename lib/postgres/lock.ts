@@ -4,9 +4,23 @@ import { deletes, type Link, overlaps, restricts } from "./cascade.ts";
 import type { Table } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
+import { groupColumns } from "./groups.ts";
 import { groupSettings, isInGroup, newestFirst, sourceOf } from "./predicate.ts";
 import { readDescendants } from "./reach.ts";
-import { isAmong, isAt, type Row, type Seed, seeded, seedFrom, seedOf, without } from "./rows.ts";
+import {
+  addressOf,
+  asTexts,
+  hasKeyIn,
+  isAmong,
+  isAt,
+  keyOf,
+  type Row,
+  type Seed,
+  seeded,
+  seedFrom,
+  seedOf,
+  without,
+} from "./rows.ts";
 import { isExternalStep, type Join, keepsNewest, protections, type Rule } from "./rule.ts";
 import { aliased, all, atMost, column, list, name, qualified } from "./sql.ts";
 
@@ -24,7 +38,15 @@ export function lockWanted(table: Table, mode: "update" | "share", wanted: SQL):
       for ${sql.raw(mode)} skip locked)`;
 }
 
-/** `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key. */
+/**
+ * Reads each row's key and address under its lock. An address from an earlier statement may be another row's
+ * by now. `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.
+ */
+export const lockByKey = (rule: Rule, among: SQL): SQL =>
+  sql`select ${keyOf(rule.table)} as key, ${addressOf(rule.table.name)}, ${asTexts(groupColumns(rule))} as group
+    from ${aliased(rule.table)} where ${among}
+    for update skip locked`;
+
 const lockOwn = (table: Table, seed: Seed): SQL =>
   sql`with _locked (_oid, _tid) as materialized (
       select tableoid, ctid from ${aliased(table)} where ${isAmong(table, seed)}
@@ -70,13 +92,10 @@ function lockNewest(cohort: Cohort, seed: Seed): SQL {
 
 type LockQuery = (seed: Seed) => SQL;
 
-/** In this order, each in a statement of its own, so that it sees what committed before the last was had. */
-export const lockQueries = (cohort: Cohort, limit?: number): LockQuery[] => [
-  (seed) => lockOwn(cohort.rule.table, seed),
-  ...laterLocks(cohort, limit),
-];
-
-/** Those that come once the policy's own rows are locked. */
+/**
+ * Those that come once the policy's own rows are locked: each in a statement of its own, so that it sees what
+ * committed before the last was had.
+ */
 export function laterLocks(cohort: Cohort, limit?: number): LockQuery[] {
   const { rule } = cohort;
   const { table } = rule;
@@ -106,15 +125,16 @@ export function lockedLinks(rule: Rule): Link[] {
 
 /** Locks the rows and all that decides their fate, and returns those for which it could. */
 export async function lockRows(tx: Transaction, cohort: Cohort, rows: Row[], limit?: number): Promise<Row[]> {
-  let locked = rows;
-  for (const query of lockQueries(cohort, limit)) {
+  const keys = rows.map(({ key }) => key);
+  let locked = await tx.rows<Row>(lockByKey(cohort.rule, hasKeyIn(cohort.rule.table, keys)));
+  for (const query of laterLocks(cohort, limit)) {
     if (locked.length > 0) locked = await without(tx, locked, query(seedOf(locked)));
   }
   const isDelete = cohort.steps.some(({ action }) => action.kind === "delete");
   return isDelete ? lockDescendants(tx, cohort.rule, locked) : locked;
 }
 
-/** A row can gain children until it is locked itself, so this goes on until a look finds nothing new. */
+/** A row can move or gain children until it is locked itself, so this goes on until a look finds nothing new. */
 async function lockDescendants(tx: Transaction, rule: Rule, rows: Row[]): Promise<Row[]> {
   const links = lockedLinks(rule);
   const held = new Set<string>();
@@ -141,6 +161,5 @@ async function lockDescendants(tx: Transaction, rule: Rule, rows: Row[]): Promis
       }
     }
     locked = locked.filter((row) => !busy.has(row));
-    if (links.every(({ child }) => !links.some(({ from }) => from === child))) return locked;
   }
 }
