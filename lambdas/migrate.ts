@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { CdkCustomResourceEvent, CdkCustomResourceResponse, Context } from "aws-lambda";
 import { credentialsCache } from "../lib/aws/credentials.ts";
 import { withDatabase } from "../lib/aws/database.ts";
+import { setting } from "../lib/aws/environment.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
 import { migrate } from "../lib/engine/migrate.ts";
 import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/retry.ts";
@@ -27,8 +28,9 @@ export async function handler(
 
 /** A paused Aurora Serverless takes longer to wake than one connection waits. */
 async function migratePatiently(attempt = 1): Promise<{ applied: string[] }> {
+  const consent = { subscribersMigratedTo: setting("SUBSCRIBERS_MIGRATED_TO") };
   try {
-    return await withDatabase(credentialsCache(), migrate);
+    return await withDatabase(credentialsCache(), (database) => migrate(database, consent));
   } catch (error) {
     const { kind } = asFailure(error);
     if (kind === "permanent" || kind === "refused" || attempt === MAX_ATTEMPTS) throw error;

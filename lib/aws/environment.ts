@@ -14,6 +14,7 @@ export interface Environment {
   DATABASE_NAME?: string;
   /** Anything else is read as `verify`. */
   DATABASE_TLS?: "verify" | "own-ca" | "off";
+  SUBSCRIBERS_MIGRATED_TO?: string;
 }
 
 /** These travel beside the code, because a function's whole environment is limited to 4 KB. */

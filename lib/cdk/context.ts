@@ -36,6 +36,7 @@ const existing = {
   port: z.coerce.number().int().positive().optional(),
   databaseName: text("a database's name").optional(),
   ca: text("the path of a PEM file").optional(),
+  subscribersMigratedTo: text("a migration's name").optional(),
   vpcId: text("a VPC's id").optional(),
   subnetIds: list.optional(),
   securityGroupIds: list.optional(),
@@ -89,7 +90,13 @@ export function importExisting(stack: Stack, context: z.output<typeof existingCo
     secretCompleteArn: secretArn,
     encryptionKey: secretKeyArn === undefined ? undefined : Key.fromKeyArn(stack, "SecretKey", secretKeyArn),
   });
-  return { policies, schedule, database: { secret, host, port, name, ca }, ...importNetwork(stack, context) };
+  return {
+    policies,
+    schedule,
+    subscribersMigratedTo: context.subscribersMigratedTo,
+    database: { secret, host, port, name, ca },
+    ...importNetwork(stack, context),
+  };
 }
 
 function importNetwork(

@@ -9,12 +9,14 @@ import { Handler, type HandlerProps, roleAndLog } from "./handler.ts";
 export function createMigration(
   scope: Construct,
   props: Pick<HandlerProps, "deploymentName" | "database" | "logRetention">,
+  subscribersMigratedTo: string | undefined,
 ): CustomResource {
   const migrate = new Handler(scope, "Migrate", {
     ...props,
     bundle: "migrate",
     description: "pg-retention: creates and upgrades the retention schema",
     timeout: Duration.minutes(10),
+    environment: { SUBSCRIBERS_MIGRATED_TO: subscribersMigratedTo },
   }).function;
 
   // The provider answers CloudFormation from outside the VPC, so that a subnet with no way out cannot hang it.

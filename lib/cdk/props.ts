@@ -8,6 +8,7 @@ import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { RetentionError } from "../policy/errors.ts";
 import type { RetentionConfig } from "../policy/schema.ts";
+import { MIGRATIONS } from "../state/migrations/index.ts";
 
 export const SCHEDULE_MODES = ["on", "dry-run", "off"] as const;
 
@@ -34,6 +35,11 @@ export interface RetentionProps {
   readonly alarmTopic?: ITopic;
   /** Default: three months. */
   readonly logRetention?: RetentionDays;
+  /**
+   * Where a publication covers the `retention` schema: the last migration that its subscribers have, such as
+   * `0001-initial`. Default: none, so a deployment that would create or alter the schema there fails.
+   */
+  readonly subscribersMigratedTo?: string;
 }
 
 /** Log in with either `secret` or `iamUser`. */
@@ -60,6 +66,7 @@ export interface DatabaseAccess {
 export function checkProps(path: string, props: RetentionProps): void {
   const { database = {}, vpc, vpcSubnets, securityGroups, schedule = "on", concurrency } = props;
   const { server, secret, iamUser, ca, tls } = database;
+  const migrations = MIGRATIONS.map(({ name }) => name);
   const rules: [broken: unknown, message: string][] = [
     [!secret && !iamUser, "database needs a secret or an iamUser."],
     [typeof secret === "string", "database.secret must be a Secret, as from Secret.fromSecretCompleteArn."],
@@ -73,6 +80,10 @@ export function checkProps(path: string, props: RetentionProps): void {
     [securityGroups?.length === 0, "securityGroups must not be empty."],
     [!SCHEDULE_MODES.includes(schedule), `schedule must be one of ${SCHEDULE_MODES.join(", ")}.`],
     [concurrency !== undefined && !isConcurrency(concurrency), "concurrency must be from 2 to 1000."],
+    [
+      props.subscribersMigratedTo !== undefined && !migrations.includes(props.subscribersMigratedTo),
+      `subscribersMigratedTo must be one of ${migrations.join(", ")}.`,
+    ],
     [
       typeof props.policies !== "string" && Token.isUnresolved(JSON.stringify(props.policies)),
       "policies are checked at synthesis, so they cannot hold a token such as bucket.bucketName. Write the name.",

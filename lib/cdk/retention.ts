@@ -107,7 +107,7 @@ export class Retention extends Construct implements IConnectable {
     }).function;
     createMonitor(this, stats);
 
-    const schema = createMigration(this, common);
+    const schema = createMigration(this, common, props.subscribersMigratedTo);
     schema.node.addDependency(database, ...(props.database.server ? [props.database.server] : []));
     for (const handler of [producer, consumer, stats]) handler.node.addDependency(schema);
 

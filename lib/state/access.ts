@@ -1,10 +1,28 @@
 import { sql } from "drizzle-orm";
 import type { Problem } from "../policy/errors.ts";
-import type { Store } from "./types.ts";
+import type { Transaction } from "../postgres/database.ts";
+import { pendingOf } from "./migrate.ts";
+import { publicationsOfState, subscriberProblem } from "./publications.ts";
 
 /** What keeps the role from recording a run in the retention schema, or from creating that. */
-export async function missingStateAccess(store: Store): Promise<Problem[]> {
-  const [found] = await store.execute<{ role: string; database: string; exists: boolean }>(sql`
+export async function missingStateAccess(tx: Transaction): Promise<Problem[]> {
+  const denial = await denialOf(tx);
+  const problems = denial ? [grantFor(denial)] : [];
+  // Which migrations are pending cannot be told without access to the ledger.
+  if (denial?.exists || (await publicationsOfState(tx)).length === 0) return problems;
+  const unprepared = await subscriberProblem(tx, await pendingOf(tx));
+  return unprepared ? [...problems, unprepared] : problems;
+}
+
+interface Denial {
+  role: string;
+  database: string;
+  /** The schema does. */
+  exists: boolean;
+}
+
+async function denialOf(tx: Transaction): Promise<Denial | undefined> {
+  const [denial] = await tx.rows<Denial>(sql`
     select quote_ident(current_user) as role, quote_ident(current_database()) as database, n.oid is not null as exists
     from (select) as once
     left join pg_namespace n on n.nspname = 'retention'
@@ -12,8 +30,10 @@ export async function missingStateAccess(store: Store): Promise<Problem[]> {
       else not has_schema_privilege(n.oid, 'USAGE') or exists (
         select from pg_class c, unnest(array['SELECT', 'INSERT', 'UPDATE', 'DELETE']) as privilege
         where c.relnamespace = n.oid and c.relkind = 'r' and not has_table_privilege(c.oid, privilege)) end`);
-  if (!found) return [];
-  const { role, database, exists } = found;
+  return denial;
+}
+
+function grantFor({ role, database, exists }: Denial): Problem {
   const problem = exists
     ? {
         message: `role ${role} cannot write to the retention schema, where runs are recorded.`,
@@ -25,5 +45,5 @@ export async function missingStateAccess(store: Store): Promise<Problem[]> {
         message: `role ${role} cannot create the retention schema, where runs are recorded. Run migrate as another role, or:`,
         remedy: `GRANT CREATE ON DATABASE ${database} TO ${role};`,
       };
-  return [{ severity: "error", ...problem }];
+  return { severity: "error", ...problem };
 }

@@ -4,6 +4,7 @@ import type { Transaction } from "../postgres/database.ts";
 import { DatabaseError } from "../postgres/failure.ts";
 import { takeLock } from "./lock.ts";
 import { MIGRATIONS, type Migration } from "./migrations/index.ts";
+import { subscriberProblem } from "./publications.ts";
 
 const LEDGER = `CREATE TABLE IF NOT EXISTS "retention"."migrations" (
   "name" text PRIMARY KEY,
@@ -16,9 +17,24 @@ const statementsOf = ({ name, additive, statements }: Migration): string[] => [
   `INSERT INTO "retention"."migrations" ("name", "additive") VALUES ('${name}', ${additive})`,
 ];
 
-/** For a DBA to run by hand, on a database that has no `retention` schema yet. */
-export function migrationSql(): string {
-  const statements = ['CREATE SCHEMA IF NOT EXISTS "retention"', LEDGER, ...MIGRATIONS.flatMap(statementsOf)];
+export interface Script {
+  /** The first migration to include. Default: the first of all. */
+  from?: string;
+  /** Leaves out the ledger's rows: a subscriber is sent the publisher's, and would stop at the duplicates. */
+  subscriber?: boolean;
+}
+
+/** For a DBA to run by hand. */
+export function migrationSql({ from, subscriber }: Script = {}): string {
+  const names = MIGRATIONS.map(({ name }) => name);
+  const start = from === undefined ? 0 : names.indexOf(from);
+  if (start < 0) {
+    throw new RetentionError("refused", `There is no migration "${from}". There are: ${names.join(", ")}.`);
+  }
+  const statements = [
+    ...(start === 0 ? ['CREATE SCHEMA IF NOT EXISTS "retention"', LEDGER] : []),
+    ...MIGRATIONS.slice(start).flatMap((each) => (subscriber ? each.statements : statementsOf(each))),
+  ];
   return ["BEGIN", ...statements, "COMMIT"].map((statement) => `${statement};\n`).join("\n");
 }
 
@@ -29,7 +45,7 @@ export async function schemaExists(tx: Transaction): Promise<boolean> {
   return found.length > 0;
 }
 
-async function pendingOf(tx: Transaction, known: Migration[]): Promise<Migration[]> {
+export async function pendingOf(tx: Transaction, known: Migration[] = MIGRATIONS): Promise<Migration[]> {
   if (!(await schemaExists(tx))) return known;
   const applied = await tx.rows<{ name: string; additive: boolean }>(
     sql`select name, additive from retention.migrations`,
@@ -46,21 +62,35 @@ async function pendingOf(tx: Transaction, known: Migration[]): Promise<Migration
   return known.filter((migration) => !applied.some(({ name }) => name === migration.name));
 }
 
+/** `additive` is asked by a command that has other work, `all` by `migrate`, and the object by a deployment. */
+export type Consent = "additive" | "all" | { subscribersMigratedTo: string | undefined };
+
+async function protectSubscribers(tx: Transaction, pending: Migration[], consent: Consent): Promise<void> {
+  if (consent === "all") return;
+  const last = pending.at(-1)?.name;
+  if (consent !== "additive" && consent.subscribersMigratedTo === last) return;
+  const goAhead =
+    consent === "additive" ? undefined : `Deploy with the prop subscribersMigratedTo: "${last}"`;
+  const problem = await subscriberProblem(tx, pending, goAhead);
+  if (problem) throw new RetentionError("refused", problem.message);
+}
+
 /**
  * Brings the schema up to date and returns what it applied. Older code keeps running beside an additive
- * migration, so those apply themselves; any other waits for `migrate`, which passes `all`.
+ * migration, so those apply themselves, unless the schema is published. The rest wait for `migrate`.
  */
 export async function applyMigrations(
   tx: Transaction,
-  which: "additive" | "all",
+  consent: Consent,
   known: Migration[] = MIGRATIONS,
 ): Promise<string[]> {
   try {
     if ((await pendingOf(tx, known)).length === 0) return [];
     await takeLock(tx, "migrations");
     const pending = await pendingOf(tx, known);
+    await protectSubscribers(tx, pending, consent);
     const isUpgrade = pending.length < known.length;
-    if (which === "additive" && isUpgrade && pending.some(({ additive }) => !additive)) {
+    if (consent === "additive" && isUpgrade && pending.some(({ additive }) => !additive)) {
       throw new RetentionError(
         "refused",
         'The retention schema needs an upgrade. Run "pg-retention migrate".',

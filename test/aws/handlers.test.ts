@@ -7,6 +7,7 @@ import { handler as migrate } from "../../lambdas/migrate.ts";
 import { handler as producer } from "../../lambdas/producer.ts";
 import { handler as stats } from "../../lambdas/stats.ts";
 import { run } from "../../lib/index.ts";
+import { MIGRATIONS } from "../../lib/state/migrations/index.ts";
 import { createDatabase } from "../support/database.ts";
 import { startProxy } from "../support/proxy.ts";
 import { until } from "../support/until.ts";
@@ -251,6 +252,31 @@ test("the migration tries again when the database does not answer at first", asy
   await migrating.finally(proxy.stop);
 
   expect(await sql`select from pg_namespace where nspname = 'retention'`).toHaveLength(1);
+});
+
+test("under a publication, neither a consumer nor a deployment migrates until the prop allows it", async () => {
+  await scheduled();
+  await sql`create publication everything for all tables`;
+  MIGRATIONS.push({
+    name: "9999-note",
+    additive: true,
+    statements: ["alter table retention.runs add note text"],
+  });
+  try {
+    expect((await consumeQueued()).batchItemFailures).not.toEqual([]);
+    expect(logged("job failed")[0]).toMatchObject({
+      kind: "refused",
+      cause: expect.stringMatching(/everything/),
+    });
+    await expect(migrate({ RequestType: "Update" }, context())).rejects.toThrow('MigratedTo: "9999-note"');
+
+    jest.replaceProperty(process, "env", { ...process.env, SUBSCRIBERS_MIGRATED_TO: "9999-note" });
+    await migrate({ RequestType: "Update" }, context());
+    expect(logged("migrated").at(-1).applied).toEqual(["9999-note"]);
+  } finally {
+    MIGRATIONS.pop();
+    await sql`drop publication everything`;
+  }
 });
 
 test("deleting the stack leaves the schema", async () => {
