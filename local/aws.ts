@@ -71,6 +71,7 @@ export async function startAws(): Promise<LocalAws> {
       const operation = service.read({
         method,
         url: new URL(url, endpoint),
+        path: url.replace(/\?.*/, ""),
         headers,
         body: await text(request),
       });

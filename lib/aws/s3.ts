@@ -1,14 +1,19 @@
+import { setMaxListeners } from "node:events";
 import {
+  DeleteObjectCommand,
   DeleteObjectsCommand,
   type _Error as KeyError,
   ListObjectVersionsCommand,
-  type ListObjectVersionsOutput,
   paginateListObjectsV2,
   S3Client,
 } from "@aws-sdk/client-s3";
 import type { Deletion, Resources, StoredObject } from "../engine/ports.ts";
+import type { RetentionError } from "../policy/errors.ts";
 import { deleteDeadline, TIMEOUTS } from "./client.ts";
 import { awsRefusal, callAws } from "./failure.ts";
+
+/** The characters of XML 1.0. One key with any other would make S3 refuse a whole DeleteObjects. */
+const FITS_XML = /^[\t\n\r -\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]*$/u;
 
 export function s3(): Pick<Resources, "deleteObjects" | "listObjects"> {
   const settings = {
@@ -21,24 +26,22 @@ export function s3(): Pick<Resources, "deleteObjects" | "listObjects"> {
 
   return {
     async deleteObjects(bucket, objects) {
-      if (objects.length === 0) return [];
-      const doing = `delete objects from bucket ${JSON.stringify(bucket)}`;
-      const command = new DeleteObjectsCommand({
-        Bucket: bucket,
-        Delete: {
-          Quiet: true,
-          Objects: objects.map(({ key, versionId }) => ({ Key: key, VersionId: versionId })),
-        },
-      });
-      const { Errors: errors = [] } = await callAws(doing, () => deleter.send(command, deleteDeadline()));
-
-      // Silence means deleted, so an error that fits no object puts them all in doubt.
-      const stray = errors.find((error) => !objects.some((object) => concerns(error, object)));
-      if (stray) throw awsRefusal(doing, stray.Code ?? "UnknownError", 200);
-      return objects.map((object) =>
-        outcome(
-          bucket,
-          errors.find((error) => concerns(error, object)),
+      // One deadline for all the requests, since the rows stay locked through them.
+      const deadline = deleteDeadline();
+      setMaxListeners(0, deadline.abortSignal);
+      const target = { client: deleter, bucket, deadline };
+      const errors = await deleteTogether(
+        target,
+        objects.filter(({ key }) => FITS_XML.test(key)),
+      );
+      return Promise.all(
+        objects.map((object) =>
+          FITS_XML.test(object.key)
+            ? outcome(
+                bucket,
+                errors.find((error) => concerns(error, object)),
+              )
+            : deleteAlone(target, object),
         ),
       );
     },
@@ -50,36 +53,86 @@ export function s3(): Pick<Resources, "deleteObjects" | "listObjects"> {
   };
 }
 
-const concerns = ({ Key, VersionId }: KeyError, { key, versionId }: StoredObject): boolean =>
-  Key === key && (!VersionId || !versionId || VersionId === versionId);
+interface Target {
+  client: S3Client;
+  bucket: string;
+  deadline: ReturnType<typeof deleteDeadline>;
+}
 
-function outcome(bucket: string, error: KeyError | undefined): Deletion {
-  if (!error) return "deleted";
-  if (error.Code === "NoSuchKey" || error.Code === "NoSuchVersion") return "gone";
-  return awsRefusal(
-    `delete ${JSON.stringify(`s3://${bucket}/${error.Key}`)}`,
-    error.Code ?? "UnknownError",
-    200,
+async function deleteTogether(
+  { client, bucket, deadline }: Target,
+  objects: StoredObject[],
+): Promise<KeyError[]> {
+  if (objects.length === 0) return [];
+  const doing = `delete objects from bucket ${JSON.stringify(bucket)}`;
+  const command = new DeleteObjectsCommand({
+    Bucket: bucket,
+    Delete: {
+      Quiet: true,
+      Objects: objects.map(({ key, versionId }) => ({ Key: key, VersionId: versionId })),
+    },
+  });
+  const { Errors: errors = [] } = await callAws(doing, () => client.send(command, deadline));
+
+  // Silence means deleted, so an error that fits no object puts them all in doubt.
+  const stray = errors.find((error) => !objects.some((object) => concerns(error, object)));
+  if (stray) throw awsRefusal(doing, stray.Code ?? "UnknownError", 200);
+  return errors;
+}
+
+function deleteAlone(
+  { client, bucket, deadline }: Target,
+  { key, versionId }: StoredObject,
+): Promise<Deletion> {
+  const command = new DeleteObjectCommand({ Bucket: bucket, Key: key, VersionId: versionId });
+  return callAws(deleting(bucket, key), () => client.send(command, deadline)).then(
+    () => "deleted",
+    (error: RetentionError) => (isMissing(error.code) ? "gone" : error),
   );
 }
 
+const deleting = (bucket: string, key: string | undefined): string =>
+  `delete ${JSON.stringify(`s3://${bucket}/${key}`)}`;
+
+const isMissing = (code: string | undefined): boolean => code === "NoSuchKey" || code === "NoSuchVersion";
+
+/** The keys in errors cannot be had encoded, and XML turns their carriage returns into line feeds. */
+const concerns = ({ Key, VersionId }: KeyError, { key, versionId }: StoredObject): boolean =>
+  (Key === key || Key === key.replace(/\r\n?/g, "\n")) &&
+  (!VersionId || !versionId || VersionId === versionId);
+
+function outcome(bucket: string, error: KeyError | undefined): Deletion {
+  if (!error) return "deleted";
+  if (isMissing(error.Code)) return "gone";
+  return awsRefusal(deleting(bucket, error.Key), error.Code ?? "UnknownError", 200);
+}
+
+/** Listings are asked for encoded, because XML cannot carry every key. The reply says whether it is. */
+const decoded = (key: string, { EncodingType }: { EncodingType?: string }): string =>
+  EncodingType === "url" ? decodeURIComponent(key.replaceAll("+", " ")) : key;
+
 async function listCurrent(client: S3Client, Bucket: string, Prefix: string): Promise<StoredObject[]> {
   const found: StoredObject[] = [];
-  for await (const { Contents = [] } of paginateListObjectsV2({ client }, { Bucket, Prefix })) {
-    for (const { Key } of Contents) if (Key) found.push({ key: Key });
+  for await (const page of paginateListObjectsV2({ client }, { Bucket, Prefix, EncodingType: "url" })) {
+    for (const { Key } of page.Contents ?? []) if (Key) found.push({ key: decoded(Key, page) });
   }
   return found;
 }
 
 async function listVersions(client: S3Client, Bucket: string, Prefix: string): Promise<StoredObject[]> {
   const found: StoredObject[] = [];
-  let page: ListObjectVersionsOutput = {};
-  do {
-    const { NextKeyMarker: KeyMarker, NextVersionIdMarker: VersionIdMarker } = page;
-    page = await client.send(new ListObjectVersionsCommand({ Bucket, Prefix, KeyMarker, VersionIdMarker }));
+  let after: { KeyMarker?: string; VersionIdMarker?: string } = {};
+  for (;;) {
+    const page = await client.send(
+      new ListObjectVersionsCommand({ Bucket, Prefix, EncodingType: "url", ...after }),
+    );
     for (const { Key, VersionId } of [...(page.Versions ?? []), ...(page.DeleteMarkers ?? [])]) {
-      if (Key) found.push({ key: Key, versionId: VersionId });
+      if (Key) found.push({ key: decoded(Key, page), versionId: VersionId });
     }
-  } while (page.IsTruncated);
-  return found;
+    if (!page.IsTruncated) return found;
+    after = {
+      KeyMarker: page.NextKeyMarker && decoded(page.NextKeyMarker, page),
+      VersionIdMarker: page.NextVersionIdMarker,
+    };
+  }
 }

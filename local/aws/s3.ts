@@ -1,7 +1,16 @@
 import { XMLBuilder, XMLParser } from "fast-xml-parser";
-import { AwsError, type Operation, type Reply, type Request, type Service, unsupported } from "./service.ts";
+import {
+  AwsError,
+  type Operation,
+  type Permission,
+  type Reply,
+  type Request,
+  type Service,
+  unsupported,
+} from "./service.ts";
 
 const MAX_KEYS = 1000;
+const NOT_XML_1_0 = /[^\t\n\r -\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/u;
 
 export interface Version {
   key: string;
@@ -16,7 +25,7 @@ interface Identifier {
 }
 
 export class Bucket {
-  /** Keys that DeleteObjects refuses, inside a 200, with the error code for each. */
+  /** Keys that cannot be deleted, with the error code for each. DeleteObjects reports them inside a 200. */
   readonly errors = new Map<string, string>();
   /** Each key's versions, newest first. */
   readonly #objects = new Map<string, Version[]>();
@@ -75,8 +84,8 @@ export class S3 implements Service {
     return xml({ Error: { Code: name, Message: message } }, status);
   }
 
-  read({ method, url, body }: Request): Operation {
-    const name = url.pathname.split("/")[1] ?? "";
+  read({ method, url, path, body }: Request): Operation {
+    const [, name = "", ...segments] = path.split("/").map(decodeURIComponent);
     const query = Object.fromEntries(url.searchParams);
     const listing = (operation: string, action: string, list: (bucket: Bucket) => Reply): Operation => ({
       name: operation,
@@ -86,6 +95,9 @@ export class S3 implements Service {
     });
 
     if (method === "POST" && "delete" in query) return this.#deletion(name, body);
+    if (method === "DELETE" && segments.length > 0) {
+      return this.#singleDeletion(name, { Key: segments.join("/"), VersionId: query.versionId });
+    }
     if (method === "GET" && "versions" in query) {
       return listing("ListObjectVersions", "s3:ListBucketVersions", (b) =>
         listVersions(b, query, this.pageSize),
@@ -98,15 +110,29 @@ export class S3 implements Service {
   }
 
   #deletion(name: string, body: string): Operation {
+    const characters = body.replace(/&#(x?\w+);/g, (_, code) => String.fromCodePoint(Number(`0${code}`)));
+    if (NOT_XML_1_0.test(characters)) throw new AwsError("MalformedXML");
     const objects: Identifier[] = parser.parse(body).Delete.Object ?? [];
     return {
       name: "DeleteObjects",
       input: { Bucket: name, Objects: objects },
-      needs: objects.map(({ Key, VersionId }) => ({
-        action: VersionId ? "s3:DeleteObjectVersion" : "s3:DeleteObject",
-        resource: `arn:aws:s3:::${name}/${Key}`,
-      })),
+      needs: objects.map((object) => permissionToDelete(name, object)),
       perform: () => deleteObjects(this.#bucket(name), objects, body.includes("<Quiet>true</Quiet>")),
+    };
+  }
+
+  #singleDeletion(name: string, object: Identifier): Operation {
+    return {
+      name: "DeleteObject",
+      input: { Bucket: name, ...object },
+      needs: [permissionToDelete(name, object)],
+      perform: () => {
+        const bucket = this.#bucket(name);
+        const code = bucket.errors.get(object.Key);
+        if (code) throw new AwsError(code);
+        bucket.delete(object.Key, object.VersionId);
+        return { status: 204, body: "" };
+      },
     };
   }
 
@@ -117,7 +143,18 @@ export class S3 implements Service {
   }
 }
 
+const permissionToDelete = (bucket: string, { Key, VersionId }: Identifier): Permission => ({
+  action: VersionId ? "s3:DeleteObjectVersion" : "s3:DeleteObject",
+  resource: `arn:aws:s3:::${bucket}/${Key}`,
+});
+
 type Query = Record<string, string | undefined>;
+
+/** Unless it is encoded, a carriage return goes out bare, and the client's parser reads a line feed. */
+const listed = (key: string, query: Query): string =>
+  query["encoding-type"] === "url"
+    ? encodeURIComponent(key).replaceAll("%20", "+").replaceAll("%2F", "/")
+    : key;
 
 function listKeys(bucket: Bucket, query: Query, pageSize: number): Reply {
   const { prefix = "", "continuation-token": token = "" } = query;
@@ -129,7 +166,8 @@ function listKeys(bucket: Bucket, query: Query, pageSize: number): Reply {
     ListBucketResult: {
       IsTruncated: last !== undefined,
       NextContinuationToken: last && Buffer.from(last).toString("base64url"),
-      Contents: page.map((Key) => ({ Key })),
+      EncodingType: query["encoding-type"],
+      Contents: page.map((key) => ({ Key: listed(key, query) })),
     },
   });
 }
@@ -143,11 +181,14 @@ function listVersions(bucket: Bucket, query: Query, pageSize: number): Reply {
   const page = rest.slice(0, pageSize);
   const last = rest.length > pageSize ? page.at(-1) : undefined;
   const entries = (markers: boolean) =>
-    page.filter((v) => v.deleteMarker === markers).map((v) => ({ Key: v.key, VersionId: v.versionId }));
+    page
+      .filter((v) => v.deleteMarker === markers)
+      .map((v) => ({ Key: listed(v.key, query), VersionId: v.versionId }));
   return xml({
     ListVersionsResult: {
       IsTruncated: last !== undefined,
-      NextKeyMarker: last?.key,
+      EncodingType: query["encoding-type"],
+      NextKeyMarker: last && listed(last.key, query),
       NextVersionIdMarker: last?.versionId,
       Version: entries(false),
       DeleteMarker: entries(true),

@@ -4,6 +4,8 @@ import { ACCOUNT, REGION } from "../offline.ts";
 export interface Request {
   method: string;
   url: URL;
+  /** As it was sent: `url` has resolved any `..`, which in an S3 key means nothing. */
+  path: string;
   headers: IncomingHttpHeaders;
   body: string;
 }
