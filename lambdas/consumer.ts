@@ -1,5 +1,6 @@
 import { BatchProcessor, EventType, processPartialResponse } from "@aws-lambda-powertools/batch";
 import type { Context, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+import { countingAnswers } from "../lib/aws/answers.ts";
 import { withEngine } from "../lib/aws/deployment.ts";
 import { requiredSetting } from "../lib/aws/environment.ts";
 import { once } from "../lib/aws/once.ts";
@@ -34,11 +35,13 @@ export async function handler(event: SQSEvent, context: Context): Promise<SQSBat
 async function handleRecord(record: SQSRecord, engine: Engine, telemetry: Telemetry, deadline: number) {
   const attempt = Number(record.attributes.ApproximateReceiveCount);
   const startedAt = Date.now();
+  const answers = { deleted: 0, gone: 0 };
+  const resources = countingAnswers(engine.resources, answers);
   let message: JobMessage | undefined;
   let outcome: JobOutcome;
   try {
     message = parseJobMessage(record.body);
-    outcome = await consume(engine, queue(), message, { deadline });
+    outcome = await consume({ ...engine, resources }, queue(), message, { deadline });
   } catch (error) {
     outcome = { status: "failed", rows: 0, error: asFailure(error) };
   }
@@ -50,6 +53,10 @@ async function handleRecord(record: SQSRecord, engine: Engine, telemetry: Teleme
     JobsSucceeded: 1 - failed,
     JobsDead: attempt >= MAX_ATTEMPTS ? failed : 0,
   });
+  if (answers.deleted + answers.gone > 0) {
+    // A retry may well find gone what an earlier attempt deleted.
+    telemetry.publish({ ResourcesDeleted: answers.deleted, ResourcesGone: attempt === 1 ? answers.gone : 0 });
+  }
   if (message) {
     telemetry.publishFor(message.policy, {
       Rows: outcome.rows,

@@ -10,6 +10,10 @@ export const METRICS = {
   JobsSucceeded: "Count",
   /** Jobs whose last attempt failed, and that SQS will move to the dead-letter queue. */
   JobsDead: "Count",
+  /** Collections and faces. */
+  ResourcesDeleted: "Count",
+  /** Collections and faces that were not there at a job's first attempt. */
+  ResourcesGone: "Count",
 
   // Read from the database at intervals, so that they hold between runs and count the library's too.
   CleanupErrorRate: "Percent",

@@ -35,6 +35,8 @@ const ADVICE = {
     "The consumer timed out or crashed. Read its log, and run `pg-retention check` to look for a missing index.",
   OldJobs:
     "A job has waited over 4 hours. Check that the consumer's trigger is enabled and not throttled; raise `concurrency` if the database has room.",
+  ResourcesGone:
+    "For 24 hours every collection and face was already gone, as in a wrong region or account, and the rows that name them are being cleaned up. Run `pg-retention pause`, then check where they live.",
   PolicyHeld:
     "The guard is holding a policy, which changes nothing until approved. Read `pg-retention status` and `pg-retention plan`, then approve the run or fix the policy.",
   PolicyBehind:
@@ -109,6 +111,11 @@ export function createAlarms(
     OldJobs: {
       metric: queue.metricApproximateAgeOfOldestMessage(),
       threshold: Duration.hours(4).toSeconds(),
+    },
+    // One alone may be left from a run that died between its call and its commit.
+    ResourcesGone: {
+      metric: overADay("IF(b > 0, 0, a)", "ResourcesGone", "ResourcesDeleted"),
+      threshold: 1,
     },
     PolicyHeld: { metric: gauge("PoliciesHeld") },
     PolicyBehind: {

@@ -175,6 +175,16 @@ describe("consumer", () => {
     expect([metric("FailedAttempts"), metric("JobsDead")]).toEqual([1, dead]);
   });
 
+  test.each([
+    ["is missing at the first attempt, as in a wrong region", false, 1, [0, 1]],
+    ["is missing at a retry", false, 2, [0, 0]],
+    ["is there", true, 1, [1, 0]],
+  ])("the metrics of a collection that %s", async (_, exists, attempt, deletedAndGone) => {
+    if (exists) aws.rekognition.createCollection("event-1");
+    await consumeQueued(attempt);
+    expect([metric("ResourcesDeleted"), metric("ResourcesGone")]).toEqual(deletedAndGone);
+  });
+
   test("a failed job is reported even where its backoff cannot be set", async () => {
     aws.fail("event-1", "InternalServerError", 1);
     aws.fail("ChangeMessageVisibility", "AccessDeniedException", 1);

@@ -231,6 +231,22 @@ describe("alarms", () => {
     );
   });
 
+  test("missing resources alarm where there are several in a day, and none was deleted", () => {
+    const daily = (Id, MetricName) => ({
+      Id,
+      MetricStat: { Metric: { MetricName }, Period: 86_400, Stat: "Sum" },
+    });
+    expect(alarm(url, "ResourcesGone")).toMatchObject({
+      ComparisonOperator: "GreaterThanThreshold",
+      Threshold: 1,
+      Metrics: [
+        { Expression: "IF(b > 0, 0, a)" },
+        daily("a", "ResourcesGone"),
+        daily("b", "ResourcesDeleted"),
+      ],
+    });
+  });
+
   test("one dead job is enough", () => {
     expect(alarm(url, "DeadJobs")).toMatchObject({
       MetricName: "ApproximateNumberOfMessagesVisible",
