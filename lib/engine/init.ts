@@ -6,12 +6,14 @@ import type { Database, Transaction } from "../postgres/database.ts";
 import { epochUnits } from "../postgres/epoch.ts";
 import { largestTables } from "../postgres/largest.ts";
 import { TIME_TYPES } from "../postgres/timing.ts";
-import { type Draft, meaningOf, starterText, type TimeColumn } from "./starter.ts";
+import { type Guess, guessFor, snakeCase, type TimeColumn } from "./init-guesses.ts";
+import { type Draft, starterText } from "./starter.ts";
 
 export interface StarterFile {
   /** A commented policy file that passes `check`, with every policy disabled. */
   text: string;
-  policies: { name: string; table: string; column: string; bytes: number }[];
+  /** `reason` says why the table and the column were chosen. */
+  policies: { name: string; table: string; column: string; bytes: number; reason: string }[];
   /** Tables with a time column, on which a policy would be refused. */
   skipped: { table: string; reason: string }[];
 }
@@ -29,25 +31,44 @@ async function draftStarter(tx: Transaction): Promise<StarterFile> {
   const catalog = await readCatalog(tx);
   const drafts: (Draft & { bytes: number })[] = [];
   const skipped: StarterFile["skipped"] = [];
-  for (const { oid, bytes } of await largestTables(tx)) {
-    if (drafts.length === MAX_POLICIES) break;
-    const table = await catalog.table(oid);
-    const [column, ...otherColumns] = MIGRATION_LOG.test(table.name) ? [] : await timeColumns(tx, table);
-    if (!column) continue;
-
-    const draft = { name: freeName(table.name, drafts), table: displayName(table), column, otherColumns };
-    const reason = await refusalOf(tx, catalog, draft, oid);
+  for await (const { table, bytes, guess } of candidates(tx, catalog)) {
+    const draft = { name: freeName(table.name, drafts), table: displayName(table), ...guess };
+    const reason = await refusalOf(tx, catalog, draft, table.oid);
     if (reason) skipped.push({ table: draft.table, reason });
     else drafts.push({ ...draft, bytes });
+    if (drafts.length === MAX_POLICIES) break;
   }
   return {
     text: starterText(drafts),
-    policies: drafts.map(({ name, table, column, bytes }) => ({ name, table, column: column.name, bytes })),
+    policies: drafts.map(({ name, table, column, bytes, reason }) => ({
+      name,
+      table,
+      column: column.name,
+      bytes,
+      reason,
+    })),
     skipped,
   };
 }
 
-/** The likeliest to date a row come first. */
+interface Candidate {
+  table: Table;
+  bytes: number;
+  guess: Guess;
+}
+
+/** The tables that can be dated: largest first, but the doubtful ones last. */
+async function* candidates(tx: Transaction, catalog: Catalog): AsyncGenerator<Candidate> {
+  const doubtful: Candidate[] = [];
+  for (const { oid, bytes } of await largestTables(tx)) {
+    const table = await catalog.table(oid);
+    const guess = MIGRATION_LOG.test(table.name) ? undefined : guessFor(table, await timeColumns(tx, table));
+    if (guess?.isDoubtful) doubtful.push({ table, bytes, guess });
+    else if (guess) yield { table, bytes, guess };
+  }
+  yield* doubtful;
+}
+
 async function timeColumns(tx: Transaction, table: Table): Promise<TimeColumn[]> {
   const found: TimeColumn[] = [];
   for (const column of table.columns) {
@@ -60,14 +81,12 @@ async function timeColumns(tx: Transaction, table: Table): Promise<TimeColumn[]>
       }
     }
   }
-  return found.sort((a, b) => meaningOf(a).rank - meaningOf(b).rank);
+  return found;
 }
 
 const mayBeEpoch = ({ name, baseType }: Column): boolean =>
   ["int4", "int8"].includes(baseType) &&
-  /(^|_)(at|ts|time|timestamp|epoch|created|expires|expiry)(_ms)?$/i.test(
-    name.replace(/(?<=[a-z])(?=[A-Z])/g, "_"),
-  );
+  /(^|_)(at|ts|time|timestamp|epoch|created|expires|expiry)(_ms)?$/.test(snakeCase(name));
 
 function freeName(table: string, drafts: Draft[]): string {
   const words = table.toLowerCase().match(/[a-z\d]+/g) ?? [];

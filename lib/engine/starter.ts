@@ -1,33 +1,10 @@
 import { stringify } from "yaml";
 import { printable } from "../policy/printable.ts";
+import type { Guess } from "./init-guesses.ts";
 
-export interface TimeColumn {
-  name: string;
-  /** Of an epoch number. */
-  unit?: "seconds" | "milliseconds";
-  zoneless?: boolean;
-}
-
-export interface Draft {
+export interface Draft extends Guess {
   name: string;
   table: string;
-  column: TimeColumn;
-  otherColumns: TimeColumn[];
-}
-
-interface Meaning {
-  /** Lower is likelier to be the column that a policy wants. */
-  rank: number;
-  /** Absent where the column holds the moment of expiry. */
-  after?: string;
-}
-
-export function meaningOf({ name }: TimeColumn): Meaning {
-  if (/^(expir|valid_?until)/i.test(name)) return { rank: 0 };
-  // A column such as `reset_token_expires_at` may be about one field, and not about the row.
-  if (/expir|valid_?until/i.test(name)) return { rank: 4, after: "1 year" };
-  if (/deleted|discarded/i.test(name)) return { rank: 1, after: "30 days" };
-  return { rank: /creat|insert|logged|occurred|received/i.test(name) ? 2 : 3, after: "1 year" };
 }
 
 const HEADER = `# yaml-language-server: $schema=./node_modules/pg-retention/retention.schema.json
@@ -67,12 +44,12 @@ export function starterText(drafts: Draft[]): string {
   return `${HEADER}\n${policies}${EXAMPLE}`;
 }
 
-function policyText({ name, table, column, otherColumns }: Draft): string {
-  const { after } = meaningOf(column);
+function policyText({ name, table, column, otherColumns, after, reason }: Draft): string {
   const moment = column.unit
     ? `{ column: ${scalar(column.name)}, unit: ${column.unit} }`
     : scalar(column.name);
   const lines = [
+    ...reason.split(/(?<=\.) /).map((sentence) => `# ${printable(sentence)}`),
     "enabled: false",
     `table: ${scalar(table)}`,
     otherColumns.length > 0 &&

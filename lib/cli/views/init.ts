@@ -22,6 +22,7 @@ export function initView(file: string, { policies, skipped }: Omit<StarterFile, 
       ],
     ],
     table(["policy", "table", "size", "dated by"], body, ["size"]),
+    policies.map(({ name, reason }): Line => [`${name}: `, prose(reason)]),
     leftOut,
     [
       [prose("The periods are guesses. Edit them, set enabled: true on the policies you want, then:")],
