@@ -78,9 +78,11 @@ export function check(options: PolicyOptions = {}): Promise<CheckReport> {
   return withEngine(options, [], (engine) => checkPolicies(engine, { policies: options.policies }));
 }
 
-/** Undoes a run of policies that have `undo`, and pauses them. */
+/** Undoes a run of policies that have `undo`, and pauses them. `config` is accepted, and not read. */
 export function restore(options: PolicyOptions & { runId: string }): Promise<RestoreReport> {
-  return withEngine(options, ["runId"], (engine) => restoreRun(engine, options.runId, options.policies));
+  return withDatabase(options, ["config", "policies", "runId"], (database) =>
+    restoreRun({ database }, options.runId, options.policies),
+  );
 }
 
 /** Stops policies at their next batch, until they are resumed. */
