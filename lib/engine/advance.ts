@@ -2,7 +2,7 @@ import { markQueued, unsentJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import { finish } from "./finish.ts";
 import type { JobMessage } from "./message.ts";
-import type { Engine, Queue } from "./ports.ts";
+import type { Engine, Limits, Queue } from "./ports.ts";
 
 const JOBS_PER_SEND = 500;
 
@@ -18,11 +18,20 @@ export const messageFor = (run: Run, policy: string, job: { id: number; label: s
  * Sends the jobs that are ready, and ends the policy if none is left. It follows every change to a policy's
  * jobs and reads only their records, so whoever comes after a worker that died does what that one left.
  */
-export async function advance(engine: Engine, queue: Queue, run: Run, policy: string): Promise<void> {
+export async function advance(
+  engine: Engine,
+  queue: Queue,
+  run: Run,
+  policy: string,
+  limits: Limits,
+): Promise<void> {
   const id = { runId: run.id, policy };
   for (;;) {
     const jobs = await engine.database.transaction((tx) => unsentJobs(tx, id, JOBS_PER_SEND));
-    if (jobs.length === 0) break;
+    if (jobs.length === 0) {
+      if (await finish(engine, run, policy, limits)) continue;
+      return;
+    }
     // Sent first: a crash in between sends a job twice, which is harmless, rather than never.
     await queue.send(jobs.map((job) => messageFor(run, policy, job)));
     await engine.database.transaction((tx) =>
@@ -32,5 +41,4 @@ export async function advance(engine: Engine, queue: Queue, run: Run, policy: st
       ),
     );
   }
-  await finish(engine, run, policy);
 }

@@ -1,8 +1,13 @@
 import { RetentionError } from "../policy/errors.ts";
+import type { Policy } from "../policy/types.ts";
 import { heldBudgets } from "../state/budgets.ts";
+import { reopenJobs, summariseJobs } from "../state/jobs.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { isPaused } from "../state/pauses.ts";
+import { readRunPolicies, updateRunPolicy } from "../state/runs.ts";
+import type { GuardMode } from "../state/types.ts";
 import type { Engine, Queue } from "./ports.ts";
+import { requireSameScope } from "./prepare.ts";
 import { type Starter, toQueue } from "./produce.ts";
 import { report, requireRun } from "./report.ts";
 import type { RunReport } from "./reports.ts";
@@ -28,25 +33,34 @@ export async function releaseRun(
   const { run, held } = await database.transaction(async (tx) => {
     const run = await requireRun(tx, runId);
     await applyMigrations(tx, "additive");
-    const held = [];
+    const held: { policy: Policy; mode?: GuardMode }[] = [];
     for (const policy of selected) {
-      if ((await heldBudgets(tx, { runId: run.id, policy: policy.name })).length === 0) continue;
+      const id = { runId: run.id, policy: policy.name };
+      const [part] = await readRunPolicies(tx, run.id, policy.name);
+      const { counts } = await summariseJobs(tx, id);
+      const wasCutShort = part?.details.guard === "approved" && (part.finishedAt === null || counts.stopped);
+      if (!part || (!wasCutShort && (await heldBudgets(tx, id)).length === 0)) continue;
+      requireSameScope(run, part, policy);
       if (await isPaused(tx, policy.name)) {
         throw new RetentionError(
           "refused",
           `Policy "${policy.name}" is paused. Resume it, then approve again.`,
         );
       }
-      held.push(policy);
+      if (wasCutShort) {
+        await reopenJobs(tx, id);
+        await updateRunPolicy(tx, id, { status: "running", finishedAt: null });
+      }
+      held.push({ policy, mode: wasCutShort ? undefined : "approved" });
     }
     return { run, held };
   });
   if (held.length === 0) throw new RetentionError("refused", `Nothing in run ${run.id} is held.`);
 
-  for (const policy of held) await start(run, policy, "approved");
+  for (const { policy, mode } of held) await start(run, policy, mode);
   const { policies } = await report(database, run.id);
   return {
     runId: run.id,
-    policies: policies.filter(({ name }) => held.some((policy) => policy.name === name)),
+    policies: policies.filter(({ name }) => held.some(({ policy }) => policy.name === name)),
   };
 }

@@ -75,9 +75,9 @@ async function actInDatabase(work: Work, cohort: Cohort, rows: Row[]): Promise<v
   const acted = await commitBatch(work, async (tx, undo) => {
     if (step) return { counts: await actDirectly(tx, cohort, step, isAmong(table, seedOf(rows))) };
     const locked = await claim(tx, cohort, rows);
-    await act(tx, cohort, locked.claimed, { undo });
+    const conflicts = await act(tx, cohort, locked.claimed, { undo });
     busy = locked.busy;
-    return { counts: countRows(locked.claimed) };
+    return { counts: countRows(locked.claimed), conflicts };
   });
   // A row that the statement missed may only have moved since it was found.
   work.tally.busy += step ? rows.length - acted : busy;

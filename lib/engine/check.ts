@@ -5,12 +5,10 @@ import { readCatalog } from "../postgres/catalog.ts";
 import type { Database, Transaction } from "../postgres/database.ts";
 import { missingPrivileges } from "../postgres/privileges.ts";
 import type { Rule } from "../postgres/rule.ts";
-import { misreadEpochs } from "../postgres/warnings/epochs.ts";
 import { missingIndexes } from "../postgres/warnings/indexes.ts";
 import { unreadableLookups } from "../postgres/warnings/lookups.ts";
-import { openRaces, overriddenKeeps } from "../postgres/warnings/protections.ts";
-import { deleteTriggers } from "../postgres/warnings/triggers.ts";
-import type { Warning } from "../postgres/warnings/warning.ts";
+import { lossWarnings } from "../postgres/warnings/losses.ts";
+import { located } from "../postgres/warnings/warning.ts";
 import { missingStateAccess } from "../state/access.ts";
 import type { Engine } from "./ports.ts";
 import type { CheckReport, Selection } from "./reports.ts";
@@ -47,15 +45,14 @@ async function inspect(
   const catalog = await readCatalog(tx);
   const problems = selected.some(({ enabled }) => enabled !== false) ? await missingStateAccess(tx) : [];
   const rules: Rule[] = [];
-  // Those that are not selected are bound too, since their keep rules bear on those that are.
-  for (const policy of file.policies) {
+  for (const policy of selected) {
     const bound = await bindPolicy(tx, catalog, file, policy);
     if (bound.rule) rules.push(bound.rule);
-    if (selected.includes(policy)) problems.push(...bound.problems);
+    problems.push(...bound.problems);
   }
 
   const runnable: Policy[] = [];
-  for (const rule of rules.filter(({ policy }) => selected.includes(policy))) {
+  for (const rule of rules) {
     const { policy } = rule;
     const denied = await missingPrivileges(tx, file, rule);
     if (denied.length === 0) runnable.push(policy);
@@ -65,24 +62,9 @@ async function inspect(
       ...denied.map((problem): Problem => ({ ...problem, severity })),
       ...located(file, policy, [
         ...(await missingIndexes(tx, catalog, rule)),
-        ...openRaces(rule),
-        ...overriddenKeeps(
-          rule,
-          rules.filter((other) => other !== rule),
-        ),
-        ...(await deleteTriggers(tx, rule)),
-        ...(await misreadEpochs(tx, rule)),
+        ...(await lossWarnings(tx, file, rule)),
       ]),
     );
   }
   return { problems, runnable };
-}
-
-function located(file: PolicyFile, { name }: Policy, warnings: Warning[]): Problem[] {
-  return warnings.map(({ path, ...warning }) => ({
-    ...file.locate(["policies", name, ...path]),
-    severity: "warning",
-    policy: name,
-    ...warning,
-  }));
 }

@@ -1,9 +1,10 @@
 import { sum } from "../lists.ts";
 import { toInterval } from "../policy/duration.ts";
 import { type Counts, checkConstraints } from "../postgres/batch.ts";
+import type { Undo } from "../postgres/change.ts";
 import { setLockTimeout, type Transaction } from "../postgres/database.ts";
 import { groupLabel } from "../postgres/groups.ts";
-import { leavesDatabase, type Undo } from "../postgres/rule.ts";
+import { leavesDatabase } from "../postgres/rule.ts";
 import { hold, spend, TABLE_BUDGET } from "../state/budgets.ts";
 import { writeLog } from "../state/log.ts";
 import { countBatch, type ResourceCounts } from "../state/runs.ts";
@@ -20,6 +21,8 @@ const STATE_LOCK_TIMEOUT_MS = 5_000;
 export interface Effect {
   counts: Counts;
   resources?: ResourceCounts;
+  /** Copies that were dropped for a row that was there already. */
+  conflicts?: number;
 }
 
 /** A batch was rolled back because it would have passed the guard's limit for some of its groups. */
@@ -69,7 +72,7 @@ export async function commitBatch(
 async function record(
   tx: Transaction,
   { run, id, jobId, rule, pace }: Work,
-  { counts, resources }: Effect,
+  { counts, resources, conflicts = 0 }: Effect,
   durationMs: number,
 ): Promise<{ rows: number; batch: number }> {
   const changed = [...counts].filter(([, count]) => count > 0);
@@ -100,7 +103,7 @@ async function record(
     const over = await spend(tx, id, amounts);
     if (over.length > 0) throw new Overdrawn(over);
   }
-  const totals = await countBatch(tx, id, rows, resources);
+  const totals = await countBatch(tx, id, rows, resources, { conflicts });
   // Only a twin delivery can have taken the room since the checkpoint. It will carry on.
   if (draws && totals.rows > (pace.rowsPerRun ?? Infinity)) throw new Halt("done");
   return { rows, batch: totals.batches };

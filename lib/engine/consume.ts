@@ -1,6 +1,7 @@
 import { RetentionError } from "../policy/errors.ts";
 import type { Policy } from "../policy/types.ts";
-import { asFailure, asJobFailure } from "../postgres/failure.ts";
+import { blame } from "../postgres/blame.ts";
+import { asFailure, isCancellation } from "../postgres/failure.ts";
 import { addJobs, type Job, readJob, updateJob, WORKABLE } from "../state/jobs.ts";
 import { writeLog } from "../state/log.ts";
 import { applyMigrations, schemaExists } from "../state/migrate.ts";
@@ -14,8 +15,9 @@ import { prepare } from "./prepare.ts";
 import type { JobOutcome } from "./reports.ts";
 import { fingerprintOf, ruleOf } from "./rule.ts";
 import { FIRST_SIZING, type Sizing } from "./sizing.ts";
+import { heeding, mustStop, wait } from "./stopping.ts";
 import { walk } from "./walk.ts";
-import { Halt, type JobLimits, newTally, type Tally, type Work, wait } from "./work.ts";
+import { Halt, type JobLimits, newTally, type Tally, type Work } from "./work.ts";
 
 /** Lambda's own loop detection is off for the consumer, so this is what ends a runaway job. */
 const MOST_CONTINUATIONS = 1_000;
@@ -27,18 +29,19 @@ const sizings = new WeakMap<Policy, Sizing>();
 
 /** Does a job, as far as the limits allow. The message only points at it: all else is read as it is now. */
 export async function consume(
-  engine: Engine,
+  unhurried: Engine,
   queue: Queue,
   message: JobMessage,
   limits: JobLimits,
 ): Promise<JobOutcome> {
+  const engine = heeding(unhurried, limits);
   const tally = newTally();
   try {
     const { run, job } = await lookUp(engine, message);
     const outcome = WORKABLE.includes(job.status)
       ? await takeUp(engine, queue, run, job, limits, tally)
       : SKIPPED;
-    await advance(engine, queue, run, job.policy);
+    await advance(engine, queue, run, job.policy, limits);
     return outcome;
   } catch (error) {
     return { status: "failed", rows: tally.rows, error: asFailure(error) };
@@ -145,7 +148,7 @@ async function attempt(
 
   try {
     if (fingerprintOf(policy) !== job.fingerprint) {
-      await prepare(engine, run, policy, "enforced");
+      await prepare(engine, run, policy, "enforced", limits);
       return ended("replaced");
     }
     const slice = job.rest ?? job.slice;
@@ -161,7 +164,8 @@ async function attempt(
       room: 0,
       rest: slice,
       held: new Set(),
-      contended: false,
+      // Rows that were left behind are the busy ones, which only a search by key can catch.
+      contended: slice.kind === "keys",
       tally,
     };
     await walk(work, slice);
@@ -169,6 +173,8 @@ async function attempt(
     if (tally.owesPause) await wait(work.pace.pauseMs, limits);
     return ended("done");
   } catch (error) {
-    return error instanceof Halt ? ended(error.status) : ended("failed", asJobFailure(error));
+    if (error instanceof Halt) return ended(error.status);
+    if (isCancellation(error) && mustStop(limits)) return ended("stopped");
+    return ended("failed", work ? await blame(engine.database, work.rule, error) : asFailure(error));
   }
 }

@@ -9,6 +9,7 @@ import { groupLabel } from "../postgres/groups.ts";
 import { askOnce, queriesOf, settle } from "../postgres/lookups.ts";
 import type { GroupValues } from "../postgres/rows.ts";
 import { type Budget, TABLE_BUDGET } from "../state/budgets.ts";
+import { indexable } from "../state/indexable.ts";
 import type { Hold } from "./reports.ts";
 import type { CountedGroup } from "./survey.ts";
 
@@ -30,7 +31,10 @@ export function limitOf({ maxShare, maxRows }: GuardLimits, size: number): numbe
   return Math.min(maxShare === undefined ? Infinity : shareOf(maxShare), maxRows ?? Infinity);
 }
 
-export const budgetName = (values: GroupValues): string => JSON.stringify(values);
+export const budgetName = (values: GroupValues): string => {
+  const name = JSON.stringify(values);
+  return indexable(name) === name ? name : JSON.stringify([indexable(values.join(", ") + name)]);
+};
 
 /** The guard's verdict on what matches. An `approved` hold raises the limit to the size that was shown. */
 export async function judge(

@@ -4,7 +4,8 @@ import type { PolicyReport } from "./reports.ts";
 /* What `status` and `stats` report. */
 
 /** Why a policy needs a person's attention. The gravest come first. */
-export type Concern = "failing" | "stuck" | "held" | "overdue" | "behind" | "paused" | "never-run";
+export type Concern =
+  "failing" | "stuck" | "held" | "overdue" | "behind" | "blocked" | "paused" | "never-run";
 
 /** One policy's part in a past run. */
 export type PolicyRun = PastRun & PolicyReport;

@@ -14,15 +14,16 @@ import { jobFor, ROWS_PER_SEARCH } from "./split.ts";
 import { rowsOf, stretchesOf } from "./stretch.ts";
 
 /**
- * Turns slices into jobs that name their rows. A call to AWS cannot be rolled back when a budget turns out
+ * Turns rows into jobs that name their rows. A call to AWS cannot be rolled back when a budget turns out
  * to be spent, so such a policy draws on the guard's budget and on its cap here, before any job runs.
  */
 export async function pickRows(
   tx: Transaction,
   run: Run,
   rule: Rule,
-  slices: Slice[],
+  found: AsyncIterable<Row[]> | Row[][],
   cap: number,
+  leftovers?: true,
 ): Promise<void> {
   const id = { runId: run.id, policy: rule.policy.name };
   const rowsPerJob = Math.min(...rule.steps.filter(isExternalStep).map((step) => serviceOf(step).rowsPerJob));
@@ -47,7 +48,7 @@ export async function pickRows(
     await addJobs(
       tx,
       id,
-      jobs.map((keys) => jobFor(rule, { kind: "keys", keys })),
+      jobs.map((keys) => jobFor(rule, { kind: "keys", keys, leftovers })),
     );
   }
 
@@ -56,7 +57,7 @@ export async function pickRows(
     (cap < Infinity ? await troubledKeys(tx, id.policy) : []).map((key, turn) => [key, turn]),
   );
   const troubled: Row[] = [];
-  for await (const rows of unblockedRows(tx, run, rule, slices)) {
+  for await (const rows of found) {
     troubled.push(...rows.filter(({ key }) => turns.has(key)));
     await pick(
       rows.filter(({ key }) => !turns.has(key)),
@@ -70,7 +71,12 @@ export async function pickRows(
   );
 }
 
-async function* unblockedRows(tx: Transaction, run: Run, rule: Rule, slices: Slice[]): AsyncGenerator<Row[]> {
+export async function* unblockedRows(
+  tx: Transaction,
+  run: Run,
+  rule: Rule,
+  slices: Slice[],
+): AsyncGenerator<Row[]> {
   const database = inside(tx);
   for (const slice of slices.filter((each) => each.kind !== "keys")) {
     for await (const stretch of stretchesOf(database, rule, slice, () => ROWS_PER_SEARCH)) {

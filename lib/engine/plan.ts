@@ -2,13 +2,15 @@ import { type SQL, sql } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
 import { addUp, sum } from "../lists.ts";
 import { RetentionError } from "../policy/errors.ts";
-import type { Policy } from "../policy/types.ts";
+import type { Policy, PolicyFile } from "../policy/types.ts";
 import { batchStatements, matchingRows } from "../postgres/batch.ts";
 import { displayName } from "../postgres/catalog.ts";
-import { inside, type Transaction } from "../postgres/database.ts";
-import { asJobFailure, DatabaseError } from "../postgres/failure.ts";
+import { type Database, type Transaction, withOptions } from "../postgres/database.ts";
+import { asFailure, DatabaseError } from "../postgres/failure.ts";
 import { countCascaded, countKept, countResources, countUpdated } from "../postgres/impact.ts";
 import { leavesDatabase, type Rule } from "../postgres/rule.ts";
+import { confine } from "../postgres/scope.ts";
+import { countOddRows, describeOddRows, type OddRows } from "../postgres/warnings/rows.ts";
 import { TABLE_BUDGET } from "../state/budgets.ts";
 import { schemaExists } from "../state/migrate.ts";
 import { isPaused } from "../state/pauses.ts";
@@ -17,7 +19,7 @@ import { settlePace } from "./pace.ts";
 import type { Engine } from "./ports.ts";
 import { emptyResult, MOST_ERRORS } from "./report.ts";
 import type { PlanDetail, PlanReport, PolicyPlan, PolicyStatus, Selection } from "./reports.ts";
-import { requireRule } from "./rule.ts";
+import { requireRule, warningsOf } from "./rule.ts";
 import { selectPolicies } from "./select.ts";
 import { chooseSearch, type Search } from "./split.ts";
 import {
@@ -31,20 +33,21 @@ import {
 } from "./survey.ts";
 
 /** What a run would do, from the same SQL. Each policy is counted as if it ran alone. Writes nothing. */
-export async function plan({ database, file }: Engine, selection: Selection): Promise<PlanReport> {
+export async function plan(engine: Engine, selection: Selection): Promise<PlanReport> {
+  const { file } = engine;
   const selected = selectPolicies(file, selection);
-  const read = <T>(work: (tx: Transaction) => Promise<T>): Promise<T> =>
-    database.transaction(work, { readOnly: true });
-  const [clock] = await read((tx) => tx.rows<{ now: string }>(sql`select now()::text`));
+  const database = withOptions(engine.database, { readOnly: true });
+  const [clock] = await database.transaction((tx) => tx.rows<{ now: string }>(sql`select now()::text`));
   if (!clock) throw new RetentionError("transient", "The database did not tell the time.");
   const viewpoint = { group: selection.group, tenant: selection.tenant, now: clock.now };
 
   async function planPolicy(policy: Policy): Promise<PolicyPlan> {
     if (policy.enabled === false) return emptyResult(policy.name, "disabled");
     try {
-      return await read(async (tx) => planRule(tx, await requireRule(tx, file, policy, true), viewpoint));
+      const rule = await database.transaction((tx) => requireRule(tx, file, policy, true));
+      return await planRule(database, file, confine(rule, viewpoint), viewpoint);
     } catch (thrown) {
-      const { kind, message } = asJobFailure(thrown);
+      const { kind, message } = asFailure(thrown);
       return emptyResult(policy.name, kind === "refused" ? "refused" : "failed", [message]);
     }
   }
@@ -54,12 +57,21 @@ export async function plan({ database, file }: Engine, selection: Selection): Pr
   return { runId: null, policies };
 }
 
-async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Promise<PolicyPlan> {
+async function planRule(
+  database: Database,
+  file: PolicyFile,
+  rule: Rule,
+  viewpoint: Viewpoint,
+): Promise<PolicyPlan> {
   const { policy, table } = rule;
-  const pace = await settlePace(inside(tx), policy.pace);
-  const warnings = new Set<string>();
+  const pace = await settlePace(database, policy.pace);
+  const warnings = new Set(await database.transaction((tx) => warningsOf(tx, file, rule)));
   /** A role that may read the policy's tables still gets its plan. */
-  async function ifAllowed<T>(what: string, work: (tx: Transaction) => Promise<T>): Promise<T | undefined> {
+  async function ifAllowed<T>(
+    tx: Transaction,
+    what: string,
+    work: (tx: Transaction) => Promise<T>,
+  ): Promise<T | undefined> {
     try {
       return await tx.savepoint(work);
     } catch (error) {
@@ -71,13 +83,14 @@ async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Prom
 
   const groups: CountedGroup[] = [];
   const found: Pick<PlanDetail, "kept" | "reached" | "resources"> = {
-    kept: rule.keep.map(() => 0),
+    kept: policy.keep.map(() => 0),
     reached: [],
     resources: [],
   };
+  const odd: OddRows[] = [];
   let backlog = NO_BACKLOG;
   let shown: { search: Search; statements: SQL[] } | undefined;
-  const { enabled, failures } = await survey(tx, rule, viewpoint, async (cohort) => {
+  const { enabled, failures } = await survey(database, rule, viewpoint, async (tx, cohort) => {
     const sample = { ...cohort, groups: cohort.groups.slice(0, 2) };
     shown ??= {
       search: await chooseSearch(tx, cohort, pace),
@@ -85,8 +98,12 @@ async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Prom
     };
     groups.push(...(await countGroups(tx, cohort)));
     backlog = await addBacklog(tx, cohort, backlog);
-    found.kept = (await countKept(tx, cohort)).map((rows, index) => rows + (found.kept[index] ?? 0));
-    const cascaded = await ifAllowed("what the delete cascades to", (inner) => countCascaded(inner, cohort));
+    odd.push(...(await countOddRows(tx, cohort)));
+    const kept = await countKept(tx, cohort);
+    found.kept = found.kept.map((rows, index) => rows + (kept[index] ?? 0));
+    const cascaded = await ifAllowed(tx, "what the delete cascades to", (inner) =>
+      countCascaded(inner, cohort),
+    );
     found.reached = addUp("rows", [
       ...found.reached,
       ...(cascaded ?? []),
@@ -96,14 +113,17 @@ async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Prom
   });
   if (!enabled) return emptyResult(policy.name, "disabled");
 
-  const budgets = policy.guard ? await judge(tx, table, policy.guard, groups) : [];
+  const { guard } = rule;
+  const budgets = guard ? await database.transaction((tx) => judge(tx, table, guard, groups)) : [];
   const tableBudget = budgets.find(({ group }) => group === TABLE_BUDGET);
   const matched = sum(groups.map((group) => group.matched));
   const holds = budgets.filter(({ held }) => held).map(holdOf);
   const rows = Math.min(backlog.rows, pace.rowsPerRun ?? Infinity);
-  const paused =
-    (await schemaExists(tx)) &&
-    (await ifAllowed("whether it is paused", (inner) => isPaused(inner, policy.name)));
+  const paused = await database.transaction(
+    async (tx) =>
+      (await schemaExists(tx)) &&
+      ifAllowed(tx, "whether it is paused", (inner) => isPaused(inner, policy.name)),
+  );
   const verdicts: [PolicyStatus, unknown][] = [
     ["paused", paused],
     ["failed", failures.length],
@@ -115,15 +135,15 @@ async function planRule(tx: Transaction, rule: Rule, viewpoint: Viewpoint): Prom
     name: policy.name,
     status: verdicts.find(([, applies]) => applies)?.[0] ?? "done",
     rows: paused ? 0 : rows,
-    blocked: sum(backlog.blockers.map((blocker) => blocker.rows)),
+    blocked: backlog.blocked,
     failed: 0,
     blockers: backlog.blockers,
     holds,
     errors: failures.slice(0, MOST_ERRORS).map(describeFailure),
-    warnings: [...warnings],
+    warnings: [...warnings, ...addUp("rows", odd).map(describeOddRows)],
     detail: {
       table: displayName(table),
-      tableRows: tableBudget?.size ?? (await tableSize(tx, table, 2 * matched)),
+      tableRows: tableBudget?.size ?? (await database.transaction((tx) => tableSize(tx, table, 2 * matched))),
       matched,
       ...found,
       oldest: backlog.oldest,

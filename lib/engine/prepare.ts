@@ -1,92 +1,178 @@
 import { sql } from "drizzle-orm";
-import type { RetentionError } from "../policy/errors.ts";
-import type { Policy } from "../policy/types.ts";
-import { inside, type Transaction } from "../postgres/database.ts";
-import { asJobFailure } from "../postgres/failure.ts";
+import { addUp } from "../lists.ts";
+import { RetentionError } from "../policy/errors.ts";
+import type { Policy, PolicyFile } from "../policy/types.ts";
+import { blame } from "../postgres/blame.ts";
+import type { Database, Transaction } from "../postgres/database.ts";
+import { asFailure } from "../postgres/failure.ts";
 import { leavesDatabase, type Rule } from "../postgres/rule.ts";
-import { type Budget, heldBudgets, replaceBudgets } from "../state/budgets.ts";
+import { meaningOf } from "../postgres/scope.ts";
+import { countOddRows, describeOddRows, type OddRows } from "../postgres/warnings/rows.ts";
+import { heldBudgets, replaceBudgets } from "../state/budgets.ts";
 import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
 import { writeLog } from "../state/log.ts";
 import { isPaused } from "../state/pauses.ts";
-import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy } from "../state/runs.ts";
+import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy, withDetails } from "../state/runs.ts";
+import type { GuardMode } from "../state/types.ts";
 import { judge, unheld } from "./guard.ts";
-import { settlePace } from "./pace.ts";
-import { pickRows } from "./pick.ts";
-import type { Engine } from "./ports.ts";
+import { type SettledPace, settlePace } from "./pace.ts";
+import { pickRows, unblockedRows } from "./pick.ts";
+import type { Engine, Limits } from "./ports.ts";
 import { MOST_ERRORS } from "./report.ts";
-import { fingerprintOf, ruleOf } from "./rule.ts";
+import { fingerprintOf, ruleOf, warningsOf } from "./rule.ts";
 import { chooseSearch, jobFor, type Search, split, startingAt } from "./split.ts";
-import { type CountedGroup, countGroups, describeFailure, failureEntry, survey } from "./survey.ts";
+import { whileAllowed } from "./stopping.ts";
+import {
+  type CountedGroup,
+  countGroups,
+  describeFailure,
+  failureEntry,
+  type Survey,
+  survey,
+} from "./survey.ts";
 
-/** `lifted`: this run was started without the guard. `approved`: an operator has released its holds. */
-export type GuardMode = "enforced" | "lifted" | "approved";
-
-type Prepared = Partial<Pick<RunPolicy, "status" | "sequential" | "error">>;
+type Prepared = Partial<Pick<RunPolicy, "status" | "sequential" | "error" | "fingerprint">> & {
+  warnings?: string[];
+};
 
 /**
- * Applies the guard to a policy and splits its work into jobs, all in one transaction, and changes no user
- * data. Doing it again is harmless: only a changed policy, a failure or an approval replaces the jobs.
+ * Counts what a policy matches, lets the guard judge that, and stores its jobs. It changes no user data.
+ * Doing it again is harmless: only a changed policy, a failure or an approval replaces the jobs.
  */
-export async function prepare(engine: Engine, run: Run, policy: Policy, mode: GuardMode): Promise<void> {
+export async function prepare(
+  engine: Engine,
+  run: Run,
+  policy: Policy,
+  mode: GuardMode,
+  limits: Limits,
+): Promise<void> {
   const id = { runId: run.id, policy: policy.name };
   const fingerprint = fingerprintOf(policy);
-  const isOff =
-    policy.enabled === false || (await engine.database.transaction((tx) => isPaused(tx, policy.name)));
-  const rule = isOff ? undefined : await ruleOf(engine, run, policy);
-
-  await engine.database.transaction(async (tx) => {
-    await takeLock(tx, run.id, policy.name);
+  async function partToPrepare(tx: Transaction): Promise<RunPolicy | undefined> {
     const [part] = await readRunPolicies(tx, run.id, policy.name);
-    const isUnchanged = part?.fingerprint === fingerprint;
-    if (!part || (isUnchanged && part.error === null && mode !== "approved")) return;
-
-    // An approval is of the policy as it was shown.
-    const approved = isUnchanged && mode === "approved" ? await heldBudgets(tx, id) : [];
-    await endJobs(tx, id, "replaced");
-    const prepared: Prepared = rule
-      ? await guardAndSplit(tx, run, rule, part, mode === "lifted" ? undefined : approved)
-      : { status: policy.enabled === false ? "disabled" : "paused" };
-    await updateRunPolicy(tx, id, {
-      status: "running",
-      error: null,
-      finishedAt: null,
-      startedAt: sql`now()`,
-      fingerprint,
-      ...prepared,
+    const isPrepared = part?.fingerprint === fingerprint && part.error === null && mode !== "approved";
+    return isPrepared ? undefined : part;
+  }
+  const store = (
+    database: Database,
+    plan: (tx: Transaction, part: RunPolicy) => Promise<Prepared>,
+  ): Promise<void> =>
+    database.transaction(async (tx) => {
+      await takeLock(tx, run.id, policy.name);
+      const part = await partToPrepare(tx);
+      if (!part) return;
+      await endJobs(tx, id, "replaced");
+      const { warnings = [], ...prepared } = await plan(tx, part);
+      await updateRunPolicy(tx, id, {
+        status: "running",
+        error: null,
+        finishedAt: null,
+        fingerprint,
+        details: withDetails({ guard: mode, scope: meaningOf(run, policy), warnings }),
+        startedAt,
+        ...prepared,
+      });
     });
+
+  const { part, paused, startedAt } = await engine.database.transaction(async (tx) => ({
+    part: await partToPrepare(tx),
+    paused: await isPaused(tx, policy.name),
+    startedAt: (await tx.rows<{ now: string }>(sql`select now()::text`))[0]?.now,
+  }));
+  if (!part) return;
+  if (policy.enabled === false || paused) {
+    return store(engine.database, async () => ({ status: policy.enabled === false ? "disabled" : "paused" }));
+  }
+  requireSameScope(run, part, policy);
+
+  const rule = await ruleOf(engine, run, policy);
+  const halted = await whileAllowed(engine, policy.name, limits, async (database) => {
+    const count = await countRule(database, engine.file, run, rule, mode);
+    await store(database, (tx, current) => guardAndSplit(tx, run, rule, current, mode, count)).catch(
+      async (error: unknown) => Promise.reject(await blame(database, rule, error)),
+    );
   });
+  if (halted === "paused") await store(engine.database, async () => ({ status: "paused" }));
+  // With no fingerprint the policy counts as not begun, and so as behind. An approval leaves the hold as it was.
+  if (halted === "stopped" && mode !== "approved")
+    await store(engine.database, async () => ({ fingerprint: "" }));
 }
 
-/** Without `approved`, the guard is lifted and nothing is counted. */
+/** A group's value or a tenant's name means nothing, or something else, under another `groupBy` or `tenant`. */
+export function requireSameScope(run: Run, { fingerprint, details }: RunPolicy, policy: Policy): void {
+  const meaning = meaningOf(run, policy);
+  if (meaning === null || meaning === details.scope || fingerprint === fingerprintOf(policy)) return;
+  if (fingerprint === "" && details.scope === undefined) return;
+  throw new RetentionError(
+    "refused",
+    `Run ${run.id} is for one ${run.group === undefined ? "tenant" : "group"}, and policy "${policy.name}" has ` +
+      "changed its table, groupBy or tenant since. Start a new run.",
+  );
+}
+
+interface Count extends Survey {
+  pace: SettledPace;
+  groups: CountedGroup[];
+  search?: Search;
+  warnings: string[];
+}
+
+/** Where the guard is off or lifted, the groups are only listed. */
+async function countRule(
+  database: Database,
+  file: PolicyFile,
+  run: Run,
+  rule: Rule,
+  mode: GuardMode,
+): Promise<Count> {
+  const pace = await settlePace(database, rule.policy.pace);
+  const warnings = await database.transaction((tx) => warningsOf(tx, file, rule));
+  const [groups, odd]: [CountedGroup[], OddRows[]] = [[], []];
+  let search: Search | undefined;
+  const found = await survey(database, rule, run, async (tx, cohort) => {
+    search ??= await chooseSearch(tx, cohort, pace);
+    const uncounted = cohort.groups.map(({ values, size }) => ({ values, size, matched: 0 }));
+    groups.push(...(rule.guard && mode !== "lifted" ? await countGroups(tx, cohort) : uncounted));
+    odd.push(...(await countOddRows(tx, cohort)));
+  });
+  return {
+    ...found,
+    pace,
+    groups,
+    search,
+    warnings: [...warnings, ...addUp("rows", odd).map(describeOddRows)],
+  };
+}
+
 async function guardAndSplit(
   tx: Transaction,
   run: Run,
   rule: Rule,
   part: RunPolicy,
-  approved: Budget[] | undefined,
+  mode: GuardMode,
+  { enabled, failures, pace, groups, search, warnings }: Count,
 ): Promise<Prepared> {
+  if (!enabled) return { status: "disabled" };
   const { policy } = rule;
   const id = { runId: run.id, policy: policy.name };
-  const guard = approved && policy.guard;
-  const pace = await settlePace(inside(tx), policy.pace);
-
-  const groups: CountedGroup[] = [];
-  let search: Search | undefined;
-  const { enabled, failures } = await survey(tx, rule, run, async (cohort) => {
-    search ??= await chooseSearch(tx, cohort, pace);
-    const uncounted = cohort.groups.map(({ values, size }) => ({ values, size, matched: 0 }));
-    groups.push(...(guard ? await countGroups(tx, cohort) : uncounted));
-  });
-  if (!enabled) return { status: "disabled" };
-
-  const budgets = guard && groups.length > 0 ? await judge(tx, rule.table, guard, groups, approved) : [];
+  const guard = mode !== "lifted" && groups.length > 0 && rule.guard;
+  // An approval is of the policy as it was shown.
+  const approved =
+    mode === "approved" && part.fingerprint === fingerprintOf(policy) ? await heldBudgets(tx, id) : [];
+  const budgets = guard ? await judge(tx, rule.table, guard, groups, approved) : [];
   await replaceBudgets(tx, id, budgets);
   const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
   const slices = search ? await split(tx, rule, search, unheld(groups, held)) : [];
 
   if (leavesDatabase(rule)) {
-    await pickRows(tx, run, rule, slices, (pace.rowsPerRun ?? Infinity) - part.rows);
+    await pickRows(
+      tx,
+      run,
+      rule,
+      unblockedRows(tx, run, rule, slices),
+      (pace.rowsPerRun ?? Infinity) - part.rows,
+    );
   } else if (slices.length > 0) {
     const stop = await lastStop(tx, run, policy.name, fingerprintOf(policy));
     await addJobs(
@@ -100,12 +186,13 @@ async function guardAndSplit(
   return {
     sequential: pace.pauseMs > 0 || (pace.rowsPerRun !== undefined && !leavesDatabase(rule)),
     error: failures.slice(0, MOST_ERRORS).map(describeFailure).join("\n") || null,
+    warnings,
   };
 }
 
 /** Records a failure that belongs to no job. The other policies go on. */
 export async function failPolicy(engine: Engine, run: Run, policy: Policy, thrown: unknown): Promise<void> {
-  const { kind, message }: RetentionError = asJobFailure(thrown);
+  const { kind, message } = asFailure(thrown);
   await engine.database.transaction(async (tx) => {
     const id = { runId: run.id, policy: policy.name };
     await updateRunPolicy(tx, id, {

@@ -3,26 +3,29 @@ import { asFailure } from "../postgres/failure.ts";
 import { expireSome } from "../state/expire.ts";
 import { applyMigrations, schemaExists } from "../state/migrate.ts";
 import { openRun, type Run } from "../state/runs.ts";
+import type { GuardMode } from "../state/types.ts";
 import { advance } from "./advance.ts";
 import type { Engine, Limits, Queue } from "./ports.ts";
-import { failPolicy, type GuardMode, prepare } from "./prepare.ts";
+import { failPolicy, prepare } from "./prepare.ts";
 import { emptyResult, report } from "./report.ts";
 import type { PolicyReport, RunReport, RunRequest } from "./reports.ts";
 import { readRule } from "./rule.ts";
 import { selectPolicies } from "./select.ts";
-import { mustStop } from "./work.ts";
+import { mustStop } from "./stopping.ts";
 
-/** Takes one policy of a run as far as it goes: to the queue, or in this process to its end. */
-export type Starter = (run: Run, policy: Policy, mode: GuardMode) => Promise<void>;
+/** Takes one policy of a run as far as it goes: to the queue, or in this process to its end. With no mode, its jobs stand. */
+export type Starter = (run: Run, policy: Policy, mode?: GuardMode) => Promise<void>;
 
 /** Guards and splits a policy, then sends its jobs. */
 export const toQueue =
-  (engine: Engine, queue: Queue): Starter =>
+  (engine: Engine, queue: Queue, limits: Limits = {}): Starter =>
   async (run, policy, mode) => {
-    await prepare(engine, run, policy, mode).catch((error: unknown) =>
-      failPolicy(engine, run, policy, error),
-    );
-    await advance(engine, queue, run, policy.name);
+    if (mode) {
+      await prepare(engine, run, policy, mode, limits).catch((error: unknown) =>
+        failPolicy(engine, run, policy, error),
+      );
+    }
+    await advance(engine, queue, run, policy.name, limits);
   };
 
 /** Opens a run and queues its jobs. Changes no user data. */
@@ -66,7 +69,13 @@ async function refusalsOfFirstRun(engine: Engine, policies: Policy[]): Promise<P
       policy.enabled === false ? undefined : await readRule(engine, policy).then(() => null, asFailure);
     if (error === null || (error && error.kind !== "refused")) return undefined;
     const result = emptyResult(policy.name, error ? "refused" : "disabled", error && [error.message]);
-    reports.push({ ...result, finished: true, durationMs: 0, resources: { deleted: 0, gone: 0, spared: 0 } });
+    reports.push({
+      ...result,
+      finished: true,
+      durationMs: 0,
+      conflictsIgnored: 0,
+      resources: { deleted: 0, gone: 0, spared: 0 },
+    });
   }
   return reports.some(({ status }) => status === "refused") ? reports : undefined;
 }

@@ -40,6 +40,7 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     gone: part.resourcesGone,
     spared: part.resourcesSpared,
   };
+  const conflictsIgnored = part.details.counts?.conflicts ?? 0;
   const ofJobs = jobs.counts.failed ? await firstErrors(tx, id, MOST_ERRORS) : [];
   const ofPolicy =
     part.error === null ? [] : part.status === "refused" ? [part.error] : part.error.split("\n");
@@ -53,12 +54,15 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     blockers: part.blockers,
     holds: held.map(holdOf),
     errors: [...new Set([...ofPolicy, ...ofJobs])].slice(0, MOST_ERRORS),
-    warnings:
-      finished && resources.gone > 0 && resources.deleted === 0
+    warnings: [
+      ...(part.details.warnings ?? []),
+      ...(finished && resources.gone > 0 && resources.deleted === 0
         ? [
             `Everything that the rows named (${resources.gone}) was already gone. Check the AWS region and account.`,
           ]
-        : [],
+        : []),
+    ],
+    conflictsIgnored,
     finished,
     durationMs: part.durationMs,
     backlog: part.backlog ?? undefined,

@@ -56,6 +56,8 @@ export interface PolicyReport extends PolicyResult {
   backlog?: number;
   /** How long ago the oldest of those expired. */
   overdueSeconds?: number;
+  /** Copies that were not made, because a row in the target was in their way. */
+  conflictsIgnored: number;
   /** Collections, faces and objects. */
   resources: { deleted: number; gone: number; spared: number };
 }

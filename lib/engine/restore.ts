@@ -39,7 +39,7 @@ interface Restoring {
   database: Database;
   id: RunPolicyId;
   tables: Map<string, PolicyRestore["tables"][number]>;
-  /** Records of deleted rows that did not come back at once, by id. Newer rows may have their keys. */
+  /** Records of rows and values that did not come back at once, by id. Newer rows may have their keys. */
   contested: Map<number, Entry>;
   restored: number;
   conflicts: string[];
@@ -117,7 +117,7 @@ async function readEntries(tx: Transaction, id: RunPolicyId): Promise<Entry[][]>
 /** A family is one of the policy's rows, with all that changed on its account. */
 async function restoreFamilies(state: Restoring, entries: Entry[], roots: string[]): Promise<void> {
   if (roots.length === 0 || !(await conflictIn(state, entries, { roots }))) return;
-  for (const entry of entries) if (entry.change.kind === "delete") state.contested.set(entry.id, entry);
+  for (const entry of entries) if (entry.change.kind !== "insert") state.contested.set(entry.id, entry);
   const middle = roots.length >> 1;
   if (middle > 0) {
     await restoreFamilies(state, entries, roots.slice(0, middle));

@@ -1,11 +1,14 @@
 import { createHash } from "node:crypto";
-import { PolicyError } from "../policy/errors.ts";
+import { formatProblem, PolicyError } from "../policy/errors.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { bindPolicy } from "../postgres/bind.ts";
 import { readCatalog } from "../postgres/catalog.ts";
 import type { Transaction } from "../postgres/database.ts";
 import { missingPrivileges } from "../postgres/privileges.ts";
 import type { Rule } from "../postgres/rule.ts";
+import { confine } from "../postgres/scope.ts";
+import { lossWarnings } from "../postgres/warnings/losses.ts";
+import { located } from "../postgres/warnings/warning.ts";
 import type { Run } from "../state/runs.ts";
 import type { Engine } from "./ports.ts";
 
@@ -33,10 +36,19 @@ const bound = new WeakMap<Policy, { rule: Rule; runId: string; at: number }>();
 export async function ruleOf(engine: Engine, run: Run, policy: Policy): Promise<Rule> {
   const known = bound.get(policy);
   if (known?.runId === run.id && Date.now() - known.at < FRESH_MS) return known.rule;
-  const rule = await readRule(engine, policy);
+  const rule = confine(await readRule(engine, policy), run);
   bound.set(policy, { rule, runId: run.id, at: Date.now() });
   return rule;
 }
 
 export const fingerprintOf = (policy: Policy): string =>
-  createHash("sha256").update(JSON.stringify(policy)).digest("hex").slice(0, 32);
+  createHash("sha256")
+    .update(JSON.stringify({ ...policy, guard: policy.guard ?? false }))
+    .digest("hex")
+    .slice(0, 32);
+
+/** What `check` says of the rule about losing data, each with its line. */
+export async function warningsOf(tx: Transaction, file: PolicyFile, rule: Rule): Promise<string[]> {
+  const warnings = located(file, rule.policy, await lossWarnings(tx, file, rule));
+  return warnings.map((warning) => formatProblem({ ...warning, policy: undefined }));
+}

@@ -1,6 +1,5 @@
 import { sum } from "../lists.ts";
 import { RetentionError } from "../policy/errors.ts";
-import { type Database, LOCK_TIMEOUT_MS } from "../postgres/database.ts";
 import { endJobs, summariseJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import { releaseRun } from "./approve.ts";
@@ -11,7 +10,8 @@ import type { Engine, Limits, Queue } from "./ports.ts";
 import { failPolicy } from "./prepare.ts";
 import { type Starter, startRun, toQueue } from "./produce.ts";
 import type { JobOutcome, RunReport, RunRequest } from "./reports.ts";
-import { type JobLimits, mustStop, wait } from "./work.ts";
+import { heeding, mustStop, wait } from "./stopping.ts";
+import type { JobLimits } from "./work.ts";
 
 /* The producer and the consumer in one process, with a list for a queue. */
 
@@ -23,7 +23,7 @@ const RETRY_WAITS_MS = [500, 1_000, 2_000];
 export type HereOptions = Limits & { workers?: number };
 
 export function runHere(engine: Engine, request: RunRequest, options: HereOptions): Promise<RunReport> {
-  const hurried = heedingDeadline(engine, options);
+  const hurried = heeding(engine, options);
   return startRun(hurried, request, toTheEnd(hurried, options), options);
 }
 
@@ -33,18 +33,8 @@ export function approveHere(
   policies: string[] | undefined,
   options: HereOptions,
 ): Promise<RunReport> {
-  const hurried = heedingDeadline(engine, options);
+  const hurried = heeding(engine, options);
   return releaseRun(hurried, runId, policies, toTheEnd(hurried, options));
-}
-
-/** A table that a migration has locked must not keep the caller long past its deadline. */
-function heedingDeadline(engine: Engine, { deadline }: Limits): Engine {
-  if (deadline === undefined) return engine;
-  const lockTimeoutMs = (): number =>
-    Math.round(Math.min(Math.max(deadline - Date.now(), 500), LOCK_TIMEOUT_MS));
-  const transaction: Database["transaction"] = (work, options) =>
-    engine.database.transaction(work, { lockTimeoutMs: lockTimeoutMs(), ...options });
-  return { ...engine, database: { transaction } };
 }
 
 /** Policies run one after another, in the file's order, so that each sees what the last one left. */
@@ -61,17 +51,19 @@ function toTheEnd(engine: Engine, { workers = DEFAULT_WORKERS, ...limits }: Here
     if (!mustStop(limits)) {
       const waiting: JobMessage[] = [];
       const queue: Queue = { send: async (messages) => void waiting.push(...messages) };
-      await toQueue(engine, queue)(run, policy, mode);
+      await toQueue(engine, queue, limits)(run, policy, mode);
       if (waiting.length === 0) return;
       failure = await drain(engine, run, policy.name, waiting, queue, workers, limits);
     }
-    const { counts } = await engine.database.transaction(async (tx) => {
-      await endJobs(tx, id, "stopped");
-      return summariseJobs(tx, id);
-    });
-    // The database may have been away just when the job tried to record why it failed.
-    if (failure && !counts.failed) await failPolicy(engine, run, policy, failure);
-    await finish(engine, run, policy.name);
+    // Jobs that turn up now have nobody to do them.
+    do {
+      const { counts } = await engine.database.transaction(async (tx) => {
+        await endJobs(tx, id, "stopped");
+        return summariseJobs(tx, id);
+      });
+      // The database may have been away just when the job tried to record why it failed.
+      if (failure && !counts.failed) await failPolicy(engine, run, policy, failure);
+    } while (await finish(engine, run, policy.name, limits));
   };
 }
 

@@ -26,6 +26,13 @@ const itself = async (_: Resources, { name }: Resource): Promise<Item[]> => [{ k
 const outside = (what: string, name: string, prefix = ""): string | undefined =>
   name.startsWith(prefix) ? undefined : `its ${what} is outside the prefix "${prefix}"`;
 
+/** S3 answers "deleted" for any key that it does not have, so the row would go and its object stay. */
+function notAKey(name: string, bucket: string): string | undefined {
+  if (name.startsWith("/")) return "its key starts with a slash";
+  const isUrl = /^([a-z][a-z\d+.-]*:\/\/|data:)/i.test(name);
+  return isUrl ? `it names a URL, and not a key or something in s3://${bucket}/` : undefined;
+}
+
 export function serviceOf({ action, join, folders }: ExternalStep): Service {
   switch (action.kind) {
     case "deleteCollection":
@@ -56,10 +63,14 @@ export function serviceOf({ action, join, folders }: ExternalStep): Service {
         rowsPerJob: folders ? 1 : join || action.allVersions ? HEAVY_ROWS_PER_JOB : 1_000,
         isRationed: false,
         objection({ name }) {
+          const isBucket = folders && (/^\/*$/.test(name) || name === action.prefix);
+          if (isBucket) return "its folder is the whole bucket or prefix";
+          const mistake = action.literal ? undefined : notAKey(name, action.bucket);
+          if (mistake)
+            return `${mistake}. Give the key by { sql }, or say literal: true if keys really look like that`;
           if (!folders) return outside("object", name, action.prefix);
           if (!name.endsWith("/"))
             return 'its folder does not end in "/", so it would match its neighbours too';
-          if (/^\/*$/.test(name) || name === action.prefix) return "its folder is the whole bucket or prefix";
           return outside("folder", name, action.prefix);
         },
         async itemsOf(resources, { container, name }) {

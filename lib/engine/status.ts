@@ -31,21 +31,23 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
   const partsOf = (run: PastRun, wanted: Policy[]): PolicyReport[] =>
     (reports.get(run.runId) ?? []).filter((part) => wanted.some(({ name }) => name === part.name));
 
-  const health = records.map(({ policy, full, scoped, activeAt, pause, lastError }): PolicyHealth => {
-    const withPart = (run: PastRun) => partsOf(run, [policy]).map((part) => ({ ...run, ...part }));
-    const [lastRun] = full ? withPart(full) : [];
-    const facts = {
-      name: policy.name,
-      disabled: policy.enabled === false || (policy.enabled !== true && lastRun?.status === "disabled"),
-      pause,
-      lastRun,
-      dueAt: lastRun && nextDue(engine.file.schedule, lastRun.startedAt),
-      activeAt: lastRun?.finished === false ? (activeAt ?? lastRun.startedAt) : undefined,
-      scopedRuns: scoped.flatMap(withPart),
-      lastError,
-    };
-    return { ...facts, concerns: policy.enabled === false ? [] : concernsOf(facts, now) };
-  });
+  const health = records.map(
+    ({ policy, full, scoped, activeAt, pause, lastError, hasActed }): PolicyHealth => {
+      const withPart = (run: PastRun) => partsOf(run, [policy]).map((part) => ({ ...run, ...part }));
+      const [lastRun] = full ? withPart(full) : [];
+      const facts = {
+        name: policy.name,
+        disabled: policy.enabled === false || (policy.enabled !== true && lastRun?.status === "disabled"),
+        pause,
+        lastRun,
+        dueAt: lastRun && nextDue(engine.file.schedule, lastRun.startedAt),
+        activeAt: lastRun?.finished === false ? (activeAt ?? lastRun.startedAt) : undefined,
+        scopedRuns: scoped.flatMap(withPart),
+        lastError,
+      };
+      return { ...facts, concerns: policy.enabled === false ? [] : concernsOf(facts, now, hasActed) };
+    },
+  );
   return {
     healthy: health.every(({ concerns }) => concerns.length === 0),
     now,
@@ -61,6 +63,7 @@ interface PolicyHistory {
   activeAt?: string;
   pause?: Pause;
   lastError?: LoggedError;
+  hasActed?: boolean;
 }
 
 async function readHistory(
@@ -80,6 +83,7 @@ async function readHistory(
       scoped: await history.troubledScopedRuns(tx, policy.name, full, SCOPED_RUNS),
       activeAt: full && (await history.lastActivity(tx, { runId: full.runId, policy: policy.name })),
       pause: await history.pauseOf(tx, policy.name),
+      hasActed: await history.hasEverActed(tx, policy.name),
       lastError: await history.lastError(tx, policy.name),
     });
   }
@@ -94,7 +98,7 @@ function nextDue({ cron, timezone }: Schedule, after: string): string | undefine
   return new Cron(pattern, { timezone, domAndDow: true }).nextRun(new Date(after))?.toISOString();
 }
 
-function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string): Concern[] {
+function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string, hasActed = false): Concern[] {
   const { lastRun, scopedRuns, pause, disabled, dueAt, activeAt } = health;
   const runs = lastRun ? [lastRun, ...scopedRuns] : scopedRuns;
   const longAgo = (time: string | undefined) => !!time && Date.parse(now) - Date.parse(time) > GRACE_MS;
@@ -107,6 +111,7 @@ function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string): Concer
     ["held", runs.some((run) => run.status === "held" || run.holds.length > 0)],
     ["overdue", longAgo(dueAt)],
     ["behind", leftWork === true],
+    ["blocked", !hasActed && (lastRun?.blocked ?? 0) > 0],
     ["paused", pause !== undefined],
     ["never-run", lastRun === undefined],
   ];

@@ -1,7 +1,8 @@
-import { addUp } from "../lists.ts";
+import { addUp, chunks } from "../lists.ts";
+import { blame } from "../postgres/blame.ts";
 import { type Cohort, type GroupFailure, settleGroups } from "../postgres/cohort.ts";
 import { type Backlog, countMatches, readBacklog } from "../postgres/count.ts";
-import { inside, type Transaction } from "../postgres/database.ts";
+import type { Database, Transaction } from "../postgres/database.ts";
 import { type Group, groupLabel, readGroups, type Scope } from "../postgres/groups.ts";
 import type { Rule } from "../postgres/rule.ts";
 import type { LogEntry } from "../state/log.ts";
@@ -15,23 +16,29 @@ export interface Survey {
   failures: GroupFailure[];
 }
 
-/** Shows `visit` every group in scope, with its lookups read. */
+const GROUPS_AT_A_TIME = 200;
+
+/** Shows `visit` every group in scope, with its lookups read: a few at a time, each in a short transaction. */
 export async function survey(
-  tx: Transaction,
+  database: Database,
   rule: Rule,
   viewpoint: Viewpoint,
-  visit: (cohort: Cohort) => Promise<void>,
+  visit: (tx: Transaction, cohort: Cohort) => Promise<void>,
 ): Promise<Survey> {
   const failures: GroupFailure[] = [];
-  let [seen, visited] = [false, false];
-  for await (const groups of readGroups(tx, rule, viewpoint)) {
-    const settled = await settleGroups(inside(tx), rule, viewpoint.now, groups);
-    failures.push(...settled.failures);
-    for (const cohort of settled.cohorts) await visit(cohort);
-    seen = true;
-    visited ||= settled.cohorts.length > 0;
+  let visited = false;
+  try {
+    const groups = await readGroups(database, rule, viewpoint);
+    for (const some of chunks(groups, GROUPS_AT_A_TIME)) {
+      const settled = await settleGroups(database, rule, viewpoint.now, some);
+      failures.push(...settled.failures);
+      for (const cohort of settled.cohorts) await database.transaction((tx) => visit(tx, cohort));
+      visited ||= settled.cohorts.length > 0;
+    }
+    return { enabled: groups.length === 0 || visited || failures.length > 0, failures };
+  } catch (error) {
+    throw await blame(database, rule, error);
   }
-  return { enabled: !seen || visited || failures.length > 0, failures };
 }
 
 export interface CountedGroup extends Group {
@@ -46,13 +53,14 @@ export async function countGroups(tx: Transaction, cohort: Cohort): Promise<Coun
   );
 }
 
-export const NO_BACKLOG: Backlog = { rows: 0, blockers: [] };
+export const NO_BACKLOG: Backlog = { rows: 0, blocked: 0, blockers: [] };
 
 export async function addBacklog(tx: Transaction, cohort: Cohort, sofar: Backlog): Promise<Backlog> {
-  const { rows, blockers, oldest } = await readBacklog(tx, cohort);
+  const { rows, blocked, blockers, oldest } = await readBacklog(tx, cohort);
   const isOlder = oldest && (!sofar.oldest || Date.parse(oldest.date) < Date.parse(sofar.oldest.date));
   return {
     rows: sofar.rows + rows,
+    blocked: sofar.blocked + blocked,
     blockers: addUp("rows", [...sofar.blockers, ...blockers]),
     oldest: isOlder ? oldest : sofar.oldest,
   };

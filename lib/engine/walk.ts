@@ -2,11 +2,13 @@ import { blocksItself, canBeBlocked, movesOwnRows, withoutBlocked } from "../pos
 import type { Cohort } from "../postgres/cohort.ts";
 import { findByKey } from "../postgres/find.ts";
 import type { Row } from "../postgres/rows.ts";
+import { leavesDatabase } from "../postgres/rule.ts";
 import type { Slice } from "../state/types.ts";
 import { actOnRows, canSweep, sweep } from "./batch.ts";
 import { ROWS_PER_SEARCH } from "./split.ts";
+import { wait } from "./stopping.ts";
 import { rowsOf, type SearchSlice, type Stretch, stretchesOf } from "./stretch.ts";
-import { batchSize, checkpoint, cohortsOf, type Work, wait } from "./work.ts";
+import { batchSize, checkpoint, cohortsOf, type Work } from "./work.ts";
 
 /** The waits before each later pass at rows that were locked. What is still busy then is the next run's. */
 const LATER_PASSES_MS = [50, 400];
@@ -37,8 +39,10 @@ export async function walk(work: Work, slice: Slice): Promise<void> {
 
 async function passOverKeys(work: Work, keys: string[]): Promise<void> {
   const rows = await work.engine.database.transaction((tx) => findByKey(tx, work.rule, keys));
-  // The producer sized the job to fill its calls.
-  await inBatches(work, rows, () => work.pace.batchSize ?? rows.length);
+  // The producer sized such a job to fill its calls.
+  await inBatches(work, rows, () =>
+    leavesDatabase(work.rule) ? (work.pace.batchSize ?? rows.length) : batchSize(work),
+  );
 }
 
 async function pass(work: Work, slice: SearchSlice): Promise<void> {

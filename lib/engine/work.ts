@@ -1,9 +1,9 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { RetentionError } from "../policy/errors.ts";
 import { type Cohort, type GroupFailure, settleGroups } from "../postgres/cohort.ts";
 import type { Group } from "../postgres/groups.ts";
 import type { Row } from "../postgres/rows.ts";
 import type { Rule } from "../postgres/rule.ts";
+import { GRACE_MS } from "../postgres/watch.ts";
 import { WORKABLE } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import { readSignals } from "../state/signals.ts";
@@ -13,6 +13,7 @@ import { type SettledPace, settlePace } from "./pace.ts";
 import type { Engine, Limits } from "./ports.ts";
 import { ruleOf } from "./rule.ts";
 import { batchRows, type Sizing } from "./sizing.ts";
+import { mustStop, wait } from "./stopping.ts";
 
 /** One attempt at one job. */
 export interface Work {
@@ -85,18 +86,6 @@ export class Halt extends Error {
   }
 }
 
-export const mustStop = ({ deadline = Infinity, signal }: Limits): boolean =>
-  signal?.aborted === true || Date.now() >= deadline;
-
-/** Sleeps, but not past the limits. */
-export async function wait(ms: number, { deadline = Infinity, signal }: Limits): Promise<void> {
-  await sleep(Math.max(0, Math.min(ms, deadline - Date.now())), undefined, { signal }).catch(
-    (error: unknown) => {
-      if (!signal?.aborted) throw error;
-    },
-  );
-}
-
 const LAG_PAUSE_MS = 1_000;
 
 /** Comes before every batch: rests if it should, halts if it must, and reads the pace and the rule afresh. */
@@ -122,7 +111,7 @@ export async function checkpoint(work: Work): Promise<void> {
   if (!WORKABLE.includes(signals.jobStatus)) throw new Halt(signals.jobStatus);
   if (signals.paused) throw new Halt("paused");
   const isOwedBatch = limits.atLeastOneBatch && tally.batches === 0;
-  if (mustStop(isOwedBatch ? { signal: limits.signal } : limits)) throw new Halt("stopped");
+  if (mustStop(limits, isOwedBatch ? 2 * GRACE_MS : 0)) throw new Halt("stopped");
   work.rule = await ruleOf(engine, work.run, work.rule.policy);
 }
 

@@ -1,6 +1,16 @@
 import * as z from "zod";
 import { badValue } from "./quantity.ts";
-import { attempt, byColumn, expression, listOf, mapping, name, refuse, scalar } from "./schema-fields.ts";
+import {
+  attempt,
+  byColumn,
+  expression,
+  listOf,
+  mapping,
+  name,
+  oneOf,
+  refuse,
+  scalar,
+} from "./schema-fields.ts";
 import { quote } from "./suggest.ts";
 import type { SetValue } from "./types.ts";
 
@@ -61,7 +71,12 @@ export const setColumns = byColumn(setValue)
 
 export const copyRow = mapping({
   into: name.describe("The table to insert into."),
-  columns: byColumn(expression).describe("Each of its columns, and the SQL that fills it."),
+  columns: byColumn(expression)
+    .optional()
+    .describe("Each of its columns, and the SQL that fills it. By default, every column by its name."),
+  onConflict: oneOf(["fail", "ignore"])
+    .optional()
+    .describe("What a conflict with a unique index does. Default: fail, or with columns, ignore."),
 })
   .transform((written) => ({ kind: "copy" as const, ...written }))
-  .describe("Insert a row elsewhere, committed with the next action. Conflicts are ignored.");
+  .describe("Insert a row elsewhere, committed with the next action.");

@@ -63,6 +63,7 @@ export const deleteObjects = mapping({
   under: folder.optional().describe("The column, or { sql }, that gives the row's own folder, ending in /."),
   prefix: keyPrefix.optional().describe("Only keys that start with this."),
   versions: oneOf(["all", "current"]).optional().describe("all, to leave nothing in a versioned bucket."),
+  literal: z.boolean().optional().describe("true, where keys really start with a slash or look like URLs."),
   ...relationKeys,
 })
   .transform(({ key, under, versions, ...rest }, context) => {

@@ -106,7 +106,7 @@ export const policy = mapping({
     expire: {},
     keep: [],
     enabled: true,
-    guard: expiresOnlyAt ? false : { per: "table" },
+    guard: expiresOnlyAt ? undefined : { per: "table" },
     pace: {},
     ...written,
     ...(undo && { undo }),

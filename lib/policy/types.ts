@@ -31,8 +31,8 @@ export interface Policy {
   expire: { after?: Setting<Duration>; at?: Moment; beyondNewest?: Setting<number> };
   keep: Keep[];
   enabled: Setting<boolean>;
-  /** Without either limit, the default ones apply. False where the guard is off or does not apply. */
-  guard: Guard | false;
+  /** Without either limit, the default ones apply. Absent where that depends on the `expire.at` column. */
+  guard: Guard | false | undefined;
   pace: Pace;
   undo?: Duration;
   actions: Action[];
@@ -116,7 +116,9 @@ export type SetValue =
 export interface CopyAction extends Switched {
   kind: "copy";
   into: string;
-  columns: Record<string, string>;
+  /** Absent where the whole row is copied. */
+  columns?: Record<string, string>;
+  onConflict?: "fail" | "ignore";
 }
 
 /** Text read from a row, naming something outside the database. */
@@ -144,5 +146,7 @@ export interface DeleteObjectsAction extends Switched {
   objects: { keys: Reference[] } | { under: Reference };
   prefix?: string;
   allVersions: boolean;
+  /** Keys are taken as they stand, even those that look like a URL or a path. */
+  literal?: boolean;
   related?: Relation;
 }

@@ -110,22 +110,33 @@ export async function claim(
 ): Promise<{ claimed: ClaimedRow[]; busy: number }> {
   const locked = await lockRows(tx, cohort, rows, limit);
   const claimed = await withoutBlocked(tx, cohort, await stillMatching(tx, cohort, locked));
-  return { claimed, busy: Math.max(0, rows.length - locked.length) };
+  // A row that has changed its group since it was found must come up again, under the new one.
+  const groups = new Map(rows.map(({ key, group }) => [key, group.join()]));
+  for (const { key, group } of locked) if (groups.get(key) === group.join()) groups.delete(key);
+  for (const { key } of claimed) groups.delete(key);
+  return { claimed, busy: groups.size };
 }
 
-/** Runs the cohort's database actions, in order, on claimed rows. */
-export async function act(tx: Transaction, cohort: Cohort, rows: Row[], options: StepOptions): Promise<void> {
+/** Runs the cohort's database actions, in order, on claimed rows. Returns how many copies met a conflict. */
+export async function act(
+  tx: Transaction,
+  cohort: Cohort,
+  rows: Row[],
+  options: StepOptions,
+): Promise<number> {
   const { rule } = cohort;
-  if (rows.length === 0) return;
+  if (rows.length === 0) return 0;
   const ages = mayRenew(cohort) ? await agesOf(tx, rule, rows) : undefined;
-  let current = rows;
+  let [current, conflicts] = [rows, 0];
   for (const [index, step] of cohort.steps.filter(isDatabaseStep).entries()) {
     if (index > 0) current = await relocate(tx, rule.table, current);
-    current = await step.apply(tx, current, options);
+    const applied = await step.apply(tx, cohort, current, options);
+    [current, conflicts] = [applied.rows, conflicts + (applied.conflicts ?? 0)];
   }
   if (ages && ages !== (await agesOf(tx, rule, await relocate(tx, rule.table, current)))) {
     throw new RowFault("the update changed the row's age, by which it would push out the newest rows");
   }
+  return conflicts;
 }
 
 /** The rows stay, among others that a newest-N rule ranks by an age which a `set` or its trigger could move. */
@@ -174,7 +185,7 @@ export function batchStatements(cohort: Cohort): SQL[] {
     ...explained("Leave out blocked rows.", canBeBlocked(cohort) ? [blockedRoots(cohort, SHOWN_SEED)] : []),
     ...explained(
       cohort.rule.policy.undo ? "Act, after copying what changes to retention.undo_rows." : "Act.",
-      cohort.steps.filter(isDatabaseStep).map((each) => each.statement(SHOWN_SEED)),
+      cohort.steps.filter(isDatabaseStep).map((each) => each.statement(cohort, SHOWN_SEED)),
     ),
     ...(sweep ?? []),
   ];

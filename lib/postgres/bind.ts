@@ -3,12 +3,13 @@ import type { Problem } from "../policy/errors.ts";
 import { namesIn } from "../policy/fragment.ts";
 import { isLookup } from "../policy/setting.ts";
 import type { Action, Keep, Path, Policy, PolicyFile } from "../policy/types.ts";
-import { type Binder, compiles, findColumn, findTable, Misfit } from "./binder.ts";
+import { type Binder, compiles, FOREIGN_ROWS, findColumn, findTable, Misfit } from "./binder.ts";
 import { threatensKept } from "./blocked.ts";
-import type { Catalog, Column, Table } from "./catalog.ts";
+import { type Catalog, type Column, displayName, type Table } from "./catalog.ts";
 import type { Transaction } from "./database.ts";
 import { bindJoin } from "./join.ts";
 import { groupsAsTable, queriesOf } from "./lookups.ts";
+import { readMentions } from "./mentions.ts";
 import { needsOf, rowSecurityMessage } from "./privileges.ts";
 import { type DatabaseStep, isDatabaseStep, type KeepRule, type Rule, type Step } from "./rule.ts";
 import { aliased, all, column, fragment } from "./sql.ts";
@@ -16,7 +17,7 @@ import { bindCopy } from "./steps/copy.ts";
 import { bindDelete } from "./steps/delete.ts";
 import { bindExternal } from "./steps/external.ts";
 import { bindSet } from "./steps/set.ts";
-import { bindTiming } from "./timing.ts";
+import { bindTiming, defaultsToNow } from "./timing.ts";
 
 /**
  * Holds a policy against the database, and finds every error at once. There is a rule only where there is
@@ -50,13 +51,17 @@ export async function bindPolicy(
     }
   }
 
-  const table = await part(["table"], async () => visible(await findTable(catalog, policy.table)));
+  const table = await part(["table"], async () => local(visible(await findTable(catalog, policy.table))));
   if (!table) return { problems };
-  const rule = await bindRule({ tx, catalog, table, part, denied: (object) => denied.add(object) }, policy);
+  const binder: Binder = { tx, catalog, table, part, denied: (object) => denied.add(object) };
+  const rule = await bindRule(binder, policy);
   if (problems.length > 0) return { problems };
+  Object.assign(rule, await readMentions(binder, file, rule));
 
-  const known = needsOf(rule).map((need) => need.table);
+  const needs = needsOf(rule);
+  const known = needs.map((need) => need.table);
   for (const each of known) await part([], () => visible(each));
+  for (const need of needs) if (need.privilege === "UPDATE") await part([], () => local(need.table));
   for (const object of denied) {
     if (known.some(({ name, schema }) => [`table ${name}`, `schema ${schema}`].includes(object))) continue;
     note(`the policy's SQL reads ${object}, which this role may not.`, await grantFor(tx, object));
@@ -66,6 +71,13 @@ export async function bindPolicy(
 
 function visible(table: Table): Table {
   if (table.rowSecurity) throw new Misfit(rowSecurityMessage(table));
+  return table;
+}
+
+function local(table: Table): Table {
+  const [foreign] = table.foreignMembers;
+  if (foreign)
+    throw new Misfit(`"${foreign}", a part of "${displayName(table)}", is a foreign table. ${FOREIGN_ROWS}`);
   return table;
 }
 
@@ -96,6 +108,7 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
   if (where) await part(["where"], () => compiles(binder, aliased(table), fragment(where)));
   const rule: Rule = {
     policy,
+    catalog: binder.catalog,
     table,
     age: age && (await part(["age"], () => bindTiming(binder, age))),
     at: expire.at && (await part(["expire", "at"], () => bindTiming(binder, expire.at ?? []))),
@@ -105,6 +118,13 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
       bindStep(binder, action, earlier.filter(isDatabaseStep)),
     ),
     cascade: { root: table, links: [] },
+    guard:
+      policy.guard ??
+      ((await part(["expire", "at"], () => defaultsToNow(table, expire.at ?? [])))
+        ? { per: "table" }
+        : false),
+    mentions: [],
+    warnings: [],
   };
   rule.cascade = rule.steps.filter(isDatabaseStep).find((step) => step.cascade)?.cascade ?? rule.cascade;
   if (rule.groupBy.length === policy.groupBy.length) await checkLookups(binder, rule);
@@ -181,7 +201,7 @@ async function checkLookups(binder: Binder, rule: Rule): Promise<void> {
     ...actions.map((action, index): [Path, unknown] => [["actions", index, "if"], action.if]),
   ];
   const ofPolicy = Object.entries({ guard, pace }).flatMap(([key, settings]) =>
-    Object.entries(settings).map(([inner, setting]): [Path, unknown] => [[key, inner], setting]),
+    Object.entries(settings ?? {}).map(([inner, setting]): [Path, unknown] => [[key, inner], setting]),
   );
   for (const [settings, from] of [
     [ofGroup, groupsAsTable(rule, [])],

@@ -34,12 +34,22 @@ function named<T>(candidates: T[], wanted: string, namesOf: (candidate: T) => st
   throw new Misfit(`"${wanted}" could be ${options}. Write it in the exact case.`);
 }
 
+export const FOREIGN_ROWS =
+  "Its rows cannot be locked or told apart from here, so write a policy in the database that holds them.";
+
+/** For a table that another policy names, whose mistakes are its own to report. */
+export const tableNamed = (catalog: Catalog, wanted: string): Promise<Table | undefined> =>
+  findTable(catalog, wanted).catch((error: unknown) =>
+    error instanceof Misfit ? undefined : Promise.reject(error),
+  );
+
 export async function findTable(catalog: Catalog, wanted: string): Promise<Table> {
   const among = (names: TableName[]): TableName | undefined =>
     named(names, wanted, (table) => [displayName(table), `${table.schema}.${table.name}`]);
   const found = among(catalog.names);
   if (found) return catalog.table(found.oid);
   if (among(catalog.views)) throw new Misfit(`"${wanted}" is a view. Name the table behind it.`);
+  if (among(catalog.foreignTables)) throw new Misfit(`"${wanted}" is a foreign table. ${FOREIGN_ROWS}`);
   const elsewhere = catalog.names.find((table) => table.name === wanted);
   const hint = elsewhere
     ? ` Did you mean "${displayName(elsewhere)}"?`

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { deletes, type Link, overlaps, reentries, restricts, towards } from "./cascade.ts";
-import { displayName } from "./catalog.ts";
+import { displayName, type Table, type TableName } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
 import type { Blocker } from "./findings.ts";
@@ -113,9 +113,33 @@ export function stuck(cohort: Cohort): SQL {
       union select _held._root, _held._link from _held join _stuck on _stuck._root = _held._by)`;
 }
 
-export function blockerOf({ cascade, table }: Rule, linkNumber: number, rows: number): Blocker {
-  const link = cascade.links[linkNumber - 1];
-  return link
-    ? { rows, table: displayName(link.child), key: link.key.name }
-    : { rows, table: displayName(table) };
+export async function blockerOf(
+  tx: Transaction,
+  rule: Rule,
+  linkNumber: number,
+  rows: number,
+): Promise<Blocker> {
+  const link = rule.cascade.links[linkNumber - 1];
+  if (!link) return { rows, table: displayName(rule.table) };
+  const isOwnKind = overlaps(link.child, link.from) || overlaps(link.child, rule.table);
+  const blocker = { rows, table: displayName(link.child), key: link.key.name };
+  return isOwnKind
+    ? blocker
+    : { ...blocker, with: [blocker.table, ...(await restrictingBelow(tx, rule, link.child))] };
+}
+
+/** The tables that would block in their turn, were `table` deleted from. */
+async function restrictingBelow(tx: Transaction, rule: Rule, table: Table): Promise<string[]> {
+  const found = await tx.rows<TableName>(sql`
+    with recursive below (oid, restricts) as (
+      select ${table.oid}::text::oid, false
+      union
+      select conrelid, confdeltype <> 'c' from below join pg_constraint on confrelid = below.oid
+      where contype = 'f' and conparentid = 0 and confdeltype in ('a', 'r', 'c')
+        and conrelid not in (confrelid, ${rule.table.oid}::text::oid, ${table.oid}::text::oid)
+    )
+    select n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible
+    from below join pg_class c using (oid) join pg_namespace n on n.oid = c.relnamespace
+    where restricts order by 1, 2`);
+  return found.map(displayName);
 }

@@ -17,6 +17,8 @@ export interface Column {
   fullType: string;
   /** The type beneath a domain, by its catalog name: `timestamptz`, `int8`, … */
   baseType: string;
+  /** A `bpchar` with no length, whose trailing spaces a cast to text would lose. */
+  keepsSpaces: boolean;
   notNull: boolean;
   /** Computed from other columns. */
   generated: boolean;
@@ -33,26 +35,39 @@ export interface ForeignKey {
   parent: string;
   childColumns: string[];
   parentColumns: string[];
-  onDelete: "cascade" | "restrict" | "set null" | "set default";
-  /** The columns that `set null` or `set default` writes. */
+  /** A key that is not enforced does nothing by itself, and counts as restricting. */
+  onDelete: KeyAction;
+  onUpdate: KeyAction;
+  /** The columns that `on delete set null` or `set default` writes. */
   resetColumns: string[];
+  enforced: boolean;
+  /** Its last columns are periods, which join by overlap. */
+  temporal: boolean;
 }
+
+export type KeyAction = "cascade" | "restrict" | "set null" | "set default";
 
 export interface Table extends TableName {
   partitioned: boolean;
   /** The oids of its partitions or inheritance children, at any depth. */
   descendants: string[];
+  /** Those of them that are foreign tables, by name. */
+  foreignMembers: string[];
   columns: Column[];
   /** The primary key, or else a unique index on columns that are never null. Empty without either. */
   key: string[];
   /** The valid b-tree indexes. An expression stands as null. */
   indexes: { columns: (string | null)[]; partial: boolean }[];
+  /** It has a unique index or an exclusion constraint, on which an insert can conflict. */
+  canConflict: boolean;
   /** The keys that point at its rows. */
   referencedBy: ForeignKey[];
   /** Its own keys. */
   references: ForeignKey[];
   /** Row-level security applies to the current role. */
   rowSecurity: boolean;
+  /** It applies to the table's owner too. */
+  rowSecurityForced: boolean;
   /** The current role may lock its rows. */
   lockable: boolean;
   /** A BEFORE trigger or a rule can skip or alter the statement's work on a row, with no error. */
@@ -63,27 +78,33 @@ export interface Table extends TableName {
 export interface Catalog {
   names: TableName[];
   views: TableName[];
+  foreignTables: TableName[];
   table(oid: string): Promise<Table>;
+  /** The same catalog, read on in another transaction. */
+  within(tx: Transaction): Catalog;
 }
 
 export async function readCatalog(tx: Transaction): Promise<Catalog> {
-  const relations = await tx.rows<TableName & { isView: boolean }>(sql`
+  const relations = await tx.rows<TableName & { kind: string }>(sql`
     select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
-      c.relkind in ('v', 'm') as "isView"
+      c.relkind::text as kind
     from pg_class c
     join pg_namespace n on n.oid = c.relnamespace
-    where c.relkind in ('r', 'p', 'v', 'm') and c.relpersistence <> 't'
+    where c.relkind in ('r', 'p', 'v', 'm', 'f') and c.relpersistence <> 't'
       and n.nspname not in ('pg_catalog', 'information_schema')`);
   const tables = new Map<string, Table>();
-  return {
-    names: relations.filter(({ isView }) => !isView),
-    views: relations.filter(({ isView }) => isView),
+  const within = (reader: Transaction): Catalog => ({
+    names: relations.filter(({ kind }) => "rp".includes(kind)),
+    views: relations.filter(({ kind }) => "vm".includes(kind)),
+    foreignTables: relations.filter(({ kind }) => kind === "f"),
+    within,
     async table(oid) {
-      const table = tables.get(oid) ?? (await readTable(tx, oid));
+      const table = tables.get(oid) ?? (await readTable(reader, oid));
       tables.set(oid, table);
       return table;
     },
-  };
+  });
+  return within(tx);
 }
 
 /** As a user would write it: with its schema only where the search path does not find it. */
@@ -105,9 +126,13 @@ const columnNames = (table: string, numbers: string) =>
     left join pg_attribute a on a.attrelid = ${table} and a.attnum = k.number
     order by k.position)`);
 
-/** Read through JSON, because PostgreSQL 14 has no such column. */
-const RESET_COLUMNS = `coalesce(
-  translate(to_jsonb(pg_constraint) ->> 'confdelsetcols', '[]', '{}')::int2[], conkey)`;
+/** `_json` is the constraint as JSON, for the columns that older servers lack. */
+const RESET_COLUMNS = `coalesce(translate(_json ->> 'confdelsetcols', '[]', '{}')::int2[], conkey)`;
+
+const keyAction = (code: string) =>
+  sql.raw(`case when _json ->> 'conenforced' = 'false' then 'restrict'
+    else case ${code} when 'c' then 'cascade' when 'n' then 'set null' when 'd' then 'set default' else 'restrict' end
+    end`);
 
 /** By `pg_trigger`'s bit for the event, beside those of BEFORE (2) and FOR EACH ROW (1), and `pg_rewrite`'s code. */
 const intercepts = (bit: number, code: string) =>
@@ -131,9 +156,10 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
         ${columnNames("conrelid", "conkey")} as "childColumns",
         ${columnNames("confrelid", "confkey")} as "parentColumns",
         ${columnNames("conrelid", RESET_COLUMNS)} as "resetColumns",
-        case confdeltype when 'c' then 'cascade' when 'n' then 'set null' when 'd' then 'set default'
-          else 'restrict' end as "onDelete"
-      from pg_constraint
+        ${keyAction("confdeltype")} as "onDelete", ${keyAction("confupdtype")} as "onUpdate",
+        _json ->> 'conenforced' is distinct from 'false' as enforced,
+        _json ->> 'conperiod' is not distinct from 'true' as temporal
+      from pg_constraint, to_jsonb(pg_constraint) as _json
       where contype = 'f' and conparentid = 0
         and (conrelid in (table family) or confrelid in (table family))
     ), indexes as (
@@ -145,14 +171,19 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
     )
     select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
       c.relkind = 'p' as partitioned,
-      row_security_active(c.oid) as "rowSecurity",
+      row_security_active(c.oid) as "rowSecurity", c.relforcerowsecurity as "rowSecurityForced",
       has_any_column_privilege(c.oid, 'UPDATE') as lockable,
       json_build_object('delete', ${intercepts(8, "4")}, 'update', ${intercepts(16, "2")}) as intercepts,
       to_json(array(select oid::text from descendants)) as descendants,
       to_json(array(
+        select oid::regclass::text from descendants join pg_class using (oid) where relkind = 'f')) as "foreignMembers",
+      exists (
+        select from pg_index where indrelid in (table family) and (indisunique or indisexclusion)) as "canConflict",
+      to_json(array(
         select json_build_object(
           'name', attname, 'type', format_type(atttypid, -1), 'fullType', format_type(atttypid, atttypmod),
           'baseType', coalesce(base.typname, t.typname), 'notNull', attnotnull,
+          'keepsSpaces', coalesce(base.typname, t.typname) = 'bpchar' and greatest(atttypmod, t.typtypmod) < 0,
           'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '',
           'default', (select pg_get_expr(adbin, adrelid) from pg_attrdef where adrelid = attrelid and adnum = attnum))
         from pg_attribute
@@ -163,7 +194,10 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
       coalesce((
         select to_json(columns) from indexes
         where indisunique and indpred is null and indexprs is null and not exists (
-          select from pg_attribute where attrelid = c.oid and attname = any(columns) and not attnotnull)
+          select from pg_attribute where attrelid = c.oid and attname = any(columns)
+            and (not attnotnull or exists (
+              select from pg_constraint
+              where conrelid = c.oid and contype = 'n' and conkey[1] = attnum and not convalidated)))
         order by indisprimary desc, indnkeyatts, indexrelid
         limit 1), '[]') as key,
       to_json(array(

@@ -49,7 +49,7 @@ function groupQueries({ policy }: Pick<Rule, "policy">): string[] {
   return [...new Set([...queriesOf(settings), ...(tenant ? [tenant] : [])])];
 }
 
-/** Reads the groups' lookups as they are now. A group that is switched off is in neither list. */
+/** Reads the groups' lookups as they are now. A group that is switched off, or out of scope, is in neither list. */
 export async function settleGroups(
   database: Database,
   rule: Rule,
@@ -66,7 +66,8 @@ export async function settleGroups(
   const failures: GroupFailure[] = [];
 
   for (const [index, { values, size }] of groups.entries()) {
-    const answers = answered[index] ?? new Map();
+    const answers = answered[index];
+    if (!answers) continue;
     if (answers instanceof RetentionError) {
       failures.push({ group: { values, size }, error: answers });
       continue;

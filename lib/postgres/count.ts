@@ -1,12 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type Counts, countsOf } from "./batch.ts";
-import { blockerOf, stuck } from "./blocked.ts";
+import { blockerOf, canBeBlocked, stuck } from "./blocked.ts";
 import type { Table } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
 import type { Blocker } from "./findings.ts";
+import { groupColumns } from "./groups.ts";
 import { groupNumber, matches, sourceOf } from "./predicate.ts";
-import { describeKey, isAt, keyOf } from "./rows.ts";
+import { addressOf, asTexts, describeKey, isAt, keyOf, type Row } from "./rows.ts";
 import { aliased, column, integer, qualified, text, texts } from "./sql.ts";
 
 export async function countMatches(tx: Transaction, cohort: Cohort): Promise<Counts> {
@@ -65,6 +66,8 @@ function dueSince(cohort: Cohort): SQL {
 export interface Backlog {
   /** Expired rows that are not blocked. */
   rows: number;
+  blocked: number;
+  /** A row may be held by several. */
   blockers: Blocker[];
   oldest?: { key: string; date: string; overdueSeconds?: number };
 }
@@ -74,27 +77,42 @@ export async function readBacklog(tx: Transaction, cohort: Cohort): Promise<Back
   const now = sql`${text(cohort.now)}::timestamptz`;
   const [found] = await tx.rows<{
     rows: number;
+    blocked: number;
     blockers: [link: number, rows: number][];
     oldest: { key: string; date: string; overdue: number | null } | null;
   }>(sql`with recursive ${going(cohort)}
     select (select count(*) from _going) as rows,
-      to_json(array(
-        select json_build_array(_link, count(*))
-        from (select min(_link) as _link from _stuck group by _root) as _first
-        group by _link order by _link)) as blockers,
+      (select count(distinct _root) from _stuck) as blocked,
+      to_json(array(select json_build_array(_link, count(*)) from _stuck group by _link order by _link)) as blockers,
       (select json_build_object('key', ${keyOf(rule.table)}, 'date', _oldest._date,
           'overdue', case when _oldest._due between '0001-01-01' and ${now}
             then extract(epoch from ${now} - _oldest._due) end)
         from (select * from _going where isfinite(_date) order by _date limit 1) as _oldest
         join ${aliased(rule.table)} on ${isAt(rule.table.name, "_oldest")}) as oldest`);
   const oldest = found?.oldest ?? undefined;
+  const blockers: Blocker[] = [];
+  for (const [link, rows] of found?.blockers ?? []) blockers.push(await blockerOf(tx, rule, link, rows));
   return {
     rows: found?.rows ?? 0,
-    blockers: (found?.blockers ?? []).map(([link, rows]) => blockerOf(rule, link, rows)),
+    blocked: found?.blocked ?? 0,
+    blockers,
     oldest: oldest && {
       key: describeKey(rule.table, oldest.key),
       date: oldest.date,
       overdueSeconds: oldest.overdue ?? undefined,
     },
   };
+}
+
+/** Some of the expired rows that are not blocked, all as of one moment. */
+export function findLeftovers(tx: Transaction, cohort: Cohort, most: number): Promise<Row[]> {
+  const { rule } = cohort;
+  const rows = sql`select ${keyOf(rule.table)} as key, ${addressOf(rule.table.name)}, ${asTexts(groupColumns(rule))} as group`;
+  // Hidden from the planner, which would otherwise scan the table in the hope of finding that many soon.
+  const limit = sql`limit (select ${integer(most)})`;
+  return tx.rows<Row>(
+    canBeBlocked(cohort)
+      ? sql`with recursive ${going(cohort)} ${rows} from _going join ${aliased(rule.table)} on ${isAt(rule.table.name, "_going")} ${limit}`
+      : sql`${rows} from ${sourceOf(cohort)} where ${matches(cohort)} ${limit}`,
+  );
 }

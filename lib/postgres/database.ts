@@ -2,6 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import type { Sql, TransactionSql } from "postgres";
 import { translate } from "./failure.ts";
+import { type Watch, watchServer } from "./watch.ts";
 
 /** One open transaction: drizzle's query builders, and three helpers. */
 export interface Transaction extends PgRemoteDatabase {
@@ -10,6 +11,8 @@ export interface Transaction extends PgRemoteDatabase {
   affect(query: SQL): Promise<number>;
   /** Undoes `work` if it throws, and leaves the transaction usable. */
   savepoint<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
+  /** Undoes the transaction or the savepoint without an error. It takes no statement after that. */
+  rollback(): Promise<void>;
 }
 
 /** For reads and our own tables. A batch sets a far shorter one. */
@@ -21,7 +24,13 @@ export interface TransactionOptions {
   statementTimeoutMs?: number;
   /** It visits rows that were just found. Told that those are cheap to fetch, the planner scans no table. */
   revisits?: boolean;
+  /** Cancels the statement under way, and every later one. */
+  cancel?: AbortSignal;
+  /** Once this is true, the server has only a few seconds for each answer. */
+  isHurried?(): boolean;
 }
+
+const STATEMENT_TIMEOUT_MS = 600_000;
 
 /** Every query runs in a transaction that brings its own settings, so that a pooler changes nothing. */
 export interface Database {
@@ -37,18 +46,30 @@ export function databaseOn(client: Sql): Database {
       options: TransactionOptions = {},
     ): Promise<T> {
       const mode = `isolation level read committed ${options.readOnly ? "read only" : ""}`;
+      const { statementTimeoutMs = STATEMENT_TIMEOUT_MS, cancel, isHurried } = options;
+      const watch = watchServer(statementTimeoutMs, cancel, isHurried);
+      const done = watch.around<TransactionSql, T>(
+        (body) => client.begin(mode, body).signal(watch.signal),
+        async (connection) => {
+          await watch.during(connection.unsafe(settings(options)).signal(watch.signal));
+          return work(transactionOn(connection, watch));
+        },
+      );
       try {
-        const { result } = await client.begin(mode, async (connection) => {
-          await connection.unsafe(settings(options));
-          return { result: await work(transactionOn(connection)) };
-        });
-        return result;
+        return await Promise.race([done, watch.silence]);
       } catch (error) {
         throw translate(error);
+      } finally {
+        watch.end();
       }
     },
   };
 }
+
+/** The same database, on which every transaction has these options unless it says otherwise. */
+export const withOptions = (database: Database, defaults: TransactionOptions): Database => ({
+  transaction: (work, options) => database.transaction(work, { ...defaults, ...options }),
+});
 
 /** For code that opens transactions, run inside one: each becomes a savepoint. */
 export const inside = (tx: Transaction): Database => ({ transaction: (work) => tx.savepoint(work) });
@@ -60,7 +81,7 @@ export async function setLockTimeout(tx: Transaction, milliseconds: number): Pro
 
 function settings({
   lockTimeoutMs = LOCK_TIMEOUT_MS,
-  statementTimeoutMs = 600_000,
+  statementTimeoutMs = STATEMENT_TIMEOUT_MS,
   revisits,
 }: TransactionOptions): string {
   return `
@@ -73,7 +94,8 @@ function settings({
     set local timezone = 'UTC';
     set local datestyle = 'ISO, YMD';
     set local intervalstyle = 'iso_8601';
-    set local extra_float_digits = 3`;
+    set local extra_float_digits = 3;
+    select set_config('transaction_timeout', '0', true) where current_setting('transaction_timeout', true) <> '0'`;
 }
 
 const isTrue = (text: string): boolean => text === "t";
@@ -94,7 +116,7 @@ const parserFor = (column: { type: number }) => PARSERS[column.type] ?? null;
 /** As text of this type, a value is read by the server alone: no serialiser, and no round trip to ask. */
 const UNKNOWN = 705;
 
-function transactionOn(connection: TransactionSql): Transaction {
+function transactionOn(connection: TransactionSql, watch: Watch): Transaction {
   const asText = (value: unknown) => connection.typed(value === null ? null : String(value), UNKNOWN);
   const orm = drizzle(async (text, parameters, method) => {
     // The extended protocol takes one statement only, whatever a policy's SQL holds.
@@ -102,8 +124,9 @@ function transactionOn(connection: TransactionSql): Transaction {
     const query = connection
       .unsafe(text, parameters.map(asText), options)
       .parsers(parserFor)
-      .transform(false);
-    return { rows: await (method === "all" ? query.values() : query) };
+      .transform(false)
+      .signal(watch.signal);
+    return { rows: await watch.during<unknown[]>(method === "all" ? query.values() : query) };
   });
   const execute = (query: SQL): Promise<unknown> =>
     orm.execute(query).catch((error: unknown) => Promise.reject(translate(error)));
@@ -111,11 +134,11 @@ function transactionOn(connection: TransactionSql): Transaction {
   return Object.assign(orm, {
     rows: <Row>(query: SQL) => execute(query) as Promise<Row[]>,
     affect: async (query: SQL) => ((await execute(query)) as { count: number }).count,
-    async savepoint<T>(work: (tx: Transaction) => Promise<T>): Promise<T> {
-      const { result } = await connection.savepoint(async (inner) => ({
-        result: await work(transactionOn(inner)),
-      }));
-      return result;
-    },
+    savepoint: <T>(work: (tx: Transaction) => Promise<T>) =>
+      watch.around<TransactionSql, T>(
+        (body) => connection.savepoint(body),
+        (inner) => work(transactionOn(inner, watch)),
+      ),
+    rollback: () => watch.during(connection.rollback()),
   });
 }

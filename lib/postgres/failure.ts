@@ -23,16 +23,9 @@ export function troubleOf(error: unknown): RowTrouble | undefined {
   return error instanceof DatabaseError ? error.trouble : undefined;
 }
 
-/** A row's fault that no batch could isolate was met while looking for rows. */
-export function asJobFailure(thrown: unknown): RetentionError {
-  const error = asFailure(thrown);
-  if (troubleOf(error) !== "faulty") return error;
-  return new RetentionError(
-    error.kind,
-    `the policy's own SQL fails on some row: ${error.message}`,
-    error.code,
-  );
-}
+/** The server cancelled a statement: at its timeout, or because we asked. */
+export const isCancellation = (error: unknown): boolean =>
+  error instanceof RetentionError && error.code === "57014";
 
 export class DatabaseError extends RetentionError {
   readonly trouble: RowTrouble | undefined;

@@ -6,6 +6,8 @@ export interface Blocker {
   table: string;
   /** Its foreign key. Absent where a cascade would take a row that the policy keeps. */
   key?: string;
+  /** What `delete.with` would have to list to take that table's rows too. Absent where no `with` can. */
+  with?: string[];
 }
 
 export interface Reached {

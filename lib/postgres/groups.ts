@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
 import { RetentionError } from "../policy/errors.ts";
-import type { Transaction } from "./database.ts";
+import type { Database } from "./database.ts";
 import { DatabaseError } from "./failure.ts";
 import { asTexts, type GroupValues } from "./rows.ts";
 import type { Rule } from "./rule.ts";
-import { aliased, all, cast, column, fragment, integer, list, text } from "./sql.ts";
+import { aliased, all, cast, column, fragment, list, text } from "./sql.ts";
 
 export interface Group {
   values: GroupValues;
@@ -21,8 +21,6 @@ export interface Scope {
 /** A policy without `groupBy` has this one group. */
 export const WHOLE_TABLE: Group = { values: [], size: 0 };
 
-const GROUPS_AT_A_TIME = 200;
-
 export const groupColumns = ({ table, groupBy }: Rule) => groupBy.map(({ name }) => column(table.name, name));
 
 /** For the log and for operators: the bare value where there is just one. */
@@ -31,10 +29,10 @@ export function groupLabel(values: GroupValues): string | undefined {
   return values.length === 1 && typeof values[0] === "string" ? values[0] : JSON.stringify(values);
 }
 
-/** The groups in scope, a few at a time. */
-export async function* readGroups(tx: Transaction, rule: Rule, scope: Scope): AsyncGenerator<Group[]> {
+/** The groups in scope. */
+export async function readGroups(database: Database, rule: Rule, scope: Scope): Promise<Group[]> {
   const [first] = rule.groupBy;
-  if (!first) return yield [WHOLE_TABLE];
+  if (!first) return [WHOLE_TABLE];
 
   const columns = groupColumns(rule);
   const tenant = scope.tenant === undefined ? undefined : rule.policy.tenant;
@@ -49,16 +47,15 @@ export async function* readGroups(tx: Transaction, rule: Rule, scope: Scope): As
     group by ${list(columns)}
     order by ${list(columns)}`;
 
-  await tx.affect(sql`set local cursor_tuple_fraction = 1`);
-  await tx.affect(sql`declare retention_groups no scroll cursor for ${groups}`).catch((error: unknown) => {
-    throw scopeMisfit(error, scope);
+  return database.transaction(async (tx) => {
+    // Planned first without reading a row, so that the server's words can quote nothing but the scope.
+    if (scope.group !== undefined || tenant) {
+      await tx.rows(sql`${groups} limit 0`).catch((error: unknown) => {
+        throw scopeMisfit(error, scope);
+      });
+    }
+    return tx.rows<Group>(groups);
   });
-  for (;;) {
-    const fetched = await tx.rows<Group>(sql`fetch ${integer(GROUPS_AT_A_TIME)} from retention_groups`);
-    if (fetched.length > 0) yield [...fetched];
-    if (fetched.length < GROUPS_AT_A_TIME) break;
-  }
-  await tx.affect(sql`close retention_groups`);
 }
 
 function scopeMisfit(error: unknown, { group, tenant }: Scope): unknown {

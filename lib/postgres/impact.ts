@@ -1,12 +1,14 @@
 import { type SQL, sql } from "drizzle-orm";
-import { deletes, restricts } from "./cascade.ts";
+import { groupBy } from "../lists.ts";
+import { type Cascade, deletes, type Link, restricts } from "./cascade.ts";
 import { displayName } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import { going } from "./count.ts";
 import type { Transaction } from "./database.ts";
 import type { Reached, ResourceCount } from "./findings.ts";
-import { isDue, isInGroup, isPending, notKept, sourceOf } from "./predicate.ts";
-import { reach, viaAny } from "./reach.ts";
+import { rowsWritten } from "./lock.ts";
+import { isDue, isInGroup, isPending, isToWrite, notKept, sourceOf } from "./predicate.ts";
+import { numbersOf, reach, viaAny } from "./reach.ts";
 import { referencesQuery } from "./references.ts";
 import { type Seed, seeded } from "./rows.ts";
 import { type ExternalStep, isDatabaseStep, isExternalStep } from "./rule.ts";
@@ -47,37 +49,48 @@ export async function countKept(tx: Transaction, cohort: Cohort): Promise<number
   );
 }
 
-export async function countCascaded(tx: Transaction, cohort: Cohort): Promise<Reached[]> {
-  const { cascade } = cohort.rule;
-  if (!cohort.steps.some(({ action }) => action.kind === "delete")) return [];
+/** What foreign keys do to other rows, from the rows of `start` on. */
+async function countReached(
+  tx: Transaction,
+  cohort: Cohort,
+  cascade: Cascade,
+  start: Seed,
+): Promise<Reached[]> {
   const links = cascade.links.filter((link) => !restricts(link));
-  const deleting = links.filter(deletes).map(({ number }) => number);
-
-  const kinds = new Map<string, Omit<Reached, "rows"> & { numbers: number[] }>();
-  for (const { child, effect: linkEffect, number } of links) {
-    const effect = linkEffect === "set null" || linkEffect === "set default" ? linkEffect : "delete";
-    const kind = kinds.get(child.oid + effect) ?? { table: displayName(child), effect, numbers: [] };
-    kind.numbers.push(number);
-    kinds.set(child.oid + effect, kind);
-  }
-  const queries = [...kinds.values()].map(
-    ({ effect, numbers }) => sql`select _oid, _tid from _reach where ${viaAny("_reach", numbers)}
-      except select _oid, _tid from _reach where ${viaAny("_reach", effect === "delete" ? [0] : [0, ...deleting])}`,
+  const deleted = cascade.written ? [-1] : [0, ...numbersOf(links.filter(deletes))];
+  const kinds = [...groupBy(links, (link) => link.child.oid + effectOf(link)).values()];
+  const queries = kinds.map(
+    (alike) => sql`select _oid, _tid from _reach where ${viaAny("_reach", numbersOf(alike))}
+      except select _oid, _tid from _reach where ${viaAny("_reach", alike.some(deletes) ? [0] : deleted)}`,
   );
-  const counts = await countGoing(tx, cohort, queries, sql`with recursive ${reach(cascade, links, GOING)}`);
-  return [...kinds.values()].map(({ table, effect }, index) => ({ table, effect, rows: counts[index] ?? 0 }));
+  const counts = await countGoing(tx, cohort, queries, sql`with recursive ${reach(cascade, links, start)}`);
+  return kinds.flatMap(([link], index) =>
+    link ? [{ table: displayName(link.child), effect: effectOf(link), rows: counts[index] ?? 0 }] : [],
+  );
+}
+
+function effectOf({ on, effect }: Link): Reached["effect"] {
+  if (on === "update") return "update";
+  return effect === "set null" || effect === "set default" ? effect : "delete";
+}
+
+export async function countCascaded(tx: Transaction, cohort: Cohort): Promise<Reached[]> {
+  const reached: Reached[] = [];
+  for (const step of cohort.steps.filter(isDatabaseStep)) {
+    const keys = step.cascade ?? step.overwrites;
+    if (keys) reached.push(...(await countReached(tx, cohort, keys, rowsWritten(cohort, step, GOING))));
+  }
+  return reached;
 }
 
 export async function countUpdated(tx: Transaction, cohort: Cohort): Promise<Reached[]> {
   const written = cohort.steps.filter(isDatabaseStep).flatMap(({ related }) => (related ? [related] : []));
-  const queries = written.map(
-    ({
-      join,
-      pending,
-    }) => sql`select distinct ${column(join.alias, "tableoid")}, ${column(join.alias, "ctid")}
-      from ${seeded(cohort.rule.table, GOING)} join ${aliased(join.table, join.alias)} on ${join.on}
-      where ${pending}`,
-  );
+  const queries = written.map((related) => {
+    const { table, alias, on } = related.join;
+    return sql`select distinct ${column(alias, "tableoid")}, ${column(alias, "ctid")}
+      from ${seeded(cohort.rule.table, GOING)} join ${aliased(table, alias)} on ${on}
+      where ${isToWrite(cohort, related)}`;
+  });
   const counts = await countGoing(tx, cohort, queries);
   return written.map(({ join }, index) => ({
     table: displayName(join.table),
@@ -94,8 +107,7 @@ function kindOf({ action, folders }: ExternalStep): ResourceCount["kind"] {
 export async function countResources(tx: Transaction, cohort: Cohort): Promise<ResourceCount[]> {
   const steps = cohort.steps.filter(isExternalStep);
   const queries = steps.map(
-    (step) =>
-      sql`select distinct container, name from (${referencesQuery(cohort.rule, step, GOING)}) as _references`,
+    (step) => sql`select distinct container, name from (${referencesQuery(step, GOING)}) as _references`,
   );
   const counts = await countGoing(tx, cohort, queries);
   return steps.map((step, index) => ({ kind: kindOf(step), count: counts[index] ?? 0 }));

@@ -3,7 +3,7 @@ import type { Relation } from "../policy/types.ts";
 import { type Binder, compiles, findColumn, findTable, Misfit } from "./binder.ts";
 import { displayName, type ForeignKey, type Table } from "./catalog.ts";
 import type { Join } from "./rule.ts";
-import { aliased, all, column } from "./sql.ts";
+import { aliased, all, column, joins } from "./sql.ts";
 
 type Pairs = Join["pairs"];
 
@@ -13,13 +13,17 @@ export async function bindJoin(binder: Binder, relation: Relation): Promise<Join
   const keys = keysBetween(own, table);
   const pairs = relation.join ? statedPairs(own, table, relation.join) : onlyKey(own, table, keys);
   const alias = table.name === own.name ? "_related" : table.name;
-  const on = all(pairs.map(({ theirs, ours }) => sql`${column(alias, theirs)} = ${column(own.name, ours)}`));
+  const within = (pair: Pairs[number]): boolean =>
+    pairs.some(({ theirs, ours }) => theirs === pair.theirs && ours === pair.ours);
+  const behind = keys.find((each) => each.pairs.every(within));
+  const period = behind?.key.temporal ? behind.pairs.at(-1)?.theirs : undefined;
+  const on = all(
+    pairs.map(({ theirs, ours }) => joins(column(alias, theirs), column(own.name, ours), theirs === period)),
+  );
   if (relation.join) {
     await compiles(binder, sql`${aliased(own)}, ${aliased(table, alias)}`, on, "the join does not compile");
   }
-  const within = (pair: Pairs[number]): boolean =>
-    pairs.some(({ theirs, ours }) => theirs === pair.theirs && ours === pair.ours);
-  return { table, alias, pairs, on, key: keys.find((each) => each.pairs.every(within))?.key };
+  return { table, alias, pairs, on, key: behind?.key };
 }
 
 function keysBetween(own: Table, related: Table): { key: ForeignKey; pairs: Pairs }[] {

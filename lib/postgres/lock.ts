@@ -1,17 +1,25 @@
 import { type SQL, sql } from "drizzle-orm";
 import { threatensKept } from "./blocked.ts";
-import { deletes, type Link, overlaps, restricts } from "./cascade.ts";
+import {
+  type Cascade,
+  causesOf,
+  deletes,
+  type Link,
+  overlaps,
+  reentries,
+  restricts,
+  towards,
+} from "./cascade.ts";
 import type { Table } from "./catalog.ts";
 import type { Cohort } from "./cohort.ts";
 import type { Transaction } from "./database.ts";
 import { groupColumns } from "./groups.ts";
 import { groupSettings, isInGroup, newestFirst, sourceOf } from "./predicate.ts";
-import { readDescendants } from "./reach.ts";
+import { numbersOf, reach, viaAny } from "./reach.ts";
 import {
   addressOf,
   asTexts,
   hasKeyIn,
-  isAmong,
   isAt,
   keyOf,
   type Row,
@@ -21,8 +29,16 @@ import {
   seedOf,
   without,
 } from "./rows.ts";
-import { isExternalStep, type Join, keepsNewest, protections, type Rule } from "./rule.ts";
-import { aliased, all, atMost, column, list, name, qualified } from "./sql.ts";
+import {
+  type DatabaseStep,
+  isDatabaseStep,
+  isExternalStep,
+  type Join,
+  keepsNewest,
+  protections,
+  type Rule,
+} from "./rule.ts";
+import { aliased, all, atMost, column, list, name, qualified, unionAll } from "./sql.ts";
 
 /*
  * No lock is waited for. Each query here takes what is free and names the `_root`s for which something was
@@ -46,13 +62,6 @@ export const lockByKey = (rule: Rule, among: SQL): SQL =>
   sql`select ${keyOf(rule.table)} as key, ${addressOf(rule.table.name)}, ${asTexts(groupColumns(rule))} as group
     from ${aliased(rule.table)} where ${among}
     for update skip locked`;
-
-const lockOwn = (table: Table, seed: Seed): SQL =>
-  sql`with _locked (_oid, _tid) as materialized (
-      select tableoid, ctid from ${aliased(table)} where ${isAmong(table, seed)}
-      for update skip locked)
-    select _root from ${seed.relation}
-    where not exists (select from _locked where _locked._tid = _seed._tid and _locked._oid = _seed._oid)`;
 
 /** Finds and locks in one go, and fails if a row is busy. */
 export function lockingSearch(cohort: Cohort, where: SQL): SQL {
@@ -99,21 +108,35 @@ type LockQuery = (seed: Seed) => SQL;
 export function laterLocks(cohort: Cohort, limit?: number): LockQuery[] {
   const { rule } = cohort;
   const { table } = rule;
-  const lockForUpdate =
-    (join: Join, narrowing = sql``) =>
-    (seed: Seed) =>
-      lockWanted(join.table, "update", sql`${relatedRows(table, join, seed)} ${narrowing}`);
-  const worksOn = cohort.steps.flatMap((step) => {
+  const protect = (rows: (seed: Seed) => Seed): LockQuery[] =>
+    protections(rule).map((join) => (seed) => lockProtection(table, join, rows(seed)));
+  const worksOn = cohort.steps.flatMap((step): LockQuery[] => {
+    const join = isExternalStep(step) ? step.join : step.related?.join;
+    if (!join) return [];
     // A row that names a resource must not pass to another owner while the call is under way.
-    if (isExternalStep(step)) return step.join ? [lockForUpdate(step.join)] : [];
-    const { related } = step;
-    return related ? [lockForUpdate(related.join, sql`where ${related.pending} ${atMost(limit)}`)] : [];
+    if (isExternalStep(step))
+      return [(seed) => lockWanted(join.table, "update", relatedRows(table, join, seed))];
+    const rows = (seed: Seed): Seed => rowsWritten(cohort, step, seed, limit);
+    return [
+      (seed) => lockWanted(join.table, "update", sql`select * from ${rows(seed).relation}`),
+      ...(overlaps(join.table, table) ? protect(rows) : []),
+    ];
   });
   return [
-    ...protections(rule).map((join) => (seed: Seed) => lockProtection(table, join, seed)),
+    ...protect((seed) => seed),
     ...(keepsNewest(rule) ? [(seed: Seed) => lockNewest(cohort, seed)] : []),
     ...worksOn,
   ];
+}
+
+const asSeed = (rows: SQL): Seed => ({ relation: sql`(${rows}) as _seed (_root, _oid, _tid)` });
+
+/** The rows that a step may write on account of the seed's. */
+export function rowsWritten(cohort: Cohort, { related }: DatabaseStep, seed: Seed, limit?: number): Seed {
+  if (!related) return seed;
+  return asSeed(
+    sql`${relatedRows(cohort.rule.table, related.join, seed)} where ${related.pending} ${atMost(limit)}`,
+  );
 }
 
 /** The links whose rows must hold still: those that undo copies, that we delete, or that may be kept. */
@@ -130,36 +153,59 @@ export async function lockRows(tx: Transaction, cohort: Cohort, rows: Row[], lim
   for (const query of laterLocks(cohort, limit)) {
     if (locked.length > 0) locked = await without(tx, locked, query(seedOf(locked)));
   }
-  const isDelete = cohort.steps.some(({ action }) => action.kind === "delete");
-  return isDelete ? lockDescendants(tx, cohort.rule, locked) : locked;
+  const { rule } = cohort;
+  for (const step of cohort.steps.filter(isDatabaseStep)) {
+    if (step.cascade) locked = await lockDescendants(tx, rule, locked);
+    if (step.overwrites && rule.policy.undo) {
+      const written = (seed: Seed): Seed => rowsWritten(cohort, step, seed, limit);
+      locked = await lockReach(tx, step.overwrites, step.overwrites.links, locked, written);
+    }
+  }
+  return locked;
 }
 
-/** A row can move or gain children until it is locked itself, so this goes on until a look finds nothing new. */
 async function lockDescendants(tx: Transaction, rule: Rule, rows: Row[]): Promise<Row[]> {
-  const links = lockedLinks(rule);
-  const held = new Set<string>();
-  let locked = rows;
-  for (;;) {
-    const found = await readDescendants(tx, rule.cascade, links, locked);
-    const fresh = found.filter(({ oid, tid }) => !held.has(oid + tid));
-    if (fresh.length === 0) return locked;
-
-    const busy = new Set<Row>();
-    for (const table of new Set(fresh.map(({ link }) => link.child))) {
-      const inTable = fresh.filter(({ link }) => link.child === table);
-      const seed = seedOf(inTable);
-      const mayBeKept = overlaps(table, rule.table)
-        ? protections(rule).map((join) => lockProtection(rule.table, join, seed))
-        : [];
-      const missed = new Set<number>();
-      for (const query of [lockOwn(table, seed), ...mayBeKept]) {
-        for (const { _root } of await tx.rows<{ _root: number }>(query)) missed.add(_root - 1);
-      }
-      for (const [index, { root, oid, tid }] of inTable.entries()) {
-        if (missed.has(index)) busy.add(root);
-        else held.add(oid + tid);
-      }
-    }
-    locked = locked.filter((row) => !busy.has(row));
+  const { cascade, table } = rule;
+  let locked = await lockReach(tx, cascade, lockedLinks(rule), rows, (seed) => seed);
+  for (const join of threatensKept(rule) ? protections(rule) : []) {
+    const own = asSeed(sql`with recursive ${reach(cascade, towards(cascade, [table]), seedOf(locked))}
+      select _root, _oid, _tid from _reach where ${viaAny("_reach", numbersOf(reentries(cascade)))}`);
+    locked = await without(tx, locked, lockProtection(table, join, own));
   }
+  return locked;
+}
+
+/**
+ * Finds and locks in one statement, so that no address can pass to another row in between. A row can gain
+ * children until it is locked itself, so this goes on until a look finds no more rows than the last.
+ */
+async function lockReach(
+  tx: Transaction,
+  cascade: Cascade,
+  links: Link[],
+  rows: Row[],
+  start: (seed: Seed) => Seed,
+): Promise<Row[]> {
+  const isShallow = links.every((link) => causesOf(cascade, link).every((number) => number === 0));
+  const missed = [...new Set(links.map(({ child }) => child))].map((table) =>
+    lockWanted(
+      table,
+      "update",
+      sql`select _root, _oid, _tid from _reach
+        where ${viaAny("_reach", numbersOf(links.filter(({ child }) => child === table)))}`,
+    ),
+  );
+  let [locked, held] = [rows, 0];
+  while (links.length > 0 && locked.length > 0) {
+    const [look] = await tx.rows<{ busy: number[]; rows: number }>(sql`
+      with recursive ${reach(cascade, links, start(seedOf(locked)))},
+        _busy as materialized (${unionAll(missed.map((query) => sql`(${query})`))})
+      select to_json(array(table _busy)) as busy,
+        (select count(*) from _reach where _link > 0 and _root not in (table _busy)) as rows`);
+    const busy = new Set(look?.busy);
+    locked = locked.filter((_, index) => !busy.has(index + 1));
+    if (isShallow || (busy.size === 0 && look?.rows === held)) break;
+    held = look?.rows ?? 0;
+  }
+  return locked;
 }

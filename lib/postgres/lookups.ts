@@ -40,11 +40,20 @@ export function groupsAsTable(
   ) as ${name(table.name)}`;
 }
 
-async function ask(tx: Transaction, queries: string[], from: SQL): Promise<Answers[]> {
-  const rows = await tx.rows<{ answers: (string | null)[] }>(
-    sql`select ${asTexts(queries.map(fragment))} as answers from ${from} order by _place_in_list`,
+/** With `inScope`, a group for which it is not true has no answers. */
+async function ask(
+  tx: Transaction,
+  queries: string[],
+  from: SQL,
+  inScope = sql`true`,
+): Promise<(Answers | undefined)[]> {
+  const rows = await tx.rows<{ answers: (string | null)[] | null }>(
+    sql`select case when ${inScope} then ${asTexts(queries.map(fragment))} end as answers
+      from ${from} order by _place_in_list`,
   );
-  return rows.map(({ answers }) => new Map(queries.map((query, index) => [query, answers[index] ?? null])));
+  return rows.map(({ answers }) =>
+    answers ? new Map(queries.map((query, index) => [query, answers[index] ?? null])) : undefined,
+  );
 }
 
 const lookupFailed = (error: DatabaseError): RetentionError =>
@@ -63,16 +72,16 @@ export async function askOnce(database: Database, queries: string[]): Promise<An
   }
 }
 
-/** Each group's answers, or its own error: a query that fails for one group stops no other. */
+/** Each group's answers, or its own error: a query that fails for one group stops no other. One out of scope has neither. */
 export async function askGroups(
   database: Database,
   rule: Rule,
   queries: string[],
   groups: GroupValues[],
-): Promise<(Answers | RetentionError)[]> {
-  if (queries.length === 0) return groups.map(() => new Map());
+): Promise<(Answers | RetentionError | undefined)[]> {
+  if (queries.length === 0 && !rule.inScope) return groups.map(() => new Map());
   try {
-    return await database.transaction((tx) => ask(tx, queries, groupsAsTable(rule, groups)));
+    return await database.transaction((tx) => ask(tx, queries, groupsAsTable(rule, groups), rule.inScope));
   } catch (error) {
     if (!(error instanceof DatabaseError) || error.trouble !== "faulty") throw error;
     if (groups.length === 1) return [lookupFailed(error)];

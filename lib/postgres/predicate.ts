@@ -1,8 +1,17 @@
 import { type SQL, sql } from "drizzle-orm";
+import { isLookup } from "../policy/setting.ts";
+import { overlaps } from "./cascade.ts";
 import type { Cohort } from "./cohort.ts";
 import { groupColumns } from "./groups.ts";
 import { identity } from "./rows.ts";
-import { isDatabaseStep, isRanked, type KeepRule, type Rule } from "./rule.ts";
+import {
+  isDatabaseStep,
+  isRanked,
+  type KeepRule,
+  type RelatedWrite,
+  type Rule,
+  type Timing,
+} from "./rule.ts";
 import {
   ALWAYS,
   aliased,
@@ -24,32 +33,53 @@ import {
  * `plan`, the guard and every batch build their statements from these same parts.
  */
 
-const whereOf = ({ policy }: Rule): SQL | undefined => (policy.where ? fragment(policy.where) : undefined);
+export const whereOf = ({ policy }: Rule): SQL | undefined =>
+  policy.where ? fragment(policy.where) : undefined;
 
 const isFreeOf = (keep: KeepRule): SQL | undefined => {
   if (keep.kind === "newest") return undefined;
   return keep.kind === "related" ? sql`not ${keep.holds}` : sql`${keep.holds} is not true`;
 };
 
-/** Some action still has work to do on the row. */
-export function isPending({ steps }: Pick<Cohort, "steps">): SQL {
-  return any(steps.filter(isDatabaseStep).flatMap(({ pending }) => (pending ? [pending] : [])));
+/** The related row still has to be written, and is not one of the policy's own that a keep rule holds. */
+export function isToWrite(cohort: Cohort, { join, pending }: RelatedWrite): SQL {
+  const { table, keep } = cohort.rule;
+  if (keep.length === 0 || !overlaps(join.table, table)) return pending;
+  const address = (alias: string): SQL[] =>
+    ["tableoid", "ctid"].map((part) => sql`${column(table.name, part)} = ${column(alias, part)}`);
+  return sql`${pending} and not exists (select from ${aliased(table)} where ${all([...address(join.alias), isKept(cohort)])})`;
 }
 
+function hasWork({ steps }: Cohort, toWrite: (related: RelatedWrite) => SQL): SQL {
+  return any(
+    steps.filter(isDatabaseStep).flatMap(({ pending, related }) => {
+      if (!related) return pending ? [pending] : [];
+      const { table, alias, on } = related.join;
+      return [sql`exists (select from ${aliased(table, alias)} where ${on} and ${toWrite(related)})`];
+    }),
+  );
+}
+
+/** Some action still has work to do on the row. */
+export const isPending = (cohort: Cohort): SQL => hasWork(cohort, (related) => isToWrite(cohort, related));
+
 /** Newest by age, then by key. */
-function rankOf({ rule, steps }: Cohort): SQL[] {
-  const key = identity(rule.table).map(({ value }) => value);
+function rankOf(cohort: Cohort): SQL[] {
+  const { table, age } = cohort.rule;
+  const key = identity(table).map(({ value }) => value);
   // An update gives a keyless row a new address, which must not lift it above the rows it tied with.
-  const tieBreak = rule.table.key.length === 0 ? [sql`${isPending({ steps })}::int`, ...key] : key;
-  return [rule.age?.value ?? sql`null`, ...tieBreak];
+  const tieBreak =
+    table.key.length === 0 ? [sql`${hasWork(cohort, ({ pending }) => pending)}::int`, ...key] : key;
+  return [age?.value ?? sql`null`, ...tieBreak];
 }
 
 const markOf = (cohort: Cohort, mark: string): SQL[] =>
   rankOf(cohort).map((_, index) => name(`${mark}_${index}`));
 
-/** Null, and so not true, where the group has too few rows to set the mark. */
+/** Not true of an undated row, nor where the group has too few rows to set the mark. */
 const isOlderThan = (cohort: Cohort, mark: string): SQL =>
-  sql`(${list(rankOf(cohort))}) < (${list(markOf(cohort, mark).map((each) => sql`_g.${each}`))})`;
+  sql`((${list(rankOf(cohort))}) < (${list(markOf(cohort, mark).map((each) => sql`_g.${each}`))})
+    and ${cohort.rule.age?.isDated})`;
 
 /** The row is in the group that `_g` holds. */
 export function isInGroup({ rule, groups }: Cohort): SQL | undefined {
@@ -68,7 +98,7 @@ export function newestFirst(cohort: Cohort, conditions: (SQL | undefined)[] = []
   const { rule } = cohort;
   const [age, ...rest] = rankOf(cohort);
   return sql`from ${aliased(rule.table)}
-    where ${all([isInGroup(cohort), sql`${age} is not null`, whereOf(rule), ...conditions])}
+    where ${all([isInGroup(cohort), rule.age?.isDated, whereOf(rule), ...conditions])}
     order by ${list([age, ...rest].map((value) => sql`${value} desc`))}`;
 }
 
@@ -127,15 +157,18 @@ export function sourceOf(cohort: Cohort, table: SQL = aliased(cohort.rule.table)
 /** The place of the row's group in the cohort, from 1. */
 export const groupNumber = ({ rule }: Cohort): SQL => (rule.groupBy.length > 0 ? sql`_g._n` : sql`1::bigint`);
 
+const isBefore = ({ value, isDated, column }: Timing, cutoff: SQL): SQL =>
+  column ? sql`(${value} < ${cutoff} and ${isDated})` : sql`${value} < ${cutoff}`;
+
 /** An expire rule hits, or there is none. */
 export function isOverdue(cohort: Cohort): SQL {
   const { rule, groups, atCutoff } = cohort;
   const hits: SQL[] = [];
   if (rule.age && rule.policy.expire.after !== undefined) {
-    const sole = groups.length === 1 ? groups[0]?.cutoff : undefined;
-    hits.push(sql`${rule.age.value} < ${sole ? constant(sole, rule.age.type) : sql`_g._cutoff`}`);
+    const cutoff = groups.length > 1 ? sql`_g._cutoff` : constant(groups[0]?.cutoff ?? null, rule.age.type);
+    hits.push(isBefore(rule.age, cutoff));
   }
-  if (rule.at) hits.push(atCutoff ? sql`${rule.at.value} < ${constant(atCutoff, rule.at.type)}` : sql`false`);
+  if (rule.at) hits.push(atCutoff ? isBefore(rule.at, constant(atCutoff, rule.at.type)) : sql`false`);
   if (rule.policy.expire.beyondNewest !== undefined) hits.push(isOlderThan(cohort, "_beyond"));
   return hits.length > 0 ? any(hits) : ALWAYS;
 }
@@ -160,16 +193,18 @@ export const matchesWithin = (cohort: Cohort, narrowing: SQL | undefined): SQL =
 
 /** Some keep rule holds the row, which may be in any group. Needs no `_g`. */
 export function isKept(cohort: Cohort): SQL {
-  const { rule, groups } = cohort;
-  const holds = rule.keep.map((keep, index) =>
-    keep.kind === "newest"
-      ? isAmongNewest(cohort, groups[0]?.newest[index] ?? 0)
-      : sql`${keep.holds} is true`,
-  );
+  const holds = cohort.rule.keep.map((keep, index) => {
+    if (keep.kind !== "newest") return sql`${keep.holds} is true`;
+    if (!isLookup(keep.count)) return isAmongNewest(cohort, integer(keep.count));
+    // Another cohort's group has a number that was not looked up, so all its rows count as kept.
+    const count = sql`(select max(${column("_g", `_keep${index}`)}) from ${groupSettings(cohort)}
+      where ${all([isInGroup(cohort)])})`;
+    return isAmongNewest(cohort, sql`coalesce(${count}, ${integer(Number.MAX_SAFE_INTEGER)})`);
+  });
   return any(holds);
 }
 
-function isAmongNewest(cohort: Cohort, count: number): SQL {
+function isAmongNewest(cohort: Cohort, count: SQL): SQL {
   const { rule } = cohort;
   const rank = rankOf(cohort);
   const own = [...groupColumns(rule), ...rank];
@@ -178,8 +213,8 @@ function isAmongNewest(cohort: Cohort, count: number): SQL {
     (value, index) => sql`(${value} = ${names[index]} or (${value} is null and ${names[index]} is null))`,
   );
   const newer = sql`(${list(rank)}) > (${list(names.slice(sameGroup.length))})`;
-  return sql`((${all([whereOf(rule)])}) is true and not exists (
-    select from (select ${list(own)}) as _own (${list(names)}), lateral (
-      select from ${aliased(rule.table)} where ${all([...sameGroup, whereOf(rule), newer])}
-      offset ${integer(count - 1)} limit 1) as _nth))`;
+  return sql`((${all([whereOf(rule)])}) is true and ((${rule.age?.isDated}) is not true or not exists (
+    select from (select ${list(own)}, ${count}) as _own (${list(names)}, _count), lateral (
+      select from ${aliased(rule.table)} where ${all([...sameGroup, whereOf(rule), rule.age?.isDated, newer])}
+      offset _own._count - 1 limit 1) as _nth)))`;
 }

@@ -3,10 +3,12 @@ import type { Problem } from "../policy/errors.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { directStep } from "./batch.ts";
 import { blockingLinks } from "./blocked.ts";
+import type { Link } from "./cascade.ts";
 import { displayName, type Table } from "./catalog.ts";
 import type { Transaction } from "./database.ts";
 import { lockedLinks } from "./lock.ts";
-import { type Need, protections, type Rule } from "./rule.ts";
+import { unpublishable } from "./published.ts";
+import { isDatabaseStep, type Need, protections, type Rule } from "./rule.ts";
 import { texts } from "./sql.ts";
 
 const reading = (table: Table): Need => ({ table, privilege: "SELECT" });
@@ -23,11 +25,17 @@ export function needsOf(rule: Rule): Need[] {
     ...(directStep({ rule, steps: rule.steps }) ? [reading(rule.table)] : locking(rule.table)),
     ...protections(rule).flatMap(({ table }) => locking(table)),
     ...blockingLinks(rule).flatMap(({ parent, child }) => [reading(parent), reading(child)]),
-    ...lockedLinks(rule).flatMap(({ parent, child }) => [reading(parent), ...locking(child)]),
+    ...[...lockedLinks(rule), ...recordedOverwrites(rule)].flatMap(({ parent, child }) => [
+      reading(parent),
+      ...locking(child),
+    ]),
     ...rule.steps.flatMap(({ needs }) => needs),
     ...copies.map(({ table }) => reading(table)),
   ];
 }
+
+const recordedOverwrites = ({ policy, steps }: Rule): Link[] =>
+  policy.undo ? steps.filter(isDatabaseStep).flatMap(({ overwrites }) => overwrites?.links ?? []) : [];
 
 /** With `onlyReading`, what `plan` lacks. */
 export async function missingPrivileges(
@@ -55,17 +63,23 @@ export async function missingPrivileges(
     select string_agg(privilege, ', ' order by privilege) as privileges, object, quote_ident(current_user) as role
     from missing group by object order by object`);
 
-  return missing.map(({ privileges, object, role }) => ({
-    ...file.locate(["policies", rule.policy.name, "table"]),
-    severity: "error",
-    policy: rule.policy.name,
+  const denied = missing.map(({ privileges, object, role }) => ({
     message:
       `role ${role} lacks ${privileges} on ${object.replace(/^\w+/, (word) => word.toLowerCase())}` +
       `${privileges.includes("UPDATE") ? " (locking a row takes UPDATE)" : ""}.`,
     remedy: `GRANT ${privileges} ON ${object} TO ${role};`,
   }));
+  return [...denied, ...(await unpublishable(tx, rule))].map((problem) => ({
+    ...file.locate(["policies", rule.policy.name, "table"]),
+    severity: "error",
+    policy: rule.policy.name,
+    ...problem,
+  }));
 }
 
-export const rowSecurityMessage = (table: Table): string =>
-  `row-level security on "${displayName(table)}" could hide rows from this role, and with them what protects ` +
-  "others. Connect as the table's owner, or as a role with BYPASSRLS.";
+export function rowSecurityMessage(table: Table): string {
+  const advice = table.rowSecurityForced
+    ? "It is forced, so it binds the owner too. Connect as a role with BYPASSRLS, or use NO FORCE ROW LEVEL SECURITY."
+    : "Connect as the table's owner, or as a role with BYPASSRLS.";
+  return `row-level security on "${displayName(table)}" could hide rows from this role, and with them what protects others. ${advice}`;
+}

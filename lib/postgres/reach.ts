@@ -1,32 +1,40 @@
 import { type SQL, sql } from "drizzle-orm";
-import { type Cascade, deletes, type Link } from "./cascade.ts";
-import type { Table } from "./catalog.ts";
-import type { Transaction } from "./database.ts";
-import { type Address, isAt, type Row, type Seed, seedOf } from "./rows.ts";
-import { all, column, integer, list, only, unionAll } from "./sql.ts";
+import { type Cascade, causesOf, type Link } from "./cascade.ts";
+import { isAt, type Seed } from "./rows.ts";
+import { all, column, integer, joins, list, only, unionAll } from "./sql.ts";
 
 /** `_reach._link` is one of these. */
 export const viaAny = (relation: string, numbers: number[]): SQL =>
   sql`${column(relation, "_link")} in (${list(numbers.map(integer))})`;
 
-/** The `_link` numbers under which a table's deleted rows appear. */
-function deletedFrom({ root, links }: Cascade, table: Table): number[] {
-  const numbers = links.filter((link) => deletes(link) && link.child === table).map(({ number }) => number);
-  return table === root ? [0, ...numbers] : numbers;
-}
+export const numbersOf = (links: Link[]): number[] => links.map(({ number }) => number);
 
 /** The rows of `relation` that the link's key points at, as `_parent`. */
 export const parentsOf = (cascade: Cascade, link: Link, relation: string): SQL =>
   sql`join ${only(link.parent)} as _parent
-    on ${viaAny(relation, deletedFrom(cascade, link.from))} and ${isAt("_parent", relation)}`;
+    on ${viaAny(relation, causesOf(cascade, link))} and ${isAt("_parent", relation)}`;
 
 export const keyMatches = ({ key }: Pick<Link, "key">): SQL =>
   all(
-    key.childColumns.map(
-      (name, index) =>
-        sql`${column("_child", name)} = ${column("_parent", key.parentColumns[index] ?? name)}`,
+    key.childColumns.map((name, index) =>
+      joins(
+        column("_child", name),
+        column("_parent", key.parentColumns[index] ?? name),
+        key.temporal && index === key.childColumns.length - 1,
+      ),
     ),
   );
+
+/** One step down a link, from the rows of `_level`. */
+export const descent = (cascade: Cascade, link: Link): SQL =>
+  sql`from _level ${parentsOf(cascade, link, "_level")}
+    join ${only(link.child)} as _child on ${keyMatches(link)}`;
+
+/** The body of the recursive query `self`: `start`, then each of `levels`, which read the last as `_level`. */
+export const recursion = (self: string, start: SQL, levels: SQL[]): SQL =>
+  levels.length > 0
+    ? sql`${start}\nunion (with _level as (table ${sql.raw(self)})\n${unionAll(levels)})`
+    : start;
 
 /**
  * `_reach (_root, _link, _oid, _tid)`, for a `with recursive`: the seed's rows, and every row that `links`
@@ -35,32 +43,18 @@ export const keyMatches = ({ key }: Pick<Link, "key">): SQL =>
 export function reach(cascade: Cascade, links: Link[], seed: Seed): SQL {
   const start = sql`select _root, 0, _oid, _tid from ${seed.relation}`;
   const levels = links.map(
-    (link) => sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid
-    from _level ${parentsOf(cascade, link, "_level")}
-    join ${only(link.child)} as _child on ${keyMatches(link)}`,
+    (link) =>
+      sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${descent(cascade, link)}`,
   );
-  const below = links.length > 0 ? sql`union (with _level as (table _reach)\n${unionAll(levels)})` : sql``;
-  return sql`_reach (_root, _link, _oid, _tid) as materialized (${start}\n${below})`;
+  return sql`_reach (_root, _link, _oid, _tid) as materialized (${recursion("_reach", start, levels)})`;
 }
 
-export interface Descendant extends Address {
-  link: Link;
-  /** The policy's row that it descends from. */
-  root: Row;
-}
-
-export async function readDescendants(
-  tx: Transaction,
-  cascade: Cascade,
-  links: Link[],
-  rows: Row[],
-): Promise<Descendant[]> {
-  if (links.length === 0 || rows.length === 0) return [];
-  const found = await tx.rows<Address & { _root: number; _link: number }>(sql`
-    with recursive ${reach(cascade, links, seedOf(rows))}
-    select _root, _link, _oid::text as oid, _tid::text as tid from _reach where _link > 0`);
-  return found.flatMap(({ _root, _link, oid, tid }) => {
-    const [link, root] = [cascade.links[_link - 1], rows[_root - 1]];
-    return link && root ? [{ link, root, oid, tid }] : [];
-  });
+/** `_above (_id, _oid, _tid)`, for a `with recursive`: the rows of `start`, and all that they hang on by `links`. */
+export function ancestors(links: Link[], start: SQL): SQL {
+  const levels = links.map(
+    (link) => sql`select _level._id, _parent.tableoid, _parent.ctid
+      from _level join ${only(link.child)} as _child on ${isAt("_child", "_level")}
+      join ${only(link.parent)} as _parent on ${keyMatches(link)}`,
+  );
+  return sql`_above (_id, _oid, _tid) as (${recursion("_above", start, levels)})`;
 }

@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { RetentionError } from "../policy/errors.ts";
+import { refersTo } from "./cascade.ts";
 import type { Catalog, Column, ForeignKey, Table } from "./catalog.ts";
 import type { Change } from "./change.ts";
 import type { Transaction } from "./database.ts";
@@ -65,7 +66,7 @@ export async function reinsert(tx: Transaction, deletions: [Reversal, Saved][]):
   if (short.length > 0) throw new RowFault("a trigger turned the row away");
 }
 
-/** While a row's parent is still away, a row with the parent's key is a stranger, and must not be given it. */
+/** While a row's parent is still away, or still has other values, a row with the parent's key is a stranger, and must not be given it. */
 export async function requireParents(
   tx: Transaction,
   [{ change, table }, saved]: [Reversal, Saved],
@@ -74,6 +75,7 @@ export async function requireParents(
   const values = ({ columns }: Change, names: string[]): SQL =>
     list(names.map((each) => sql`_before[${integer(columns.indexOf(each) + 1)}]`));
   for (const key of table.references.filter(({ parent }) => parent === parents.table.oid)) {
+    if (parents.change.written && !refersTo(key, parents.change.written)) continue;
     if (!key.childColumns.every((each) => (change.written ?? change.columns).includes(each))) continue;
     const orphans = await tx.rows(sql`select from ${saved} as _saved
       where ((${values(change, key.childColumns)})
@@ -84,11 +86,11 @@ export async function requireParents(
 }
 
 /** The table's rows that have the key of a saved one. */
-function sameKey(reversal: Reversal): SQL | undefined {
+function sameKey(reversal: Reversal, side = sql`_saved._after`): SQL | undefined {
   const key = reversal.columns.filter(({ name }) => reversal.table.key.includes(name));
   if (key.length === 0 || key.length < reversal.table.key.length) return undefined;
   return sql`(${list(key.map((each) => column("_row", each.name)))})
-    in (select ${list(key.map((each) => savedValue(sql`_saved._after`, reversal, each)))} from _saved)`;
+    in (select ${list(key.map((each) => savedValue(side, reversal, each)))} from _saved)`;
 }
 
 /** `_saved`, and `_pairs`: each saved row with a row that is still just as the run left it. */
@@ -104,10 +106,20 @@ function pairs(reversal: Reversal, saved: Saved): SQL {
     _pairs as materialized (select * from _saved full join _found using (_after, _twin))`;
 }
 
+/** Restoring a parent's values makes `on update cascade` restore its children's. */
+function notBackYet(reversal: Reversal, saved: Saved): Saved {
+  const now = image("_row", reversal.columns);
+  return sql`(with _saved as ${saved}
+    select * from _saved where (_before in (
+      select ${now} from ${aliased(reversal.table, "_row")}
+      where ${sameKey(reversal, sql`_saved._before`) ?? sql`(${now} in (select _before from _saved)) is true`})) is not true)`;
+}
+
 /** Puts overwritten values back, unless any has been written since. */
 export async function revert(tx: Transaction, reversal: Reversal, saved: Saved): Promise<void> {
   const written = reversal.columns.filter(({ name }) => reversal.change.written?.includes(name));
-  const missed = await tx.rows(sql`with ${pairs(reversal, saved)},
+  const left = reversal.change.follows ? notBackYet(reversal, saved) : saved;
+  const missed = await tx.rows(sql`with ${pairs(reversal, left)},
     _reverted as (
       update ${aliased(reversal.table, "_row")}
       set ${list(written.map((each) => sql`${name(each.name)} = ${savedValue(sql`_pairs._before`, reversal, each)}`))}

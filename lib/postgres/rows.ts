@@ -99,6 +99,13 @@ export function isAmong(table: Table, seed: Seed): SQL {
   return all([onTids, sql`(${address}) in (select _oid, _tid from ${seed.relation})`]);
 }
 
+/** The row is among those of a query for `(_oid, _tid)`. The array keeps the planner from reading the table. */
+export function isAtAny(table: Table, addresses: SQL): SQL {
+  const onTids = sql`${column(table.name, "ctid")} = any(array(select _tid from (${addresses}) as _addresses))`;
+  const address = list([column(table.name, "tableoid"), column(table.name, "ctid")]);
+  return table.partitioned ? sql`${onTids} and ((${address}) in (${addresses})) is true` : onTids;
+}
+
 /** The keys of a seed's rows, as `_keys (_key, _root)`. */
 export const keysOf = (rows: Pick<Row, "key">[]): SQL =>
   sql`unnest(${texts(rows.map(({ key }) => key))}) with ordinality as _keys (_key, _root)`;

@@ -54,8 +54,18 @@ export const atMost = (limit: number | undefined): SQL =>
   limit === undefined ? sql`` : sql`limit ${integer(limit)}`;
 
 /** A constant that the planner can see, and that is not parsed again for each row. */
-export const constant = (value: string, type: string): SQL => cast(sql`${value}`.inlineParams(), type);
+export const constant = (value: string | null, type: string): SQL => cast(sql`${value}`.inlineParams(), type);
 
-/** A row as `text[]`: the form in which undo records keep it. */
-export const image = (alias: string, columns: Pick<Column, "name">[]): SQL =>
-  sql`array[${list(columns.map((each) => sql`${column(alias, each.name)}::text`))}]::text[]`;
+/** A value in the form in which undo records keep it. */
+export function asText(alias: string, { name: wanted, keepsSpaces }: Column): SQL {
+  const value = column(alias, wanted);
+  return keepsSpaces ? sql`(case when ${value} is not null then concat(${value}) end)` : sql`${value}::text`;
+}
+
+/** A row as `text[]`. */
+export const image = (alias: string, columns: Column[]): SQL =>
+  sql`array[${list(columns.map((each) => asText(alias, each)))}]::text[]`;
+
+/** One column of a foreign key. Periods join where they overlap. */
+export const joins = (a: SQL, b: SQL, isPeriod: boolean): SQL =>
+  isPeriod ? sql`${a} && ${b}` : sql`${a} = ${b}`;

@@ -12,12 +12,18 @@ export const TABLE_BUDGET = "[]";
 
 export async function replaceBudgets(tx: Transaction, id: RunPolicyId, granted: Budget[]): Promise<void> {
   await tx.delete(budgets).where(isOf(budgets, id));
+  await addBudgets(tx, id, granted);
+}
+
+/** A budget that the run has already stays as it is. */
+export async function addBudgets(tx: Transaction, id: RunPolicyId, granted: Budget[]): Promise<void> {
   if (granted.length === 0) return;
   await tx.affect(sql`
     insert into ${budgets} (run_id, policy, group_values, matched, size, allowed, held)
     select ${id.runId}::uuid, ${id.policy}::text, *
     from json_to_recordset(${JSON.stringify(granted)}::text::json)
-      as granted ("group" text, matched bigint, size bigint, allowed bigint, held boolean)`);
+      as granted ("group" text, matched bigint, size bigint, allowed bigint, held boolean)
+    on conflict do nothing`);
 }
 
 /** Spends, and returns the budgets that could not afford it. If there are any, the caller rolls back. */

@@ -119,3 +119,13 @@ export async function pauseOf(store: Store, policy: string): Promise<Pause | und
     .limit(1);
   return pause;
 }
+
+/** Some run that is still on record has acted on a row. */
+export async function hasEverActed(store: Store, policy: string): Promise<boolean> {
+  const acted = await store
+    .select({ runId: runPolicies.runId })
+    .from(runPolicies)
+    .where(and(eq(runPolicies.policy, policy), gt(runPolicies.rows, 0)))
+    .limit(1);
+  return acted.length > 0;
+}

@@ -1,4 +1,4 @@
-import { and, desc, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
+import { and, desc, eq, inArray, isNotNull, ne, or, type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/database.ts";
 import { isOf, type Run } from "./runs.ts";
 import { jobs, runPolicies, runs } from "./schema.ts";
@@ -56,7 +56,10 @@ export async function updateJob(
 }
 
 export async function endJobs(tx: Store, id: RunPolicyId, status: "stopped" | "replaced"): Promise<void> {
-  const affected = status === "stopped" ? inArray(jobs.status, OPEN) : ne(jobs.status, "done");
+  const affected =
+    status === "stopped"
+      ? inArray(jobs.status, OPEN)
+      : or(ne(jobs.status, "done"), sql`slice @> '{"leftovers": true}'`);
   await tx
     .update(jobs)
     .set({ status })
@@ -97,18 +100,30 @@ export async function hasOpenJobs(tx: Store, id: RunPolicyId): Promise<boolean> 
 export interface JobSummary {
   counts: Partial<Record<JobStatus, number>>;
   failedRows: number;
-  leftBusy: boolean;
+  /** Absent until there are jobs for the rows that the others left. */
+  leftovers?: { leftBusy: boolean };
 }
 
 export async function summariseJobs(tx: Transaction, id: RunPolicyId): Promise<JobSummary> {
-  const rows = await tx.rows<{ status: JobStatus; count: number; failed: number; busy: boolean }>(sql`
-    select status, count(*), sum(failed_rows) as failed, bool_or(left_busy) as busy
+  const rows = await tx.rows<{ status: JobStatus; count: number; failed: number; busy: boolean | null }>(sql`
+    select status, count(*), sum(failed_rows) as failed,
+      bool_or(left_busy) filter (where slice @> '{"leftovers": true}' and status <> 'replaced') as busy
     from ${jobs} where ${isOf(jobs, id)} group by status`);
   return {
     counts: Object.fromEntries(rows.map(({ status, count }) => [status, count])),
     failedRows: rows.find(({ status }) => status === "failed")?.failed ?? 0,
-    leftBusy: rows.some(({ status, busy }) => busy && status !== "replaced"),
+    leftovers: rows.some(({ busy }) => busy !== null)
+      ? { leftBusy: rows.some(({ busy }) => busy) }
+      : undefined,
   };
+}
+
+/** Has the jobs that a dead or interrupted process left sent again. */
+export async function reopenJobs(tx: Store, id: RunPolicyId): Promise<void> {
+  await tx
+    .update(jobs)
+    .set({ status: "new" })
+    .where(and(isOf(jobs, id), inArray(jobs.status, ["queued", "stopped"])));
 }
 
 export async function firstErrors(tx: Store, id: RunPolicyId, most: number): Promise<string[]> {

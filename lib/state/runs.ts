@@ -2,8 +2,9 @@ import { and, eq, getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
 import { RetentionError } from "../policy/errors.ts";
 import type { Scope } from "../postgres/groups.ts";
+import { indexable } from "./indexable.ts";
 import { runPolicies, runs } from "./schema.ts";
-import type { RunPolicyId, Store } from "./types.ts";
+import type { RunDetails, RunPolicyId, Store } from "./types.ts";
 
 export interface Run extends Scope {
   id: string;
@@ -33,7 +34,7 @@ export async function openRun(
 ): Promise<Run> {
   const [row] = await tx
     .insert(runs)
-    .values({ key, trigger, group, tenant })
+    .values({ key: key && indexable(key), trigger, group, tenant })
     .onConflictDoUpdate({ target: runs.key, set: { key: sql`excluded.key` } })
     .returning();
   if (!row) throw new RetentionError("transient", "The run could not be recorded.");
@@ -59,6 +60,8 @@ export function readRunPolicies(
   return tx
     .select({
       ...getTableColumns(runPolicies),
+      // Commands that only read must also work on a schema that has not been migrated yet.
+      details: sql<RunDetails>`coalesce(to_jsonb(run_policies) -> 'details', '{}')`,
       durationMs: sql<number>`round(1000 * extract(epoch from coalesce(${finishedAt}, clock_timestamp()) - ${startedAt}))`,
     })
     .from(runPolicies)
@@ -74,6 +77,9 @@ export async function updateRunPolicy(tx: Store, id: RunPolicyId, changes: Chang
   await tx.update(runPolicies).set(changes).where(isOf(runPolicies, id));
 }
 
+export const withDetails = (details: RunDetails): SQL =>
+  sql`details || ${JSON.stringify(details)}::text::jsonb`;
+
 export interface ResourceCounts {
   deleted: number;
   gone: number;
@@ -86,6 +92,7 @@ export async function countBatch(
   id: RunPolicyId,
   rows: number,
   { deleted, gone, spared }: ResourceCounts = { deleted: 0, gone: 0, spared: 0 },
+  counts: Record<string, number> = {},
 ): Promise<{ rows: number; batches: number }> {
   const plus = (column: PgColumn, amount: number): SQL => sql`${column} + ${amount}`;
   const [totals] = await tx
@@ -96,6 +103,14 @@ export async function countBatch(
       resourcesDeleted: plus(runPolicies.resourcesDeleted, deleted),
       resourcesGone: plus(runPolicies.resourcesGone, gone),
       resourcesSpared: plus(runPolicies.resourcesSpared, spared),
+      details: Object.values(counts).some((amount) => amount > 0)
+        ? sql`details || jsonb_build_object('counts', (
+            select jsonb_object_agg(key, total) from (
+              select key, sum(value::bigint) as total
+              from (select * from jsonb_each(details -> 'counts') union all
+                select * from jsonb_each(${JSON.stringify(counts)}::text::jsonb)) as amounts
+              group by key) as totals))`
+        : undefined,
     })
     .where(isOf(runPolicies, id))
     .returning({ rows: runPolicies.rows, batches: runPolicies.batches });

@@ -14,7 +14,7 @@ import {
 } from "drizzle-orm/pg-core";
 import type { Change } from "../postgres/change.ts";
 import type { Blocker } from "../postgres/findings.ts";
-import type { JobStatus, RunPolicyStatus, Slice } from "./types.ts";
+import type { JobStatus, RunDetails, RunPolicyStatus, Slice } from "./types.ts";
 
 const retention = pgSchema("retention");
 
@@ -66,6 +66,7 @@ export const runPolicies = retention.table(
     error: text("error"),
     startedAt: moment("started_at").notNull().defaultNow(),
     finishedAt: moment("finished_at"),
+    details: jsonb("details").$type<RunDetails>().notNull().default(sql`'{}'`),
   },
   (table) => [
     primaryKey({ columns: [table.runId, table.policy] }),

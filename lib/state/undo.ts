@@ -1,21 +1,24 @@
 import { and, eq, gt, type SQL, sql } from "drizzle-orm";
-import type { Change } from "../postgres/change.ts";
+import type { Change, Undo } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/database.ts";
-import type { Undo } from "../postgres/rule.ts";
-import { all, texts } from "../postgres/sql.ts";
+import { all, name, texts } from "../postgres/sql.ts";
 import { isOf } from "./runs.ts";
 import { undoChanges, undoRows } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
 
 /** Keeps what a policy's batches change for `interval`. The rows never leave the database. */
 export function undoFor(id: RunPolicyId, interval: string): Undo {
-  return async (tx, change) => {
-    const [record] = await tx
+  return async (tx, recordings) => {
+    const expiresAt = sql`now() + ${interval}::text::interval`;
+    const records = await tx
       .insert(undoChanges)
-      .values({ ...id, change, expiresAt: sql`now() + ${interval}::text::interval` })
+      .values(recordings.map(({ change }) => ({ ...id, change, expiresAt })))
       .returning({ id: undoChanges.id });
-    return sql`insert into ${undoRows} (change_id, position, root, before, after)
-      select ${record?.id}::bigint, row_number() over (), _key, _before, _after from _changed`;
+    return recordings.map(
+      ({ rows }, index) => sql`${name(`_record_${index}`)} as (
+        insert into ${undoRows} (change_id, position, root, before, after)
+        select ${records[index]?.id}::bigint, row_number() over (), _key, _before, _after from (${rows}) as _changed)`,
+    );
   };
 }
 

@@ -254,8 +254,7 @@ test("a cascade within the table orphans no expired row's object", async () => {
     `alter table items add parent int references items on delete cascade;
     update items set parent = 1 where id = 2;`,
   );
-  expect(await db.run(removing({ key: "key" }))).toMatchObject({ status: "behind", rows: 1 });
-  expect(await db.run(removing({ key: "key" }))).toMatchObject({ status: "done", rows: 1 });
+  expect(await db.run(removing({ key: "key" }))).toMatchObject({ status: "done", rows: 2 });
   expect(bucket.keys()).toEqual([]);
 });
 

@@ -47,7 +47,8 @@ export async function setup(schema: string) {
       };
       const transaction = (work, options) =>
         real.transaction((tx) => {
-          if (options?.lockTimeoutMs) Object.assign(tx, { rows: hooked(tx.rows), affect: hooked(tx.affect) });
+          if (options?.statementTimeoutMs)
+            Object.assign(tx, { rows: hooked(tx.rows), affect: hooked(tx.affect) });
           return work(tx);
         }, options);
       return only(

@@ -65,7 +65,7 @@ test("each kind of keep rule is told apart", () => {
 });
 
 test.each([
-  ["expire: { at: e }", false],
+  ["expire: { at: e }", undefined],
   ["expire: { at: e }\nguard: true", { per: "table" }],
   ["age: a\nexpire: { at: e, after: 1d }", { per: "table" }],
   ["where: x\nguard: false", false],

@@ -97,7 +97,7 @@ function oldestText({ date, overdueSeconds }: NonNullable<PlanDetail["oldest"]>)
 function guardText({ guardLimit }: PlanDetail, policy: Policy): string {
   if (guardLimit !== undefined) return `passes: it allows ${rows(guardLimit)}`;
   if (policy.guard) return policy.guard.per === "group" ? "passes in every group" : "passes";
-  return policy.expire.at ? "off: each row states its own expiry" : "off";
+  return policy.guard === undefined ? "off: each row states its own expiry" : "off";
 }
 
 export function planSummaryView(

@@ -19,8 +19,12 @@ export const heading = (name: string, verdict: string, style: Style): Line => [
   styled(style, verdict),
 ];
 
-export const blockedLines = ({ blockers }: PolicyResult): Line[] =>
-  field("blocked", blockers.map(blockerText));
+export function blockedLines({ blockers }: PolicyResult): Line[] {
+  const tables = [...new Set(blockers.flatMap((blocker) => blocker.with ?? []))];
+  const remedy =
+    tables.length > 0 ? [`to delete those rows too, add to the delete: with: [${tables.join(", ")}]`] : [];
+  return field("blocked", [...blockers.map(blockerText), ...remedy]);
+}
 
 function blockerText({ rows: blocked, table, key }: Blocker): string {
   return key

@@ -5,7 +5,7 @@ import type { Hint } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field } from "./layout.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
-import { elapsed, number, period, rows } from "./words.ts";
+import { count, elapsed, number, period, rows } from "./words.ts";
 
 export function policyRunView(
   runId: string | null,
@@ -13,7 +13,7 @@ export function policyRunView(
   policy: Policy | undefined,
   hint: Hint,
 ): Line[] {
-  const { name, status, finished } = report;
+  const { name, status, finished, conflictsIgnored } = report;
   const undo =
     runId && policy?.undo && report.rows > 0
       ? [`for ${formatDuration(policy.undo)}, with:`, command(hint("restore", runId, "--policy", name))]
@@ -21,6 +21,13 @@ export function policyRunView(
   return [
     heading(name, outcomeText(report), STATUS_STYLES[status]),
     ...field("outside", resourcesText(report)),
+    ...field(
+      "copies",
+      conflictsIgnored > 0
+        ? [`${count(conflictsIgnored, "conflict")} ignored, so as many rows were not copied`]
+        : [],
+      "yellow",
+    ),
     ...blockedLines(report),
     ...field("behind", status === "behind" && finished ? [backlogText(report)] : []),
     ...field(

@@ -1,15 +1,19 @@
 import { type SQL, sql } from "drizzle-orm";
+import { inWords } from "../../policy/suggest.ts";
 import type { CopyAction } from "../../policy/types.ts";
 import { type Binder, compiles, findColumn, findTable, Misfit } from "../binder.ts";
-import { type Column, displayName } from "../catalog.ts";
-import { changeTo, storedColumns } from "../change.ts";
-import { keysOf, type Seed, seeded, seedOf } from "../rows.ts";
+import { type Column, displayName, type Table } from "../catalog.ts";
+import { changeTo, storedColumns, type Undo } from "../change.ts";
+import type { Transaction } from "../database.ts";
+import { RowFault } from "../failure.ts";
+import { keysOf, type Row, type Seed, seeded, seedOf } from "../rows.ts";
 import type { DatabaseStep } from "../rule.ts";
 import { aliased, cast, fragment, image, list, name } from "../sql.ts";
 
 export async function bindCopy(binder: Binder, action: CopyAction): Promise<DatabaseStep> {
   const into = await findTable(binder.catalog, action.into);
-  const named = Object.keys(action.columns).map((wanted) => findColumn(into, wanted));
+  const columns = action.columns ?? wholeRow(binder.table, into);
+  const named = Object.keys(columns).map((wanted) => findColumn(into, wanted));
   const missing = into.columns.find((each) => each.notNull && !each.hasDefault && !named.includes(each));
   if (missing) {
     throw new Misfit(
@@ -18,7 +22,7 @@ export async function bindCopy(binder: Binder, action: CopyAction): Promise<Data
   }
 
   const copied: (Column & { value: SQL })[] = [];
-  for (const [wanted, expression] of Object.entries(action.columns)) {
+  for (const [wanted, expression] of Object.entries(columns)) {
     await binder.part(["copy", "columns", wanted], async () => {
       const target = findColumn(into, wanted);
       if (target.generated) throw new Misfit(`column "${target.name}" is generated, so it takes no value.`);
@@ -34,30 +38,59 @@ export async function bindCopy(binder: Binder, action: CopyAction): Promise<Data
       select _seed._root, ${list(copied.map(({ value }) => value))} from ${seeded(binder.table, seed)})`;
   const insert = sql`insert into ${aliased(into, "_copy")} (${names}) overriding system value
     select ${names} from _source order by _source_root
-    on conflict do nothing`;
+    ${ignoresConflicts(action) ? sql`on conflict do nothing` : sql``}`;
   const statement = (seed: Seed): SQL => sql`with ${source(seed)}\n${insert}`;
 
   return {
     action,
     needs: [{ table: into, privilege: "INSERT" }],
-    statement,
+    copies: { into, columns: named },
+    statement: (_, seed) => statement(seed),
 
-    async apply(tx, rows, { undo }) {
-      if (!undo) {
-        await tx.affect(statement(seedOf(rows)));
-        return rows;
+    async apply(tx, _, rows, { undo }) {
+      const inserted = await (undo ? copyOnRecord(tx, undo, rows) : tx.affect(statement(seedOf(rows))));
+      // A trigger that routes rows to inheritance children inserts none here.
+      const isRouted = !into.partitioned && into.descendants.length > 0;
+      if (inserted < rows.length && !ignoresConflicts(action) && !isRouted) {
+        throw new RowFault(`a trigger or rule kept the row from being copied into "${displayName(into)}"`);
       }
-      // Only what the insert returns is recorded, so a tombstone that was there before outlives a restore.
-      // `returning` cannot name the source row; the values lead back to it.
-      const columns = storedColumns(into);
-      await tx.affect(sql`with ${source(seedOf(rows))},
-        _inserted as (${insert} returning ${image("_copy", copied)} as _values, ${image("_copy", columns)} as _after),
-        _roots as (select ${image("_source", copied)} as _values, min(_source_root) as _root from _source group by 1),
-        _changed as (
-          select coalesce(_key, '[]') as _key, null::text[] as _before, _after
-          from _inserted left join _roots using (_values) left join ${keysOf(rows)} using (_root))
-        ${await undo(tx, changeTo(into, "insert", columns))}`);
-      return rows;
+      return { rows, conflicts: into.canConflict ? rows.length - inserted : 0 };
     },
   };
+
+  /**
+   * Only what the insert returns is recorded, so a tombstone that was there before outlives a restore.
+   * `returning` cannot name the source row; the values lead back to it.
+   */
+  async function copyOnRecord(tx: Transaction, undo: Undo, rows: Row[]): Promise<number> {
+    const stored = storedColumns(into);
+    const recording = {
+      change: changeTo(into, "insert", stored),
+      rows: sql`select coalesce(_key, '[]') as _key, null::text[] as _before, _after
+        from _inserted left join _roots using (_values) left join ${keysOf(rows)} using (_root)`,
+    };
+    const [inserted] = await tx.rows<{ count: number }>(sql`with ${source(seedOf(rows))},
+      _inserted as (${insert} returning ${image("_copy", copied)} as _values, ${image("_copy", stored)} as _after),
+      _roots as (select ${image("_source", copied)} as _values, min(_source_root) as _root from _source group by 1),
+      ${list(await undo(tx, [recording]))}
+      select count(*) from _inserted`);
+    return inserted?.count ?? 0;
+  }
+}
+
+const ignoresConflicts = ({ columns, onConflict = columns ? "ignore" : "fail" }: CopyAction): boolean =>
+  onConflict === "ignore";
+
+/** Every column by its name, but those that the target computes for itself. */
+function wholeRow(from: Table, into: Table): Record<string, string> {
+  const targetOf = ({ name }: Column): Column | undefined => into.columns.find((each) => each.name === name);
+  const lacking = from.columns.filter((each) => !targetOf(each)).map(({ name }) => `"${name}"`);
+  if (lacking.length > 0) {
+    throw new Misfit(
+      `"${displayName(into)}" has no column ${inWords(lacking, "or")}, so a whole row does not fit. ` +
+        'Add what is missing, or list the "columns" to copy.',
+    );
+  }
+  const copied = from.columns.filter((each) => !targetOf(each)?.generated);
+  return Object.fromEntries(copied.map(({ name }) => [name, `"${name.replaceAll('"', '""')}"`]));
 }

@@ -1,14 +1,14 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { DeleteAction } from "../../policy/types.ts";
 import { type Binder, findTable, Misfit } from "../binder.ts";
-import { deletes, overlaps, readCascade, restricts } from "../cascade.ts";
+import { type Cascade, deletes, type Link, overlaps, readCascade, towards } from "../cascade.ts";
 import { displayName, type ForeignKey, type Table } from "../catalog.ts";
 import { RowFault } from "../failure.ts";
-import { type Descendant, readDescendants } from "../reach.ts";
-import { isAmong, type Seed, SHOWN_SEED, seedOf } from "../rows.ts";
+import { numbersOf, reach, viaAny } from "../reach.ts";
+import { isAmong, isAtAny, type Seed, seedOf } from "../rows.ts";
 import type { DatabaseStep } from "../rule.ts";
-import { ALWAYS, aliased, list, name } from "../sql.ts";
-import { readHeirs, recordDeletion } from "./record-deletion.ts";
+import { ALWAYS, aliased, list, name, only } from "../sql.ts";
+import { readHomes, recordDeletion } from "./record-deletion.ts";
 
 export async function bindDelete(
   binder: Binder,
@@ -28,10 +28,8 @@ export async function bindDelete(
         `List the tables between them in "with" too.`,
     );
   }
-  const heirs = await readHeirs(catalog, cascade);
-  const ownWork = [
-    ...new Set(cascade.links.filter(({ effect }) => effect === "with").map(({ child }) => child)),
-  ];
+  const homes = await readHomes(catalog, table);
+  const ownWork = [...new Set(cascade.links.filter(isOurs).map(({ child }) => child))];
 
   return {
     action,
@@ -43,35 +41,14 @@ export async function bindDelete(
         ? undefined
         : (using, where) =>
             sql`delete from ${aliased(table)}${using ? sql`\nusing ${using}` : sql``}\nwhere ${where}`,
-    statement: (seed) =>
-      deletion(
-        table,
-        seed,
-        ownWork.map((each) => [each, SHOWN_SEED]),
-      ),
+    statement: (_, seed) => deletion(cascade, ownWork, seed),
 
-    async apply(tx, rows, { undo }) {
-      const followed = cascade.links.filter((link) =>
-        undo ? !restricts(link) : ownWork.length > 0 && deletes(link),
-      );
-      const descendants = await readDescendants(tx, cascade, followed, rows);
-      if (undo) await recordDeletion(tx, heirs, undo, table, rows, descendants);
-
-      const own = new Set(descendants.length > 0 ? rows.map(({ oid, tid }) => oid + tid) : []);
-      const inTable = (each: Table): Descendant[] =>
-        descendants.filter(
-          ({ link, oid, tid }) => link.effect === "with" && link.child === each && !own.has(oid + tid),
-        );
-      const deleted = await tx.affect(
-        deletion(
-          table,
-          seedOf(rows),
-          ownWork.map((each) => [each, seedOf(inTable(each))]),
-        ),
-      );
+    async apply(tx, _, rows, { undo }) {
+      if (undo) await recordDeletion(tx, cascade, homes, undo, rows);
+      const deleted = await tx.affect(deletion(cascade, ownWork, seedOf(rows)));
       // Otherwise a row that stays would get a tombstone, or lose its files.
       if (deleted < rows.length) throw new RowFault("a trigger or rule kept the row from being deleted");
-      return [];
+      return { rows: [] };
     },
   };
 }
@@ -87,12 +64,18 @@ function detachedBy({ action, related, writes = [] }: DatabaseStep): ForeignKey[
   return key && isWholeKey && clears && action.if === true ? [key] : [];
 }
 
+const isOurs = ({ effect }: Link): boolean => effect === "with";
+
 /** One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */
-function deletion(table: Table, seed: Seed, descendants: [Table, Seed][]): SQL {
-  const remove = (from: Table, rows: Seed): SQL =>
-    sql`delete from ${aliased(from)} where ${isAmong(from, rows)}`;
-  const first = descendants.map(
-    ([from, rows], index) => sql`${name(`_with_${index}`)} as (${remove(from, rows)})`,
-  );
-  return first.length > 0 ? sql`with ${list(first)}\n${remove(table, seed)}` : remove(table, seed);
+function deletion(cascade: Cascade, ownWork: Table[], seed: Seed): SQL {
+  const { root, links } = cascade;
+  const last = sql`delete from ${aliased(root)} where ${isAmong(root, seed)}`;
+  if (ownWork.length === 0) return last;
+  const first = ownWork.map((table, index) => {
+    const numbers = numbersOf(links.filter((link) => isOurs(link) && link.child === table));
+    const rows = sql`select _oid, _tid from _reach where ${viaAny("_reach", numbers)}
+      ${overlaps(table, root) ? sql`except select _oid, _tid from _reach where _link = 0` : sql``}`;
+    return sql`${name(`_with_${index}`)} as (delete from ${only(table)} where ${isAtAny(table, rows)})`;
+  });
+  return sql`with recursive ${list([reach(cascade, towards(cascade, ownWork), seed), ...first])}\n${last}`;
 }

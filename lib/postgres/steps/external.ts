@@ -1,15 +1,18 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { ExternalAction, Reference } from "../../policy/types.ts";
-import { type Binder, columnOf, compiles, findColumn, Misfit } from "../binder.ts";
+import { type Binder, columnOf, findColumn, Misfit, typeOf } from "../binder.ts";
 import { displayName } from "../catalog.ts";
 import { bindJoin } from "../join.ts";
-import type { DatabaseStep, ExternalStep } from "../rule.ts";
+import type { DatabaseStep, ExternalStep, Join, Mention } from "../rule.ts";
 import { aliased, column, fragment, text } from "../sql.ts";
 
-function referencesOf(action: ExternalAction): Reference[] {
-  if (action.kind === "deleteCollection") return [action.id];
-  if (action.kind === "deleteFaces") return [action.face];
-  return "keys" in action.objects ? action.objects.keys : [action.objects.under];
+const COLLECTIONS = "rekognition collections";
+
+/** Those in which the action's columns name things. It deletes from the first. */
+export function storesOf(action: ExternalAction): [string, ...string[]] {
+  if (action.kind === "deleteObjects") return [`s3 ${action.bucket}`];
+  if (action.kind === "deleteCollection") return [COLLECTIONS];
+  return "column" in action.collection ? ["rekognition faces", COLLECTIONS] : ["rekognition faces"];
 }
 
 export async function bindExternal(
@@ -21,8 +24,9 @@ export async function bindExternal(
   if (own.key.length === 0) {
     throw new Misfit(`${action.kind} needs a primary key on "${displayName(own)}", to find each row again.`);
   }
-  const join = "related" in action && action.related ? await bindJoin(binder, action.related) : undefined;
-  const [holder, alias] = join ? [join.table, join.alias] : [own, own.name];
+  const mentions = await bindMentions(binder, action);
+  const join = mentions[0]?.join;
+  const holder = join?.table ?? own;
   for (const { related, writes = [] } of earlier) {
     const side = !related ? "ours" : related.join.table === holder ? "theirs" : undefined;
     const cut = side && writes.find(({ column: name }) => join?.pairs.some((pair) => pair[side] === name));
@@ -31,43 +35,65 @@ export async function bindExternal(
         `an earlier action sets "${cut.column}", by which ${action.kind} finds its rows. Swap them.`,
       );
   }
-  const scope = join ? sql`${aliased(own)}, ${aliased(holder, alias)}` : aliased(own);
-
-  const names: ExternalStep["names"] = [];
-  for (const reference of referencesOf(action)) {
-    if ("sql" in reference) {
-      await compiles(binder, scope, sql`${fragment(reference.sql)}::text is null`);
-      names.push({ value: fragment(reference.sql) });
-      continue;
-    }
-    const found = findColumn(holder, reference.column);
-    if (/^(_|jsonb?$)/.test(found.baseType)) {
-      throw new Misfit(`column "${found.name}" is ${found.fullType}, not one name.`);
-    }
-    names.push({ value: column(alias, found.name), column: found });
-  }
-
-  let container = text(action.kind === "deleteObjects" ? action.bucket : "rekognition");
-  if (action.kind === "deleteFaces") {
-    const { collection } = action;
-    if ("name" in collection) container = text(collection.name);
-    else {
-      const related = columnOf(holder, collection.column);
-      container = related
-        ? column(alias, related.name)
-        : column(own.name, findColumn(own, collection.column).name);
-    }
-  }
-
+  const [store] = storesOf(action);
   return {
     action,
     join,
-    names,
-    container: sql`${container}::text`,
+    store,
+    mentions,
     folders: action.kind === "deleteObjects" && "under" in action.objects,
     needs: [
       { table: holder, privilege: "SELECT" },
       { table: holder, privilege: "UPDATE" },
     ],
   };
+}
+
+/** The columns and expressions by which the action's rows name things. */
+export async function bindMentions(binder: Binder, action: ExternalAction): Promise<Mention[]> {
+  const join = "related" in action && action.related ? await bindJoin(binder, action.related) : undefined;
+  const [store] = storesOf(action);
+  const plain = { table: binder.table, store, container: text("rekognition"), folders: false };
+
+  if (action.kind === "deleteCollection") return [{ ...plain, ...(await bindName(binder, action.id)) }];
+  if (action.kind === "deleteFaces") {
+    const faces = { ...plain, ...(await bindName(binder, action.face, join)) };
+    const { collection } = action;
+    if ("name" in collection) return [{ ...faces, container: text(collection.name) }];
+    const isRelated = join && columnOf(join.table, collection.column);
+    const named = await bindName(binder, collection, isRelated && join);
+    return [
+      { ...faces, container: sql`${named.value}::text` },
+      { ...plain, ...named, store: COLLECTIONS },
+    ];
+  }
+
+  const { objects, bucket, literal } = action;
+  const mentions: Mention[] = [];
+  for (const reference of "keys" in objects ? objects.keys : [objects.under]) {
+    mentions.push({
+      ...plain,
+      ...(await bindName(binder, reference, join)),
+      container: text(bucket),
+      folders: "under" in objects,
+      scheme: literal ? undefined : `s3://${bucket}/`,
+    });
+  }
+  return mentions;
+}
+
+async function bindName(
+  binder: Binder,
+  reference: Reference,
+  join?: Join,
+): Promise<Pick<Mention, "join" | "value" | "type" | "written" | "column">> {
+  const own = binder.table;
+  if ("column" in reference) {
+    const found = findColumn(join?.table ?? own, reference.column);
+    const value = column(join?.alias ?? own.name, found.name);
+    return { join, value, type: found.baseType, written: found.name, column: found };
+  }
+  const scope: SQL = join ? sql`${aliased(own)}, ${aliased(join.table, join.alias)}` : aliased(own);
+  const value = fragment(reference.sql);
+  return { join, value, type: (await typeOf(binder, scope, value)) ?? "text", written: reference.sql };
 }

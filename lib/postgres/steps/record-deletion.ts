@@ -1,98 +1,54 @@
-import { type SQL, sql } from "drizzle-orm";
-import { groupBy } from "../../lists.ts";
-import { type Cascade, deletes, type Link } from "../cascade.ts";
+import { sql } from "drizzle-orm";
+import { type Cascade, deletes } from "../cascade.ts";
 import type { Catalog, Table } from "../catalog.ts";
-import { changeTo, storedColumns, updateOf } from "../change.ts";
+import { changeTo, type Recording, storedColumns, type Undo } from "../change.ts";
 import type { Transaction } from "../database.ts";
-import type { Descendant } from "../reach.ts";
-import { type Address, keysOf, type Row, seeded, seedOf } from "../rows.ts";
-import type { Undo } from "../rule.ts";
-import { cast, column, image, list } from "../sql.ts";
+import { numbersOf, reach, viaAny } from "../reach.ts";
+import { isAt, keysOf, type Row, seedOf } from "../rows.ts";
+import { image, list, only } from "../sql.ts";
+import { recordOverwrites } from "./record-overwrites.ts";
 
-type Entry = Address & { root: Row };
-
-/** Inheritance children, by oid. One may have columns of its own, and its rows must go back to it. */
-type Heirs = Map<string, Table>;
-
-export async function readHeirs(catalog: Catalog, { root, links }: Cascade): Promise<Heirs> {
-  const parents = [root, ...links.map(({ child }) => child)].filter(({ partitioned }) => !partitioned);
-  const heirs: Heirs = new Map();
-  for (const oid of parents.flatMap(({ descendants }) => descendants))
-    heirs.set(oid, await catalog.table(oid));
-  return heirs;
+/** The table and its inheritance children. A child may have columns of its own, and its rows must go back to it. */
+export async function readHomes(catalog: Catalog, table: Table): Promise<Table[]> {
+  const homes = [table];
+  for (const oid of table.partitioned ? [] : table.descendants) homes.push(await catalog.table(oid));
+  return homes;
 }
 
-const source = (table: Table, entries: Entry[]): SQL =>
-  sql`from ${seeded(table, seedOf(entries))} join ${keysOf(entries.map(({ root }) => root))} on _keys._root = _seed._root`;
-
-/**
- * Copies what a delete is about to take or overwrite, while all of it is locked. A restore goes through the
- * records backwards, so the policy's own rows are written last.
- */
+/** Copies what a delete is about to take or overwrite, while all of it is locked. */
 export async function recordDeletion(
   tx: Transaction,
-  heirs: Heirs,
+  cascade: Cascade,
+  homes: Table[],
   undo: Undo,
-  table: Table,
   rows: Row[],
-  descendants: Descendant[],
 ): Promise<void> {
-  const going = new Set(rows.map(({ oid, tid }) => oid + tid));
-  const isNew = ({ oid, tid }: Address): boolean => !going.has(oid + tid) && Boolean(going.add(oid + tid));
-  const deleted = descendants.filter((each) => deletes(each.link) && isNew(each));
-  const orphaned = descendants.filter(({ link, oid, tid }) => !deletes(link) && !going.has(oid + tid));
-
-  // A row with several keys to deleted rows is recorded once, with all that they reset.
-  const byRow = [...groupBy(orphaned, ({ oid, tid }) => oid + tid).values()];
-  for (const alike of groupBy(byRow, (same) =>
-    [...new Set(same.map(({ link }) => link.number))].sort().join(),
-  ).values()) {
-    const links = alike[0]?.map(({ link }) => link) ?? [];
-    await recordReset(
-      tx,
-      undo,
-      links,
-      alike.flatMap((same) => same.slice(0, 1)),
-    );
+  const links = cascade.links.filter(deletes);
+  const keys = sql`_keys`;
+  function deleted(table: Table, numbers: number[], root: boolean): Recording {
+    const columns = storedColumns(table);
+    return {
+      change: { ...changeTo(table, "delete", columns), root },
+      rows: sql`select _keys._key, ${image("_row", columns)} as _before, null::text[] as _after
+        from _deleted join ${only(table)} as _row on ${viaAny("_deleted", numbers)} and ${isAt("_row", "_deleted")}
+        join _keys on _keys._root = _deleted._root`,
+    };
   }
-
-  const record = async (from: Table, entries: Entry[], root: boolean): Promise<void> => {
-    const homeOf = ({ oid }: Address): Table => heirs.get(oid) ?? from;
-    for (const home of new Set(entries.map(homeOf))) {
-      const columns = storedColumns(home);
-      await tx.affect(sql`with _changed (_key, _before, _after) as (
-          select _keys._key, ${image(home.name, columns)}, null::text[]
-          ${source(
-            home,
-            entries.filter((entry) => homeOf(entry) === home),
-          )})
-        ${await undo(tx, { ...changeTo(home, "delete", columns), root })}`);
-    }
-  };
-  for (const child of [...new Set(deleted.map(({ link }) => link.child))].reverse()) {
-    await record(
-      child,
-      deleted.filter(({ link }) => link.child === child),
-      false,
-    );
-  }
-  await record(
-    table,
-    rows.map((row) => ({ ...row, root: row })),
-    true,
+  const overwrites = recordOverwrites(cascade, sql`select *, null::jsonb from _reach`, keys);
+  const records = await undo(tx, [
+    ...overwrites.recordings,
+    ...[...new Set(links.map(({ child }) => child))]
+      .reverse()
+      .map((table) => deleted(table, numbersOf(links.filter(({ child }) => child === table)), false)),
+    ...homes.map((home) => deleted(home, [0], true)),
+  ]);
+  await tx.affect(
+    sql`with recursive ${list([
+      reach(cascade, links, seedOf(rows)),
+      sql`_keys as (select * from ${keysOf(rows)})`,
+      sql`_deleted as (select distinct on (_oid, _tid) * from _reach order by _oid, _tid, _link, _root)`,
+      ...overwrites.definitions,
+      ...records,
+    ])} select`,
   );
-}
-
-async function recordReset(tx: Transaction, undo: Undo, links: Link[], entries: Entry[]): Promise<void> {
-  const table = links[0]?.child;
-  if (!table) return;
-  const { change, columns } = updateOf(table, [...new Set(links.flatMap(({ key }) => key.resetColumns))]);
-  const after = columns.map((each) => {
-    const effect = links.find(({ key }) => key.resetColumns.includes(each.name))?.effect;
-    const reset = sql.raw(`(${(effect === "set default" && each.default) || "null"})`);
-    return sql`${effect ? cast(reset, each.fullType) : column(table.name, each.name)}::text`;
-  });
-  await tx.affect(sql`with _changed (_key, _before, _after) as (
-      select _keys._key, ${image(table.name, columns)}, array[${list(after)}] ${source(table, entries)})
-    ${await undo(tx, change)}`);
 }

@@ -1,14 +1,32 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { SetAction, SetValue } from "../../policy/types.ts";
 import { type Binder, compiles, findColumn, Misfit, probe } from "../binder.ts";
+import { readOverwrites } from "../cascade.ts";
 import type { Column, Table } from "../catalog.ts";
-import { updateOf } from "../change.ts";
+import { type Undo, updateOf } from "../change.ts";
+import type { Cohort } from "../cohort.ts";
+import type { Transaction } from "../database.ts";
 import { RowFault } from "../failure.ts";
 import { bindJoin } from "../join.ts";
-import { addressOf, isAt, keysOf, type Seed, seeded, seedOf } from "../rows.ts";
+import { isToWrite } from "../predicate.ts";
+import { addressOf, isAt, keysOf, type Row, type Seed, seeded, seedOf } from "../rows.ts";
 import type { DatabaseStep } from "../rule.ts";
-import { aliased, all, any, atMost, cast, column, fragment, image, list, name, text } from "../sql.ts";
+import {
+  aliased,
+  all,
+  any,
+  asText,
+  atMost,
+  cast,
+  column,
+  fragment,
+  image,
+  list,
+  name,
+  text,
+} from "../sql.ts";
 import { TIME_TYPES } from "../timing.ts";
+import { recordOverwrites, valuesOf } from "./record-overwrites.ts";
 
 interface Assignment {
   column: Column;
@@ -38,32 +56,49 @@ export async function bindSet(binder: Binder, action: SetAction): Promise<Databa
     assignments.map((each) => sql`${name(each.column.name)} = ${newValue(alias, each, unstamped)}`),
   );
   const pending = any(assignments.flatMap((each) => differs(alias, each) ?? []));
-  const { change, columns } = updateOf(
-    table,
-    assignments.map((each) => each.column.name),
-  );
+  const written = assignments.map((each) => each.column);
+  const names = written.map((each) => each.name);
+  const { change, columns } = updateOf(table, names);
+  const overwrites = await readOverwrites(binder.catalog, table, names);
+  const related = join && { join, pending };
 
   const values = image(alias, columns);
-  const update = (seed: Seed, limit?: number, keepsValues = false): SQL =>
-    sql`with _old as materialized (
+  const update = (cohort: Cohort, seed: Seed, limit?: number, keepsValues = false): SQL =>
+    sql`with recursive _old as materialized (
         select _seed._root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
           ${keepsValues ? values : sql`null`} as _before
         from ${seeded(own, seed)} ${join ? sql`join ${aliased(table, alias)} on ${join.on}` : sql``}
-        where ${pending} ${atMost(limit)}
+        where ${related ? isToWrite(cohort, related) : pending} ${atMost(limit)}
       ), _updated as (
         update ${aliased(table, alias)} set ${writes}
         from _old where ${isAt(alias, "_old")}
-        returning _old._root, ${addressOf(alias)}, ${pending} as _pending,
-          _old._before, ${keepsValues ? values : sql`null`} as _after
+        returning _old.*, ${addressOf(alias)}, ${pending} as _pending, ${keepsValues ? values : sql`null`} as _after,
+          ${keepsValues && overwrites.links.length > 0 ? valuesOf(written, (each) => asText(alias, each)) : sql`null`} as _values
       )`;
 
+  async function record(tx: Transaction, undo: Undo, rows: Row[]): Promise<SQL> {
+    const start = sql`select _root, 0, _oid, _tid, _values from _updated`;
+    const { definitions, recordings } = recordOverwrites(overwrites, start, keysOf(rows));
+    const ownRows = sql`select _key, _before, _after from _updated join ${keysOf(rows)} using (_root)`;
+    return sql`, ${list([...definitions, ...(await undo(tx, [...recordings, { change, rows: ownRows }]))])}`;
+  }
+
+  const isRestamped =
+    assignments.some((each) => each.value.kind === "sql") && sql`${pending} and not (${unstamped})`;
   return {
     action,
-    pending: join
-      ? sql`exists (select from ${aliased(table, alias)} where ${join.on} and ${pending})`
-      : pending,
-    related: join && { join, pending },
+    pending: join ? undefined : pending,
+    related,
     writes: assignments.map((each) => ({ column: each.column.name, isNull: each.value.kind === "null" })),
+    overwrites,
+    rewritten: isRestamped
+      ? {
+          stamps: assignments.flatMap((each) => (each.value.kind === "now" ? [each.column.name] : [])),
+          condition: join
+            ? sql`exists (select from ${aliased(table, alias)} where ${join.on} and ${isRestamped})`
+            : isRestamped,
+        }
+      : undefined,
     needs: [
       { table, privilege: "SELECT" },
       { table, privilege: "UPDATE" },
@@ -73,25 +108,21 @@ export async function bindSet(binder: Binder, action: SetAction): Promise<Databa
         ? undefined
         : (using, where) =>
             sql`update ${aliased(table)} set ${writes}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
-    statement: (seed) => sql`${update(seed)}\nselect count(*) from _updated`,
+    statement: (cohort, seed) => sql`${update(cohort, seed)}\nselect count(*) from _updated`,
 
-    async apply(tx, rows, { undo, limit }) {
-      const record = undo
-        ? sql`, _changed as (select _key, _before, _after from _updated join ${keysOf(rows)} using (_root)),
-            _recorded as (${await undo(tx, change)})`
-        : sql``;
+    async apply(tx, cohort, rows, { undo, limit }) {
       const [result] = await tx.rows<{
         undone: boolean;
         moved: [root: number, oid: string, tid: string][];
       }>(sql`
-        ${update(seedOf(rows), join && limit, undo !== undefined)}${record}
+        ${update(cohort, seedOf(rows), join && limit, undo !== undefined)}${undo ? await record(tx, undo, rows) : sql``}
         select
           (select count(*) from _updated where not _pending) < (select count(distinct (_oid, _tid)) from _old) as undone,
           ${join ? sql`'[]'::json` : sql`to_json(array(select json_build_array(_root, oid, tid) from _updated))`} as moved`);
       if (result?.undone && table.intercepts.update)
         throw new RowFault("a trigger kept the values from being set");
       const addresses = new Map(result?.moved.map(([root, oid, tid]) => [root, { oid, tid }]));
-      return rows.map((row, index) => ({ ...row, ...addresses.get(index + 1) }));
+      return { rows: rows.map((row, index) => ({ ...row, ...addresses.get(index + 1) })) };
     },
   };
 }

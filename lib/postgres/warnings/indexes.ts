@@ -86,7 +86,8 @@ function forJoins({ keep, steps }: Rule): Wanted[] {
 function forResources({ table, steps }: Rule): Wanted[] {
   return steps.flatMap((step, index) => {
     if (!isExternalStep(step) || step.folders) return [];
-    return step.names
+    return step.mentions
+      .filter(({ store, type }) => store === step.store && !/^(_|json)/.test(type))
       .flatMap(({ column }) => column?.name ?? [])
       .map((column) => ({
         path: ["actions", index],

@@ -20,7 +20,7 @@ export function openRaces({ policy, table, keep }: Rule): Warning[] {
         "If they protect rows, use keep with related, along a foreign key.",
     }));
   const keyless = keep.flatMap((each, index) => {
-    if (each.kind !== "related" || each.join.key) return [];
+    if (each.kind !== "related" || each.join.key?.enforced) return [];
     const message =
       `no foreign key joins "${displayName(each.join.table)}" and "${displayName(table)}" on these columns, ` +
       "so a protection that is written during a batch can be missed. Add the key.";

@@ -1,4 +1,5 @@
-import type { Path } from "../../policy/types.ts";
+import type { Problem } from "../../policy/errors.ts";
+import type { Path, Policy, PolicyFile } from "../../policy/types.ts";
 
 /** Something that does not stop a policy, but that its author should know. */
 export interface Warning {
@@ -6,4 +7,13 @@ export interface Warning {
   path: Path;
   message: string;
   remedy?: string;
+}
+
+export function located(file: PolicyFile, { name }: Policy, warnings: Warning[]): Problem[] {
+  return warnings.map(({ path, ...warning }) => ({
+    ...file.locate(["policies", name, ...path]),
+    severity: "warning",
+    policy: name,
+    ...warning,
+  }));
 }

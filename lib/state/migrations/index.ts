@@ -1,4 +1,5 @@
 import { initial } from "./0001-initial.ts";
+import { runDetails } from "./0002-run-details.ts";
 
 export interface Migration {
   name: string;
@@ -11,4 +12,7 @@ export interface Migration {
  * A released migration never changes. After a change to `schema.ts`, a test fails and shows the difference,
  * in the words of drizzle-kit, that the next migration must make up.
  */
-export const MIGRATIONS: Migration[] = [{ name: "0001-initial", additive: true, statements: initial }];
+export const MIGRATIONS: Migration[] = [
+  { name: "0001-initial", additive: true, statements: initial },
+  { name: "0002-run-details", additive: true, statements: runDetails },
+];
