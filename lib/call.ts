@@ -1,3 +1,4 @@
+import * as z from "zod";
 import { awsResources } from "./aws/resources.ts";
 import type { Engine } from "./engine/ports.ts";
 import type { RunEvent, Selection } from "./engine/reports.ts";
@@ -13,41 +14,44 @@ import { asFailure } from "./postgres/failure.ts";
 
 /* Turns the options of a library call into what the engine takes. */
 
-const refusal = (message: string): RetentionError => new RetentionError("refused", message);
+const text = z.string("a string").optional();
+/** `group: feed.id` with no id must not become a run over every group. */
+const key = z.union([z.string(), z.number(), z.bigint()], "a string, number or bigint").exactOptional();
+const CLIENT = "a connection string or a client of postgres.js 4, and not a transaction";
+const MOMENT = "a moment, such as Date.now() + 5000, not a length of time";
 
-const KINDS = {
-  config: ["string", "object"],
-  database: ["string", "function"],
-  policies: ["list"],
-  group: ["string", "number", "bigint"],
-  tenant: ["string", "number", "bigint"],
-  deadline: ["number", "object"],
-  signal: ["object"],
-  workers: ["number"],
-  onEvent: ["function"],
-  trigger: ["string"],
-  approve: ["boolean"],
-  runId: ["string"],
-  reason: ["string"],
-  since: ["string"],
+const OPTIONS = {
+  config: z.union([z.string(), z.object({})], "a string or object").optional(),
+  database: z
+    .custom((it) => typeof it === "string" || (typeof it === "function" && "stats" in it), CLIENT)
+    .optional(),
+  policies: z.array(z.string("a list of names"), "a list of names").optional(),
+  group: key,
+  tenant: key,
+  deadline: z.custom((it) => typeof it !== "string" && Number(it) > Date.UTC(2001, 0), MOMENT).optional(),
+  signal: z.object({}, "an AbortSignal").optional(),
+  workers: z.number("a number").optional(),
+  onEvent: z.instanceof(Function, { error: "a function" }).optional(),
+  trigger: text,
+  approve: z.boolean("a boolean").optional(),
+  runId: z.string("a string").exactOptional(),
+  reason: text,
+  since: text,
 };
 
-export type OptionName = keyof typeof KINDS;
-
-/** `group: feed.id` with no id must not become a run over every group. */
-const NEVER_UNDEFINED = ["group", "tenant", "runId"];
+export type OptionName = keyof typeof OPTIONS;
 
 /** JavaScript checks no types, and an option that is ignored, such as `dryRun`, would cost rows. */
 function checkOptions(options: object, allowed: OptionName[]): void {
-  for (const [key, value] of Object.entries(options)) {
-    const name = allowed.find((each) => each === key);
-    if (!name) throw refusal(`There is no option "${key}" here.${didYouMean(key, allowed)}`);
-    const kind = Array.isArray(value) ? "list" : value === null ? "null" : typeof value;
-    if (KINDS[name].includes(kind) || (kind === "undefined" && !NEVER_UNDEFINED.includes(name))) continue;
-    throw refusal(
-      `"${name}" is ${kind}, and must be a ${KINDS[name].join(" or ")}. Leave it out for its default.`,
-    );
-  }
+  const schema = z.strictObject(Object.fromEntries(allowed.map((name) => [name, OPTIONS[name]])));
+  const [issue] = schema.safeParse(options, { reportInput: true }).error?.issues ?? [];
+  if (!issue) return;
+  const [name = ""] = issue.code === "unrecognized_keys" ? issue.keys : issue.path.map(String);
+  const cause =
+    issue.code === "unrecognized_keys"
+      ? `There is no option "${name}" here.${didYouMean(name, allowed)}`
+      : `"${name}" ${issue.input === undefined ? "is undefined, and " : ""}must be ${issue.message}.`;
+  throw new RetentionError("refused", cause);
 }
 
 export function selectionOf({ policies, group, tenant }: ScopeOptions): Selection {
@@ -55,13 +59,7 @@ export function selectionOf({ policies, group, tenant }: ScopeOptions): Selectio
 }
 
 export function limitsOf({ deadline, signal, workers }: WorkOptions): HereOptions {
-  const moment = deadline === undefined ? undefined : Number(deadline);
-  if (moment !== undefined && !(moment > Date.UTC(2001, 0))) {
-    throw refusal(
-      `"deadline" is ${deadline}. It is a moment, such as Date.now() + 5000, not a length of time.`,
-    );
-  }
-  return { deadline: moment, signal, workers };
+  return { deadline: deadline === undefined ? undefined : Number(deadline), signal, workers };
 }
 
 /** Throws only `RetentionError`s. `allowed` are the options that the caller takes besides `database`. */
@@ -73,11 +71,6 @@ export async function withDatabase<T>(
   checkOptions(options, ["database", ...allowed]);
   const { database = process.env.DATABASE_URL, workers = DEFAULT_WORKERS } = options;
   const isLent = typeof database === "function";
-  if (isLent && !("stats" in database)) {
-    throw refusal(
-      '"database" must be a connection string or a client of postgres.js 4, and not a transaction.',
-    );
-  }
   const client = isLent ? database : connect(database, { max: Math.max(1, workers) });
   try {
     return await use(databaseOn(client));

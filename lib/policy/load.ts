@@ -1,6 +1,7 @@
 import { closeSync, openSync, readSync } from "node:fs";
-import { LIMITS } from "./limits.ts";
-import { parsePolicyText, refusal, tooLarge } from "./parse.ts";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import { formatNumber, LIMITS } from "./limits.ts";
+import { parsePolicyText, refusal } from "./parse.ts";
 import type { PolicyFile } from "./types.ts";
 
 export function loadPolicyFile(file: string): PolicyFile {
@@ -29,22 +30,16 @@ function readBytes(file: string): Buffer {
   } finally {
     if (descriptor !== undefined) closeSync(descriptor);
   }
-  if (length > LIMITS.bytes) throw tooLarge(file);
+  if (length > LIMITS.bytes)
+    throw refusal({ file }, `the file is larger than ${formatNumber(LIMITS.bytes)} bytes.`);
   return buffer.subarray(0, length);
 }
 
-/** A guess at a legacy code page could change a string in a `keep` rule, so there is none. */
+/** UTF-8, unless a byte order mark says UTF-16. A guess at an encoding could change a string in a `keep` rule. */
 function decode(bytes: Buffer, file: string): string {
-  const text = new TextDecoder(encodingOf(bytes)).decode(bytes);
+  const text = legacyHookDecode(bytes);
   const undecoded = text.search(/[\uFFFD\0]/);
   if (undecoded === -1) return text;
   const line = text.slice(0, undecoded).split("\n").length;
-  throw refusal({ file, line }, "this is not UTF-8 or UTF-16 text. Save the file as UTF-8.");
-}
-
-/** By the byte order mark, or by the zero half of a first character that is ASCII. */
-function encodingOf([first, second]: Buffer): string {
-  if ((first === 0xff && second === 0xfe) || second === 0) return "utf-16le";
-  if ((first === 0xfe && second === 0xff) || first === 0) return "utf-16be";
-  return "utf-8";
+  throw refusal({ file, line }, "this is not UTF-8, nor UTF-16 with a byte order mark. Save it as UTF-8.");
 }

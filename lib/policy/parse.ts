@@ -9,8 +9,7 @@ import { readYaml } from "./yaml.ts";
 type Locate = PolicyFile["locate"];
 
 export function parsePolicyText(text: string, file?: string): PolicyFile {
-  if (Buffer.byteLength(text) > LIMITS.bytes) throw tooLarge(file);
-  const { value, problems, lineOf } = readYaml(text.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n"), file);
+  const { value, problems, lineOf } = readYaml(text.replace(/\r\n?/g, "\n"), file);
   return validate(value, (path) => ({ file, line: lineOf(path) }), problems);
 }
 
@@ -20,10 +19,6 @@ export function parsePolicyObject(object: unknown): PolicyFile {
 
 export function refusal(location: Location, message: string): PolicyError {
   return new PolicyError([{ severity: "error", ...location, message }]);
-}
-
-export function tooLarge(file: string | undefined): PolicyError {
-  return refusal({ file }, `the file is larger than ${formatNumber(LIMITS.bytes)} bytes.`);
 }
 
 function validate(input: unknown, locate: Locate, known: Problem[]): PolicyFile {
@@ -58,7 +53,7 @@ function toJson(
   const refuse = (fault: string) => new PolicyError([problemOf({ path, message: fault }, locate)]);
   if (path.length > LIMITS.depth) throw refuse(`is nested more than ${LIMITS.depth} levels deep.`);
   if (++seen.values > LIMITS.values)
-    throw refuse(`is past the limit of ${formatNumber(LIMITS.values)} values.`);
+    throw refuse(`makes more than ${formatNumber(LIMITS.values)} values, counting what aliases repeat.`);
   if (typeof value === "string") seen.characters += value.length;
   if (seen.characters > LIMITS.bytes) {
     throw refuse(

@@ -1,3 +1,4 @@
+import { CronPattern } from "croner";
 import { badValue } from "./quantity.ts";
 import { didYouMean, quote } from "./suggest.ts";
 import type { Schedule } from "./types.ts";
@@ -13,27 +14,12 @@ export interface Cron {
   daysOfWeek: number[];
 }
 
-interface Field {
-  name: string;
-  first: number;
-  last: number;
-  words?: string[];
-}
-
-const MINUTE: Field = { name: "minute", first: 0, last: 59 };
-const HOUR: Field = { name: "hour", first: 0, last: 23 };
-const DAY_OF_MONTH: Field = { name: "day of the month", first: 1, last: 31 };
-const MONTH: Field = {
-  name: "month",
-  first: 1,
-  last: 12,
-  words: ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"],
-};
-const DAY_OF_WEEK: Field = {
-  name: "day of the week",
-  first: 0,
-  last: 7,
-  words: ["sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun"],
+const FIELDS: Record<string, string> = {
+  minute: "minute, which goes from 0 to 59",
+  hour: "hour, which goes from 0 to 23",
+  day: "day of the month, which goes from 1 to 31",
+  month: "month, which goes from 1 to 12",
+  dayOfWeek: "day of the week, which goes from 0 to 7",
 };
 
 const LONGEST_MONTHS = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
@@ -43,14 +29,14 @@ export function parseCron(text: string): Cron {
   if (fields.length !== 5) {
     throw badValue(text, "must have five fields: minute, hour, day of the month, month and day of the week.");
   }
-  const [minute = "", hour = "", dayOfMonth = "", month = "", dayOfWeek = ""] = fields;
-  const values = (list: string, field: Field) => list.split(",").flatMap((item) => expand(item, field, text));
+  const [, , dayOfMonth, , dayOfWeek] = fields;
+  const { minute, hour, day, month, dayOfWeek: weekday } = patternOf(fields, text);
   const cron = {
-    minutes: ascending(values(minute, MINUTE)),
-    hours: ascending(values(hour, HOUR)),
-    daysOfMonth: ascending(values(dayOfMonth, DAY_OF_MONTH)),
-    months: ascending(values(month, MONTH)),
-    daysOfWeek: ascending(values(dayOfWeek, DAY_OF_WEEK).map((day) => day % 7)),
+    minutes: valuesOf(minute, 0),
+    hours: valuesOf(hour, 0),
+    daysOfMonth: valuesOf(day, 1),
+    months: valuesOf(month, 1),
+    daysOfWeek: valuesOf(weekday, 0),
   };
   if (dayOfMonth !== "*" && dayOfWeek !== "*") {
     throw badValue(text, "restricts both day fields, which schedulers read differently. Make one of them *.");
@@ -61,20 +47,24 @@ export function parseCron(text: string): Cron {
   return cron;
 }
 
-const ascending = (values: number[]): number[] => [...new Set(values)].sort((a, b) => a - b);
+const valuesOf = (flags: number[], first: number): number[] =>
+  flags.flatMap((isSet, index) => (isSet ? [first + index] : []));
 
-function expand(item: string, { name, first, last, words = [] }: Field, cron: string): number[] {
-  const [, star, start, end, step] = /^(?:(\*)|(\w+)(?:-(\w+))?)(?:\/(\d+))?$/.exec(item) ?? [];
-  // Searching onward from the start of a range makes the Sunday of `sat-sun` a 7.
-  const numberOf = (word = "", from = first) =>
-    /^\d+$/.test(word) ? Number(word) : words.indexOf(word, from - first) + first;
-  const from = star ? first : numberOf(start);
-  const to = end ? numberOf(end, from) : star || step ? last : from;
-  const stride = Number(step ?? 1);
-  if (from < first || to > last || from > to || stride < 1 || stride > last) {
-    throw badValue(cron, `has ${quote(item)} for the ${name}, which goes from ${first} to ${last}.`);
+/** The deployed schedule is made from lists of values, which cannot say croner's `L`, `W`, `#`, `+` or `?`. */
+const EXTENSION = /[#+?]|(?<!ju)l|w(?!ed)/;
+
+function patternOf(fields: string[], text: string): CronPattern {
+  const refusal = (index: number) =>
+    badValue(text, `has ${quote(fields[index] ?? "")} for the ${Object.values(FIELDS)[index]}.`);
+  const extended = fields.findIndex((field) => EXTENSION.test(field));
+  if (extended >= 0) throw refusal(extended);
+  // croner would leave Sunday out of `fri/2`, and read `0-sun` as the whole week.
+  const weekdays = fields[4]?.replace(/(?<=^|,)(\w+)\//g, "$1-7/").replace(/0-sun/g, "0-0") ?? "";
+  try {
+    return new CronPattern(fields.with(4, weekdays).join(" "), undefined, { sloppyRanges: true });
+  } catch (error) {
+    throw refusal(Object.keys(FIELDS).indexOf((error as { field: string }).field));
   }
-  return Array.from({ length: Math.floor((to - from) / stride) + 1 }, (_, index) => from + index * stride);
 }
 
 /** Takes IANA names only: `IST` is three zones, and PostgreSQL reads `+07:00` as west of Greenwich. */

@@ -11,6 +11,7 @@ import {
   type Scalar,
   type YAMLError,
   type YAMLMap,
+  type YAMLSeq,
 } from "yaml";
 import { PolicyError, type Problem } from "./errors.ts";
 import { formatNumber, LIMITS } from "./limits.ts";
@@ -21,14 +22,14 @@ import type { Path } from "./types.ts";
 interface Located {
   value: unknown;
   line: number;
-  /** How many values it holds, with aliases expanded. */
-  size: number;
   parts?: Map<string | number, Located>;
 }
 
 interface Reader {
   text: string;
   anchors: Map<string, Located>;
+  /** Keys copied by merges so far. An alias copies nothing. */
+  mergedKeys: number;
   lineAt(offset: number): number;
   report(line: number, message: string): void;
   abort(line: number, message: string): never;
@@ -48,6 +49,7 @@ export function readYaml(text: string, file: string | undefined): YamlDocument {
   const reader: Reader = {
     text,
     anchors: new Map(),
+    mergedKeys: 0,
     lineAt: (offset) => lineCounter.linePos(offset).line,
     report: (line, message) => problems.push({ severity: "error", file, line, message }),
     abort(line, message) {
@@ -71,7 +73,7 @@ export function readYaml(text: string, file: string | undefined): YamlDocument {
   return { value: root.value, problems, lineOf: (path) => find(root, path).line };
 }
 
-/** Depth is watched while parsing, because a runaway file would take seconds to parse to its end. */
+/** Depth is watched while parsing, because `parseDocument` runs out of memory on a runaway file. */
 function* tokensOf(reader: Reader, lineCounter: LineCounter): Generator<CST.Token> {
   const parser = new Parser(lineCounter.addNewLine);
   lineCounter.addNewLine(0);
@@ -86,6 +88,7 @@ function* tokensOf(reader: Reader, lineCounter: LineCounter): Generator<CST.Toke
 const SECOND_DOCUMENT =
   'a second document starts here. Remove the "---", and keep all policies under one key.';
 const TOO_DEEP = `the file is nested more than ${LIMITS.depth} levels deep.`;
+const TOO_MANY = `the file merges more than ${formatNumber(LIMITS.values)} values.`;
 const QUOTING = 'A value that starts with a quote, * or !, or holds ": " or " #", must be quoted as a whole.';
 
 const NO_BREAK_SPACE = "this line has a no-break space, as text from a web page may. Type a plain space.";
@@ -110,7 +113,7 @@ function find(located: Located, [step, ...rest]: Path): Located {
 }
 
 function read(node: ParsedNode | null, parentLine: number, reader: Reader): Located {
-  if (node === null) return { value: null, line: parentLine, size: 1 };
+  if (node === null) return { value: null, line: parentLine };
   const line = reader.lineAt(node.range[0]);
   if (isAlias(node)) {
     const anchored = reader.anchors.get(node.source);
@@ -123,30 +126,19 @@ function read(node: ParsedNode | null, parentLine: number, reader: Reader): Loca
     reader.report(line, `YAML takes ${quote(node.tag)} for a tag, and tags are not supported. ${QUOTING}`);
   }
 
-  let located: Located;
-  if (isScalar(node)) {
-    located = { value: scalarValue(node, line, reader), line, size: 1 };
-  } else {
-    const parts = isMap(node)
-      ? readPairs(node, reader)
-      : new Map(node.items.map((item, index) => [index, read(item, line, reader)]));
-    const entries = [...parts].map(([key, { value }]) => [key, value] as const);
-    const value = isMap(node) ? Object.fromEntries(entries) : entries.map(([, item]) => item);
-    located = { value, line, parts, size: sizeOf([...parts.values()], line, reader) };
-  }
+  const located = isScalar(node)
+    ? { value: scalarValue(node, line, reader), line }
+    : readParts(node, line, reader);
   if (node.anchor) reader.anchors.set(node.anchor, located);
   return located;
 }
 
-function sizeOf(parts: Located[], line: number, reader: Reader): number {
-  const size = parts.reduce((total, part) => total + part.size, 1);
-  if (size > LIMITS.values) {
-    reader.abort(
-      line,
-      `the file has more than ${formatNumber(LIMITS.values)} values, counting what aliases repeat.`,
-    );
-  }
-  return size;
+function readParts(node: YAMLMap.Parsed | YAMLSeq.Parsed, line: number, reader: Reader): Located {
+  const parts = isMap(node)
+    ? readPairs(node, reader)
+    : new Map(node.items.map((item, index) => [index, read(item, line, reader)]));
+  const entries = [...parts].map(([key, { value }]) => [key, value] as const);
+  return { value: isMap(node) ? Object.fromEntries(entries) : entries.map(([, item]) => item), line, parts };
 }
 
 function scalarValue(node: Scalar.Parsed, line: number, reader: Reader): unknown {
@@ -189,9 +181,10 @@ function readPairs(node: YAMLMap.Parsed, reader: Reader): Map<string | number, L
     else merged.push(...(Array.isArray(part.value) ? (part.parts?.values() ?? []) : [part]));
   }
 
-  sizeOf(merged, reader.lineAt(node.range[0]), reader);
   for (const { parts, value, line } of merged) {
     if (!parts || Array.isArray(value)) reader.abort(line, '"<<" merges mappings only.');
+    reader.mergedKeys += parts.size;
+    if (reader.mergedKeys > LIMITS.values) reader.abort(line, TOO_MANY);
     for (const [name, part] of parts) if (!own.has(name)) own.set(name, part);
   }
   return own;

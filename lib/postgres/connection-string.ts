@@ -8,7 +8,10 @@ export function badConnectionString(fault: string): RetentionError {
   return new RetentionError("refused", `The database URL ${fault}`);
 }
 
-/** Reads both of libpq's forms: `postgres://user@host/name?key=value` and `host=... dbname=...`. */
+/**
+ * Reads both of libpq's forms: `postgres://user@host/name?key=value` and `host=... dbname=...`. The driver has
+ * only the first, and misreads it: `?host=` drops the port, and a "?" in a password ends the host.
+ */
 export function parseConnectionString(text: string): Keywords {
   const trimmed = text.trim();
   const pairs = /^postgres(ql)?:\/\//i.test(trimmed) ? urlPairs(trimmed) : keywordPairs(trimmed);

@@ -4,26 +4,11 @@ import { didYouMean, quote } from "../policy/suggest.ts";
 import { badConnectionString, type Keywords, parseConnectionString } from "./connection-string.ts";
 import { tlsFor } from "./connection-tls.ts";
 
-/** The libpq keywords that we honour, each with the variable that stands in for it. */
-const VARIABLES: Record<string, string | undefined> = {
-  host: "PGHOST",
-  port: "PGPORT",
-  dbname: "PGDATABASE",
-  user: "PGUSER",
-  password: "PGPASSWORD",
-  options: "PGOPTIONS",
-  application_name: "PGAPPNAME",
-  connect_timeout: "PGCONNECT_TIMEOUT",
-  target_session_attrs: "PGTARGETSESSIONATTRS",
-  channel_binding: "PGCHANNELBINDING",
-  require_auth: "PGREQUIREAUTH",
-  sslnegotiation: "PGSSLNEGOTIATION",
-  sslmode: "PGSSLMODE",
-  sslrootcert: "PGSSLROOTCERT",
-  sslcert: "PGSSLCERT",
-  sslkey: "PGSSLKEY",
-  sslpassword: undefined,
-};
+/** We read the PG* variables of these keywords, because the driver lacks them or would act on them too soon. */
+const OURS = "host port user options connect_timeout sslmode sslrootcert sslcert sslkey".split(" ");
+/** The driver reads the variables of these itself. */
+const THEIRS = "dbname password sslnegotiation channel_binding require_auth target_session_attrs".split(" ");
+const KEYWORDS = [...OURS, ...THEIRS, "application_name", "sslpassword"];
 
 /** Tuning for other clients, common in shared URLs. None changes which database is reached, or how safely. */
 const IGNORED =
@@ -39,7 +24,7 @@ export function connect(url: string | undefined, options: Options<Record<string,
   keywords.host ??= defaultHost(keywords.port ?? "5432");
   validate(keywords);
 
-  const { connect_timeout = "10", application_name = "pg-retention" } = keywords;
+  const { connect_timeout = "10", application_name = process.env.PGAPPNAME || "pg-retention" } = keywords;
   const query = Object.entries({ ...keywords, connect_timeout, application_name }).filter(
     ([keyword, value]) =>
       !/^ssl(?!negotiation)/.test(keyword) && `${keyword}=${value}` !== "target_session_attrs=any",
@@ -59,24 +44,18 @@ export function connect(url: string | undefined, options: Options<Record<string,
 }
 
 function fromEnvironment(): Keywords {
-  const keywords: Keywords = {};
-  for (const [keyword, variable] of Object.entries(VARIABLES)) {
-    const value = variable && process.env[variable];
-    if (value) keywords[keyword] = value;
-  }
-  return keywords;
+  const pairs = OURS.map((keyword) => [keyword, process.env[`PG${keyword.toUpperCase()}`]]);
+  return Object.fromEntries(pairs.filter(([, value]) => value));
 }
 
 function supported(keywords: Keywords): Keywords {
   const wanted = Object.entries(keywords).filter(([keyword, value]) => !IGNORED.test(`${keyword}=${value}`));
-  const [unknown] = wanted.find(([keyword]) => !Object.hasOwn(VARIABLES, keyword)) ?? [];
+  const [unknown] = wanted.find(([keyword]) => !KEYWORDS.includes(keyword)) ?? [];
   if (unknown === undefined) return Object.fromEntries(wanted);
   // What follows an unquoted password may be the rest of it.
   const order = Object.keys(keywords);
   const name = order[order.indexOf(unknown) - 1] === "password" ? "after the password" : quote(unknown);
-  throw badConnectionString(
-    `has an unsupported parameter ${name}.${didYouMean(unknown, Object.keys(VARIABLES))}`,
-  );
+  throw badConnectionString(`has an unsupported parameter ${name}.${didYouMean(unknown, KEYWORDS)}`);
 }
 
 /** libpq's default is the local socket, whose folder depends on who built it. */

@@ -28,6 +28,9 @@ test.each([
   [{ dryRun: true }, /no option "dryRun"/],
   [{ policy: "p" }, /no option "policy"/],
   [{ approve: "false" }, /must be a boolean/],
+  [{ tenant: null }, /"tenant" must be a string/],
+  [{ policies: "p" }, /must be a list/],
+  [{ database: () => {} }, /client of postgres.js/],
   [{ workers: 0 }, /workers/],
 ])("run with %j resolves to its failure, and changes nothing", async (options, cause) => {
   const db = await setup(items(1));

@@ -80,6 +80,19 @@ test("the PG variables stand in for a URL, and a URL outranks them", async () =>
   });
 });
 
+test("the driver fills in the database and the login's rules from the PG variables", () => {
+  Object.assign(process.env, { PGDATABASE: "shop", PGCHANNELBINDING: "require", PGREQUIREAUTH: "md5" });
+  Object.assign(process.env, { PGTARGETSESSIONATTRS: "primary", PGSSLNEGOTIATION: "direct" });
+
+  expect(connect("host=127.0.0.1 sslmode=require").options).toMatchObject({
+    database: "shop",
+    channel_binding: "require",
+    require_auth: "md5",
+    target_session_attrs: "primary",
+    sslnegotiation: "direct",
+  });
+});
+
 test.each(["require", "verify-ca", "verify-full"])(
   "sslmode=%s trusts only the given authority",
   async (mode) => {

@@ -36,7 +36,6 @@ test.each([
   ["CR", CLEAN.replaceAll("\n", "\r")],
   ["UTF-16 LE", Buffer.from(`\uFEFF${CLEAN}`, "utf16le")],
   ["UTF-16 BE", Buffer.from(`\uFEFF${CLEAN}`, "utf16le").swap16()],
-  ["UTF-16 without a BOM", Buffer.from(CLEAN, "utf16le")],
   ["JSON", JSON.stringify({ $schema: "retention.schema.json", ...document })],
   ["JSON indented with tabs", JSON.stringify(document, null, "\t")],
   ["document markers", `%YAML 1.1\n---\n${CLEAN}...\n`],
@@ -94,6 +93,7 @@ test.each([
 
 test.each([
   ["a legacy code page", () => load(Buffer.from(CLEAN, "latin1")), "r.yaml:7: this is not UTF-8"],
+  ["UTF-16 without a BOM", () => load(Buffer.from(CLEAN, "utf16le")), "nor UTF-16 with a byte order mark"],
   ["a missing file", () => loadPolicyFile(join(folder, "none.yaml")), "none.yaml: there is no such file"],
   ["a folder", () => loadPolicyFile(folder), "this is a folder"],
   ["a huge file", () => load("#".repeat(1_000_001)), "larger than 1,000,000 bytes"],
@@ -104,6 +104,14 @@ test.each([
     () =>
       load(
         `a0: &a0 x\n${Array.from({ length: 30 }, (_, n) => `a${n + 1}: &a${n + 1} [*a${n}, *a${n}]`).join("\n")}`,
+      ),
+    "more than 100,000 values",
+  ],
+  [
+    "merges that pile up",
+    () =>
+      load(
+        `x-0: &a0 {}\n${Array.from({ length: 500 }, (_, n) => `x-${n + 1}: &a${n + 1} { k${n}: 1, <<: *a${n} }`).join("\n")}`,
       ),
     "more than 100,000 values",
   ],

@@ -175,6 +175,16 @@ describe("cron", () => {
   });
 
   test.each([
+    ["fri/2", [0, 5]],
+    ["*/3", [0, 3, 6]],
+    ["0-sun", [0]],
+    ["sun-sun", [0]],
+    ["wed,sat-sun", [0, 3, 6]],
+  ])("the days of the week %s are %j", (days, values) => {
+    expect(parseCron(`0 3 * * ${days}`).daysOfWeek).toEqual(values);
+  });
+
+  test.each([
     ["0 3 * * ? *", "five fields"],
     ["0 3 1 * 1", "both day fields"],
     ["60 3 * * *", '"60" for the minute'],
@@ -182,6 +192,10 @@ describe("cron", () => {
     ["*/0 * * * *", '"*/0" for the minute'],
     ["0 22-2 * * *", '"22-2" for the hour'],
     ["0 3 L * *", "for the day of the month"],
+    ["0 3 15W * *", "for the day of the month"],
+    ["0 3 * * 1#2", "for the day of the week"],
+    ["0 3 * * 5L", "for the day of the week"],
+    ["0 3 * 13 *", '"13" for the month'],
     ["0 3 30 2 *", "never comes"],
   ])("%s is refused", (cron, cause) => {
     expect(() => parseCron(cron)).toThrow(cause);
