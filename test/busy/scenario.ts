@@ -1,0 +1,64 @@
+// All that touches the product: its public functions and its log.
+import { restore, run, stats } from "../../lib/index.ts";
+import { observe } from "./application.ts";
+import { dueItems, faultsAfterRestore, faultsAfterRun, faultsAtRest } from "./oracle.ts";
+import { whileBusy } from "./writers.ts";
+
+const optionsOf = ({ shape, url }) => ({
+  database: url,
+  config: { version: 1, rekognition: { callsPerSecond: 1000 }, policies: { items: shape.policy } },
+});
+
+export async function runPolicy(app) {
+  const { error, runId, policies } = await run(optionsOf(app));
+  if (error) throw error;
+  const [{ status, rows, errors }] = policies;
+  if (runId === null) throw new Error(errors.join("\n"));
+  return { runId, status, rows, errors };
+}
+
+/** What is there now, and what the product says of `results`, its runs so far. */
+export async function observeRuns(app, results) {
+  const log = await app.sql`select run_id, sum(rows)::int as rows from retention.cleanup_log group by run_id`;
+  const loggedBy = ({ runId }) => log.find(({ run_id }) => run_id === runId)?.rows ?? 0;
+  return {
+    ...(await observe(app)),
+    runs: results.map((result) => ({ ...result, logged: loggedBy(result) })),
+    statsRows: (await stats({ database: app.sql })).total.rows,
+  };
+}
+
+async function restoreAll(app, results) {
+  const conflicts = [];
+  for (const { runId } of results.toReversed()) {
+    const { policies } = await restore({ ...optionsOf(app), runId });
+    conflicts.push(...policies.flatMap(({ conflictDetails }) => conflictDetails));
+  }
+  return conflicts;
+}
+
+/** A busy run, quiet ones until nothing is due, and a restore of them all. Yields the faults after each. */
+export async function* play(app) {
+  const { shape, ledger } = app;
+  const results = [];
+  let seen = { rows: [...ledger.items.values()] };
+
+  async function judge(running) {
+    const due = dueItems(shape, ledger, seen);
+    results.push(await running());
+    seen = await observeRuns(app, results);
+    return faultsAfterRun(shape, ledger, seen, due);
+  }
+
+  yield ["the busy run", await judge(() => whileBusy(app, () => runPolicy(app)))];
+
+  const cap = shape.policy.pace?.rowsPerRun ?? Infinity;
+  const quietRuns = 1 + Math.floor(dueItems(shape, ledger, seen).length / cap);
+  for (let count = 1; count <= quietRuns; count++)
+    yield [`quiet run ${count}`, await judge(() => runPolicy(app))];
+  yield ["the last run", faultsAtRest(shape, ledger, seen)];
+
+  if (!shape.policy.undo) return;
+  const conflicts = await restoreAll(app, results);
+  yield ["restore", faultsAfterRestore(ledger, await observe(app), conflicts)];
+}

@@ -1,0 +1,101 @@
+// A shape is one choice from each table of variants. A seed always gives the same one.
+import { ACTIONS, KEEPS, md5, ORDERS, PACES, SEARCHES, TABLES, UNDOS, UPKEEPS } from "./variants.ts";
+
+export const SHORT_RUN = 24;
+export const EXPIRY_DAYS = 30;
+const MOST_ROWS = 720;
+const MOST_ACTIONS = 5;
+
+const CHOICES = { pace: PACES, undo: UNDOS, search: SEARCHES, table: TABLES, upkeep: UPKEEPS };
+export const VARIANTS = [ACTIONS, KEEPS, ...Object.values(CHOICES)].flatMap(Object.keys);
+export const variantsOf = (choice) => Object.values(choice).flat();
+
+export function seeded(name: string) {
+  let drawn = 0;
+  const next = () => Number.parseInt(md5(`${name}/${drawn++}`).slice(0, 8), 16) / 2 ** 32;
+  const below = (limit: number) => Math.floor(next() * limit);
+  return { below, chance: (share: number) => next() < share, pick: (list) => list[below(list.length)] };
+}
+
+/** "Orders that are refused", in the manual. */
+function isLegal(order) {
+  const actions = order.map((name) => ACTIONS[name]);
+  if (new Set(order).size < order.length || actions.filter(({ copies }) => copies).length > 1) return false;
+  return actions.every((action, index) => {
+    const later = actions.slice(index + 1);
+    if (action.deletes) return later.length === 0;
+    if (action.copies) return later.length > 0;
+    return !action.names || later.some((next) => next.finishes?.(action));
+  });
+}
+
+function fits({ order, keep, table }) {
+  const parts = [...order.map((name) => ACTIONS[name]), ...keep.map((name) => KEEPS[name])];
+  return TABLES[table].hasKey || !parts.some(({ needsKey, names }) => needsKey || names);
+}
+
+function drawUntil(draw, isGood) {
+  for (;;) {
+    const drawn = draw();
+    if (isGood(drawn)) return drawn;
+  }
+}
+
+/** Any legal order can come up. Most of those leave the database, so half the draws are kept inside it. */
+function drawOrder(random) {
+  const staysInside = random.chance(0.5);
+  const pool = Object.keys(ACTIONS).filter((name) => !(staysInside && ACTIONS[name].names));
+  const length = staysInside ? 1 + random.below(MOST_ACTIONS - 1) : 2 + random.below(MOST_ACTIONS - 1);
+  return drawUntil(() => Array.from({ length }, () => random.pick(pool)), isLegal);
+}
+
+function drawChoice(random, order = drawOrder(random)) {
+  const draw = () => ({
+    order,
+    keep: Object.keys(KEEPS).filter((name) => random.chance(name === "newest" ? 0.25 : 0.6)),
+    ...Object.fromEntries(Object.entries(CHOICES).map(([key, of]) => [key, random.pick(Object.keys(of))])),
+  });
+  return drawUntil(draw, fits);
+}
+
+/** Each seed of the short run takes, of many draws, the one with most variants that are new. */
+function shortRun() {
+  const chosen = [];
+  for (let seed = 0; seed < SHORT_RUN; seed++) {
+    const random = seeded(`shape ${seed}`);
+    const seen = new Set(chosen.flatMap(variantsOf));
+    const novelty = (choice) => variantsOf(choice).filter((name) => !seen.has(name)).length;
+    const draws = Array.from({ length: 30 }, () => drawChoice(random, ORDERS[seed]));
+    chosen.push(draws.reduce((best, next) => (novelty(next) > novelty(best) ? next : best)));
+  }
+  return chosen;
+}
+
+const SHORT_CHOICES = shortRun();
+
+export const choiceOf = (seed: number) => SHORT_CHOICES[seed] ?? drawChoice(seeded(`shape ${seed}`));
+
+export function shapeOf(choice) {
+  const actions = choice.order.map((name) => ACTIONS[name]);
+  const keeps = choice.keep.map((name) => KEEPS[name]);
+  const search = SEARCHES[choice.search];
+  const oldRows = Math.min(...[...actions, search].map(({ mostRows }) => mostRows ?? MOST_ROWS));
+  const shape = {
+    ...{ choice, actions, keeps, search, oldRows },
+    youngRows: Math.ceil(oldRows * search.youngPerOld),
+    table: TABLES[choice.table],
+    upkeep: UPKEEPS[choice.upkeep],
+  };
+  const policy = {
+    table: "items",
+    age: "created_at",
+    expire: { after: `${EXPIRY_DAYS} days` },
+    ...(keeps.length > 0 && { keep: keeps.map((keep) => keep.write(shape)) }),
+    ...search.policy,
+    ...PACES[choice.pace](oldRows),
+    ...UNDOS[choice.undo],
+    guard: { maxRows: 1_000_000 },
+    actions: actions.map((action, index) => action.write(actions.slice(0, index))),
+  };
+  return { ...shape, policy };
+}

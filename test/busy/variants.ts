@@ -1,0 +1,184 @@
+// What a policy and its table can be made of. Each entry says what the manual promises, and nothing of how.
+import { createHash } from "node:crypto";
+
+export const BUCKET = "files";
+export const FACES = "faces";
+export const FEEDS = 6;
+
+const objects = (keys) => keys.filter(Boolean).map((key) => `object ${key}`);
+const faces = (ids) => ids.filter(Boolean).map((id) => `face ${id}`);
+const ownColumnsRead = (actions) => actions.flatMap(({ reads }) => reads ?? []);
+
+/**
+ * - `write(earlier)`: the action as a policy file has it.
+ * - `apply(item, earlier)`: the item after it, or undefined once it is gone. Applying it twice changes nothing.
+ * - `names(item)`: the resources that it deletes, from the item's columns in `reads`, or else from its notes.
+ * - `finishes(action)`: whether it can be what ends that outside action.
+ * - `schema`: what it needs in the database. `mostRows`: fewer rows, where each costs a call.
+ */
+export const ACTIONS = {
+  delete: { write: () => "delete", deletes: true, apply: () => undefined, finishes: () => true },
+  "delete with": {
+    write: () => ({ delete: { with: ["replies", "notes"] } }),
+    needsKey: true,
+    schema: `
+      alter table notes drop constraint notes_item_id_fkey, add foreign key (item_id) references items;
+      alter table replies drop constraint replies_note_id_fkey, add foreign key (note_id) references notes;`,
+    deletes: true,
+    apply: () => undefined,
+    finishes: () => true,
+  },
+  stamp: {
+    write: () => ({ set: { status: "archived", email: { sql: "md5(email)" }, archived_at: "now()" } }),
+    stamps: true,
+    apply: (item) =>
+      item.archived_at ? item : { ...item, status: "archived", email: md5(item.email), archived_at: true },
+    finishes: () => true,
+  },
+  clear: {
+    write: (earlier) => ({ set: cleared(earlier) }),
+    apply: (item, earlier) => ({ ...item, ...cleared(earlier) }),
+    finishes: ({ reads }) => reads !== undefined,
+  },
+  "related set": {
+    write: () => ({ set: { hidden_at: "now()" }, related: "notes" }),
+    needsKey: true,
+    stamps: true,
+    apply: (item) => ({ ...item, notes: item.notes.map((note) => ({ ...note, hidden_at: true })) }),
+    finishes: ({ reads }) => reads === undefined,
+  },
+  "copy columns": {
+    write: () => ({ copy: { into: "copies", columns: { id: "id", title: "title" } } }),
+    copies: ["id", "title"],
+  },
+  "objects by key": {
+    write: () => ({ deleteObjects: { bucket: BUCKET, key: ["file_key", "thumb_key"] } }),
+    reads: ["file_key", "thumb_key"],
+    names: (item) => objects([item.file_key, item.thumb_key]),
+    mostRows: 240,
+  },
+  "objects under": {
+    write: () => ({ deleteObjects: { bucket: BUCKET, under: "folder", prefix: "folders/" } }),
+    reads: ["folder"],
+    names: ({ folder }) => objects(folder ? [`${folder}a`, `${folder}b`] : []),
+    mostRows: 60,
+  },
+  "related objects": {
+    write: () => ({ deleteObjects: { bucket: BUCKET, key: "file_key" }, related: "notes" }),
+    names: (item) => objects(item.notes.map((note) => note.file_key)),
+    mostRows: 240,
+  },
+  faces: {
+    write: () => ({ deleteFaces: { collection: FACES, face: "face" } }),
+    reads: ["face"],
+    names: (item) => faces([item.face]),
+    mostRows: 240,
+  },
+  "related faces": {
+    write: () => ({ deleteFaces: { collection: FACES, face: "face" }, related: "notes" }),
+    names: (item) => faces(item.notes.map((note) => note.face)),
+    mostRows: 240,
+  },
+  collection: {
+    write: () => ({ deleteCollection: { id: "collection", prefix: "item-" } }),
+    reads: ["collection"],
+    names: ({ collection }) => (collection ? [`collection ${collection}`] : []),
+    mostRows: 30,
+  },
+};
+
+/** Orders that the short run always has: the manual's own, and those in which a row is found more than once. */
+export const ORDERS = [
+  ["copy columns", "delete"],
+  ["stamp", "delete"],
+  ["stamp", "clear"],
+  ["copy columns", "delete with"],
+  ["delete"],
+  ["stamp"],
+  ["objects by key", "related objects", "objects under", "delete"],
+  ["related set", "collection", "clear"],
+];
+
+/** `holds(world)` gives a test of an item, where `world` has every item there has been and the held albums. */
+export const KEEPS = {
+  pinned: { write: () => ({ where: "pinned" }), holds: () => (item) => item.pinned },
+  starred: {
+    write: () => ({ related: "stars", where: "active" }),
+    needsKey: true,
+    holds: () => (item) => item.star === true,
+  },
+  "on hold": {
+    write: () => ({ related: "albums", where: "on_hold" }),
+    holds: (world) => (item) => world.heldAlbums.has(item.album_id),
+  },
+  newest: {
+    write: (shape) => ({ newest: newestCount(shape) }),
+    holds({ items }, shape) {
+      const ranked = [...items.values()].sort((a, b) => b.created_at - a.created_at);
+      const groups = shape.search.policy?.groupBy
+        ? Array.from({ length: FEEDS }, (_, feed) => ranked.filter((item) => item.feed === feed))
+        : [ranked];
+      const ids = new Set(groups.flatMap((group) => group.slice(0, newestCount(shape))).map(({ id }) => id));
+      return ({ id }) => ids.has(id);
+    },
+  },
+};
+
+export const PACES = {
+  unpaced: () => ({}),
+  batchSize: (oldRows) => ({ pace: { batchSize: Math.ceil(oldRows / 12) } }),
+  pause: (oldRows) => ({ pace: { batchSize: Math.ceil(oldRows / 6), pause: "30ms" } }),
+  rowsPerRun: (oldRows) => ({ pace: { rowsPerRun: Math.ceil(oldRows / 3) } }),
+};
+
+export const UNDOS = { "no undo": {}, undo: { undo: "1 day" } };
+
+/** What invites each way of finding rows. The fourth, by key, comes with any outside action. */
+export const SEARCHES = {
+  pages: { youngPerOld: 0.3 },
+  index: { schema: "create index on items (created_at);", youngPerOld: 21, mostRows: 90 },
+  groups: { policy: { groupBy: "feed" }, youngPerOld: 0.3 },
+};
+
+/** Room on each page lets an update stay there, so that the addresses of dead versions are soon used again. */
+const ROOMY = "with (fillfactor = 85)";
+const keyed = (columns) => `create table items (${columns}, primary key (id)) ${ROOMY};`;
+
+export const TABLES = {
+  keyed: { hasKey: true, create: keyed },
+  keyless: { create: (columns) => `create table items (${columns}) ${ROOMY}; create index on items (id);` },
+  partitioned: {
+    hasKey: true,
+    create: (columns) => `
+      create table items (${columns}, primary key (id)) partition by hash (id);
+      create table items_0 partition of items for values with (modulus 2, remainder 0) ${ROOMY};
+      create table items_1 partition of items for values with (modulus 2, remainder 1) ${ROOMY};`,
+  },
+  "with blockers": {
+    hasKey: true,
+    create: keyed,
+    fill: `
+      create table invoices (item_id int primary key references items);
+      insert into invoices select id from items where id % 17 = 0;`,
+    blocks: ({ id }, shape) => id % 17 === 0 && id <= shape.oldRows + shape.youngRows,
+  },
+};
+
+export const UPKEEPS = {
+  vacuum: ["vacuum items"],
+  "vacuum full": ["vacuum items", "vacuum full items"],
+  cluster: ["vacuum items", "cluster items using items_title"],
+};
+
+/** Enough to reach past the young rows into the old. */
+function newestCount({ youngRows, oldRows, search }) {
+  return Math.ceil((youngRows + oldRows / 5) / (search.policy?.groupBy ? FEEDS : 1));
+}
+
+function cleared(earlier) {
+  return Object.fromEntries(["token", ...ownColumnsRead(earlier)].map((column) => [column, null]));
+}
+
+export function md5(text: string) {
+  return createHash("md5").update(text).digest("hex");
+}
