@@ -34,7 +34,7 @@ const faceId = (name) => md5(name).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3
 
 /** Mostly a name of its own. Only the first rows share, since the manual lets a new row name what is being deleted. */
 function nameFor({ random, shape }, own: string, mayShare: boolean) {
-  return mayShare && random.chance(0.2) ? `shared-${random.below(shape.oldRows / 8)}` : own;
+  return mayShare && random.chance(0.2) ? `shared-${random.below(1 + shape.oldRows / 8)}` : own;
 }
 
 export function newNote(app, item_id: number, mayShare = false) {

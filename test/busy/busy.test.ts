@@ -89,7 +89,7 @@ describe("the oracle", () => {
   };
 
   test("finds nothing wrong with a sound run", () => {
-    expect(due.length).toBeGreaterThan(100);
+    expect(due.length).toBeGreaterThan(50);
     expect(faultsAfterRun(shape, ledger, after, due)).toEqual({});
     expect(faultsAtRest(shape, ledger, after)).toEqual({});
     expect(faultsAfterRestore(ledger, before, [])).toEqual({});

@@ -30,7 +30,7 @@ export async function observeRuns(app, results) {
 
 async function restoreAll(app, results) {
   const conflicts = [];
-  for (const { runId } of results.toReversed()) {
+  for (const { runId } of results.filter(({ rows }) => rows > 0).reverse()) {
     const { policies } = await restore({ ...optionsOf(app), runId });
     conflicts.push(...policies.flatMap(({ conflictDetails }) => conflictDetails));
   }

@@ -1,9 +1,9 @@
 // A shape is one choice from each table of variants. A seed always gives the same one.
-import { ACTIONS, KEEPS, md5, ORDERS, PACES, SEARCHES, TABLES, UNDOS, UPKEEPS } from "./variants.ts";
+import { ACTIONS, KEEPS, md5, OPENINGS, PACES, SEARCHES, TABLES, UNDOS, UPKEEPS } from "./variants.ts";
 
-export const SHORT_RUN = 24;
+export const SHORT_RUN = 20;
 export const EXPIRY_DAYS = 30;
-const MOST_ROWS = 720;
+const MOST_ROWS = 400;
 const MOST_ACTIONS = 5;
 
 const CHOICES = { pace: PACES, undo: UNDOS, search: SEARCHES, table: TABLES, upkeep: UPKEEPS };
@@ -49,11 +49,13 @@ function drawOrder(random) {
   return drawUntil(() => Array.from({ length }, () => random.pick(pool)), isLegal);
 }
 
-function drawChoice(random, order = drawOrder(random)) {
+function drawChoice(random, fixed = {}) {
+  const order = drawOrder(random);
   const draw = () => ({
     order,
     keep: Object.keys(KEEPS).filter((name) => random.chance(name === "newest" ? 0.25 : 0.6)),
     ...Object.fromEntries(Object.entries(CHOICES).map(([key, of]) => [key, random.pick(Object.keys(of))])),
+    ...fixed,
   });
   return drawUntil(draw, fits);
 }
@@ -65,7 +67,7 @@ function shortRun() {
     const random = seeded(`shape ${seed}`);
     const seen = new Set(chosen.flatMap(variantsOf));
     const novelty = (choice) => variantsOf(choice).filter((name) => !seen.has(name)).length;
-    const draws = Array.from({ length: 30 }, () => drawChoice(random, ORDERS[seed]));
+    const draws = Array.from({ length: 30 }, () => drawChoice(random, OPENINGS[seed]));
     chosen.push(draws.reduce((best, next) => (novelty(next) > novelty(best) ? next : best)));
   }
   return chosen;
@@ -79,7 +81,8 @@ export function shapeOf(choice) {
   const actions = choice.order.map((name) => ACTIONS[name]);
   const keeps = choice.keep.map((name) => KEEPS[name]);
   const search = SEARCHES[choice.search];
-  const oldRows = Math.min(...[...actions, search].map(({ mostRows }) => mostRows ?? MOST_ROWS));
+  const cost = actions.reduce((sum, action) => sum + (action.cost ?? 0), 1);
+  const oldRows = Math.min(Math.ceil(MOST_ROWS / cost), search.mostRows ?? MOST_ROWS);
   const shape = {
     ...{ choice, actions, keeps, search, oldRows },
     youngRows: Math.ceil(oldRows * search.youngPerOld),

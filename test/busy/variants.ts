@@ -14,7 +14,8 @@ const ownColumnsRead = (actions) => actions.flatMap(({ reads }) => reads ?? []);
  * - `apply(item, earlier)`: the item after it, or undefined once it is gone. Applying it twice changes nothing.
  * - `names(item)`: the resources that it deletes, from the item's columns in `reads`, or else from its notes.
  * - `finishes(action)`: whether it can be what ends that outside action.
- * - `schema`: what it needs in the database. `mostRows`: fewer rows, where each costs a call.
+ * - `schema`: what it needs in the database.
+ * - `cost`: about how many rows could be deleted in the time it takes for one.
  */
 export const ACTIONS = {
   delete: { write: () => "delete", deletes: true, apply: () => undefined, finishes: () => true },
@@ -55,48 +56,50 @@ export const ACTIONS = {
     write: () => ({ deleteObjects: { bucket: BUCKET, key: ["file_key", "thumb_key"] } }),
     reads: ["file_key", "thumb_key"],
     names: (item) => objects([item.file_key, item.thumb_key]),
-    mostRows: 240,
+    cost: 4,
   },
   "objects under": {
     write: () => ({ deleteObjects: { bucket: BUCKET, under: "folder", prefix: "folders/" } }),
     reads: ["folder"],
     names: ({ folder }) => objects(folder ? [`${folder}a`, `${folder}b`] : []),
-    mostRows: 60,
+    cost: 16,
   },
   "related objects": {
     write: () => ({ deleteObjects: { bucket: BUCKET, key: "file_key" }, related: "notes" }),
     names: (item) => objects(item.notes.map((note) => note.file_key)),
-    mostRows: 240,
+    cost: 4,
   },
   faces: {
     write: () => ({ deleteFaces: { collection: FACES, face: "face" } }),
     reads: ["face"],
     names: (item) => faces([item.face]),
-    mostRows: 240,
+    cost: 4,
   },
   "related faces": {
     write: () => ({ deleteFaces: { collection: FACES, face: "face" }, related: "notes" }),
     names: (item) => faces(item.notes.map((note) => note.face)),
-    mostRows: 240,
+    cost: 4,
   },
   collection: {
     write: () => ({ deleteCollection: { id: "collection", prefix: "item-" } }),
     reads: ["collection"],
     names: ({ collection }) => (collection ? [`collection ${collection}`] : []),
-    mostRows: 30,
+    cost: 20,
   },
 };
 
-/** Orders that the short run always has: the manual's own, and those in which a row is found more than once. */
-export const ORDERS = [
-  ["copy columns", "delete"],
-  ["stamp", "delete"],
-  ["stamp", "clear"],
-  ["copy columns", "delete with"],
-  ["delete"],
-  ["stamp"],
-  ["objects by key", "related objects", "objects under", "delete"],
-  ["related set", "collection", "clear"],
+const EVERYDAY = { keep: ["pinned"], table: "keyed", upkeep: "vacuum" };
+
+/** The first seeds. The manual's own orders, on a table where nothing but updates moves rows, come first. */
+export const OPENINGS = [
+  { ...EVERYDAY, order: ["copy columns", "delete"], pace: "batchSize", search: "pages" },
+  { ...EVERYDAY, order: ["stamp", "delete"], pace: "pause", search: "pages" },
+  { ...EVERYDAY, order: ["stamp", "clear"], pace: "batchSize", search: "groups" },
+  { order: ["copy columns", "delete with"], upkeep: "cluster" },
+  { order: ["delete"], pace: "unpaced", undo: "no undo", search: "pages", upkeep: "vacuum full" },
+  { order: ["stamp"], pace: "batchSize", search: "index" },
+  { order: ["objects by key", "related objects", "delete"], keep: ["pinned", "starred"] },
+  { order: ["related set", "collection", "clear"] },
 ];
 
 /** `holds(world)` gives a test of an item, where `world` has every item there has been and the held albums. */
@@ -126,9 +129,9 @@ export const KEEPS = {
 
 export const PACES = {
   unpaced: () => ({}),
-  batchSize: (oldRows) => ({ pace: { batchSize: Math.ceil(oldRows / 12) } }),
-  pause: (oldRows) => ({ pace: { batchSize: Math.ceil(oldRows / 6), pause: "30ms" } }),
-  rowsPerRun: (oldRows) => ({ pace: { rowsPerRun: Math.ceil(oldRows / 3) } }),
+  batchSize: (oldRows) => ({ pace: { batchSize: Math.max(4, Math.ceil(oldRows / 10)) } }),
+  pause: (oldRows) => ({ pace: { batchSize: Math.max(8, Math.ceil(oldRows / 6)), pause: "15ms" } }),
+  rowsPerRun: (oldRows) => ({ pace: { rowsPerRun: Math.ceil(oldRows / 2) } }),
 };
 
 export const UNDOS = { "no undo": {}, undo: { undo: "1 day" } };
@@ -136,7 +139,7 @@ export const UNDOS = { "no undo": {}, undo: { undo: "1 day" } };
 /** What invites each way of finding rows. The fourth, by key, comes with any outside action. */
 export const SEARCHES = {
   pages: { youngPerOld: 0.3 },
-  index: { schema: "create index on items (created_at);", youngPerOld: 21, mostRows: 90 },
+  index: { schema: "create index on items (created_at);", youngPerOld: 21, mostRows: 48 },
   groups: { policy: { groupBy: "feed" }, youngPerOld: 0.3 },
 };
 

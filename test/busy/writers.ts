@@ -12,9 +12,11 @@ import {
 import { hasAdvanced } from "./oracle.ts";
 
 const FOREIGN_KEY_VIOLATION = "23503";
+/** A run that outlasts the writers has the chance to say `done`, which can then be checked. */
+const RUSH_MS = 700;
 
 /** Waits that let a writer reach about this share of the old rows in a second. */
-const reaching = (share: number) => (shape) => 1000 / (share * shape.oldRows);
+const reaching = (share: number) => (shape) => 1000 / (share * Math.max(shape.oldRows, 30));
 
 /**
  * Commits a write that the keep rule `keep` honours. What it protects is read after the write and before the
@@ -130,10 +132,11 @@ const WRITERS = {
   },
 };
 
-/** Runs `work` with every writer going, and returns when they have all stopped. */
+/** Runs `work` with every writer going for all of it or for its start, and returns when they have stopped. */
 export async function whileBusy(app, work) {
   const stop = new AbortController();
   const stopped = new Promise((resolve) => stop.signal.addEventListener("abort", resolve));
+  const rush = setTimeout(() => stop.abort(), RUSH_MS);
   const writing = Object.values(WRITERS)
     .filter(({ needsKey }) => app.shape.table.hasKey || !needsKey)
     .map(async ({ waitMs, write }) => {
@@ -142,6 +145,7 @@ export async function whileBusy(app, work) {
       for (await wait(); !stop.signal.aborted; await wait()) await write(app);
     });
   const outcomes = await Promise.allSettled([work().finally(() => stop.abort()), ...writing]);
+  clearTimeout(rush);
   const failure = outcomes.find(({ status }) => status === "rejected");
   if (failure) throw failure.reason;
   return outcomes[0].value;
