@@ -100,6 +100,7 @@ export const OPENINGS = [
   { order: ["stamp"], pace: "batchSize", search: "index" },
   { order: ["objects by key", "related objects", "delete"], keep: ["pinned", "starred"] },
   { order: ["related set", "collection", "clear"] },
+  { order: ["copy columns", "related set", "faces", "delete"] },
 ];
 
 /** `holds(world)` gives a test of an item, where `world` has every item there has been and the held albums. */
