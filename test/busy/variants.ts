@@ -5,6 +5,8 @@ export const BUCKET = "files";
 export const FACES = "faces";
 export const FEEDS = 6;
 
+const UNCHANGING = ["id", "title", "album_id", "feed"];
+
 const objects = (keys) => keys.filter(Boolean).map((key) => `object ${key}`);
 const faces = (ids) => ids.filter(Boolean).map((id) => `face ${id}`);
 const ownColumnsRead = (actions) => actions.flatMap(({ reads }) => reads ?? []);
@@ -13,6 +15,7 @@ const ownColumnsRead = (actions) => actions.flatMap(({ reads }) => reads ?? []);
  * - `write(earlier)`: the action as a policy file has it.
  * - `apply(item, earlier)`: the item after it, or undefined once it is gone. Applying it twice changes nothing.
  * - `names(item)`: the resources that it deletes, from the item's columns in `reads`, or else from its notes.
+ * - `copies`: the columns that its copy must have.
  * - `finishes(action)`: whether it can be what ends that outside action.
  * - `schema`: what it needs in the database.
  * - `cost`: about how many rows could be deleted in the time it takes for one.
@@ -51,6 +54,17 @@ export const ACTIONS = {
   "copy columns": {
     write: () => ({ copy: { into: "copies", columns: { id: "id", title: "title" } } }),
     copies: ["id", "title"],
+  },
+  "copy whole": { write: () => ({ copy: { into: "copies" } }), copies: UNCHANGING },
+  "copy or fail": {
+    write: () => ({ copy: { into: "copies", columns: { id: "id", title: "title" }, onConflict: "fail" } }),
+    schema: "create unique index on copies (id);",
+    copies: ["id", "title"],
+  },
+  "copy or ignore": {
+    write: () => ({ copy: { into: "copies", onConflict: "ignore" } }),
+    schema: "create unique index on copies (id);",
+    copies: UNCHANGING,
   },
   "objects by key": {
     write: () => ({ deleteObjects: { bucket: BUCKET, key: ["file_key", "thumb_key"] } }),
