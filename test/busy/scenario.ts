@@ -9,8 +9,9 @@ const optionsOf = ({ shape, url }) => ({
   config: { version: 1, rekognition: { callsPerSecond: 1000 }, policies: { items: shape.policy } },
 });
 
-export async function runPolicy(app) {
-  const { error, runId, policies } = await run(optionsOf(app));
+export async function runPolicy(app, onBatch = () => {}) {
+  const onEvent = ({ type }) => type === "batch" && onBatch();
+  const { error, runId, policies } = await run({ ...optionsOf(app), onEvent });
   if (error) throw error;
   const [{ status, rows, errors }] = policies;
   if (runId === null) throw new Error(errors.join("\n"));
@@ -50,7 +51,7 @@ export async function* play(app) {
     return faultsAfterRun(shape, ledger, seen, due);
   }
 
-  yield ["the busy run", await judge(() => whileBusy(app, () => runPolicy(app)))];
+  yield ["the busy run", await judge(() => whileBusy(app, (onBatch) => runPolicy(app, onBatch)))];
 
   const cap = shape.policy.pace?.rowsPerRun ?? Infinity;
   const quietRuns = 1 + Math.floor(dueItems(shape, ledger, seen).length / cap);

@@ -12,8 +12,8 @@ import {
 import { hasAdvanced } from "./oracle.ts";
 
 const FOREIGN_KEY_VIOLATION = "23503";
-/** A run that outlasts the writers has the chance to say `done`, which can then be checked. */
-const RUSH_MS = 700;
+/** Counted from the first batch. A run that outlasts the writers can say `done`, which is then checked. */
+const RUSH_MS = 500;
 
 /** Waits that let a writer reach about this share of the old rows in a second. */
 const reaching = (share: number) => (shape) => 1000 / (share * Math.max(shape.oldRows, 30));
@@ -136,7 +136,10 @@ const WRITERS = {
 export async function whileBusy(app, work) {
   const stop = new AbortController();
   const stopped = new Promise((resolve) => stop.signal.addEventListener("abort", resolve));
-  const rush = setTimeout(() => stop.abort(), RUSH_MS);
+  let rush;
+  const onBatch = () => {
+    rush ??= setTimeout(() => stop.abort(), RUSH_MS);
+  };
   const writing = Object.values(WRITERS)
     .filter(({ needsKey }) => app.shape.table.hasKey || !needsKey)
     .map(async ({ waitMs, write }) => {
@@ -144,7 +147,7 @@ export async function whileBusy(app, work) {
         Promise.race([stopped, sleep(waitMs(app.shape) * 2 * (app.random.below(100) / 100))]);
       for (await wait(); !stop.signal.aborted; await wait()) await write(app);
     });
-  const outcomes = await Promise.allSettled([work().finally(() => stop.abort()), ...writing]);
+  const outcomes = await Promise.allSettled([work(onBatch).finally(() => stop.abort()), ...writing]);
   clearTimeout(rush);
   const failure = outcomes.find(({ status }) => status === "rejected");
   if (failure) throw failure.reason;
