@@ -89,7 +89,7 @@ function copyFaults(shape, ledger, { copies }, states) {
   };
 }
 
-function resourceFaults(shape, _ledger, { resources }, states) {
+function resourceFaults(shape, ledger, { resources }, states) {
   const namedBy = (items) => new Set(items.flatMap((item) => namesOf(shape, item)));
   const [live, halfLive, dead] = [states.untouched, states.halfDone, states.finished].map(namedBy);
   // A row that bears the policy's stamp counts as gone, so it does not save what it shares with one that went.
@@ -97,9 +97,13 @@ function resourceFaults(shape, _ledger, { resources }, states) {
     ...live,
     ...(shape.actions.some(({ stamps }) => stamps) ? without(halfLive, dead) : halfLive),
   ];
+  // One that was protected after its stamp may still save it: the resource has a kept row that names it.
+  const keptLate = namedBy(
+    states.finished.flatMap(({ id }) => (ledger.protections.has(id) && states.found.get(id)) || []),
+  );
   return {
     "a surviving row names a resource that is gone": without(needed, new Set(resources)),
-    "a resource is orphaned": without(resources, new Set([...live, ...halfLive])),
+    "a resource is orphaned": without(resources, new Set([...live, ...halfLive, ...keptLate])),
   };
 }
 
