@@ -49,6 +49,10 @@ const ids = (table, where = "true") => `select id::text from ${table} where ${wh
 const OUTCOMES = {
   sessions: { [ids("sessions")]: ["endless", "live"] },
   "audit-log": { [ids("audit_log")]: ["old security", "recent"] },
+  "archive-notifications": {
+    [ids("notifications")]: ["new", "pinned"],
+    [ids("notification_archive", "created_at < archived_at")]: ["old"],
+  },
   "trash-stale-drafts": {
     [ids("documents", "deleted_at is null")]: ["fresh draft", "published"],
     [ids("revisions")]: ["fresh draft", "published", "stale draft"],

@@ -38,7 +38,7 @@ create table notifications (
   is_pinned boolean not null default false,
   created_at timestamptz not null
 );
-create table notification_archive (id text primary key, account_id integer not null, archived_at timestamptz not null);
+create table notification_archive (like notifications including all, archived_at timestamptz not null default now());
 insert into notifications values ('old', 1, false, ago('1 year')), ('pinned', 1, true, ago('1 year')), ('new', 1, false, now());
 
 create table customers (
