@@ -45,6 +45,7 @@ describe("an approval under a changed policy", () => {
 test.each([
   [{ group: "1" }, "update items set shop = 2 where id = 3", [3, 4, 5, 6]],
   [{ tenant: "ann" }, "update items set shop = 2 where id = 3", [3, 4, 5, 6]],
+  [{ tenant: "ann" }, "update shops set owner = 'bob'", [2, 3, 4, 5, 6]],
 ])("a run for %j leaves what changes hands meanwhile: %s", async (scope, change, left) => {
   const db = await setup(SHOPS);
   const hook = afterFirstBatch(db, () => db.sql.unsafe(change));

@@ -54,6 +54,11 @@ describe("a count that would never end", () => {
   test("ends at a pause", async () => {
     expect(await interrupted(() => ({}), pausing)).toBe("paused");
   });
+
+  test("ends at a pause where the run has one worker", async () => {
+    const options = (db) => ({ database: db.url, workers: 1, signal: AbortSignal.timeout(6_000) });
+    expect(await interrupted(options, pausing)).toBe("paused");
+  });
 });
 
 test("many groups are counted a few to a transaction", async () => {
