@@ -157,9 +157,9 @@ test("a policy that can delete what another keeps is pointed out, until it keeps
 test.each([
   [1_700_000_000, "seconds", []],
   [1_700_000_000_000, "milliseconds", []],
-  [1_700_000_000, "milliseconds", [expect.stringMatching(/look like seconds.*expire at once/)]],
+  [1_700_000_000, "milliseconds", [expect.stringMatching(/look like seconds.*never expire/)]],
   [1_700_000_000_000, "seconds", [expect.stringMatching(/look like milliseconds.*never expire/)]],
-  [0, "seconds", [expect.stringMatching(/such as 0.*expire at once/)]],
+  [0, "seconds", []],
 ])("an epoch of %d read as %s", async (value, unit, expected) => {
   const { cli } = await createProject(
     `create table tokens (ends bigint unique); insert into tokens values (${value}), (null)`,
