@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { addStacks, checkedApp } from "../lib/cdk/app.ts";
-import { RetentionError } from "../lib/policy/errors.ts";
+import { RetentionError } from "../lib/core/errors.ts";
 
 // The CDK's CLI reads cdk.json and -c itself. `npm run synth` goes without it, because it calls AWS.
 const { context } = JSON.parse(readFileSync(new URL("../cdk.json", import.meta.url), "utf8"));

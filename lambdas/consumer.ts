@@ -1,21 +1,21 @@
 import { BatchProcessor, EventType, processPartialResponse } from "@aws-lambda-powertools/batch";
 import type { Context, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
-import { countingAnswers } from "../lib/aws/answers.ts";
-import { withEngine } from "../lib/aws/deployment.ts";
+import { deployment } from "../lib/aws/deployment.ts";
 import { requiredSetting } from "../lib/aws/environment.ts";
-import { once } from "../lib/aws/once.ts";
 import { sqsQueue } from "../lib/aws/queue.ts";
 import { type Telemetry, telemetryOf } from "../lib/aws/telemetry.ts";
-import { consume } from "../lib/engine/consume.ts";
-import { type JobMessage, parseJobMessage } from "../lib/engine/message.ts";
-import type { Engine } from "../lib/engine/ports.ts";
-import type { JobOutcome } from "../lib/engine/reports.ts";
-import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/retry.ts";
-import { asFailure } from "../lib/postgres/failure.ts";
+import { asFailure } from "../lib/core/errors.ts";
+import { once } from "../lib/core/once.ts";
+import type { Engine } from "../lib/run/engine.ts";
+import { type JobMessage, parseJobMessage } from "../lib/run/message.ts";
+import type { JobOutcome } from "../lib/worker/consume.ts";
+import { consume } from "../lib/worker/consume.ts";
+import { MAX_ATTEMPTS, retryDelay } from "../lib/worker/retry.ts";
 
 /** Time to finish the batch under way and queue a continuation. */
 const LAST_BATCH_MS = 45_000;
 
+const withEngine = deployment();
 const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));
 
 export async function handler(event: SQSEvent, context: Context): Promise<SQSBatchResponse> {
@@ -35,13 +35,11 @@ export async function handler(event: SQSEvent, context: Context): Promise<SQSBat
 async function handleRecord(record: SQSRecord, engine: Engine, telemetry: Telemetry, deadline: number) {
   const attempt = Number(record.attributes.ApproximateReceiveCount);
   const startedAt = Date.now();
-  const answers = { deleted: 0, gone: 0 };
-  const resources = countingAnswers(engine.resources, answers);
   let message: JobMessage | undefined;
   let outcome: JobOutcome;
   try {
     message = parseJobMessage(record.body);
-    outcome = await consume({ ...engine, resources }, queue(), message, { deadline });
+    outcome = await consume(engine, queue(), message, { deadline });
   } catch (error) {
     outcome = { status: "failed", rows: 0, error: asFailure(error) };
   }
@@ -53,9 +51,10 @@ async function handleRecord(record: SQSRecord, engine: Engine, telemetry: Teleme
     JobsSucceeded: 1 - failed,
     JobsDead: attempt >= MAX_ATTEMPTS ? failed : 0,
   });
-  if (answers.deleted + answers.gone > 0) {
+  const { found = 0, missing = 0 } = outcome.counts ?? {};
+  if (found + missing > 0) {
     // A retry may well find gone what an earlier attempt deleted.
-    telemetry.publish({ ResourcesDeleted: answers.deleted, ResourcesGone: attempt === 1 ? answers.gone : 0 });
+    telemetry.publish({ ResourcesDeleted: found, ResourcesGone: attempt === 1 ? missing : 0 });
   }
   if (message) {
     telemetry.publishFor(message.policy, {

@@ -4,9 +4,9 @@ import { credentialsCache } from "../lib/aws/credentials.ts";
 import { withDatabase } from "../lib/aws/database.ts";
 import { setting } from "../lib/aws/environment.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
-import { migrate } from "../lib/engine/migrate.ts";
-import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/retry.ts";
-import { asFailure } from "../lib/postgres/failure.ts";
+import { migrate } from "../lib/commands/migrate.ts";
+import { asFailure } from "../lib/core/errors.ts";
+import { MAX_ATTEMPTS, retryDelay } from "../lib/worker/retry.ts";
 
 /** Runs at deployment. Deleting the stack leaves the schema, whose log and undo records may be wanted. */
 export async function handler(

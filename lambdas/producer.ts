@@ -1,14 +1,14 @@
 import type { Context } from "aws-lambda";
 import { execute } from "../lib/aws/commands.ts";
-import { withEngine } from "../lib/aws/deployment.ts";
-import { requiredSetting } from "../lib/aws/environment.ts";
-import { once } from "../lib/aws/once.ts";
-import { ON_DEMAND_ALIAS, parseCommand, type Reply } from "../lib/aws/protocol.ts";
+import { deployment } from "../lib/aws/deployment.ts";
+import { ON_DEMAND_ALIAS, requiredSetting } from "../lib/aws/environment.ts";
+import { parseCommand, type Reply } from "../lib/aws/protocol.ts";
 import { sqsQueue } from "../lib/aws/queue.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
-import { RetentionError } from "../lib/policy/errors.ts";
-import { asFailure } from "../lib/postgres/failure.ts";
+import { asFailure, RetentionError } from "../lib/core/errors.ts";
+import { once } from "../lib/core/once.ts";
 
+const withEngine = deployment();
 const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));
 
 export async function handler(event: unknown, context: Context): Promise<Reply> {

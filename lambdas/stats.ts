@@ -1,12 +1,12 @@
 import type { Context, LambdaFunctionURLEvent, LambdaFunctionURLResult } from "aws-lambda";
 import * as z from "zod";
-import { withEngine } from "../lib/aws/deployment.ts";
+import { deployment } from "../lib/aws/deployment.ts";
 import { monitor } from "../lib/aws/monitor.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
-import { stats } from "../lib/engine/stats.ts";
-import { parseDuration, toMilliseconds } from "../lib/policy/duration.ts";
-import { RetentionError } from "../lib/policy/errors.ts";
-import { asFailure } from "../lib/postgres/failure.ts";
+import { stats } from "../lib/commands/stats.ts";
+import { asFailure, RetentionError } from "../lib/core/errors.ts";
+
+const withEngine = deployment();
 
 const parameters = z.strictObject({
   since: z.string().default("24 hours"),
@@ -45,7 +45,7 @@ function filterOf({ queryStringParameters }: LambdaFunctionURLEvent): Parameters
     );
   }
   const { since, policy, tenant } = parsed.data;
-  return { sinceSeconds: toMilliseconds(parseDuration(since)) / 1000, policies: policy?.split(","), tenant };
+  return { since, policies: policy?.split(","), tenant };
 }
 
 const json = (statusCode: number, body: object): LambdaFunctionURLResult => ({

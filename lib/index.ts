@@ -1,29 +1,20 @@
-import { limitsOf, type OptionName, selectionOf, withDatabase, withEngine } from "./call.ts";
-import { check as checkPolicies } from "./engine/check.ts";
-import type { StatsReport, StatusReport } from "./engine/health.ts";
-import { migrate as migrateSchema } from "./engine/migrate.ts";
-import { pause as pausePolicies, resume as resumePolicies } from "./engine/pause.ts";
-import { plan as planPolicies } from "./engine/plan.ts";
+import type { StatsReport, StatusReport } from "./commands/health.ts";
+import type { RetentionError } from "./core/errors.ts";
+import { asFailure } from "./core/errors.ts";
+import type { CheckReport, PauseReport, PlanReport, RestoreReport, RunReport } from "./core/results.ts";
+import { hasFailed } from "./core/statuses.ts";
+import { call, TAKES } from "./library/call.ts";
 import type {
-  CheckReport,
-  PauseReport,
-  PlanReport,
-  PolicyStatus,
-  RestoreReport,
-  RunReport,
-} from "./engine/reports.ts";
-import { restore as restoreRun } from "./engine/restore.ts";
-import { approveHere, runHere } from "./engine/run-here.ts";
-import { stats as readStats } from "./engine/stats.ts";
-import { status as readStatus } from "./engine/status.ts";
-import type { DatabaseOptions, PolicyOptions, RunOptions, ScopeOptions, WorkOptions } from "./options.ts";
-import { parseDuration, toMilliseconds } from "./policy/duration.ts";
-import type { RetentionError } from "./policy/errors.ts";
-import { asFailure } from "./postgres/failure.ts";
+  DatabaseOptions,
+  PolicyOptions,
+  RunOptions,
+  ScopeOptions,
+  WorkOptions,
+} from "./library/options.ts";
 
-export type { RunEvent } from "./engine/reports.ts";
-export { RetentionError } from "./policy/errors.ts";
-export type { RetentionConfig } from "./policy/schema.ts";
+export { RetentionError } from "./core/errors.ts";
+export type { RunEvent } from "./core/results.ts";
+export type { RetentionConfig } from "./policy/schema/file.ts";
 export type { CheckReport, PlanReport, RestoreReport, RunOptions, StatsReport, StatusReport };
 
 export interface RunResult extends RunReport {
@@ -33,14 +24,15 @@ export interface RunResult extends RunReport {
   error?: RetentionError;
 }
 
-const SCOPE: OptionName[] = ["group", "tenant"];
-const WORK: OptionName[] = ["deadline", "signal", "workers", "onEvent"];
-const NEEDS_ATTENTION: PolicyStatus[] = ["failed", "refused", "held"];
+const WORK = { ...TAKES.file, ...TAKES.work };
 
 async function resultOf(running: Promise<RunReport>): Promise<RunResult> {
   try {
     const report = await running;
-    return { ok: !report.policies.some(({ status }) => NEEDS_ATTENTION.includes(status)), ...report };
+    return {
+      ok: !report.policies.some((policy) => hasFailed(policy) || policy.status === "held"),
+      ...report,
+    };
   } catch (error) {
     return { ok: false, runId: null, policies: [], error: asFailure(error) };
   }
@@ -48,68 +40,51 @@ async function resultOf(running: Promise<RunReport>): Promise<RunResult> {
 
 /** Runs the policies. It never rejects: every failure is in the result. */
 export function run(options: RunOptions = {}): Promise<RunResult> {
-  return resultOf(
-    withEngine(options, [...SCOPE, ...WORK, "trigger", "approve"], (engine) =>
-      runHere(
-        engine,
-        { ...selectionOf(options), trigger: options.trigger ?? "library", approve: options.approve },
-        limitsOf(options),
-      ),
-    ),
-  );
+  return resultOf(call("run", options, WORK));
 }
 
 /** Releases a held run and carries it out. Like `run`, it never rejects. */
 export function approve(options: WorkOptions & { runId: string }): Promise<RunResult> {
-  return resultOf(
-    withEngine(options, [...WORK, "runId"], (engine) =>
-      approveHere(engine, options.runId, options.policies, limitsOf(options)),
-    ),
-  );
+  return resultOf(call("approve", options, WORK));
 }
 
 /** What a run would do. Writes nothing. */
 export function plan(options: ScopeOptions = {}): Promise<PlanReport> {
-  return withEngine(options, SCOPE, (engine) => planPolicies(engine, selectionOf(options)));
+  return call("plan", options, TAKES.file);
 }
 
-/** Holds the policies against the database. Writes nothing. */
+/** Validates the policies against the database. Writes nothing. */
 export function check(options: PolicyOptions = {}): Promise<CheckReport> {
-  return withEngine(options, [], (engine) => checkPolicies(engine, { policies: options.policies }));
+  return call("check", options, TAKES.file);
 }
 
 /** Undoes a run of policies that have `undo`, and pauses them. `config` is accepted, and not read. */
 export function restore(options: PolicyOptions & { runId: string }): Promise<RestoreReport> {
-  return withDatabase(options, ["config", "policies", "runId"], (database) =>
-    restoreRun({ database }, options.runId, options.policies),
-  );
+  return call("restore", options, TAKES.file);
 }
 
 /** Stops policies at their next batch, until they are resumed. */
 export function pause(options: PolicyOptions & { reason?: string } = {}): Promise<PauseReport> {
-  return withEngine(options, ["reason"], (engine) => pausePolicies(engine, options.policies, options.reason));
+  return call("pause", options, TAKES.file);
 }
 
 export function resume(options: PolicyOptions = {}): Promise<PauseReport> {
-  return withEngine(options, [], (engine) => resumePolicies(engine, options.policies));
+  return call("resume", options, TAKES.file);
 }
 
 /** Is retention healthy? */
 export function status(options: PolicyOptions = {}): Promise<StatusReport> {
-  return withEngine(options, [], (engine) => readStatus(engine, { policies: options.policies }));
+  return call("status", options, TAKES.file);
 }
 
 /** Totals, average duration and error rate. `since` is a duration, by default `7 days`. */
 export function stats(
   options: DatabaseOptions & { since?: string; policies?: string[]; tenant?: string } = {},
 ): Promise<StatsReport> {
-  const { since = "7 days", policies, tenant } = options;
-  return withDatabase(options, ["since", "policies", "tenant"], (database) =>
-    readStats(database, { sinceSeconds: toMilliseconds(parseDuration(since)) / 1000, policies, tenant }),
-  );
+  return call("stats", options, TAKES.database);
 }
 
 /** Creates or upgrades the `retention` schema. */
 export function migrate(options: DatabaseOptions = {}): Promise<{ applied: string[] }> {
-  return withDatabase(options, [], migrateSchema);
+  return call("migrate", options, TAKES.database);
 }

@@ -1,5 +1,5 @@
 import { writeFileSync } from "node:fs";
-import { jsonSchema } from "../lib/policy/json-schema.ts";
+import { jsonSchema } from "../lib/policy/schema/json-schema.ts";
 
 writeFileSync(
   new URL("../retention.schema.json", import.meta.url),

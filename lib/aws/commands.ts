@@ -1,17 +1,14 @@
-import { approve } from "../engine/approve.ts";
-import { pause, resume } from "../engine/pause.ts";
-import { plan } from "../engine/plan.ts";
-import type { Engine, Queue } from "../engine/ports.ts";
-import { produce } from "../engine/produce.ts";
-import { report } from "../engine/report.ts";
-import type { PlanReport, PolicyResult, RunReport, RunRequest } from "../engine/reports.ts";
-import { stats } from "../engine/stats.ts";
-import { status } from "../engine/status.ts";
-import { RetentionError } from "../policy/errors.ts";
+import type { Host } from "../commands/index.ts";
+import { perform } from "../commands/index.ts";
+import { plan } from "../commands/plan/plan.ts";
+import { RetentionError } from "../core/errors.ts";
+import type { PlanReport, PolicyResult, RunReport, RunRequest } from "../core/results.ts";
+import { hasFailed } from "../core/statuses.ts";
+import type { Engine, Queue } from "../run/engine.ts";
+import { startRun, toQueue } from "../run/produce.ts";
 import { failedToStart } from "../state/history.ts";
 import { requiredSetting } from "./environment.ts";
-import { jobErrors } from "./last-errors.ts";
-import type { Command, Results } from "./protocol.ts";
+import type { ProducerRequest, Results } from "./protocol.ts";
 import type { Telemetry } from "./telemetry.ts";
 
 export interface Invocation {
@@ -23,8 +20,16 @@ export interface Invocation {
 }
 
 /** Does what the producer was asked. */
-export async function execute(command: Command, invocation: Invocation): Promise<Results[keyof Results]> {
+export async function execute(
+  command: ProducerRequest,
+  invocation: Invocation,
+): Promise<Results[keyof Results]> {
   const { engine, queue, telemetry, requestId } = invocation;
+  const host: Host = {
+    database: () => engine.database,
+    engine: () => engine,
+    runner: () => toQueue(engine, queue),
+  };
   switch (command.command) {
     case "scheduled": {
       telemetry.publish({ ScheduledRuns: 1 });
@@ -41,24 +46,8 @@ export async function execute(command: Command, invocation: Invocation): Promise
     }
     case "run": {
       const { trigger = "cli", key = requestId } = command;
-      return produce(engine, queue, { ...command, trigger, key: `operator ${key}` });
+      return perform(host, "run", { ...command, trigger, key: `operator ${key}` });
     }
-    case "plan":
-      return plan(engine, command);
-    case "report":
-      return report(engine.database, command.runId);
-    case "approve":
-      return approve(engine, queue, command.runId, command.policies);
-    case "pause":
-      return pause(engine, command.policies, command.reason);
-    case "resume":
-      return resume(engine, command.policies);
-    case "status":
-      return status(engine, command);
-    case "stats":
-      return stats(engine.database, command);
-    case "jobErrors":
-      return jobErrors(engine.database, command.jobs);
     case "policies":
       return { document: engine.file.document };
     case "queues":
@@ -66,6 +55,8 @@ export async function execute(command: Command, invocation: Invocation): Promise
         queueUrl: requiredSetting("QUEUE_URL"),
         deadLetterQueueUrl: requiredSetting("DEAD_LETTER_QUEUE_URL"),
       };
+    default:
+      return perform(host, command.command, command);
   }
 }
 
@@ -80,7 +71,7 @@ async function dryRun({ engine, telemetry }: Invocation): Promise<PlanReport> {
 }
 
 async function runUnattended({ engine, queue }: Invocation, request: RunRequest): Promise<RunReport> {
-  const run = await produce(engine, queue, request);
+  const run = await startRun(toQueue(engine, queue), request);
   const { runId, policies } = run;
   // A consumer may already have failed a job. That is for the queue to retry, not for us.
   const ours =
@@ -92,7 +83,7 @@ async function runUnattended({ engine, queue }: Invocation, request: RunRequest)
 /** Nobody reads the report of an unattended request, so a policy that failed has to fail the invocation. */
 function failFor(policies: PolicyResult[]): void {
   const causes = policies
-    .filter(({ status }) => status === "failed" || status === "refused")
+    .filter(hasFailed)
     .map(({ name, status, errors }) => `Policy ${name} ended as ${status}: ${errors.join(" ")}`);
   if (causes.length > 0) throw new RetentionError("permanent", causes.join("\n"), "PolicyFailed");
 }

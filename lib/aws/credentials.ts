@@ -1,9 +1,9 @@
 import { GetSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
 import * as z from "zod";
-import { RetentionError } from "../policy/errors.ts";
-import { regionOf, TIMEOUTS } from "./client.ts";
+import { RetentionError } from "../core/errors.ts";
+import { callAws } from "../sdk/errors.ts";
+import { regionOf, TIMEOUTS } from "../sdk/settings.ts";
 import { requiredSetting, setting } from "./environment.ts";
-import { callAws } from "./failure.ts";
 
 /** Where to connect, and as whom. What stands beside a URL overrides it. */
 export interface Credentials {

@@ -1,7 +1,7 @@
 import type { Sql } from "postgres";
-import { RetentionError } from "../policy/errors.ts";
-import { connect } from "../postgres/connection.ts";
-import { type Database, databaseOn } from "../postgres/database.ts";
+import { RetentionError } from "../core/errors.ts";
+import { connect } from "../postgres/client/connection.ts";
+import { type Database, databaseOn } from "../postgres/client/database.ts";
 import type { Credentials, CredentialsCache } from "./credentials.ts";
 import { CA_FILE, readDeployedFile, setting } from "./environment.ts";
 
@@ -55,7 +55,8 @@ const isRefusedLogin = (error: unknown): error is RetentionError =>
   error instanceof RetentionError && (error.code === "28P01" || error.code === "28000");
 
 function open({ url, ...login }: Credentials): Sql {
-  return connect(url, { ...login, max: 1, ssl: tls() });
+  // The second is opened only during a long count, to see a pause.
+  return connect(url, { ...login, max: 2, ssl: tls() });
 }
 
 /** The construct decides this, never the URL, in which `sslmode=require` would verify nothing. */

@@ -1,19 +1,19 @@
-import type { Engine } from "../engine/ports.ts";
+import { once } from "../core/once.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
+import type { Engine } from "../run/engine.ts";
+import { newMemory } from "../run/engine.ts";
 import { credentialsCache } from "./credentials.ts";
 import { withDatabase } from "./database.ts";
 import { POLICY_FILE, readDeployedFile } from "./environment.ts";
-import { once } from "./once.ts";
-import { awsResources } from "./resources.ts";
 import type { Telemetry } from "./telemetry.ts";
 
-const file = once(() => parsePolicyObject(JSON.parse(readDeployedFile(POLICY_FILE))));
-const credentials = once(credentialsCache);
-const resources = once(awsResources);
-
 /** Lends `work` the engine that the construct deployed, for one invocation. */
-export function withEngine<T>({ observe }: Telemetry, work: (engine: Engine) => Promise<T>): Promise<T> {
-  return withDatabase(credentials(), (database) =>
-    work({ database, file: file(), resources: resources(), observe }),
-  );
+export type WithEngine = <T>(telemetry: Telemetry, work: (engine: Engine) => Promise<T>) => Promise<T>;
+
+/** A function makes one when it loads, and so keeps the policies, the secret and the memory while it is warm. */
+export function deployment(): WithEngine {
+  const file = once(() => parsePolicyObject(JSON.parse(readDeployedFile(POLICY_FILE))));
+  const [credentials, memory] = [credentialsCache(), newMemory()];
+  return ({ observe }, work) =>
+    withDatabase(credentials, (database) => work({ database, file: file(), observe, memory }));
 }

@@ -5,9 +5,9 @@ import {
   ReceiveMessageCommand,
   type SQSClient,
 } from "@aws-sdk/client-sqs";
-import { type JobMessage, parseJobMessage } from "../engine/message.ts";
-import { RetentionError } from "../policy/errors.ts";
-import { callAws } from "./failure.ts";
+import { RetentionError } from "../core/errors.ts";
+import { type JobMessage, parseJobMessage } from "../run/message.ts";
+import { callAws } from "../sdk/errors.ts";
 import { BATCH_SIZE, inBatches, requestBatch, sendBatch, sqsClient } from "./sqs.ts";
 
 export interface DeadLetters {

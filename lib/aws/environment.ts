@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { RetentionError } from "../policy/errors.ts";
+import { RetentionError } from "../core/errors.ts";
 
 /** What the construct tells the functions. */
 export interface Environment {
@@ -31,3 +31,7 @@ export function requiredSetting(name: keyof Environment): string {
 
 export const readDeployedFile = (name: string): string =>
   readFileSync(join(process.env.LAMBDA_TASK_ROOT ?? ".", name), "utf8");
+
+/** The producer's alias for applications. Through it, `start` is the only command. */
+export const ON_DEMAND_ALIAS = "on-demand";
+export const START_DETAIL_TYPE = "Start pg-retention run";

@@ -1,11 +1,7 @@
-import type { Database } from "../postgres/database.ts";
-import { type LastError, lastErrors } from "../state/jobs.ts";
+import type { LastError } from "../state/jobs.ts";
 import type { DeadJob } from "./dlq.ts";
 
-export const jobErrors = (database: Database, ids: number[]): Promise<LastError[]> =>
-  database.transaction((tx) => lastErrors(tx, ids), { readOnly: true });
-
-/** Adds each job's last error, asking either the database (`jobErrors`) or the deployed producer. */
+/** Adds each job's last error, asking either the database or the deployed producer. */
 export async function withLastErrors(
   dead: DeadJob[],
   lookUp: (ids: number[]) => Promise<LastError[]>,

@@ -1,38 +1,51 @@
 import * as z from "zod";
-import type { StatsReport, StatusReport } from "../engine/health.ts";
-import type { PauseReport, PlanReport, RunReport } from "../engine/reports.ts";
-import { type FailureKind, RetentionError } from "../policy/errors.ts";
-import type { LastError } from "../state/jobs.ts";
-
-/** The producer's alias for applications. Through it, `start` is the only command. */
-export const ON_DEMAND_ALIAS = "on-demand";
-export const START_DETAIL_TYPE = "Start pg-retention run";
+import type { RequestOf, ResultOf } from "../commands/index.ts";
+import { COMMANDS } from "../commands/index.ts";
+import { type FailureKind, RetentionError } from "../core/errors.ts";
+import type { PlanReport, RunReport } from "../core/results.ts";
+import { START_DETAIL_TYPE } from "./environment.ts";
 
 const text = z.string().min(1);
+/** An empty list, which elsewhere selects nothing, is here more likely a mistake for "all". */
 const policies = z.array(text).min(1).optional();
-const keyValue = z.union([z.string(), z.int().transform(String)]).optional();
-const selection = { policies, group: keyValue, tenant: keyValue };
-const start = { ...selection, trigger: text.max(100).optional(), key: text.max(200).optional() };
+const { group, tenant } = COMMANDS.run.request;
+const start = { policies, group, tenant, trigger: text.max(100).optional(), key: text.max(200).optional() };
 
 // Strict, because a misspelt `group` would otherwise widen a run to the whole table.
 const command = <Name extends string, Shape extends z.ZodRawShape>(name: Name, shape: Shape) =>
   z.strictObject({ command: z.literal(name), ...shape });
 
-const commands = z.discriminatedUnion("command", [
+/** The commands that a deployed producer does for an operator, each with what it adds to their requests. */
+const REMOTE = {
+  run: start,
+  plan: { policies },
+  report: {},
+  approve: { policies },
+  pause: { policies },
+  resume: { policies },
+  status: { policies, group, tenant },
+  stats: { policies },
+  jobErrors: {},
+};
+
+export type RemoteName = keyof typeof REMOTE;
+
+export const isRemote = (name: string): name is RemoteName => Object.hasOwn(REMOTE, name);
+
+/** Those that only a producer has. */
+const own = [
   command("scheduled", { scheduledTime: z.iso.datetime({ offset: true }), dryRun: z.boolean() }),
   command("start", start),
-  command("run", { ...start, approve: z.boolean().optional() }),
-  command("plan", selection),
-  command("report", { runId: z.guid() }),
-  command("approve", { runId: z.guid(), policies }),
-  command("pause", { policies, reason: z.string().optional() }),
-  command("resume", { policies }),
-  command("status", selection),
-  command("stats", { sinceSeconds: z.number().positive(), policies, tenant: keyValue }),
   command("policies", {}),
   command("queues", {}),
-  command("jobErrors", { jobs: z.array(z.int().positive()) }),
-]);
+] as const;
+
+const commands = z.discriminatedUnion("command", [
+  ...own,
+  ...Object.keys(REMOTE)
+    .filter(isRemote)
+    .map((name) => command(name, { ...COMMANDS[name].request, ...REMOTE[name] })),
+]) as z.ZodType<ProducerRequest>;
 
 const busEvent = z
   .object({
@@ -41,7 +54,7 @@ const busEvent = z
     detail: z.strictObject({ deployment: text, ...start }),
   })
   .transform(
-    ({ id, detail: { deployment: _, ...request } }): Command => ({
+    ({ id, detail: { deployment: _, ...request } }): ProducerRequest => ({
       command: "start",
       trigger: "event",
       key: id,
@@ -50,29 +63,21 @@ const busEvent = z
   );
 
 /** What the producer can be asked. */
-export type Command = z.output<typeof commands>;
+export type ProducerRequest =
+  z.output<(typeof own)[number]> | { [Name in RemoteName]: { command: Name } & RequestOf<Name> }[RemoteName];
 
-export interface Results {
+export type Results = { [Name in RemoteName]: ResultOf<Name> } & {
   scheduled: RunReport | PlanReport;
   start: RunReport;
-  run: RunReport;
-  plan: PlanReport;
-  report: RunReport;
-  approve: RunReport;
-  pause: PauseReport;
-  resume: PauseReport;
-  status: StatusReport;
-  stats: StatsReport;
   policies: { document: unknown };
   queues: { queueUrl: string; deadLetterQueueUrl: string };
-  jobErrors: LastError[];
-}
+};
 
 export type Reply<Result = unknown> =
   { ok: true; result: Result } | { ok: false; error: { kind: FailureKind; message: string; code?: string } };
 
 /** Reads a command, or an EventBridge event that stands for `start`. */
-export function parseCommand(event: unknown): Command {
+export function parseCommand(event: unknown): ProducerRequest {
   const fromBus = typeof event === "object" && event !== null && "detail-type" in event;
   const parsed = (fromBus ? busEvent : commands).safeParse(event);
   if (parsed.success) return parsed.data;

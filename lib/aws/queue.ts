@@ -1,6 +1,6 @@
 import { ChangeMessageVisibilityCommand } from "@aws-sdk/client-sqs";
-import type { Queue } from "../engine/ports.ts";
-import { callAws } from "./failure.ts";
+import type { Queue } from "../run/engine.ts";
+import { callAws } from "../sdk/errors.ts";
 import { inBatches, sendBatch, sqsClient } from "./sqs.ts";
 
 export interface JobQueue extends Queue {

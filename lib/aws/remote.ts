@@ -1,16 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import * as z from "zod";
-import type { RunReport } from "../engine/reports.ts";
-import { RetentionError } from "../policy/errors.ts";
-import { regionOf } from "./client.ts";
-import { callAws } from "./failure.ts";
-import { type Command, parseCommand, type Results } from "./protocol.ts";
+import { RetentionError } from "../core/errors.ts";
+import type { RunReport } from "../core/results.ts";
+import { callAws } from "../sdk/errors.ts";
+import { regionOf } from "../sdk/settings.ts";
+import type { ProducerRequest, Results } from "./protocol.ts";
 
 /** A deployed producer, for an operator who cannot reach the database. */
 export interface Remote {
   /** Throws what the producer refused or failed with, as a `RetentionError`. */
-  send<C extends Command>(command: C): Promise<Results[C["command"]]>;
+  send<C extends ProducerRequest>(command: C): Promise<Results[C["command"]]>;
   /** Asks after a run until its jobs have ended, or `signal` aborts; the run itself goes on. */
   follow(run: RunReport, options?: FollowOptions): Promise<RunReport>;
 }
@@ -44,13 +44,13 @@ export function remote(functionName: string): Remote {
     requestHandler: { connectionTimeout: 5_000 },
   });
 
-  async function send<C extends Command>(command: C): Promise<Results[C["command"]]> {
+  async function send<C extends ProducerRequest>(command: C): Promise<Results[C["command"]]> {
     // With a key, a request that the SDK sends twice is still one run.
     const keyed =
       command.command === "run" ? { ...command, key: command.key ?? crypto.randomUUID() } : command;
     const invoke = new InvokeCommand({
       FunctionName: functionName,
-      Payload: JSON.stringify(parseCommand(keyed)),
+      Payload: JSON.stringify(keyed),
     });
     const { Payload } = await callAws(`invoke function ${JSON.stringify(functionName)}`, () =>
       client.send(invoke),

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type BatchResultErrorEntry, SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
-import { regionOf, TIMEOUTS } from "./client.ts";
-import { awsRefusal, callAws } from "./failure.ts";
+import { awsRefusal, callAws } from "../sdk/errors.ts";
+import { regionOf, TIMEOUTS } from "../sdk/settings.ts";
 
 export const BATCH_SIZE = 10;
 const PARALLEL_REQUESTS = 8;

@@ -2,8 +2,8 @@ import { Logger } from "@aws-lambda-powertools/logger";
 import { Metrics } from "@aws-lambda-powertools/metrics";
 import type { MetricUnit } from "@aws-lambda-powertools/metrics/types";
 import type { Context } from "aws-lambda";
-import type { RunEvent } from "../engine/reports.ts";
-import type { RetentionError } from "../policy/errors.ts";
+import type { RetentionError } from "../core/errors.ts";
+import type { RunEvent } from "../core/results.ts";
 import { METRICS, type MetricName, NAMESPACE, POLICY_METRICS, type PolicyMetricName } from "./metrics.ts";
 
 /** One invocation's log lines and metrics. */

@@ -1,7 +1,7 @@
 import { App, type AppProps, Stack, Validations } from "aws-cdk-lib";
 import { CodePipelineSource, ShellStep } from "aws-cdk-lib/pipelines";
 import { AwsSolutionsChecks } from "cdk-nag";
-import { RetentionError } from "../policy/errors.ts";
+import { RetentionError } from "../core/errors.ts";
 import {
   existingContext,
   givenKeys,

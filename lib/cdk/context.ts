@@ -4,8 +4,8 @@ import { Key } from "aws-cdk-lib/aws-kms";
 import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import type { Construct } from "constructs";
 import * as z from "zod";
-import { RetentionError } from "../policy/errors.ts";
-import { didYouMean } from "../policy/suggest.ts";
+import { RetentionError } from "../core/errors.ts";
+import { didYouMean } from "../core/words.ts";
 import { type RetentionProps, SCHEDULE_MODES } from "./props.ts";
 
 const text = (meaning: string) => z.string({ error: `must be ${meaning}` }).min(1);

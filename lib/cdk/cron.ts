@@ -1,4 +1,4 @@
-import { parseCron } from "../policy/schedule.ts";
+import { parseCron } from "../policy/values/schedule.ts";
 
 /** EventBridge has a sixth field for the year, wants `?` in one day field, and counts Sunday as 1. */
 export function toSchedulerCron(text: string): string {

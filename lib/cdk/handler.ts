@@ -14,7 +14,7 @@ import {
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { Construct } from "constructs";
 import type { Environment } from "../aws/environment.ts";
-import { RetentionError } from "../policy/errors.ts";
+import { RetentionError } from "../core/errors.ts";
 import { acknowledge } from "./acknowledge.ts";
 import type { DatabaseLink } from "./database.ts";
 

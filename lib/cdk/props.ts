@@ -6,8 +6,8 @@ import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { IDatabaseCluster, IDatabaseInstance, IDatabaseProxy } from "aws-cdk-lib/aws-rds";
 import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
-import { RetentionError } from "../policy/errors.ts";
-import type { RetentionConfig } from "../policy/schema.ts";
+import { RetentionError } from "../core/errors.ts";
+import type { RetentionConfig } from "../policy/schema/file.ts";
 import { MIGRATIONS } from "../state/migrations/index.ts";
 
 export const SCHEDULE_MODES = ["on", "dry-run", "off"] as const;

@@ -1,7 +1,7 @@
 import { Duration } from "aws-cdk-lib";
 import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
-import { MAX_ATTEMPTS } from "../engine/retry.ts";
+import { MAX_ATTEMPTS } from "../worker/retry.ts";
 import { acknowledge } from "./acknowledge.ts";
 
 export interface Queues {

@@ -7,8 +7,9 @@ import * as scheduler from "aws-cdk-lib/aws-scheduler";
 import { LambdaInvoke } from "aws-cdk-lib/aws-scheduler-targets";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
+import { START_DETAIL_TYPE } from "../aws/environment.ts";
 import { MONITOR_INTERVAL_MINUTES } from "../aws/metrics.ts";
-import { type Command, START_DETAIL_TYPE } from "../aws/protocol.ts";
+import type { ProducerRequest } from "../aws/protocol.ts";
 import type { Schedule } from "../policy/types.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { toSchedulerCron } from "./cron.ts";
@@ -33,7 +34,7 @@ export function createSchedule(
   });
   acknowledge(role, { IAM5: "The CDK lets a schedule invoke every version of its one function." });
 
-  const command: Command = {
+  const command: ProducerRequest = {
     command: "scheduled",
     scheduledTime: scheduler.ContextAttribute.scheduledTime,
     dryRun: mode === "dry-run",

@@ -1,7 +1,6 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
-import { PolicyError, RetentionError } from "../policy/errors.ts";
-import { asFailure } from "../postgres/failure.ts";
+import { asFailure, PolicyError, RetentionError } from "../core/errors.ts";
 import { addApprove } from "./commands/approve.ts";
 import { addCheck } from "./commands/check.ts";
 import { addDlq } from "./commands/dlq.ts";

@@ -1,5 +1,5 @@
-import type { RunEvent, RunReport } from "../engine/reports.ts";
-import { printable } from "../policy/printable.ts";
+import type { RunEvent, RunReport } from "../core/results.ts";
+import { printable } from "../core/words.ts";
 import type { Stream, Terminal } from "./terminal.ts";
 import { isInteractive } from "./text.ts";
 import { number, period, rows } from "./views/words.ts";

@@ -1,15 +1,12 @@
 import { InvalidArgumentError, Option } from "commander";
-import type { Command } from "../aws/protocol.ts";
-import type { Remote } from "../aws/remote.ts";
-import type { Engine } from "../engine/ports.ts";
-import type { RunReport } from "../engine/reports.ts";
-import { DEFAULT_WORKERS } from "../engine/run-here.ts";
-import { RetentionError } from "../policy/errors.ts";
+import type { RequestOf } from "../commands/index.ts";
+import { RetentionError } from "../core/errors.ts";
+import type { RunReport } from "../core/results.ts";
+import { hasFailed } from "../core/statuses.ts";
+import { DEFAULT_WORKERS } from "../worker/in-process.ts";
 import { exitCodeOf } from "./exit.ts";
 import { single } from "./flags.ts";
-import type { Progress } from "./progress.ts";
 import type { Session } from "./session.ts";
-import { hasFailed } from "./views/policy.ts";
 import { policyRunView, runSummaryView } from "./views/run.ts";
 
 const MAX_WORKERS = 64;
@@ -28,26 +25,33 @@ function workerCount(text: string): number {
   throw new InvalidArgumentError(`It must be a whole number from 1 to ${MAX_WORKERS}.`);
 }
 
-/** The same work, as a command for a deployed producer and as a call in this process. */
-export interface Work extends WorkerFlags {
-  there: Extract<Command, { command: "run" | "approve" }>;
-  here(engine: Engine, options: { workers: number; signal: AbortSignal }): Promise<RunReport>;
-}
-
 /** Shows a run's progress until it ends or is interrupted, and then what it did. */
-export async function showRun(session: Session, work: Work): Promise<void> {
+export async function showRun<Name extends "run" | "approve">(
+  session: Session,
+  name: Name,
+  request: RequestOf<Name>,
+  workers?: number,
+): Promise<void> {
   const { output, hint } = session;
   const remote = await session.remote();
-  if (remote && work.workers !== undefined) {
+  if (remote && workers !== undefined) {
     throw new RetentionError(
       "refused",
       "A deployment has its own concurrency, so --function takes no --workers.",
     );
   }
   const file = await session.policyFile();
-  const report = await output.during("Counting", (progress) =>
-    remote ? runThere(session, remote, work, progress) : runHere(session, work, progress),
-  );
+  const report: RunReport = await output.during("Counting", async (progress) => {
+    if (remote)
+      return remote.follow(await session.ask(name, request), {
+        signal: session.catchInterrupt(),
+        onReport: progress.poll,
+      });
+    const signal = session.catchInterrupt();
+    signal.onabort = () =>
+      progress.say("Stopping after the current batch. Press Ctrl-C again to quit at once.");
+    return session.ask(name, request, { workers, signal, observe: progress.observe });
+  });
 
   for (const part of report.policies) {
     const policy = file.policies.find(({ name }) => name === part.name);
@@ -56,25 +60,4 @@ export async function showRun(session: Session, work: Work): Promise<void> {
   output.tell(runSummaryView(report));
   output.answer(report, []);
   session.exitCode = exitCodeOf(report.policies);
-}
-
-function runHere(session: Session, work: Work, progress: Progress): Promise<RunReport> {
-  const { workers = DEFAULT_WORKERS } = work;
-  const signal = session.catchInterrupt();
-  signal.onabort = () =>
-    progress.say("Stopping after the current batch. Press Ctrl-C again to quit at once.");
-  return work.here(session.engine({ connections: workers, observe: progress.observe }), {
-    workers,
-    signal,
-  });
-}
-
-async function runThere(
-  session: Session,
-  remote: Remote,
-  work: Work,
-  progress: Progress,
-): Promise<RunReport> {
-  const started = await remote.send(work.there);
-  return await remote.follow(started, { signal: session.catchInterrupt(), onReport: progress.poll });
 }

@@ -1,14 +1,20 @@
 import { existsSync } from "node:fs";
 import type { Sql } from "postgres";
+import type { ProducerRequest } from "../aws/protocol.ts";
+import { isRemote } from "../aws/protocol.ts";
 import type { Remote } from "../aws/remote.ts";
-import { awsResources } from "../aws/resources.ts";
-import type { Engine } from "../engine/ports.ts";
-import { PolicyError, RetentionError } from "../policy/errors.ts";
+import type { CommandName, RequestOf, ResultOf } from "../commands/index.ts";
+import { perform } from "../commands/index.ts";
+import { PolicyError, RetentionError } from "../core/errors.ts";
+import type { Limits } from "../core/limits.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import type { PolicyFile } from "../policy/types.ts";
-import { connect } from "../postgres/connection.ts";
-import { type Database, databaseOn } from "../postgres/database.ts";
+import { connect } from "../postgres/client/connection.ts";
+import { type Database, databaseOn } from "../postgres/client/database.ts";
+import type { Engine } from "../run/engine.ts";
+import { newMemory } from "../run/engine.ts";
+import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../worker/in-process.ts";
 import { EXIT, type ExitCode } from "./exit.ts";
 import { type Hint, hintsFor, type Target } from "./hints.ts";
 import type { Output } from "./output.ts";
@@ -20,6 +26,13 @@ export interface CommonFlags extends Target {
   policy?: string[];
 }
 
+interface WorkFlags extends Limits {
+  workers?: number;
+  observe?: Engine["observe"];
+  /** In place of the file as it is. */
+  file?: PolicyFile;
+}
+
 /** What one command works with. Nothing is read, loaded or connected until the command asks for it. */
 export interface Session {
   flags: CommonFlags;
@@ -27,8 +40,13 @@ export interface Session {
   hint: Hint;
   exitCode: ExitCode;
   catchInterrupt(): AbortSignal;
-  database(connections?: number): Database;
-  engine(options?: { connections?: number; observe?: Engine["observe"] }): Engine;
+  /** Does a command here, or with `--function` has the deployed producer do it. */
+  ask<Name extends CommandName>(
+    name: Name,
+    request: RequestOf<Name>,
+    options?: WorkFlags,
+  ): Promise<ResultOf<Name>>;
+  database(): Database;
   /** The deployed producer, if `--function` names one. */
   remote(): Promise<Remote | undefined>;
   /** The file's policies, or with `--function` the deployed ones. */
@@ -56,23 +74,38 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
     return file;
   }
 
+  function database(workers = DEFAULT_WORKERS): Database {
+    requireLocal();
+    client ??= connect(flags.databaseUrl ?? (terminal.env.DATABASE_URL || undefined), {
+      max: connectionsFor(workers),
+    });
+    return databaseOn(client);
+  }
+
   const session: Session = {
     flags,
     output,
     exitCode: EXIT.done,
     hint: (...words) => hintsFor(flags, terminal.env)(...words),
     catchInterrupt: terminal.catchInterrupt,
-    database(connections = 1) {
-      requireLocal();
-      client ??= connect(flags.databaseUrl ?? (terminal.env.DATABASE_URL || undefined), { max: connections });
-      return databaseOn(client);
+    async ask<Name extends CommandName>(
+      name: Name,
+      request: RequestOf<Name>,
+      options: WorkFlags = {},
+    ): Promise<ResultOf<Name>> {
+      const { observe = () => {}, file: given, ...limits } = options;
+      const remote = isRemote(name) ? await session.remote() : undefined;
+      if (remote)
+        return remote.send({ command: name, ...request } as ProducerRequest) as Promise<ResultOf<Name>>;
+      const engine = (): Engine => ({
+        file: given ?? localFile(),
+        database: database(limits.workers),
+        observe,
+        memory: newMemory(),
+      });
+      return perform({ database, engine, runner: () => inProcess(engine(), limits) }, name, request);
     },
-    engine: ({ connections, observe = () => {} } = {}) => ({
-      file: localFile(),
-      database: session.database(connections),
-      resources: awsResources(),
-      observe,
-    }),
+    database,
     async remote() {
       if (flags.function === undefined) return undefined;
       return (await import("../aws/remote.ts")).remote(flags.function);

@@ -1,4 +1,4 @@
-import { printable } from "../policy/printable.ts";
+import { printable } from "../core/words.ts";
 import type { Stream, Terminal } from "./terminal.ts";
 
 const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33, cyan: 36 };

@@ -1,8 +1,9 @@
-import { formatDuration } from "./duration.ts";
-import { formatNumber } from "./limits.ts";
-import { isLookup } from "./setting.ts";
-import { inWords } from "./suggest.ts";
-import type { Action, Keep, Moment, Policy, Reference, Setting } from "./types.ts";
+import { kindOf } from "../actions/index.ts";
+import { formatNumber, inWords, oneLine } from "../core/words.ts";
+import type { Action, Keep, Moment, Policy, Setting } from "./types.ts";
+import { formatDuration } from "./values/duration.ts";
+import { describeReference } from "./values/fragment.ts";
+import { isLookup } from "./values/setting.ts";
 
 /** The policy in one plain sentence. */
 export function describePolicy(policy: Policy): string {
@@ -12,10 +13,8 @@ export function describePolicy(policy: Policy): string {
   const tests = [condition, expires].filter(Boolean);
   const rows = `rows of ${table}${tests.length > 0 ? ` where ${tests.join(" and ")}` : ""}`;
   const kept = keep.length > 0 ? `, except ${inWords(keep.map(describeKeep), "and")}` : "";
-  const [first] = actions;
-  if (first?.kind === "delete" && first.if === true && first.with.length === 0)
-    return `Delete ${rows}${kept}.`;
-  return `For ${rows}${kept}: ${actions.map(describeAction).join(", then ")}.`;
+  const does = actions.map(describeAction).join(", then ");
+  return does === "delete them" ? `Delete ${rows}${kept}.` : `For ${rows}${kept}: ${does}.`;
 }
 
 /** The rows that a keep rule holds, as a noun phrase. */
@@ -41,34 +40,9 @@ function expiry({ expire: { after, at, beyondNewest }, age = [], groupBy, where 
 }
 
 function describeAction(action: Action): string {
-  const related = "related" in action && action.related ? ` of their ${action.related.table}` : "";
+  const related = action.related ? ` of their ${action.related.table}` : "";
   const condition = action.if === true ? "" : action.if === false ? " (switched off)" : " (if switched on)";
-  return `${verbPhrase(action)}${related}${condition}`;
-}
-
-function verbPhrase(action: Action): string {
-  switch (action.kind) {
-    case "delete":
-      return `delete them${action.with.length > 0 ? ` with their ${inWords(action.with, "and")}` : ""}`;
-    case "set": {
-      const clears = Object.values(action.values).every(({ kind }) => kind === "null");
-      return `${clears ? "clear" : "set"} ${inWords(Object.keys(action.values), "and")}`;
-    }
-    case "copy":
-      return `copy them into ${action.into}`;
-    case "deleteCollection":
-      return `delete the Rekognition collection in ${action.id.column}`;
-    case "deleteFaces":
-      return `delete the Rekognition faces in ${action.face.column}`;
-    case "deleteObjects": {
-      const { objects, bucket, allVersions } = action;
-      const place =
-        "keys" in objects
-          ? `at ${inWords(objects.keys.map(source), "and")}`
-          : `under ${source(objects.under)}`;
-      return `delete ${allVersions ? "every version of " : ""}the objects in s3://${bucket} ${place}`;
-    }
-  }
+  return `${kindOf(action).describe(action)}${related}${condition}`;
 }
 
 function setting<T>(value: Setting<T>, format: (value: T) => string, unknown: string): string {
@@ -77,10 +51,6 @@ function setting<T>(value: Setting<T>, format: (value: T) => string, unknown: st
 }
 
 function moment(sources: Moment): string {
-  const [first = "", ...fallbacks] = sources.map(source);
+  const [first = "", ...fallbacks] = sources.map(describeReference);
   return fallbacks.length > 0 ? `${first} (or else ${fallbacks.join(", ")})` : first;
 }
-
-const source = (from: Reference): string => ("column" in from ? from.column : oneLine(from.sql));
-
-const oneLine = (sql: string): string => sql.replace(/\s+/g, " ");

@@ -10,6 +10,3 @@ export const LIMITS = {
   /** Problems reported at once. */
   problems: 100,
 };
-
-/** `toLocaleString` would load the locale data, which costs every command tens of milliseconds. */
-export const formatNumber = (value: number): string => String(value).replace(/\B(?=(\d{3})+$)/g, ",");

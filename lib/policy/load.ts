@@ -1,6 +1,7 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
-import { formatNumber, LIMITS } from "./limits.ts";
+import { formatNumber } from "../core/words.ts";
+import { LIMITS } from "./limits.ts";
 import { parsePolicyText, refusal } from "./parse.ts";
 import type { PolicyFile } from "./types.ts";
 

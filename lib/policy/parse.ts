@@ -1,9 +1,10 @@
-import { PolicyError, type Problem } from "./errors.ts";
-import { type Fault, faultsOf } from "./issues.ts";
-import { formatNumber, LIMITS } from "./limits.ts";
-import { fileSchema, IGNORED_KEYS } from "./schema.ts";
-import { quote } from "./suggest.ts";
-import type { Location, Path, PolicyFile } from "./types.ts";
+import type { Location } from "../core/errors.ts";
+import { PolicyError, type Problem } from "../core/errors.ts";
+import { formatNumber, quote } from "../core/words.ts";
+import { LIMITS } from "./limits.ts";
+import { type Fault, faultsOf } from "./schema/faults.ts";
+import { fileSchema, IGNORED_KEYS } from "./schema/file.ts";
+import type { Path, PolicyFile } from "./types.ts";
 import { readYaml } from "./yaml.ts";
 
 type Locate = PolicyFile["locate"];

@@ -1,3 +1,5 @@
+import type { Location } from "../core/errors.ts";
+
 /** A policy file after parsing: short forms are expanded, and no name has met the catalog yet. */
 export interface PolicyFile {
   schedule: Schedule;
@@ -10,11 +12,6 @@ export interface PolicyFile {
 }
 
 export type Path = readonly (string | number)[];
-
-export interface Location {
-  file?: string;
-  line?: number;
-}
 
 export interface Schedule {
   cron: string;
@@ -90,63 +87,39 @@ export interface Pace {
   replicaLag?: Setting<Duration>;
 }
 
-export type Action = DatabaseAction | ExternalAction;
-export type DatabaseAction = DeleteAction | SetAction | CopyAction;
-export type ExternalAction = DeleteCollectionAction | DeleteFacesAction | DeleteObjectsAction;
-
-interface Switched {
+/** What every action has. Its kind, in `actions/`, adds the rest. */
+export interface Action {
+  kind: string;
   if: Setting<boolean>;
-}
-
-export interface DeleteAction extends Switched {
-  kind: "delete";
-  with: string[];
-}
-
-export interface SetAction extends Switched {
-  kind: "set";
-  values: Record<string, SetValue>;
   related?: Relation;
-}
-
-export type SetValue =
-  /** `text` is what PostgreSQL reads as the column's type. */
-  { kind: "literal"; text: string } | { kind: "null" } | { kind: "now" } | { kind: "sql"; sql: string };
-
-export interface CopyAction extends Switched {
-  kind: "copy";
-  into: string;
-  /** Absent where the whole row is copied. */
-  columns?: Record<string, string>;
-  onConflict?: "fail" | "ignore";
 }
 
 /** Text read from a row, naming something outside the database. */
 export type Reference = { column: string } | { sql: string };
 
-export interface DeleteCollectionAction extends Switched {
-  kind: "deleteCollection";
-  id: { column: string };
-  prefix?: string;
-}
+/** What can be told of an action without the catalog. The engine asks for these, and never for its kind. */
+export type Traits =
+  | { role: "remove" }
+  /** It commits with the action after it, and has no work of its own. */
+  | { role: "accompany" }
+  | { role: "write"; writes: Record<string, Written> }
+  /** It cannot be rolled back. It deletes from the store of its first name. */
+  | { role: "outside"; names: ResourceName[] };
 
-export interface DeleteFacesAction extends Switched {
-  kind: "deleteFaces";
-  /** A column is looked for in the related table first, then in the policy's own. */
-  collection: { name: string } | { column: string };
-  face: { column: string };
-  /** Confines the collections that a column may name. */
-  prefix?: string;
-  related?: Relation;
-}
+/** The sort of value that a column is given. */
+export type Written = "literal" | "null" | "now" | "sql";
 
-export interface DeleteObjectsAction extends Switched {
-  kind: "deleteObjects";
-  bucket: string;
-  objects: { keys: Reference[] } | { under: Reference };
-  prefix?: string;
-  allVersions: boolean;
-  /** Keys are taken as they stand, even those that look like a URL or a path. */
-  literal?: boolean;
-  related?: Relation;
+/** A column or an expression by which rows name things in a store. */
+export interface ResourceName {
+  /** Such as one bucket's objects, or Rekognition's collections. */
+  store: string;
+  reference: Reference;
+  /** A column that the related table lacks is looked for in the policy's own. */
+  inEitherTable?: boolean;
+  /** The bucket or the collection that holds them. Its column may be in either table. */
+  container: { name: string } | { column: string };
+  /** Each name is a folder, and stands for all that lies in it. */
+  folders?: boolean;
+  /** What may stand before a name, such as `s3://bucket/`. */
+  scheme?: string;
 }

@@ -13,9 +13,9 @@ import {
   type YAMLMap,
   type YAMLSeq,
 } from "yaml";
-import { PolicyError, type Problem } from "./errors.ts";
-import { formatNumber, LIMITS } from "./limits.ts";
-import { quote } from "./suggest.ts";
+import { PolicyError, type Problem } from "../core/errors.ts";
+import { formatNumber, quote } from "../core/words.ts";
+import { LIMITS } from "./limits.ts";
 import type { Path } from "./types.ts";
 
 /** A value, and where it and its parts were written. */

@@ -1,9 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
-import { groupBy } from "../lists.ts";
-import type { Table } from "./catalog.ts";
-import type { Transaction } from "./database.ts";
-import { RowFault } from "./failure.ts";
-import { aliased, all, cast, column, list, name, texts } from "./sql.ts";
+import type { Table } from "./catalog/catalog.ts";
+import type { Transaction } from "./client/database.ts";
+import { aliased, all, cast, column, constant, list, name, texts } from "./sql.ts";
 
 /** Where one version of a row lies. A `ctid` alone is unique only within a leaf table. */
 export interface Address {
@@ -14,10 +12,13 @@ export interface Address {
 /** The values of the `groupBy` columns, as text. */
 export type GroupValues = (string | null)[];
 
-export interface Row extends Address {
+/** A row between transactions. Finding it proved nothing: a batch tests it again. */
+export interface Candidate {
   /** Its identity, as a JSON array of text. */
   key: string;
   group: GroupValues;
+  /** A place to look for it. Another row may lie there by now. */
+  seenAt?: Address;
 }
 
 export interface Term {
@@ -51,52 +52,57 @@ export function describeKey(table: Pick<Table, "key">, key: string): string {
   return table.key.map((part, index) => `${part} = ${parts[index]}`).join(", ");
 }
 
-export function hasKeyIn(table: Table, keys: string[]): SQL {
-  const terms = identity(table);
-  return sql`(${list(terms.map(({ value }) => value))}) in (
-    select ${list(terms.map(({ type }, index) => cast(sql`(_key::json ->> ${sql.raw(`${index}`)})`, type)))}
-    from unnest(${texts(keys)}) as _key)`;
-}
+const keyParts = (table: Table): SQL =>
+  list(
+    identity(table).map(({ type }, index) => cast(sql`(_keys._key::json ->> ${sql.raw(`${index}`)})`, type)),
+  );
 
-/** Rows handed to a statement, as `_seed (_oid, _tid, _root)`. `_root` numbers them from 1. */
-export interface Seed {
+const identityOf = (table: Table): SQL => list(identity(table).map(({ value }) => value));
+
+export const hasKeyIn = (table: Table, keys: string[]): SQL =>
+  sql`(${identityOf(table)}) in (select ${keyParts(table)} from unnest(${texts(keys)}) as _keys (_key))`;
+
+/** The candidates, wherever the statement that reads this finds them. */
+export const rowSetByKey = (table: Table, rows: Pick<Candidate, "key">[]): RowSet =>
+  asRowSet(sql`select _keys._root, ${column(table.name, "tableoid")}, ${column(table.name, "ctid")}
+    from ${keysOf(rows)} join ${aliased(table)} on (${identityOf(table)}) = (${keyParts(table)})`);
+
+export const asRowSet = (rows: SQL): RowSet => ({ relation: sql`(${rows}) as _batch (_root, _oid, _tid)` });
+
+/** Rows handed to a statement, as `_batch (_oid, _tid, _root)`. `_root` numbers them from 1. */
+export interface RowSet {
   relation: SQL;
   /** Their ctids as one array, for a TID scan with no join. */
   tids?: SQL;
 }
 
 /** From two arrays as PostgreSQL writes them. */
-export function seedFrom(oids: string, ctids: string): Seed {
+export function rowSetFrom(oids: string, ctids: string): RowSet {
   const tids = sql`${ctids}::tid[]`;
   return {
-    relation: sql`unnest(${oids}::oid[], ${tids}) with ordinality as _seed (_oid, _tid, _root)`,
+    relation: sql`unnest(${oids}::oid[], ${tids}) with ordinality as _batch (_oid, _tid, _root)`,
     tids,
   };
 }
 
-export const seedOf = (rows: Address[]): Seed =>
-  seedFrom(`{${rows.map(({ oid }) => oid).join()}}`, `{${rows.map(({ tid }) => `"${tid}"`).join()}}`);
-
-/** Stands for a batch's rows in statements that are only shown. */
-export const SHOWN_SEED: Seed = {
-  relation: sql`unnest(:tableoids, :ctids) with ordinality as _seed (_oid, _tid, _root)`,
-};
+export const rowSetOf = (rows: Address[]): RowSet =>
+  rowSetFrom(`{${rows.map(({ oid }) => oid).join()}}`, `{${rows.map(({ tid }) => `"${tid}"`).join()}}`);
 
 export const isAt = (alias: string, relation: string): SQL =>
   sql`${column(alias, "ctid")} = ${name(relation)}._tid and ${column(alias, "tableoid")} = ${name(relation)}._oid`;
 
-/** The seed joined to its table. */
-export const seeded = (table: Table, seed: Seed, alias: string = table.name): SQL =>
-  sql`${seed.relation}\njoin ${aliased(table, alias)} on ${isAt(alias, "_seed")}`;
+/** The rows joined to its table. */
+export const rowsOf = (table: Table, rowSet: RowSet, alias: string = table.name): SQL =>
+  sql`${rowSet.relation}\njoin ${aliased(table, alias)} on ${isAt(alias, "_batch")}`;
 
 /** The same rows as a condition, with no join where the table has a single leaf. */
-export function isAmong(table: Table, seed: Seed): SQL {
-  const onTids = seed.tids && sql`${column(table.name, "ctid")} = any(${seed.tids})`;
+export function isAmong(table: Table, rowSet: RowSet): SQL {
+  const onTids = rowSet.tids && sql`${column(table.name, "ctid")} = any(${rowSet.tids})`;
   if (onTids && table.descendants.length === 0) {
     return sql`${onTids} and ${column(table.name, "tableoid")} = ${sql.raw(table.oid)}::oid`;
   }
   const address = list([column(table.name, "tableoid"), column(table.name, "ctid")]);
-  return all([onTids, sql`(${address}) in (select _oid, _tid from ${seed.relation})`]);
+  return all([onTids, sql`(${address}) in (select _oid, _tid from ${rowSet.relation})`]);
 }
 
 /** The row is among those of a query for `(_oid, _tid)`. The array keeps the planner from reading the table. */
@@ -106,8 +112,8 @@ export function isAtAny(table: Table, addresses: SQL): SQL {
   return table.partitioned ? sql`${onTids} and ((${address}) in (${addresses})) is true` : onTids;
 }
 
-/** The keys of a seed's rows, as `_keys (_key, _root)`. */
-export const keysOf = (rows: Pick<Row, "key">[]): SQL =>
+/** The keys of a given rows, as `_keys (_key, _root)`. */
+export const keysOf = (rows: Pick<Candidate, "key">[]): SQL =>
   sql`unnest(${texts(rows.map(({ key }) => key))}) with ordinality as _keys (_key, _root)`;
 
 /** Runs a query that returns `_root`s, and gives the rows that it did not name. */
@@ -116,22 +122,14 @@ export async function without<T>(tx: Transaction, rows: T[], roots: SQL): Promis
   return named.size === 0 ? rows : rows.filter((_, index) => !named.has(index + 1));
 }
 
-/** Finds locked rows again after a statement, or one of its triggers, may have moved them. */
-export async function relocate(tx: Transaction, table: Table, rows: Row[]): Promise<Row[]> {
-  if (table.key.length === 0) return rows;
-  const found = await tx.rows<Address & { key: string }>(sql`
-    select ${keyOf(table)} as key, ${addressOf(table.name)}
-    from ${aliased(table)}
-    where ${hasKeyIn(
-      table,
-      rows.map(({ key }) => key),
-    )}`);
-  const byKey = groupBy(found, ({ key }) => key);
-  return rows.map((row) => {
-    // An inheritance child without an index of its own may hold a key twice.
-    const [first, ...twins] = byKey.get(row.key) ?? [];
-    if (twins.length === 0) return { ...row, ...first };
-    if ([first, ...twins].some((each) => each?.oid === row.oid && each.tid === row.tid)) return row;
-    throw new RowFault("another row has the same key");
-  });
+/** Without `to`, up to the table's end. The same pages of every partition count. */
+export interface Pages {
+  from: number;
+  to?: number;
+}
+
+export function inPages(table: Table, { from, to }: Pages): SQL {
+  const tid = column(table.name, "ctid");
+  const start = (page: number): SQL => constant(`(${page},0)`, "tid");
+  return all([sql`${tid} >= ${start(from)}`, to === undefined ? undefined : sql`${tid} < ${start(to)}`]);
 }

@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { Column, Table, TableName } from "./catalog.ts";
+import type { Column, Table, TableName } from "./catalog/catalog.ts";
 
 export const name = (identifier: string): SQL => sql`${sql.identifier(identifier)}`;
 

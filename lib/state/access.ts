@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
-import type { Problem } from "../policy/errors.ts";
-import type { Transaction } from "../postgres/database.ts";
+import type { Problem } from "../core/errors.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { pendingOf } from "./migrate.ts";
 import { publicationsOfState, subscriberProblem } from "./publications.ts";
 

@@ -1,5 +1,5 @@
 import { and, eq, inArray, sql } from "drizzle-orm";
-import type { Transaction } from "../postgres/database.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import { isOf } from "./runs.ts";
 import { budgets } from "./schema.ts";

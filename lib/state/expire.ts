@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import type { Transaction } from "../postgres/database.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { runs, undoChanges, undoRows } from "./schema.ts";
 
 /** Well beyond the 14 days for which a dead job can wait for its redrive. */

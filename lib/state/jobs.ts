@@ -1,5 +1,5 @@
-import { and, desc, eq, inArray, isNotNull, ne, or, type SQL, sql } from "drizzle-orm";
-import type { Transaction } from "../postgres/database.ts";
+import { and, desc, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
+import type { Transaction } from "../postgres/client/database.ts";
 import { isOf, type Run } from "./runs.ts";
 import { jobs, runPolicies, runs } from "./schema.ts";
 import type { JobStatus, RunPolicyId, Slice, Store } from "./types.ts";
@@ -56,10 +56,7 @@ export async function updateJob(
 }
 
 export async function endJobs(tx: Store, id: RunPolicyId, status: "stopped" | "replaced"): Promise<void> {
-  const affected =
-    status === "stopped"
-      ? inArray(jobs.status, OPEN)
-      : or(ne(jobs.status, "done"), sql`slice @> '{"leftovers": true}'`);
+  const affected = status === "stopped" ? inArray(jobs.status, OPEN) : ne(jobs.status, "done");
   await tx
     .update(jobs)
     .set({ status })
@@ -100,23 +97,22 @@ export async function hasOpenJobs(tx: Store, id: RunPolicyId): Promise<boolean> 
 export interface JobSummary {
   counts: Partial<Record<JobStatus, number>>;
   failedRows: number;
-  /** Absent until there are jobs for the rows that the others left. */
-  leftovers?: { leftBusy: boolean };
 }
 
 export async function summariseJobs(tx: Transaction, id: RunPolicyId): Promise<JobSummary> {
-  const rows = await tx.rows<{ status: JobStatus; count: number; failed: number; busy: boolean | null }>(sql`
-    select status, count(*), sum(failed_rows) as failed,
-      bool_or(left_busy) filter (where slice @> '{"leftovers": true}' and status <> 'replaced') as busy
+  const rows = await tx.rows<{ status: JobStatus; count: number; failed: number }>(sql`
+    select status, count(*), sum(failed_rows) as failed
     from ${jobs} where ${isOf(jobs, id)} group by status`);
   return {
     counts: Object.fromEntries(rows.map(({ status, count }) => [status, count])),
     failedRows: rows.find(({ status }) => status === "failed")?.failed ?? 0,
-    leftovers: rows.some(({ busy }) => busy !== null)
-      ? { leftBusy: rows.some(({ busy }) => busy) }
-      : undefined,
   };
 }
+
+/** The keys that the policy's jobs name: all of them, or those of one round of leftovers. */
+export const keysOfJobs = (id: RunPolicyId, round?: number): SQL =>
+  sql`select jsonb_array_elements_text(slice -> 'keys') as key from ${jobs}
+    where ${isOf(jobs, id)} and status <> 'replaced' ${round ? sql`and slice -> 'round' = ${String(round)}::jsonb` : sql``}`;
 
 /** Has the jobs that a dead or interrupted process left sent again. */
 export async function reopenJobs(tx: Store, id: RunPolicyId): Promise<void> {

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import type { Transaction } from "../postgres/database.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { isOf, type Run } from "./runs.ts";
 import { cleanupLog } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";

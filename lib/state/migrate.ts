@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
-import { RetentionError } from "../policy/errors.ts";
-import type { Transaction } from "../postgres/database.ts";
-import { DatabaseError } from "../postgres/failure.ts";
+import { RetentionError } from "../core/errors.ts";
+import type { Transaction } from "../postgres/client/database.ts";
+import { DatabaseError } from "../postgres/client/errors.ts";
 import { takeLock } from "./lock.ts";
 import { MIGRATIONS, type Migration } from "./migrations/index.ts";
 import { subscriberProblem } from "./publications.ts";

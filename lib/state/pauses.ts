@@ -1,15 +1,15 @@
 import { inArray, type SQL, sql } from "drizzle-orm";
-import type { Transaction } from "../postgres/database.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { pauses } from "./schema.ts";
 import type { Store } from "./types.ts";
 
 export const ALL_POLICIES = "*";
 
-export const pauseHolds = (policy: string): SQL =>
+export const pauseApplies = (policy: string): SQL =>
   sql`exists (select from ${pauses} where ${inArray(pauses.policy, [policy, ALL_POLICIES])})`;
 
 export async function isPaused(tx: Transaction, policy: string): Promise<boolean> {
-  return (await tx.rows(sql`select where ${pauseHolds(policy)}`)).length > 0;
+  return (await tx.rows(sql`select where ${pauseApplies(policy)}`)).length > 0;
 }
 
 /** A policy that is paused already keeps its time, and takes the new reason if there is one. */

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import type { Transaction } from "../postgres/database.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { quotas } from "./schema.ts";
 
 /** Books the next free turn, among all workers everywhere, and returns the milliseconds until it comes. */

@@ -1,8 +1,8 @@
 import { and, eq, getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
-import { RetentionError } from "../policy/errors.ts";
-import type { Scope } from "../postgres/groups.ts";
-import { indexable } from "./indexable.ts";
+import { RetentionError } from "../core/errors.ts";
+import { indexable } from "../core/indexable.ts";
+import type { Scope } from "../postgres/rule/groups.ts";
 import { runPolicies, runs } from "./schema.ts";
 import type { RunDetails, RunPolicyId, Store } from "./types.ts";
 

@@ -12,8 +12,8 @@ import {
   timestamp,
   uuid,
 } from "drizzle-orm/pg-core";
-import type { Change } from "../postgres/change.ts";
-import type { Blocker } from "../postgres/findings.ts";
+import type { Blocker } from "../core/results.ts";
+import type { Change } from "../undo/change.ts";
 import type { JobStatus, RunDetails, RunPolicyStatus, Slice } from "./types.ts";
 
 const retention = pgSchema("retention");
@@ -106,7 +106,7 @@ export const jobs = retention.table(
     continuations: integer("continuations").notNull().default(0),
     failures: integer("failures").notNull().default(0),
     failedRows: count("failed_rows").notNull().default(0),
-    /** It left rows that the application had locked. */
+    /** Only format 1 writes it. */
     leftBusy: boolean("left_busy").notNull().default(false),
     error: text("error"),
   },

@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
-import { RetentionError } from "../policy/errors.ts";
-import type { Transaction } from "../postgres/database.ts";
-import { pauseHolds } from "./pauses.ts";
+import { RetentionError } from "../core/errors.ts";
+import type { Transaction } from "../postgres/client/database.ts";
+import { pauseApplies } from "./pauses.ts";
 import { isOf } from "./runs.ts";
 import { jobs, runPolicies } from "./schema.ts";
 import type { JobStatus, RunPolicyId } from "./types.ts";
@@ -19,7 +19,7 @@ export interface Signals {
 export async function readSignals(tx: Transaction, id: RunPolicyId, jobId: number): Promise<Signals> {
   // A log archiver such as pg_receivewal replays nothing, so its lag only ever grows.
   const [signals] = await tx.rows<Signals>(sql`
-    select ${pauseHolds(id.policy)} as paused, rows,
+    select ${pauseApplies(id.policy)} as paused, rows,
       (select status from ${jobs} where id = ${jobId}) as "jobStatus",
       (select coalesce(1000 * extract(epoch from max(replay_lag)), 0) from pg_stat_replication
         where replay_lsn is not null) as "replicaLagMs"

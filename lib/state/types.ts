@@ -1,5 +1,6 @@
 import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
-import type { Group } from "../postgres/groups.ts";
+import type { PolicyStatus } from "../core/statuses.ts";
+import type { Group } from "../postgres/rule/groups.ts";
 
 /** An open transaction. */
 export type Store = PgRemoteDatabase;
@@ -10,8 +11,7 @@ export interface RunPolicyId {
   policy: string;
 }
 
-export type RunPolicyStatus =
-  "running" | "done" | "behind" | "held" | "paused" | "disabled" | "failed" | "refused";
+export type RunPolicyStatus = "running" | PolicyStatus;
 
 /** `lifted`: the run was started without the guard. `approved`: an operator has released its holds. */
 export type GuardMode = "enforced" | "lifted" | "approved";
@@ -22,6 +22,8 @@ export interface RunDetails {
   /** What the run's group or tenant stood for when it began. */
   scope?: string | null;
   warnings?: string[];
+  /** The last look for rows that the jobs left: its number, the rows done by then, and whether it saw them all. */
+  leftovers?: { round: number; rows: number; complete: boolean } | null;
   /** Sums that batches add to, by name. */
   counts?: Record<string, number>;
 }
@@ -34,9 +36,9 @@ export type JobStatus = "new" | "queued" | "done" | "failed" | "stopped" | "paus
 
 /** The rows of a job. Stored, so its shapes only ever gain members. */
 export type Slice =
-  /** Without `to`, up to the table's end. */
-  | { kind: "pages"; from: number; to?: number }
+  /** Without `to`, up to the table's end. `extent` is the table's, as the job first saw it. */
+  | { kind: "pages"; from: number; to?: number; extent?: { pages: number; rows: number } }
   | { kind: "oldest-first"; after?: string[] }
   | { kind: "groups"; groups: Group[] }
-  /** Each key is a JSON array of its columns as text. `leftovers` are those that the other jobs left. */
-  | { kind: "keys"; keys: string[]; leftovers?: true };
+  /** Each key is a JSON array of its columns as text. `round` is set where they are what other jobs left. */
+  | { kind: "keys"; keys: string[]; round?: number };

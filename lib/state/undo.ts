@@ -1,7 +1,7 @@
 import { and, eq, gt, type SQL, sql } from "drizzle-orm";
-import type { Change, Undo } from "../postgres/change.ts";
-import type { Transaction } from "../postgres/database.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { all, name, texts } from "../postgres/sql.ts";
+import type { Change, Undo } from "../undo/change.ts";
 import { isOf } from "./runs.ts";
 import { undoChanges, undoRows } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { sql } from "drizzle-orm";
 import { credentialsCache } from "../../lib/aws/credentials.ts";
 import { withDatabase } from "../../lib/aws/database.ts";
-import { connect } from "../../lib/postgres/connection.ts";
+import { connect } from "../../lib/postgres/client/connection.ts";
 import { createCertificates } from "../../local/certificates.ts";
 import { startPostgres } from "../../local/postgres.ts";
 import { until } from "../support/until.ts";

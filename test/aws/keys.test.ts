@@ -1,5 +1,4 @@
-import { awsResources } from "../../lib/aws/resources.ts";
-import { callsOf, useAws } from "./setup.ts";
+import { awsResources, callsOf, useAws } from "./setup.ts";
 
 const aws = useAws();
 

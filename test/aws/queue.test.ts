@@ -1,7 +1,7 @@
-import { regionOf } from "../../lib/aws/client.ts";
 import { listDeadJobs, redriveDeadJobs } from "../../lib/aws/dlq.ts";
 import { withLastErrors } from "../../lib/aws/last-errors.ts";
 import { sqsQueue } from "../../lib/aws/queue.ts";
+import { regionOf } from "../../lib/sdk/settings.ts";
 import { json } from "../../local/aws/service.ts";
 import { callsOf, job, jobs, RUN, useAws } from "./setup.ts";
 

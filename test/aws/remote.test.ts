@@ -1,4 +1,5 @@
-import { parseCommand, START_DETAIL_TYPE } from "../../lib/aws/protocol.ts";
+import { START_DETAIL_TYPE } from "../../lib/aws/environment.ts";
+import { parseCommand } from "../../lib/aws/protocol.ts";
 import { remote } from "../../lib/aws/remote.ts";
 import { RUN, useAws } from "./setup.ts";
 

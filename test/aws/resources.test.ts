@@ -1,8 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { jest } from "@jest/globals";
-import { awsResources } from "../../lib/aws/resources.ts";
 import { AwsError } from "../../local/aws/service.ts";
-import { callsOf, useAws } from "./setup.ts";
+import { awsResources, callsOf, useAws } from "./setup.ts";
 
 const aws = useAws();
 afterEach(() => jest.restoreAllMocks());

@@ -1,3 +1,5 @@
+import { rekognition } from "../../lib/actions/rekognition/client.ts";
+import { s3 } from "../../lib/actions/s3/client.ts";
 import { startAws } from "../../local/aws.ts";
 
 /** Stand-ins that the SDK in this process talks to, fresh for each test or for the file. */
@@ -27,3 +29,5 @@ export const job = (number, policy = "sessions") => ({
   rows: "all",
 });
 export const jobs = (count) => Array.from({ length: count }, (_, index) => job(index + 1));
+
+export const awsResources = () => ({ ...rekognition(), ...s3() });

@@ -1,8 +1,8 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import postgres from "postgres";
-import { migrate } from "../../lib/engine/migrate.ts";
-import { databaseOn } from "../../lib/postgres/database.ts";
+import { migrate } from "../../lib/commands/migrate.ts";
+import { databaseOn } from "../../lib/postgres/client/database.ts";
 import { MIGRATIONS } from "../../lib/state/migrations/index.ts";
 import { startPostgres } from "../../local/postgres.ts";
 import { until } from "../support/until.ts";

@@ -1,8 +1,9 @@
 import { execute } from "../../lib/aws/commands.ts";
 import { parseCommand } from "../../lib/aws/protocol.ts";
-import { consume } from "../../lib/engine/consume.ts";
 import { loadPolicyFile } from "../../lib/policy/load.ts";
-import { databaseOn } from "../../lib/postgres/database.ts";
+import { databaseOn } from "../../lib/postgres/client/database.ts";
+import { newMemory } from "../../lib/run/engine.ts";
+import { consume } from "../../lib/worker/consume.ts";
 import { startAws } from "../../local/aws.ts";
 import { until } from "../support/until.ts";
 import { createProject, invoke, sessions, sessionsPolicy } from "./project.ts";
@@ -21,7 +22,12 @@ async function deployment(schemaSql, policies) {
   const [jobs, dead] = [await aws.sqs.createQueue("jobs"), await aws.sqs.createQueue("dead")];
   Object.assign(process.env, { QUEUE_URL: jobs.url, DEAD_LETTER_QUEUE_URL: dead.url });
 
-  const engine = { database: databaseOn(project.sql), file: loadPolicyFile(project.config), observe() {} };
+  const engine = {
+    database: databaseOn(project.sql),
+    file: loadPolicyFile(project.config),
+    observe() {},
+    memory: newMemory(),
+  };
   const waiting = [];
   const queue = { send: async (messages) => void waiting.push(...messages) };
   aws.lambda.functions.set("producer", async (event) => ({

@@ -1,5 +1,5 @@
-import { limitOf } from "../../lib/engine/guard.ts";
 import { approve } from "../../lib/index.ts";
+import { limitOf } from "../../lib/run/guard.ts";
 import { fileOf, items, oldItems, setup } from "./setup.ts";
 
 const release = (db, policy, runId) => approve({ config: fileOf(policy), database: db.sql, runId });

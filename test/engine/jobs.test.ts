@@ -1,10 +1,10 @@
-import { consume } from "../../lib/engine/consume.ts";
-import { pause, resume } from "../../lib/engine/pause.ts";
-import { produce } from "../../lib/engine/produce.ts";
-import { report } from "../../lib/engine/report.ts";
-import { retryDelay } from "../../lib/engine/retry.ts";
-import { afterBatch, afterTimeout, batchRows, FIRST_SIZING } from "../../lib/engine/sizing.ts";
-import { RetentionError } from "../../lib/policy/errors.ts";
+import { pause, resume } from "../../lib/commands/pause.ts";
+import { RetentionError } from "../../lib/core/errors.ts";
+import { startRun, toQueue } from "../../lib/run/produce.ts";
+import { report } from "../../lib/run/report.ts";
+import { afterBatch, afterTimeout, batchRows, FIRST_SIZING } from "../../lib/run/sizing.ts";
+import { consume } from "../../lib/worker/consume.ts";
+import { retryDelay } from "../../lib/worker/retry.ts";
 import { items, oldItems, range, setup } from "./setup.ts";
 
 function listQueue() {
@@ -22,6 +22,7 @@ function listQueue() {
   return queue;
 }
 
+const produce = (engine, queue, request) => startRun(toQueue(engine, queue), request);
 const scheduled = { trigger: "schedule", key: "daily 2026-01-01" };
 const outcomeOf = async (engine, runId) => (await report(engine.database, runId)).policies[0];
 

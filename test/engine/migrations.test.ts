@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
 import { migrate } from "../../lib/index.ts";
-import { databaseOn } from "../../lib/postgres/database.ts";
+import { databaseOn } from "../../lib/postgres/client/database.ts";
 import { applyMigrations, migrationSql } from "../../lib/state/migrate.ts";
 import { MIGRATIONS } from "../../lib/state/migrations/index.ts";
 import * as schema from "../../lib/state/schema.ts";

@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { join } from "node:path";
 import postgres from "postgres";
 import { run } from "../../lib/index.ts";
-import { databaseOn } from "../../lib/postgres/database.ts";
+import { databaseOn } from "../../lib/postgres/client/database.ts";
 import { readSignals } from "../../lib/state/signals.ts";
 import { startPostgres } from "../../local/postgres.ts";
 import { createScratch } from "../../local/scratch.ts";

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { PgDialect } from "drizzle-orm/pg-core";
-import { awsResources } from "../../lib/aws/resources.ts";
-import { runHere } from "../../lib/engine/run-here.ts";
 import { plan, restore, run } from "../../lib/index.ts";
 import { parsePolicyObject } from "../../lib/policy/parse.ts";
-import { databaseOn } from "../../lib/postgres/database.ts";
+import { databaseOn } from "../../lib/postgres/client/database.ts";
+import { newMemory } from "../../lib/run/engine.ts";
+import { startRun } from "../../lib/run/produce.ts";
+import { inProcess } from "../../lib/worker/in-process.ts";
 import { createDatabase } from "../support/database.ts";
 
 export const fileOf = (policy, rest = {}) => ({ version: 1, ...rest, policies: { p: policy } });
@@ -20,7 +21,7 @@ export async function setup(schema: string) {
   const engine = (policy, extras = {}) => ({
     database: databaseOn(db.sql),
     file: parsePolicyObject(fileOf(policy)),
-    resources: awsResources(),
+    memory: newMemory(),
     observe: () => {},
     ...extras,
   });
@@ -52,7 +53,10 @@ export async function setup(schema: string) {
           return work(tx);
         }, options);
       return only(
-        await runHere(engine(policy, { database: { transaction } }), { trigger: "test", ...request }, {}),
+        await startRun(inProcess(engine(policy, { database: { transaction } }), {}), {
+          trigger: "test",
+          ...request,
+        }),
       );
     },
 

@@ -1,7 +1,7 @@
 import { chmodSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { connect } from "../../lib/postgres/connection.ts";
+import { connect } from "../../lib/postgres/client/connection.ts";
 import { createCertificates } from "../../local/certificates.ts";
 import { startPostgres } from "../../local/postgres.ts";
 import { createDatabase } from "../support/database.ts";

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Ajv } from "ajv";
 import { parse } from "yaml";
-import { jsonSchema } from "../../lib/policy/json-schema.ts";
+import { jsonSchema } from "../../lib/policy/schema/json-schema.ts";
 import { fileWith } from "./support.ts";
 
 const shipped = JSON.parse(readFileSync("retention.schema.json", "utf8"));

@@ -1,4 +1,4 @@
-import { formatProblem, PolicyError } from "../../lib/policy/errors.ts";
+import { formatProblem, PolicyError } from "../../lib/core/errors.ts";
 import { parsePolicyText } from "../../lib/policy/parse.ts";
 
 /** A file with one policy, p, on the table t. `body` starts on line 4. */

@@ -1,8 +1,14 @@
 import fc from "fast-check";
-import { formatDuration, parseDuration, toInterval } from "../../lib/policy/duration.ts";
-import { hasSubquery, namesIn, parseFragment } from "../../lib/policy/fragment.ts";
-import { parseCron } from "../../lib/policy/schedule.ts";
-import { readCount, readDuration, readPause, readShare, readSwitch } from "../../lib/policy/setting.ts";
+import { formatDuration, parseDuration, toInterval } from "../../lib/policy/values/duration.ts";
+import { hasSubquery, namesIn, parseFragment } from "../../lib/policy/values/fragment.ts";
+import { parseCron } from "../../lib/policy/values/schedule.ts";
+import {
+  readCount,
+  readDuration,
+  readPause,
+  readShare,
+  readSwitch,
+} from "../../lib/policy/values/setting.ts";
 import { createDatabase } from "../support/database.ts";
 import { days } from "./support.ts";
 

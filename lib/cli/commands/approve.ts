@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import { approveHere } from "../../engine/run-here.ts";
 import { examples, runId } from "../flags.ts";
 import { showRun, type WorkerFlags, workersOption } from "../running.ts";
 import type { Session } from "../session.ts";
@@ -14,12 +13,7 @@ export function addApprove(program: Command, session: Session): void {
     .argument("<run>", "the run's id, from run or status", runId)
     .addOption(workersOption())
     .addHelpText("after", examples("approve 6f1c2a9e-3b7d-4c55-9a10-8e2f4d6b7c01"))
-    .action((run: string, { workers }: WorkerFlags) => {
-      const policies = session.flags.policy;
-      return showRun(session, {
-        workers,
-        there: { command: "approve", runId: run, policies },
-        here: (engine, options) => approveHere(engine, run, policies, options),
-      });
-    });
+    .action((run: string, { workers }: WorkerFlags) =>
+      showRun(session, "approve", { runId: run, policies: session.flags.policy }, workers),
+    );
 }

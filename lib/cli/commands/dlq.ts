@@ -1,8 +1,7 @@
 import type { Command } from "commander";
 import type { DeadJob, DeadLetters } from "../../aws/dlq.ts";
-import { jobErrors, withLastErrors } from "../../aws/last-errors.ts";
-import { RetentionError } from "../../policy/errors.ts";
-import { asFailure } from "../../postgres/failure.ts";
+import { withLastErrors } from "../../aws/last-errors.ts";
+import { asFailure, RetentionError } from "../../core/errors.ts";
 import { examples, nonEmpty, single } from "../flags.ts";
 import { flag, policyFlags } from "../hints.ts";
 import type { Session } from "../session.ts";
@@ -61,12 +60,8 @@ async function queuesOf(session: Session, { dlqUrl, queueUrl }: QueueFlags): Pro
 
 /** An unreachable database is a common reason for dead jobs, and must not hide them. */
 async function explained(session: Session, dead: DeadJob[]): Promise<DeadJob[]> {
-  const remote = await session.remote();
   try {
-    return await withLastErrors(
-      dead,
-      (jobs) => remote?.send({ command: "jobErrors", jobs }) ?? jobErrors(session.database(), jobs),
-    );
+    return await withLastErrors(dead, (jobs) => session.ask("jobErrors", { jobs }));
   } catch (error) {
     const message = `The jobs' last errors could not be read. ${asFailure(error).message}`;
     session.output.warn(problemView({ severity: "warning", message }));

@@ -1,7 +1,6 @@
 import { existsSync, writeFileSync } from "node:fs";
 import type { Command } from "commander";
-import { init } from "../../engine/init.ts";
-import { RetentionError } from "../../policy/errors.ts";
+import { RetentionError } from "../../core/errors.ts";
 import { examples, refusePolicyFlag } from "../flags.ts";
 import { DEFAULT_CONFIG, type Session } from "../session.ts";
 import { initView } from "../views/init.ts";
@@ -18,7 +17,7 @@ export function addInit(program: Command, session: Session): void {
     .action(async () => {
       const file = session.flags.config ?? DEFAULT_CONFIG;
       if (existsSync(file)) throw unwritable(file, "EEXIST");
-      const { text, ...found } = await init(session.database());
+      const { text, ...found } = await session.ask("init", {});
       try {
         writeFileSync(file, text, { flag: "wx" });
       } catch (error) {

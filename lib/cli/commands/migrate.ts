@@ -1,6 +1,8 @@
 import type { Command } from "commander";
-import { isPublished, migrate, migrationSql, REFRESH, type Script } from "../../engine/migrate.ts";
-import { RetentionError } from "../../policy/errors.ts";
+import { isPublished } from "../../commands/migrate.ts";
+import { RetentionError } from "../../core/errors.ts";
+import { migrationSql, type Script } from "../../state/migrate.ts";
+import { REFRESH } from "../../state/publications.ts";
 import { examples, nonEmpty, refusePolicyFlag, single } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { nextStep } from "../views/layout.ts";
@@ -29,7 +31,7 @@ export function addMigrate(program: Command, session: Session): void {
       if (script.from || script.subscriber) {
         throw new RetentionError("refused", "--from and --subscriber need --print.");
       }
-      const result = await migrate(session.database());
+      const result = await session.ask("migrate", {});
       const applied =
         result.applied.length > 0 ? `Applied ${count(result.applied.length, "migration")}. ` : "";
       const needsRefresh = result.applied.length > 0 && (await isPublished(session.database()));

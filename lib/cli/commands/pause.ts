@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import { pause } from "../../engine/pause.ts";
 import { examples, nonEmpty, single } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { pausedView } from "../views/paused.ts";
@@ -14,10 +13,7 @@ export function addPause(program: Command, session: Session): void {
     .option("--reason <text>", "why, for status to show", single(nonEmpty))
     .addHelpText("after", examples("pause", 'pause --policy sessions --reason "legal hold"'))
     .action(async ({ reason }: { reason?: string }) => {
-      const policies = session.flags.policy;
-      const remote = await session.remote();
-      const result = await (remote?.send({ command: "pause", policies, reason }) ??
-        pause(session.engine(), policies, reason));
+      const result = await session.ask("pause", { policies: session.flags.policy, reason });
       session.output.answer(result, pausedView(result.paused, session.hint));
     });
 }

@@ -1,12 +1,10 @@
 import type { Command } from "commander";
-import { plan } from "../../engine/plan.ts";
-import type { Engine } from "../../engine/ports.ts";
-import { RetentionError } from "../../policy/errors.ts";
+import { RetentionError } from "../../core/errors.ts";
+import { hasFailed } from "../../core/statuses.ts";
 import { exitCodeOf } from "../exit.ts";
 import { examples, groupOption, type ScopeFlags, tenantOption } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { planSummaryView, policyPlanView } from "../views/plan.ts";
-import { hasFailed } from "../views/policy.ts";
 
 interface PlanFlags extends ScopeFlags {
   sql?: boolean;
@@ -35,12 +33,14 @@ async function showPlan(
   }
   const { output } = session;
   const selection = { policies: session.flags.policy, group, tenant };
-  const remote = await session.remote();
   const file = await session.policyFile();
-  const report = await output.during("Counting", () => {
-    if (includeDisabled) return plan(allEnabled(session.engine()), selection);
-    return remote?.send({ command: "plan", ...selection }) ?? plan(session.engine(), selection);
-  });
+  const enabled = {
+    ...file,
+    policies: file.policies.map((policy) => ({ ...policy, enabled: policy.enabled || true })),
+  };
+  const report = await output.during("Counting", () =>
+    session.ask("plan", selection, { file: includeDisabled ? enabled : file }),
+  );
 
   for (const policy of file.policies) {
     const part = report.policies.find(({ name }) => name === policy.name);
@@ -51,9 +51,4 @@ async function showPlan(
   }
   output.answer(report, planSummaryView(report, file, selection, session.hint));
   session.exitCode = exitCodeOf(report.policies.filter(hasFailed));
-}
-
-function allEnabled(engine: Engine): Engine {
-  const policies = engine.file.policies.map((policy) => ({ ...policy, enabled: policy.enabled || true }));
-  return { ...engine, file: { ...engine.file, policies } };
 }

@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import { restore } from "../../engine/restore.ts";
 import { examples, runId } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { restoreView } from "../views/restore.ts";
@@ -16,7 +15,7 @@ export function addRestore(program: Command, session: Session): void {
     .addHelpText("after", examples("restore 6f1c2a9e-3b7d-4c55-9a10-8e2f4d6b7c01"))
     .action(async (run: string) => {
       const report = await session.output.during("Restoring", () =>
-        restore({ database: session.database() }, run, session.flags.policy),
+        session.ask("restore", { runId: run, policies: session.flags.policy }),
       );
       session.output.answer(report, restoreView(report, session.hint));
     });

@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import { resume } from "../../engine/pause.ts";
 import { examples } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { pausedView } from "../views/paused.ts";
@@ -11,10 +10,7 @@ export function addResume(program: Command, session: Session): void {
     .description("Lift the pause on the policies named by --policy, or on all. The next run carries on.")
     .addHelpText("after", examples("resume --policy sessions"))
     .action(async () => {
-      const policies = session.flags.policy;
-      const remote = await session.remote();
-      const result = await (remote?.send({ command: "resume", policies }) ??
-        resume(session.engine(), policies));
+      const result = await session.ask("resume", { policies: session.flags.policy });
       session.output.answer(result, pausedView(result.paused, session.hint));
     });
 }

@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import { runHere } from "../../engine/run-here.ts";
 import { examples, groupOption, type ScopeFlags, tenantOption } from "../flags.ts";
 import { showRun, type WorkerFlags, workersOption } from "../running.ts";
 import type { Session } from "../session.ts";
@@ -20,12 +19,7 @@ export function addRun(program: Command, session: Session): void {
     .addOption(workersOption())
     .option("--approve", "lift the guard for this run")
     .addHelpText("after", examples("run", "run --policy unread-articles --group 42"))
-    .action(({ group, tenant, approve, workers }: RunFlags) => {
-      const request = { policies: session.flags.policy, group, tenant, approve, trigger: "cli" };
-      return showRun(session, {
-        workers,
-        there: { command: "run", ...request },
-        here: (engine, options) => runHere(engine, request, options),
-      });
-    });
+    .action(({ workers, ...flags }: RunFlags) =>
+      showRun(session, "run", { ...flags, policies: session.flags.policy, trigger: "cli" }, workers),
+    );
 }

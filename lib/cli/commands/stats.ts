@@ -1,7 +1,6 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { stats } from "../../engine/stats.ts";
-import { parseDuration, toMilliseconds } from "../../policy/duration.ts";
-import { RetentionError } from "../../policy/errors.ts";
+import { RetentionError } from "../../core/errors.ts";
+import { parseDuration, toMilliseconds } from "../../policy/values/duration.ts";
 import { examples, single, tenantOption } from "../flags.ts";
 import { flag, policyFlags } from "../hints.ts";
 import type { Session } from "../session.ts";
@@ -21,9 +20,7 @@ export function addStats(program: Command, session: Session): void {
     .addHelpText("after", examples("stats --since 24h", "stats --since 30d --tenant 42 --json"))
     .action(async ({ since = DEFAULT_SECONDS, tenant }: { since?: number; tenant?: string }) => {
       const filter = { sinceSeconds: since, policies: session.flags.policy, tenant };
-      const remote = await session.remote();
-      const report = await (remote?.send({ command: "stats", ...filter }) ??
-        stats(session.database(), filter));
+      const report = await session.ask("stats", filter);
       const asTyped = [...policyFlags(filter.policies), ...flag("--tenant", tenant)];
       session.output.answer(report, statsView(report, asTyped));
     });

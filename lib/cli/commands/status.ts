@@ -1,6 +1,5 @@
 import type { Command } from "commander";
-import type { StatusReport } from "../../engine/health.ts";
-import { status } from "../../engine/status.ts";
+import type { StatusReport } from "../../commands/health.ts";
 import { EXIT, type ExitCode } from "../exit.ts";
 import { examples } from "../flags.ts";
 import type { Session } from "../session.ts";
@@ -16,10 +15,7 @@ export function addStatus(program: Command, session: Session): void {
     .option("--exit-code", "for a monitor: exit 1 unless healthy, or 3 if only held")
     .addHelpText("after", examples("status", "status --function my-producer"))
     .action(async ({ exitCode }: { exitCode?: boolean }) => {
-      const selection = { policies: session.flags.policy };
-      const remote = await session.remote();
-      const report = await (remote?.send({ command: "status", ...selection }) ??
-        status(session.engine(), selection));
+      const report = await session.ask("status", { policies: session.flags.policy });
       session.output.answer(report, statusView(report, session.hint));
       if (exitCode) session.exitCode = healthCode(report);
     });

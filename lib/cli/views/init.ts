@@ -1,10 +1,10 @@
-import type { StarterFile } from "../../engine/init.ts";
+import type { FirstFile } from "../../commands/init/init.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose } from "../text.ts";
 import { command, paragraphs, table } from "./layout.ts";
 import { bytes, count } from "./words.ts";
 
-export function initView(file: string, { policies, skipped }: Omit<StarterFile, "text">, hint: Hint): Line[] {
+export function initView(file: string, { policies, skipped }: Omit<FirstFile, "text">, hint: Hint): Line[] {
   const leftOut = skipped.map(
     ({ table: name, reason }): Line => [prose(`Left out ${name}: ${reason}`, "yellow")],
   );

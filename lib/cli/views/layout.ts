@@ -1,4 +1,4 @@
-import { printable } from "../../policy/printable.ts";
+import { printable } from "../../core/words.ts";
 import { type Line, prose, type Span, type Style, spansOf, styled } from "../text.ts";
 
 const LABEL_WIDTH = 11;

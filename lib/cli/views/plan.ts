@@ -1,11 +1,13 @@
-import type { PlanDetail, PlanReport, PolicyPlan, Selection, Strategy } from "../../engine/reports.ts";
+import { traitsOf } from "../../actions/index.ts";
+import type { PlanDetail, PlanReport, PolicyPlan, Selection, Strategy } from "../../core/results.ts";
+import { hasFailed } from "../../core/statuses.ts";
 import { describeKeep, describePolicy } from "../../policy/describe.ts";
-import { formatDuration } from "../../policy/duration.ts";
 import type { Keep, Policy, PolicyFile } from "../../policy/types.ts";
+import { formatDuration } from "../../policy/values/duration.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field, nextStep, paragraphs } from "./layout.ts";
-import { blockedLines, hasFailed, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
+import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { count, moment, number, percent, period, rows } from "./words.ts";
 
 const STRATEGIES: Record<Strategy, string> = {
@@ -40,7 +42,7 @@ function statementLines(statement: string): Line[] {
 }
 
 function verdict(plan: PolicyPlan, policy: Policy): string {
-  const deletes = policy.actions.some((action) => action.kind === "delete");
+  const deletes = policy.actions.some((action) => traitsOf(action).role === "remove");
   const work = `${rows(plan.rows)} to ${deletes ? "delete" : "change"}`;
   switch (plan.status) {
     case "done":

@@ -1,4 +1,5 @@
-import type { Blocker, Hold, PolicyResult, PolicyStatus } from "../../engine/reports.ts";
+import type { Blocker, Hold, PolicyResult } from "../../core/results.ts";
+import type { PolicyStatus } from "../../core/statuses.ts";
 import { type Line, type Style, styled } from "../text.ts";
 import { field, firstFew, messageLines } from "./layout.ts";
 import { number, percent, rows } from "./words.ts";
@@ -45,5 +46,3 @@ export const noticeLines = ({ errors, warnings }: PolicyResult): Line[] => [
   ...warnings.flatMap((warning) => field("warning", messageLines(warning), "yellow")),
   ...errors.flatMap((error) => field("error", messageLines(error), "red")),
 ];
-
-export const hasFailed = ({ status }: PolicyResult): boolean => status === "failed" || status === "refused";

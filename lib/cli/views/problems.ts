@@ -1,5 +1,5 @@
-import type { CheckReport } from "../../engine/reports.ts";
-import { formatProblem, type Problem } from "../../policy/errors.ts";
+import { formatProblem, type Problem } from "../../core/errors.ts";
+import type { CheckReport } from "../../core/results.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { codeLines, paragraphs } from "./layout.ts";
 import { count } from "./words.ts";

@@ -1,4 +1,4 @@
-import type { RestoreReport } from "../../engine/reports.ts";
+import type { RestoreReport } from "../../core/results.ts";
 import type { Hint } from "../hints.ts";
 import type { Line } from "../text.ts";
 import { command, field, paragraphs } from "./layout.ts";

@@ -1,6 +1,6 @@
-import type { PolicyReport, RunReport } from "../../engine/reports.ts";
-import { formatDuration } from "../../policy/duration.ts";
+import type { PolicyReport, RunReport } from "../../core/results.ts";
 import type { Policy } from "../../policy/types.ts";
+import { formatDuration } from "../../policy/values/duration.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field } from "./layout.ts";

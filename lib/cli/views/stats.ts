@@ -1,4 +1,4 @@
-import type { StatsReport, Totals } from "../../engine/health.ts";
+import type { StatsReport, Totals } from "../../commands/health.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { paragraphs, table } from "./layout.ts";
 import { count, elapsed, number, percent, period, rows } from "./words.ts";

@@ -1,4 +1,5 @@
-import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../engine/health.ts";
+import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../commands/health.ts";
+import { gravest } from "../../core/statuses.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { command, field, messageLines, paragraphs, table } from "./layout.ts";
@@ -66,12 +67,9 @@ function triggerText({ trigger, group, tenant }: Pick<PolicyRun, "trigger" | "gr
   return scope.length > 0 ? `${trigger} (${scope.join(", ")})` : trigger;
 }
 
-const GRAVEST_FIRST = ["refused", "failed", "held", "behind", "done", "paused", "disabled"] as const;
-
 function runsTable(runs: StatusReport["runs"], now: string): Line[] {
   const body = runs.map((run) => {
-    const status =
-      GRAVEST_FIRST.find((found) => run.policies.some((part) => part.status === found)) ?? "done";
+    const status = gravest(run.policies);
     const running = status === "behind" && run.policies.some(({ finished }) => !finished);
     return [
       run.runId,

@@ -1,4 +1,4 @@
-import { formatNumber } from "../../policy/limits.ts";
+import { formatNumber } from "../../core/words.ts";
 
 export const number = (value: number): string => formatNumber(Math.round(value));
 

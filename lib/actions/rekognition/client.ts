@@ -1,0 +1,74 @@
+import {
+  DeleteCollectionCommand,
+  DeleteFacesCommand,
+  RekognitionClient,
+  ResourceNotFoundException,
+  type UnsuccessfulFaceDeletion,
+} from "@aws-sdk/client-rekognition";
+import { RetentionError } from "../../core/errors.ts";
+import type { Deletion } from "../../postgres/resources/service.ts";
+import { callAws } from "../../sdk/errors.ts";
+import { deleteDeadline } from "../../sdk/settings.ts";
+
+const FACE_ID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+
+export interface Rekognition {
+  deleteCollection(id: string): Promise<Deletion>;
+  /** At most 4,096 faces. */
+  deleteFaces(collection: string, faceIds: string[]): Promise<Deletion[]>;
+}
+
+export function rekognition(): Rekognition {
+  const client = new RekognitionClient({ maxAttempts: 1 });
+
+  return {
+    async deleteCollection(id) {
+      const command = new DeleteCollectionCommand({ CollectionId: id });
+      const answer = await callAws(`delete collection ${JSON.stringify(id)}`, () =>
+        client.send(command, deleteDeadline()).catch(unlessMissing),
+      );
+      return answer ? "deleted" : "gone";
+    },
+
+    async deleteFaces(collection, faceIds) {
+      // One malformed id would fail the whole request, and with it every other row of the batch.
+      const wellFormed = [...new Set(faceIds)].filter((id) => FACE_ID.test(id));
+      if (wellFormed.length === 0) return faceIds.map(malformed);
+
+      const command = new DeleteFacesCommand({ CollectionId: collection, FaceIds: wellFormed });
+      const answer = await callAws(`delete faces from collection ${JSON.stringify(collection)}`, () =>
+        client.send(command, deleteDeadline()).catch(unlessMissing),
+      );
+      const deleted = new Set(answer?.DeletedFaces);
+      const refusals = new Map(answer?.UnsuccessfulFaceDeletions?.map((face) => [face.FaceId, face]));
+      return faceIds.map((id) => {
+        if (!FACE_ID.test(id)) return malformed();
+        return deleted.has(id) ? "deleted" : notDeleted(refusals.get(id));
+      });
+    },
+  };
+}
+
+function unlessMissing(error: unknown): undefined {
+  if (!(error instanceof ResourceNotFoundException)) throw error;
+}
+
+const malformed = (): Deletion =>
+  new RetentionError("permanent", "A face id is not a lower-case UUID.", "InvalidFaceId");
+
+function notDeleted(refusal: UnsuccessfulFaceDeletion | undefined): Deletion {
+  if (!refusal) return "gone";
+  const reasons = refusal.Reasons ?? [];
+  if (reasons.length === 1 && reasons[0] === "FACE_NOT_FOUND") return "gone";
+
+  const code = reasons.find((reason) => reason !== "FACE_NOT_FOUND") ?? "UnsuccessfulFaceDeletion";
+  const advice =
+    code === "ASSOCIATED_TO_AN_EXISTING_USER"
+      ? "it belongs to a Rekognition user. Disassociate it, or delete that user"
+      : "Rekognition kept it";
+  return new RetentionError(
+    "permanent",
+    `Could not delete face ${refusal.FaceId} (${code}): ${advice}.`,
+    code,
+  );
+}

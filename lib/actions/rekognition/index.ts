@@ -1,0 +1,84 @@
+import * as z from "zod";
+import { mapping, name, refuse } from "../../policy/schema/fields.ts";
+import { relationKeys } from "../../policy/schema/relation.ts";
+import type { Reference, ResourceName } from "../../policy/types.ts";
+import type { Permission } from "../kind.ts";
+import { defineAction } from "../kind.ts";
+
+export interface CollectionDetails {
+  id: { column: string };
+  prefix?: string;
+}
+
+export interface FacesDetails {
+  collection: { name: string } | { column: string };
+  face: { column: string };
+  /** Confines the collections that a column may name. */
+  prefix?: string;
+}
+
+// These names end up in IAM policies, where *, ? and $ would widen what is granted.
+const collectionName = z
+  .string()
+  .regex(/^[\w.-]{1,255}$/, 'must be made of letters, digits, "_", "." and "-", as a collection\'s id is.');
+const collectionPrefix = collectionName.optional().describe("Only collections whose id starts with this.");
+
+const column = z.union([name.transform((column) => ({ column })), mapping({ column: name })]);
+
+const collectionsIn = (reference: Reference): ResourceName => ({
+  store: "rekognition collections",
+  reference,
+  inEitherTable: true,
+  container: { name: "rekognition" },
+});
+
+const allow = (operation: string, collections: string): Permission[] => [
+  { service: "rekognition", operations: [operation], resource: `collection/${collections}` },
+];
+
+export const deleteCollectionAction = defineAction({
+  schema: z
+    .union([
+      name.transform((column) => ({ id: { column } })),
+      mapping({
+        id: column.describe("The column that holds the collection's id."),
+        prefix: collectionPrefix,
+      }),
+    ])
+    .transform((written): CollectionDetails => written)
+    .describe("Delete the Rekognition collection that a column names."),
+  describe: ({ id }) => `delete the Rekognition collection in ${id.column}`,
+  traits: ({ id }) => ({ role: "outside", names: [collectionsIn(id)] }),
+  permissions: ({ prefix = "" }) => allow("DeleteCollection", `${prefix}*`),
+  load: async () => ({ bind: (await import("./steps.ts")).bindCollections }),
+});
+
+export const deleteFacesAction = defineAction({
+  schema: mapping({
+    collection: z
+      .union([collectionName.transform((name) => ({ name })), mapping({ column: name })])
+      .describe("A collection's id, or { column }."),
+    face: column.describe("The column that holds the face's id."),
+    prefix: collectionPrefix,
+    ...relationKeys,
+  })
+    .transform((written, context): FacesDetails => {
+      if ("name" in written.collection && !written.collection.name.startsWith(written.prefix ?? "")) {
+        return refuse(context, "does not start with prefix.", ["collection"]);
+      }
+      return written;
+    })
+    .describe("Delete faces from a Rekognition collection."),
+  takesRelated: true,
+  describe: ({ face }) => `delete the Rekognition faces in ${face.column}`,
+  traits: ({ collection, face }) => ({
+    role: "outside",
+    names: [
+      { store: "rekognition faces", reference: face, container: collection },
+      ...("column" in collection ? [collectionsIn(collection)] : []),
+    ],
+  }),
+  permissions: ({ collection, prefix = "" }) =>
+    allow("DeleteFaces", "name" in collection ? collection.name : `${prefix}*`),
+  load: async () => ({ bind: (await import("./steps.ts")).bindFaces }),
+});

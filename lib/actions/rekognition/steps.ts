@@ -1,0 +1,44 @@
+import type { Action } from "../../policy/types.ts";
+import { bindOutside } from "../../postgres/resources/columns.ts";
+import type { Clients, Service } from "../../postgres/resources/service.ts";
+import { HEAVY_ROWS_PER_JOB, outsidePrefix } from "../../postgres/resources/service.ts";
+import type { Binder } from "../../postgres/rule/binder.ts";
+import type { Bind } from "../kind.ts";
+import type { CollectionDetails, FacesDetails } from "./index.ts";
+
+const MOST_FACES = 4_096;
+
+const clientIn = (clients: Clients) =>
+  clients.get("rekognition", async () => (await import("./client.ts")).rekognition());
+
+const common = ({ file }: Binder): Pick<Service, "quota" | "tellsMissing"> => ({
+  quota: { name: "rekognition", callsPerSecond: file.rekognition.callsPerSecond },
+  tellsMissing: true,
+});
+
+export const bindCollections: Bind<Action & CollectionDetails> = (binder, action, earlier) =>
+  bindOutside(binder, action, earlier, {
+    ...common(binder),
+    noun: "collections",
+    itemsPerCall: 1,
+    rowsPerJob: 1,
+    objection: ({ name }) => outsidePrefix("collection", name, action.prefix),
+    async remove(clients, _, items) {
+      const client = await clientIn(clients);
+      return Promise.all(items.map(({ key }) => client.deleteCollection(key)));
+    },
+  });
+
+export const bindFaces: Bind<Action & FacesDetails> = (binder, action, earlier) =>
+  bindOutside(binder, action, earlier, {
+    ...common(binder),
+    noun: "faces",
+    itemsPerCall: MOST_FACES,
+    rowsPerJob: action.related ? HEAVY_ROWS_PER_JOB : MOST_FACES,
+    objection: ({ container }) => outsidePrefix("collection", container, action.prefix),
+    remove: async (clients, collection, items) =>
+      (await clientIn(clients)).deleteFaces(
+        collection,
+        items.map(({ key }) => key),
+      ),
+  });

@@ -1,0 +1,139 @@
+import { setMaxListeners } from "node:events";
+import {
+  DeleteObjectCommand,
+  DeleteObjectsCommand,
+  type _Error as KeyError,
+  ListObjectVersionsCommand,
+  paginateListObjectsV2,
+  S3Client,
+} from "@aws-sdk/client-s3";
+import type { RetentionError } from "../../core/errors.ts";
+import type { Deletion, Item } from "../../postgres/resources/service.ts";
+import { awsRefusal, callAws } from "../../sdk/errors.ts";
+import { deleteDeadline, TIMEOUTS } from "../../sdk/settings.ts";
+
+/** The characters of XML 1.0. One key with any other would make S3 refuse a whole DeleteObjects. */
+const FITS_XML = /^[\t\n\r -\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]*$/u;
+
+export interface S3 {
+  /** At most 1,000 objects. */
+  deleteObjects(bucket: string, objects: Item[]): Promise<Deletion[]>;
+  /** Every object whose key starts with `prefix`; with `allVersions`, every version and delete marker. */
+  listObjects(bucket: string, prefix: string, allVersions: boolean): Promise<Item[]>;
+}
+
+export function s3(): S3 {
+  const settings = {
+    followRegionRedirects: true,
+    // An endpoint of one's own seldom has a DNS name for each bucket.
+    forcePathStyle: Boolean(process.env.AWS_ENDPOINT_URL_S3 || process.env.AWS_ENDPOINT_URL),
+  };
+  const deleter = new S3Client({ ...settings, maxAttempts: 1 });
+  const lister = new S3Client({ ...settings, ...TIMEOUTS });
+
+  return {
+    async deleteObjects(bucket, objects) {
+      // One deadline for all the requests, since the rows stay locked through them.
+      const deadline = deleteDeadline();
+      setMaxListeners(0, deadline.abortSignal);
+      const target = { client: deleter, bucket, deadline };
+      const errors = await deleteTogether(
+        target,
+        objects.filter(({ key }) => FITS_XML.test(key)),
+      );
+      return Promise.all(
+        objects.map((object) =>
+          FITS_XML.test(object.key)
+            ? outcome(
+                bucket,
+                errors.find((error) => concerns(error, object)),
+              )
+            : deleteAlone(target, object),
+        ),
+      );
+    },
+
+    listObjects: (bucket, prefix, allVersions) =>
+      callAws(`list ${JSON.stringify(`s3://${bucket}/${prefix}`)}`, () =>
+        (allVersions ? listVersions : listCurrent)(lister, bucket, prefix),
+      ),
+  };
+}
+
+interface Target {
+  client: S3Client;
+  bucket: string;
+  deadline: ReturnType<typeof deleteDeadline>;
+}
+
+async function deleteTogether({ client, bucket, deadline }: Target, objects: Item[]): Promise<KeyError[]> {
+  if (objects.length === 0) return [];
+  const doing = `delete objects from bucket ${JSON.stringify(bucket)}`;
+  const command = new DeleteObjectsCommand({
+    Bucket: bucket,
+    Delete: {
+      Quiet: true,
+      Objects: objects.map(({ key, versionId }) => ({ Key: key, VersionId: versionId })),
+    },
+  });
+  const { Errors: errors = [] } = await callAws(doing, () => client.send(command, deadline));
+
+  // Silence means deleted, so an error that fits no object puts them all in doubt.
+  const stray = errors.find((error) => !objects.some((object) => concerns(error, object)));
+  if (stray) throw awsRefusal(doing, stray.Code ?? "UnknownError", 200);
+  return errors;
+}
+
+function deleteAlone({ client, bucket, deadline }: Target, { key, versionId }: Item): Promise<Deletion> {
+  const command = new DeleteObjectCommand({ Bucket: bucket, Key: key, VersionId: versionId });
+  return callAws(deleting(bucket, key), () => client.send(command, deadline)).then(
+    () => "deleted",
+    (error: RetentionError) => (isMissing(error.code) ? "gone" : error),
+  );
+}
+
+const deleting = (bucket: string, key: string | undefined): string =>
+  `delete ${JSON.stringify(`s3://${bucket}/${key}`)}`;
+
+const isMissing = (code: string | undefined): boolean => code === "NoSuchKey" || code === "NoSuchVersion";
+
+/** The keys in errors cannot be had encoded, and XML turns their carriage returns into line feeds. */
+const concerns = ({ Key, VersionId }: KeyError, { key, versionId }: Item): boolean =>
+  (Key === key || Key === key.replace(/\r\n?/g, "\n")) &&
+  (!VersionId || !versionId || VersionId === versionId);
+
+function outcome(bucket: string, error: KeyError | undefined): Deletion {
+  if (!error) return "deleted";
+  if (isMissing(error.Code)) return "gone";
+  return awsRefusal(deleting(bucket, error.Key), error.Code ?? "UnknownError", 200);
+}
+
+/** Listings are asked for encoded, because XML cannot carry every key. The reply says whether it is. */
+const decoded = (key: string, { EncodingType }: { EncodingType?: string }): string =>
+  EncodingType === "url" ? decodeURIComponent(key.replaceAll("+", " ")) : key;
+
+async function listCurrent(client: S3Client, Bucket: string, Prefix: string): Promise<Item[]> {
+  const found: Item[] = [];
+  for await (const page of paginateListObjectsV2({ client }, { Bucket, Prefix, EncodingType: "url" })) {
+    for (const { Key } of page.Contents ?? []) if (Key) found.push({ key: decoded(Key, page) });
+  }
+  return found;
+}
+
+async function listVersions(client: S3Client, Bucket: string, Prefix: string): Promise<Item[]> {
+  const found: Item[] = [];
+  let after: { KeyMarker?: string; VersionIdMarker?: string } = {};
+  for (;;) {
+    const page = await client.send(
+      new ListObjectVersionsCommand({ Bucket, Prefix, EncodingType: "url", ...after }),
+    );
+    for (const { Key, VersionId } of [...(page.Versions ?? []), ...(page.DeleteMarkers ?? [])]) {
+      if (Key) found.push({ key: decoded(Key, page), versionId: VersionId });
+    }
+    if (!page.IsTruncated) return found;
+    after = {
+      KeyMarker: page.NextKeyMarker && decoded(page.NextKeyMarker, page),
+      VersionIdMarker: page.NextVersionIdMarker,
+    };
+  }
+}

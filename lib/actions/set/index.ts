@@ -1,0 +1,64 @@
+import * as z from "zod";
+import { inWords, quote } from "../../core/words.ts";
+import { attempt, byColumn, expression, mapping, refuse, scalar } from "../../policy/schema/fields.ts";
+import { badValue } from "../../policy/values/quantity.ts";
+import { defineAction } from "../kind.ts";
+
+export type SetValue =
+  /** `text` is what PostgreSQL reads as the column's type. */
+  { kind: "literal"; text: string } | { kind: "null" } | { kind: "now" } | { kind: "sql"; sql: string };
+
+export interface SetDetails {
+  values: Record<string, SetValue>;
+}
+
+function literal(value: string | number | boolean): SetValue {
+  const text = String(value);
+  if (Number.isInteger(value) && !Number.isSafeInteger(value)) {
+    throw badValue(text, "has more digits than a JavaScript number holds. Write it as a string.");
+  }
+  if (text.includes("\0")) throw badValue(text, "has a NUL character.");
+  return { kind: "literal", text };
+}
+
+function plainValue(value: string | number | boolean): SetValue {
+  const text = String(value).trim();
+  if (/^(now\s*\(\s*\)|current_timestamp)$/i.test(text)) return { kind: "now" };
+  // Taken as text, `md5(email)` would overwrite every address with those ten characters.
+  if (/^[a-z_][\w.]*\(.*\)/is.test(text)) {
+    throw badValue(
+      text,
+      `looks like SQL. Write { sql: ${quote(text)} }, or { literal: ... } to store the text.`,
+    );
+  }
+  return literal(value);
+}
+
+const setValue = z.union([
+  z.null().transform((): SetValue => ({ kind: "null" })),
+  scalar.transform((value, context) => attempt(context, () => plainValue(value))),
+  mapping({
+    sql: expression.optional().describe("A SQL expression. Needs a now() stamp beside it."),
+    literal: scalar.optional().describe("Text to store as it is, though it looks like SQL."),
+  }).transform(({ sql, literal: value }, context): SetValue => {
+    if (sql !== undefined && value === undefined) return { kind: "sql", sql };
+    if (value !== undefined && sql === undefined) return attempt(context, () => literal(value));
+    return refuse(context, 'takes either sql or literal. Write JSON or an array as text, such as "{}".');
+  }),
+]);
+
+export const setAction = defineAction({
+  schema: byColumn(setValue)
+    .transform((values): SetDetails => ({ values }))
+    .describe("Write to columns: a literal, null, now() or { sql }."),
+  takesRelated: true,
+  describe({ values }) {
+    const clears = Object.values(values).every(({ kind }) => kind === "null");
+    return `${clears ? "clear" : "set"} ${inWords(Object.keys(values), "and")}`;
+  },
+  traits: ({ values }) => ({
+    role: "write",
+    writes: Object.fromEntries(Object.entries(values).map(([column, { kind }]) => [column, kind])),
+  }),
+  load: () => import("./step.ts"),
+});

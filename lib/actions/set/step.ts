@@ -1,0 +1,111 @@
+import { type SQL, sql } from "drizzle-orm";
+import { inWords, quote } from "../../core/words.ts";
+import type { Action } from "../../policy/types.ts";
+import type { Claimed } from "../../postgres/batch/claimed.ts";
+import { RowFault } from "../../postgres/client/errors.ts";
+import { readOverwrites } from "../../postgres/family/links.ts";
+import { addressOf, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
+import { type Binder, findColumn } from "../../postgres/rule/binder.ts";
+import type { GroupSet } from "../../postgres/rule/group-set.ts";
+import { bindJoin } from "../../postgres/rule/join.ts";
+import { isToWrite } from "../../postgres/rule/predicate.ts";
+import type { DatabaseStep } from "../../postgres/rule/step.ts";
+import { needsToLock, stampsIn } from "../../postgres/rule/step.ts";
+import { aliased, all, any, asText, atMost, column, image, list, name } from "../../postgres/sql.ts";
+import { type Undo, updateOf } from "../../undo/change.ts";
+import { recordOverwrites, valuesOf } from "../../undo/record-overwrites.ts";
+import type { SetDetails } from "./index.ts";
+import type { Assignment } from "./values.ts";
+import { checkAssignment, differs, newValue } from "./values.ts";
+
+export async function bind(binder: Binder, action: Action & SetDetails): Promise<DatabaseStep> {
+  const own = binder.table;
+  const join = action.related && (await bindJoin(binder, action.related));
+  const [table, alias] = join ? [join.table, join.alias] : [own, own.name];
+
+  const assignments: Assignment[] = [];
+  for (const [wanted, value] of Object.entries(action.values)) {
+    await binder.part(["set", wanted], async () => {
+      const assignment = { column: findColumn(table, wanted), value };
+      await checkAssignment(binder, table, alias, assignment);
+      assignments.push(assignment);
+    });
+  }
+
+  const unstamped = all(
+    assignments.flatMap((each) =>
+      each.value.kind === "now" ? [sql`${column(alias, each.column.name)} is null`] : [],
+    ),
+  );
+  const writes = list(
+    assignments.map((each) => sql`${name(each.column.name)} = ${newValue(alias, each, unstamped)}`),
+  );
+  const pending = any(assignments.flatMap((each) => differs(alias, each) ?? []));
+  const written = assignments.map((each) => each.column);
+  const names = written.map((each) => each.name);
+  const { change, columns } = updateOf(table, names);
+  const overwrites = await readOverwrites(binder.catalog, table, names);
+  const related = join && { join, pending };
+
+  const values = image(alias, columns);
+  const update = (groupSet: GroupSet, rowSet: RowSet, limit?: number, keepsValues = false): SQL =>
+    sql`with recursive _old as materialized (
+        select _batch._root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
+          ${keepsValues ? values : sql`null`} as _before
+        from ${rowsOf(own, rowSet)} ${join ? sql`join ${aliased(table, alias)} on ${join.on}` : sql``}
+        where ${related ? isToWrite(groupSet, related) : pending} ${atMost(limit)}
+      ), _updated as (
+        update ${aliased(table, alias)} set ${writes}
+        from _old where ${isAt(alias, "_old")}
+        returning _old.*, ${addressOf(alias)}, ${pending} as _pending, ${keepsValues ? values : sql`null`} as _after,
+          ${keepsValues && overwrites.links.length > 0 ? valuesOf(written, (each) => asText(alias, each)) : sql`null`} as _values
+      )`;
+
+  async function record({ tx, keys }: Claimed, undo: Undo): Promise<SQL> {
+    const start = sql`select _root, 0, _oid, _tid, _values from _updated`;
+    const { definitions, recordings } = recordOverwrites(overwrites, start, keys);
+    const ownRows = sql`select _key, _before, _after from _updated join ${keys} using (_root)`;
+    return sql`, ${list([...definitions, ...(await undo(tx, [...recordings, { change, rows: ownRows }]))])}`;
+  }
+
+  const kinds = Object.fromEntries(assignments.map((each) => [each.column.name, each.value.kind]));
+  const isRewritten = sql`${pending} and not (${unstamped})`;
+  const oddRows = {
+    condition: join
+      ? sql`exists (select from ${aliased(table, alias)} where ${join.on} and ${isRewritten})`
+      : isRewritten,
+    words:
+      `been written to since ${inWords(stampsIn(kinds).map(quote), "and")} was stamped, and { sql } values are not set twice. ` +
+      "Have the application clear the stamp when it uses a row again.",
+  };
+  return {
+    role: "write",
+    action,
+    pending: join ? undefined : pending,
+    related,
+    writes: kinds,
+    cascade: overwrites,
+    oddRows: Object.values(kinds).includes("sql") ? oddRows : undefined,
+    needs: needsToLock(table),
+    sweep:
+      join || table.intercepts.update
+        ? undefined
+        : (using, where) =>
+            sql`update ${aliased(table)} set ${writes}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
+    statement: (groupSet, rowSet) => sql`${update(groupSet, rowSet)}\nselect count(*) from _updated`,
+
+    async apply(claim, { undo, limit }) {
+      const [result] = await claim.tx.rows<{
+        undone: boolean;
+        moved: [root: number, oid: string, tid: string][];
+      }>(sql`
+        ${update(claim.groupSet, claim.rows, join && limit, undo !== undefined)}${undo ? await record(claim, undo) : sql``}
+        select
+          (select count(*) from _updated where not _pending) < (select count(distinct (_oid, _tid)) from _old) as undone,
+          ${join ? sql`'[]'::json` : sql`to_json(array(select json_build_array(_root, oid, tid) from _updated))`} as moved`);
+      if (result?.undone && table.intercepts.update)
+        throw new RowFault("a trigger kept the values from being set");
+      return { moved: new Map(result?.moved.map(([root, oid, tid]) => [root, { oid, tid }])) };
+    },
+  };
+}

@@ -1,0 +1,66 @@
+import type { Keep, Path } from "../policy/types.ts";
+import { hasSubquery } from "../policy/values/fragment.ts";
+import { displayName } from "../postgres/catalog/catalog.ts";
+import { deletes, overlaps } from "../postgres/family/links.ts";
+import type { Rule } from "../postgres/rule/rule.ts";
+import type { Warning } from "./warning.ts";
+
+/** Where no lock can stop a row from being taken at the very moment that the application protects it. */
+export function openRaces({ policy, table, keep }: Rule): Warning[] {
+  const conditions: [Path, string | undefined][] = [
+    [["where"], policy.where],
+    ...policy.keep.map((each, index): [Path, string | undefined] => [["keep", index], conditionOf(each)]),
+  ];
+  const subqueries = conditions
+    .filter(([, condition]) => condition && hasSubquery(condition))
+    .map(([path]) => ({
+      path,
+      message:
+        "the rows that this subquery reads are not locked, so a change to them during a batch can be missed. " +
+        "If they protect rows, use keep with related, along a foreign key.",
+    }));
+  const keyless = keep.flatMap((each, index) => {
+    if (each.kind !== "related" || each.join.key?.enforced) return [];
+    const message =
+      `no foreign key joins "${displayName(each.join.table)}" and "${displayName(table)}" on these columns, ` +
+      "so a protection that is written during a batch can be missed. Add the key.";
+    return [{ path: ["keep", index], message }];
+  });
+  return [...subqueries, ...keyless];
+}
+
+/** `keep` binds only its own policy: these are the ways in which `rule` deletes what the others keep. */
+export function overriddenKeeps(rule: Rule, others: Rule[]): Warning[] {
+  const action = rule.steps.findIndex(({ role }) => role === "remove");
+  if (action < 0) return [];
+  const path = ["actions", action];
+  return others.flatMap((other) => {
+    const theirs = `rows of "${displayName(other.table)}" that policy "${other.policy.name}" keeps`;
+    if (overlaps(rule.table, other.table) && !other.policy.keep.every((keep) => repeats(rule, keep))) {
+      return [
+        { path, message: `this can delete ${theirs}. If it should not, repeat those keep rules here.` },
+      ];
+    }
+    const link = rule.cascade.links.find((each) => deletes(each) && overlaps(each.child, other.table));
+    const honours = (keep: Keep) =>
+      shields(rule, other, keep) || (overlaps(rule.table, other.table) && repeats(rule, keep));
+    if (!link || other.policy.keep.every(honours)) return [];
+    const message = `through ${link.key.name}, this can delete ${theirs}. If it should not, add a keep rule here.`;
+    return [{ path, message }];
+  });
+}
+
+const conditionOf = (keep: Keep | undefined): string | undefined =>
+  keep?.kind === "newest" ? undefined : keep?.where;
+
+const repeats = ({ policy }: Rule, keep: Keep): boolean =>
+  policy.keep.some((own) => JSON.stringify(own) === JSON.stringify(keep));
+
+/** `rule` keeps each of its rows that has a row in the other's table which `keep` holds. */
+function shields(rule: Rule, other: Rule, keep: Keep): boolean {
+  return rule.keep.some((own, index) => {
+    if (own.kind !== "related" || own.join.table !== other.table) return false;
+    const condition = conditionOf(rule.policy.keep[index]);
+    return condition === undefined || (keep.kind === "where" && keep.where === condition);
+  });
+}

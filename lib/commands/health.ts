@@ -1,0 +1,59 @@
+import type { PolicyReport } from "../core/results.ts";
+import type { LoggedError, PastRun, Pause } from "../state/past.ts";
+
+/* What `status` and `stats` report. */
+
+/** Why a policy needs a person's attention. The gravest come first. */
+export type Concern =
+  "failing" | "stuck" | "held" | "overdue" | "behind" | "blocked" | "paused" | "never-run";
+
+/** One policy's part in a past run. */
+export type PolicyRun = PastRun & PolicyReport;
+
+export interface PolicyHealth {
+  name: string;
+  /** Empty when all is well. */
+  concerns: Concern[];
+  /** Switched off in the file, or by its lookup at the last run. */
+  disabled: boolean;
+  pause?: Pause;
+  /** The last run over the whole table. A scoped run never takes its place. */
+  lastRun?: PolicyRun;
+  /** The first scheduled time after that run. */
+  dueAt?: string;
+  /** When that run last did anything, if it is unfinished. */
+  activeAt?: string;
+  /** The latest few scoped runs since then that are still held or failed. */
+  scopedRuns: PolicyRun[];
+  lastError?: LoggedError;
+}
+
+export interface StatusReport {
+  healthy: boolean;
+  /** The database's clock. Times are ISO 8601. */
+  now: string;
+  policies: PolicyHealth[];
+  /** The latest first. */
+  runs: (PastRun & { policies: PolicyReport[] })[];
+}
+
+export interface Totals {
+  rows: number;
+  /** One for each group that a policy worked on in a run; without groups, one for each run. */
+  cleanups: number;
+  /** Cleanups with an error that no retry has made good. */
+  failures: number;
+  averageDurationMs: number;
+  /** `failures` over `cleanups`, from 0 to 1. */
+  errorRate: number;
+}
+
+export interface StatsReport {
+  sinceSeconds: number;
+  total: Totals;
+  policies: (Totals & { name: string })[];
+  /** Those with most failures first, then those with most rows. */
+  tenants: (Totals & { name: string })[];
+  /** How many tenants that list leaves out. */
+  moreTenants: number;
+}

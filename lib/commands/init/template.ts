@@ -1,0 +1,71 @@
+import { stringify } from "yaml";
+import { printable } from "../../core/words.ts";
+import type { Guess } from "./guesses.ts";
+
+export interface Draft extends Guess {
+  name: string;
+  table: string;
+}
+
+const HEADER = `# yaml-language-server: $schema=./node_modules/pg-retention/retention.schema.json
+#
+# A row expires when it matches \`where\`, an \`expire\` rule hits, and no \`keep\` rule holds.
+# Nothing happens until a policy has \`enabled: true\`. Then:
+#
+#   pg-retention check   validates this file against the database
+#   pg-retention plan    shows what a run would do
+#   pg-retention run     does it
+
+version: 1
+
+# When a deployed stack runs, and when \`status\` expects a run.
+schedule: { cron: "0 3 * * *", timezone: UTC }
+`;
+
+const NO_POLICIES = "policies: {} # remove the {} when you add one\n";
+
+const EXAMPLE = `
+# More of the language, to copy and adapt:
+#
+#  old-orders:
+#    table: orders
+#    where: status = 'cancelled'
+#    age: created_at
+#    expire: { after: 90 days }
+#    keep:
+#      - where: legal_hold        # never while this is true
+#      - related: invoices        # never while an invoice points to it
+#    actions: [delete]
+#    undo: 7 days
+`;
+
+export function templateText(drafts: Draft[]): string {
+  const policies = drafts.length > 0 ? `policies:\n${drafts.map(policyText).join("\n")}` : NO_POLICIES;
+  return `${HEADER}\n${policies}${EXAMPLE}`;
+}
+
+function policyText({ name, table, column, otherColumns, after, reason }: Draft): string {
+  const moment = column.unit
+    ? `{ column: ${scalar(column.name)}, unit: ${column.unit} }`
+    : scalar(column.name);
+  const lines = [
+    ...reason.split(/(?<=\.) /).map((sentence) => `# ${printable(sentence)}`),
+    "enabled: false",
+    `table: ${scalar(table)}`,
+    otherColumns.length > 0 &&
+      `# Other time columns: ${otherColumns.map((other) => scalar(other.name)).join(", ")}`,
+    column.zoneless &&
+      `# Read as UTC. If it is not, write { column: ${scalar(column.name)}, timezone: Europe/Paris }`,
+    after && `age: ${moment}`,
+    after ? `expire: { after: ${after} } # a guess` : `expire: { at: ${moment} }`,
+    "actions: [delete]",
+    "undo: 7 days # keeps a copy of each row for so long, for `pg-retention restore`",
+  ];
+  return `  ${scalar(name)}:\n${lines.flatMap((line) => (line ? [`    ${line}\n`] : [])).join("")}`;
+}
+
+/** On one line, and the same inside braces as outside. */
+function scalar(name: string): string {
+  if (/^[\w.-]+$/.test(name)) return stringify(name).trimEnd();
+  return printable(JSON.stringify(name)).replaceAll("\ufffd", "\\ufffd");
+}

@@ -1,0 +1,38 @@
+import type { PauseReport } from "../core/results.ts";
+import type { Engine } from "../run/engine.ts";
+import { selectPolicies } from "../run/select.ts";
+import { applyMigrations } from "../state/migrate.ts";
+import { ALL_POLICIES, addPauses, liftPauses, pausedPolicies } from "../state/pauses.ts";
+
+/** Stops the named policies, or all, at their next batch: queued jobs too. */
+export async function pause(
+  { database, file }: Engine,
+  policies?: string[],
+  reason?: string,
+): Promise<PauseReport> {
+  selectPolicies(file, { policies });
+  return database.transaction(async (tx) => {
+    await applyMigrations(tx, "additive");
+    await addPauses(tx, policies ?? [ALL_POLICIES], reason);
+    return { paused: await pausedPolicies(tx) };
+  });
+}
+
+/** Lets the named policies, or all, run again from their next run. */
+export async function resume({ database, file }: Engine, policies?: string[]): Promise<PauseReport> {
+  return database.transaction(async (tx) => {
+    await applyMigrations(tx, "additive");
+    // A pause outlives its policy, and `restore` makes one without reading the file.
+    const paused = (await pausedPolicies(tx)).filter((name) => name !== ALL_POLICIES);
+    selectPolicies(file, { policies: policies?.filter((name) => !paused.includes(name)) });
+    const lifted = await liftPauses(tx, policies && [...policies, ALL_POLICIES]);
+    const ofAll = lifted.find(({ policy }) => policy === ALL_POLICIES);
+    if (policies && ofAll) {
+      const others = file.policies
+        .map(({ name }) => name)
+        .filter((name) => ![...policies, ...paused].includes(name));
+      await addPauses(tx, others, ofAll.reason ?? undefined);
+    }
+    return { paused: await pausedPolicies(tx) };
+  });
+}

@@ -1,0 +1,119 @@
+import { Cron } from "croner";
+import type { PolicyReport, Selection } from "../core/results.ts";
+import type { Policy, Schedule } from "../policy/types.ts";
+import { parseCron } from "../policy/values/schedule.ts";
+import type { Transaction } from "../postgres/client/database.ts";
+import type { Engine } from "../run/engine.ts";
+import { report } from "../run/report.ts";
+import { selectPolicies } from "../run/select.ts";
+import * as history from "../state/history.ts";
+import { schemaExists } from "../state/migrate.ts";
+import type { LoggedError, PastRun, Pause } from "../state/past.ts";
+import type { Concern, PolicyHealth, StatusReport } from "./health.ts";
+
+const RECENT_RUNS = 10;
+const SCOPED_RUNS = 5;
+
+/** Longer than a job's retries take, and than a scheduler may start late. */
+const GRACE_MS = 3_600_000;
+
+export async function status(engine: Engine, selection: Selection = {}): Promise<StatusReport> {
+  const policies = selectPolicies(engine.file, { policies: selection.policies });
+  const { now, recent, records } = await engine.database.transaction((tx) => readHistory(tx, policies), {
+    readOnly: true,
+  });
+
+  const reports = new Map<string, PolicyReport[]>();
+  const named = [...recent, ...records.flatMap(({ full, scoped }) => (full ? [full, ...scoped] : scoped))];
+  for (const runId of new Set(named.map((run) => run.runId))) {
+    reports.set(runId, (await report(engine.database, runId)).policies);
+  }
+  const partsOf = (run: PastRun, wanted: Policy[]): PolicyReport[] =>
+    (reports.get(run.runId) ?? []).filter((part) => wanted.some(({ name }) => name === part.name));
+
+  const health = records.map(
+    ({ policy, full, scoped, activeAt, pause, lastError, hasActed }): PolicyHealth => {
+      const withPart = (run: PastRun) => partsOf(run, [policy]).map((part) => ({ ...run, ...part }));
+      const [lastRun] = full ? withPart(full) : [];
+      const facts = {
+        name: policy.name,
+        disabled: policy.enabled === false || (policy.enabled !== true && lastRun?.status === "disabled"),
+        pause,
+        lastRun,
+        dueAt: lastRun && nextDue(engine.file.schedule, lastRun.startedAt),
+        activeAt: lastRun?.finished === false ? (activeAt ?? lastRun.startedAt) : undefined,
+        scopedRuns: scoped.flatMap(withPart),
+        lastError,
+      };
+      return { ...facts, concerns: policy.enabled === false ? [] : concernsOf(facts, now, hasActed) };
+    },
+  );
+  return {
+    healthy: health.every(({ concerns }) => concerns.length === 0),
+    now,
+    policies: health,
+    runs: recent.map((run) => ({ ...run, policies: partsOf(run, policies) })),
+  };
+}
+
+interface PolicyHistory {
+  policy: Policy;
+  full?: PastRun;
+  scoped: PastRun[];
+  activeAt?: string;
+  pause?: Pause;
+  lastError?: LoggedError;
+  hasActed?: boolean;
+}
+
+async function readHistory(
+  tx: Transaction,
+  policies: Policy[],
+): Promise<{ now: string; recent: PastRun[]; records: PolicyHistory[] }> {
+  const now = await history.databaseTime(tx);
+  if (!(await schemaExists(tx))) {
+    return { now, recent: [], records: policies.map((policy) => ({ policy, scoped: [] })) };
+  }
+  const records: PolicyHistory[] = [];
+  for (const policy of policies) {
+    const full = await history.lastFullRun(tx, policy.name);
+    records.push({
+      policy,
+      full,
+      scoped: await history.troubledScopedRuns(tx, policy.name, full, SCOPED_RUNS),
+      activeAt: full && (await history.lastActivity(tx, { runId: full.runId, policy: policy.name })),
+      pause: await history.pauseOf(tx, policy.name),
+      hasActed: await history.hasEverActed(tx, policy.name),
+      lastError: await history.lastError(tx, policy.name),
+    });
+  }
+  const names = policies.map(({ name }) => name);
+  return { now, recent: await history.recentRuns(tx, names, RECENT_RUNS), records };
+}
+
+function nextDue({ cron, timezone }: Schedule, after: string): string | undefined {
+  // Spelt out as lists, so that no dialect of ranges and steps matters.
+  const { minutes, hours, daysOfMonth, months, daysOfWeek } = parseCron(cron);
+  const pattern = [minutes, hours, daysOfMonth, months, daysOfWeek].join(" ");
+  return new Cron(pattern, { timezone, domAndDow: true }).nextRun(new Date(after))?.toISOString();
+}
+
+function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string, hasActed = false): Concern[] {
+  const { lastRun, scopedRuns, pause, disabled, dueAt, activeAt } = health;
+  const runs = lastRun ? [lastRun, ...scopedRuns] : scopedRuns;
+  const longAgo = (time: string | undefined) => !!time && Date.parse(now) - Date.parse(time) > GRACE_MS;
+  // A run that was skipped has left its work too, which switching the policy on does not make up for.
+  const skipped = (lastRun?.status === "paused" && !pause) || (lastRun?.status === "disabled" && !disabled);
+  const leftWork = lastRun && (skipped || (lastRun.status === "behind" && lastRun.finished));
+  const found: [Concern, boolean][] = [
+    ["failing", runs.some((run) => run.status === "failed" || run.status === "refused")],
+    ["stuck", longAgo(activeAt)],
+    ["held", runs.some((run) => run.status === "held" || run.holds.length > 0)],
+    ["overdue", longAgo(dueAt)],
+    ["behind", leftWork === true],
+    ["blocked", !hasActed && (lastRun?.blocked ?? 0) > 0],
+    ["paused", pause !== undefined],
+    ["never-run", lastRun === undefined],
+  ];
+  return found.filter(([, applies]) => applies).map(([concern]) => concern);
+}

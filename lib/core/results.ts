@@ -1,0 +1,158 @@
+import type { Problem } from "./errors.ts";
+import type { PolicyStatus } from "./statuses.ts";
+
+/* What the commands return. The library's types lead here, so nothing here may lead to drizzle's. */
+
+export interface Blocker {
+  rows: number;
+  /** The table that holds on to them. */
+  table: string;
+  /** Its foreign key. Absent where a cascade would take a row that the policy keeps. */
+  key?: string;
+  /** What `delete.with` would have to list to take that table's rows too. Absent where no `with` can. */
+  with?: string[];
+}
+
+export interface Reached {
+  table: string;
+  effect: "delete" | "set null" | "set default" | "update";
+  rows: number;
+}
+
+export interface ResourceCount {
+  kind: "collections" | "faces" | "objects" | "folders" | (string & {});
+  count: number;
+}
+
+/** Which policies to run or plan, and for whom. */
+export interface Selection {
+  /** Default: all. */
+  policies?: string[];
+  /** One value of the `groupBy` column. Needs exactly one policy, grouped by one column. */
+  group?: string;
+  /** Policies without `tenant` are skipped. */
+  tenant?: string;
+}
+
+export interface RunRequest extends Selection {
+  /** What started the run, for the log: `schedule`, `cli`, `sync`, … */
+  trigger: string;
+  /** Requests with the same key are the same run, such as a schedule and its scheduled time. */
+  key?: string;
+  /** Lifts the guard for this run. */
+  approve?: boolean;
+}
+
+/** A table, or one of its groups, that matches more rows than the guard allows. */
+export interface Hold {
+  group?: string;
+  matched: number;
+  /** Rows in the table or group. */
+  size: number;
+  limit: number;
+}
+
+export interface PolicyResult {
+  name: string;
+  status: PolicyStatus;
+  /** Rows of the policy's own table that were, or would be, acted on. */
+  rows: number;
+  blocked: number;
+  /** Rows that raised an error. */
+  failed: number;
+  blockers: Blocker[];
+  holds: Hold[];
+  /** The first few errors. */
+  errors: string[];
+  warnings: string[];
+}
+
+export interface PolicyReport extends PolicyResult {
+  /** False while jobs are still queued. Until then the status is `behind`, or worse. */
+  finished: boolean;
+  durationMs: number;
+  /** Expired rows that the run left for the next, where it counted them. */
+  backlog?: number;
+  /** How long ago the oldest of those expired. */
+  overdueSeconds?: number;
+  /** Copies that were not made, because a row in the target was in their way. */
+  conflictsIgnored: number;
+  /** Collections, faces and objects. */
+  resources: { deleted: number; gone: number; spared: number };
+}
+
+export interface RunReport {
+  /** Null where every policy was refused before the `retention` schema existed, so nothing was written. */
+  runId: string | null;
+  policies: PolicyReport[];
+}
+
+export type Strategy = "pages" | "oldest-first" | "groups" | "keys";
+
+export interface PolicyPlan extends PolicyResult {
+  /** Absent where the policy is refused, disabled or could not be counted. */
+  detail?: PlanDetail;
+}
+
+export interface PlanDetail {
+  table: string;
+  tableRows: number;
+  /** Expired rows, before blocked ones and `pace.rowsPerRun` are taken off. The guard judges this. */
+  matched: number;
+  /** For each keep rule in the file's order, the rows that would expire but for it. */
+  kept: number[];
+  /** Rows changed beside the policy's own, for the whole backlog. */
+  reached: Reached[];
+  /** References to the outside, for the whole backlog. */
+  resources: ResourceCount[];
+  /** The oldest expired row. `date` is ISO 8601. */
+  oldest?: { key: string; date: string; overdueSeconds?: number };
+  /** The most rows the guard allows. Absent where it is off or judges each group. */
+  guardLimit?: number;
+  strategy: Strategy;
+  /** The statements of one batch. */
+  sql: string[];
+}
+
+export interface PlanReport {
+  /** A plan opens no run. */
+  runId: null;
+  policies: PolicyPlan[];
+}
+
+export interface CheckReport {
+  /** There is no error, though there may be warnings. */
+  ok: boolean;
+  /** The names of those that were checked. */
+  policies: string[];
+  /** In the file's order. */
+  problems: Problem[];
+}
+
+export interface PauseReport {
+  /** What is paused now. `*` stands for every policy. */
+  paused: string[];
+}
+
+export interface RestoreReport {
+  runId: string;
+  policies: {
+    name: string;
+    /** Rows put back, values put back and tombstones withdrawn, by table. */
+    tables: { table: string; inserted: number; reverted: number; withdrawn: number }[];
+    /** Changes left as they are, because something newer is in the way. */
+    conflicts: number;
+    /** The first few of those. */
+    conflictDetails: string[];
+    /** Collections, faces and objects that the run deleted, and that stay deleted. */
+    resourcesDeleted: number;
+  }[];
+}
+
+export type RunEvent =
+  /** A batch committed. Batches are numbered from 1 within a run's policy. */
+  | { type: "batch"; runId: string; policy: string; batch: number; rows: number; durationMs: number }
+  /** `share` of the policy's work, from 0 to 1, is behind us. Only runs in this process tell. */
+  | { type: "progress"; runId: string; policy: string; share: number }
+  /** A policy ended: its total. A redrive or an approval can end it again. */
+  | { type: "total"; runId: string; report: PolicyReport };

@@ -1,0 +1,43 @@
+import type { Sql } from "postgres";
+import type { RunEvent } from "../core/results.ts";
+import type { RetentionConfig } from "../policy/schema/file.ts";
+
+export interface DatabaseOptions {
+  /**
+   * A connection string, or your own postgres.js client, which is left open and as it was.
+   * Default: `DATABASE_URL`, then the `PG*` variables.
+   */
+  // biome-ignore lint/suspicious/noExplicitAny: a client with any custom types will do, and `Sql` is invariant in them.
+  database?: string | Sql<any>;
+}
+
+export interface PolicyOptions extends DatabaseOptions {
+  /** The path of a policy file, or the same thing as an object. Default: `retention.yaml`. */
+  config?: string | RetentionConfig;
+  /** Default: all. */
+  policies?: string[];
+}
+
+export interface ScopeOptions extends PolicyOptions {
+  /** One value of the `groupBy` column. Needs exactly one policy, grouped by one column. */
+  group?: string | number | bigint;
+  /** Policies without `tenant` are skipped. */
+  tenant?: string | number | bigint;
+}
+
+export interface WorkOptions extends PolicyOptions {
+  /** A date, or epoch milliseconds. The batch under way then is finished, and the next call carries on. */
+  deadline?: Date | number;
+  /** Stops the run as the deadline does. */
+  signal?: AbortSignal;
+  /** Jobs worked on at once, each on one connection. Default: 2. */
+  workers?: number;
+  onEvent?(event: RunEvent): void;
+}
+
+export interface RunOptions extends ScopeOptions, WorkOptions {
+  /** What started the run, for the log. Default: `library`. */
+  trigger?: string;
+  /** Lifts the guard for this run. */
+  approve?: boolean;
+}

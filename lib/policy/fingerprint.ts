@@ -1,0 +1,17 @@
+import { createHash } from "node:crypto";
+import type { Policy, PolicyFile } from "./types.ts";
+
+const digest = (value: unknown): string =>
+  createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
+
+/** Of the policy as it was written, so that no release changes it. */
+export const fingerprintOf = ({ document }: PolicyFile, { name }: Policy): string =>
+  digest((document as { policies: Record<string, unknown> }).policies[name]);
+
+/** Format 1 stored one of the parsed policy. */
+export const formerFingerprintOf = (policy: Policy): string =>
+  digest({ ...policy, guard: policy.guard ?? false });
+
+/** The policy is the one from which a run's jobs and holds were made. */
+export const isSamePolicy = (stored: string, file: PolicyFile, policy: Policy): boolean =>
+  stored === fingerprintOf(file, policy) || stored === formerFingerprintOf(policy);

@@ -1,0 +1,72 @@
+import * as z from "zod";
+import type { Schedule } from "../types.ts";
+import { badValue, isDecimal } from "../values/quantity.ts";
+import { DEFAULT_SCHEDULE, parseCron } from "../values/schedule.ts";
+import { mapping, reading } from "./fields.ts";
+import { policy, timezone } from "./policy.ts";
+
+const DEFAULT_CALLS_PER_SECOND = 5;
+
+const number = z.union([z.number(), z.string()]);
+
+const version = number.transform(
+  reading((text) => {
+    if (Number(text) !== 1) throw badValue(text, "is not one that this release reads. It reads version 1.");
+    return 1;
+  }),
+);
+
+const cron = z
+  .string()
+  .max(256, "is longer than the 256 characters that EventBridge takes.")
+  .transform(
+    reading((text) => {
+      parseCron(text);
+      return text.split(/\s+/).join(" ");
+    }),
+  );
+
+const schedule = z
+  .union([
+    cron.transform((cron) => ({ cron })),
+    mapping({
+      cron: cron.optional().describe("Minute, hour, day of the month, month, day of the week."),
+      timezone: timezone.optional().describe("An IANA name, such as Europe/Paris."),
+    }),
+  ])
+  .transform((written): Schedule => ({ ...DEFAULT_SCHEDULE, ...written }));
+
+const rate = number.transform(
+  reading((text) => {
+    const calls = Number(text);
+    if (isDecimal(text) && calls > 0 && Number.isFinite(calls)) return calls;
+    throw badValue(text, "must be a number above zero.");
+  }),
+);
+
+// A name goes into shell commands and metric dimensions. JavaScript would reorder names that are all digits.
+const policyName = z
+  .string()
+  .regex(
+    /^(?!\d+$)[A-Za-z0-9][\w.-]{0,62}$/,
+    'needs another name: up to 63 letters, digits, "-", "_" and ".", starting with a letter or digit, and not all digits.',
+  );
+
+export const fileSchema = mapping({
+  version: version.optional().describe("The version of this format: 1."),
+  schedule: schedule.optional().describe("When a deployed stack runs. By default, daily at 03:00 UTC."),
+  rekognition: mapping({
+    callsPerSecond: rate.optional().describe("The most that all workers together may make. Default 5."),
+  }).optional(),
+  policies: z.record(policyName, policy).describe("Each policy, under its name."),
+}).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, policies }) => ({
+  schedule,
+  rekognition: { callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
+  policies: Object.entries(policies).map(([name, rest]) => ({ name, ...rest })),
+}));
+
+/** Top-level keys that are not ours to read: an editor's schema, and places to define YAML anchors. */
+export const IGNORED_KEYS = /^(\$schema$|x-)/;
+
+/** A policy file as an object. */
+export type RetentionConfig = z.input<typeof fileSchema>;

@@ -1,0 +1,68 @@
+import * as z from "zod";
+import type { Lookup, Unit } from "../types.ts";
+import { UNITS, unitNamed } from "../values/duration.ts";
+import { refuseThousandsSeparator } from "../values/quantity.ts";
+import { COUNT, DURATION, type Measure, measure, PAUSE, SHARE, SWITCH } from "../values/setting.ts";
+import { attempt, type Context, mapping, oneOf, reading, refuse, sql } from "./fields.ts";
+
+const amount = z.union([z.string(), z.number()]);
+const flag = z.union([z.boolean(), z.string(), z.number()]);
+
+const query = sql.describe("A SQL query that gives one value, read when the work is done.");
+const bounded = {
+  query,
+  default: amount.optional().describe("Used when the query gives no row, or null."),
+  min: amount.optional().describe("A smaller value from the query is raised to this."),
+  max: amount.optional().describe("A larger value from the query is lowered to this."),
+};
+const timed = { ...bounded, unit: oneOf(UNITS, unitNamed).optional().describe("What a bare number counts.") };
+
+/** A value that a person typed, where a database would not write a thousands separator. */
+export function typed<T>(kind: Measure<T>, text: string, unit?: Unit): T {
+  if (!text.endsWith("%")) refuseThousandsSeparator(text);
+  return measure(kind, text, { unit });
+}
+
+type Bound = "default" | "min" | "max";
+type WrittenLookup = { query: string; unit?: Unit } & { [key in Bound]?: string | number | boolean };
+
+function lookup<T>(kind: Measure<T>) {
+  return ({ query, unit, ...written }: WrittenLookup, context: Context): Lookup<T> => {
+    const result: Lookup<T> = { query, ...(unit && { unit }) };
+    for (const key of ["default", "min", "max"] as const) {
+      if (key in written)
+        result[key] = attempt(context, () => typed(kind, String(written[key]), unit), [key]);
+    }
+    if (context.issues.length > 0) return z.NEVER;
+
+    const exceeds = (a?: T, b?: T) => a !== undefined && b !== undefined && kind.size(a) > kind.size(b);
+    if (exceeds(result.min, result.max)) return refuse(context, "is more than max.", ["min"]);
+    if (exceeds(result.min, result.default)) return refuse(context, "is less than min.", ["default"]);
+    if (exceeds(result.default, result.max)) return refuse(context, "is more than max.", ["default"]);
+    return result;
+  };
+}
+
+const fixed = <T>(kind: Measure<T>) => reading((text) => typed(kind, text));
+
+export const durationSetting = z.union([
+  amount.transform(fixed(DURATION)),
+  mapping(timed).transform(lookup(DURATION)),
+]);
+export const pauseSetting = z.union([
+  amount.transform(fixed(PAUSE)),
+  mapping(timed).transform(lookup(PAUSE)),
+]);
+export const countSetting = z.union([
+  amount.transform(fixed(COUNT)),
+  mapping(bounded).transform(lookup(COUNT)),
+]);
+export const shareSetting = z.union([
+  amount.transform(fixed(SHARE)),
+  mapping(bounded).transform(lookup(SHARE)),
+]);
+
+export const switchSetting = z.union([
+  flag.transform(fixed(SWITCH)),
+  mapping({ query, default: flag.optional() }).transform(lookup(SWITCH)),
+]);

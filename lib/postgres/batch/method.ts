@@ -1,0 +1,87 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import type { Table } from "../catalog/catalog.ts";
+import { blockedRoots, blockingLinks, canBeBlocked } from "../family/blockers.ts";
+import type { Lock } from "../family/locks.ts";
+import { locksOf } from "../family/locks.ts";
+import type { RowSet } from "../rows.ts";
+import { addressOf, keyOf, rowsOf } from "../rows.ts";
+import type { GroupSet } from "../rule/group-set.ts";
+import { groupNumber, groupsOf, matches, matchesWithin, sourceOf } from "../rule/predicate.ts";
+import type { Rule } from "../rule/rule.ts";
+import { isRanked } from "../rule/rule.ts";
+import type { DatabaseStep, Need } from "../rule/step.ts";
+import { isDatabaseStep, needsToLock, removesRows } from "../rule/step.ts";
+import { aliased, column, name } from "../sql.ts";
+
+/** How a batch is done. Running it, `plan --sql` and the check of privileges all read this. */
+export interface Method {
+  /**
+   * Where one statement can test the rule and act on all the rows `within` a condition. It is tried first.
+   * PostgreSQL tests its `where` again on a row that has changed, so it needs a lock only where `locks` has any.
+   */
+  sweep?: {
+    /** Locks the matching rows as it finds them, and fails if one is busy. */
+    lock?(within?: SQL): SQL;
+    act(within?: SQL): SQL;
+  };
+  /** Otherwise the rows are claimed by key: these four, in this order, and then the steps. */
+  lockRows(among: SQL): SQL;
+  locks: Lock[];
+  recheck(rows: RowSet): SQL;
+  blocked?(rows: RowSet): SQL;
+  steps: DatabaseStep[];
+  /** The rows stay, among others that a newest-N rule ranks by an age which a step or its trigger could move. */
+  guardsAges: boolean;
+  needs: Need[];
+}
+
+/** `limit` is the most related rows that a step writes. */
+export function methodOf(groupSet: GroupSet, limit?: number): Method {
+  const { rule } = groupSet;
+  const { table } = rule;
+  const own = table.name;
+  const locks = locksOf(groupSet, limit);
+  const guardsAges = isRanked(rule) && !removesRows(groupSet);
+  const isBlockable = canBeBlocked(groupSet);
+  const matching = (within?: SQL): SQL => (within ? matchesWithin(groupSet, within) : matches(groupSet));
+
+  const steps = groupSet.steps.filter(isDatabaseStep);
+  const isSimple = groupSet.steps.length === 1 && !rule.policy.undo && !guardsAges && !isBlockable;
+  const statement = isSimple ? steps[0]?.sweep : undefined;
+  const lock = (within?: SQL): SQL =>
+    sql`select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids from (
+      select ${column(own, "tableoid")}, ${column(own, "ctid")} from ${sourceOf(groupSet)} where ${matching(within)}
+      for update of ${name(own)} nowait) as _locked`;
+  const reading = (each: Table): Need => ({ table: each, privilege: "SELECT" });
+
+  return {
+    sweep: statement && {
+      lock: locks.length > 0 ? lock : undefined,
+      act: (within) => statement(groupsOf(groupSet), matching(within)),
+    },
+    // `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.
+    lockRows: (
+      among,
+    ) => sql`select ${keyOf(table)} as key, ${addressOf(own)} from ${aliased(table)} where ${among}
+      for update skip locked`,
+    locks,
+    recheck: (
+      rows,
+    ) => sql`select array_to_json(array_agg(array[_batch._root, ${groupNumber(groupSet)}])) as matched
+      from ${sourceOf(groupSet, rowsOf(table, rows))}
+      where ${matchesWithin(groupSet, undefined)}`,
+    blocked: isBlockable ? (rows) => blockedRoots(groupSet, rows) : undefined,
+    steps,
+    guardsAges,
+    needs: [
+      ...(statement && locks.length === 0 ? [reading(table)] : needsToLock(table)),
+      ...locks.flatMap(({ needs }) => needs),
+      ...blockingLinks(rule).flatMap(({ parent, child }) => [reading(parent), reading(child)]),
+      ...groupSet.steps.flatMap(({ needs }) => needs),
+    ],
+  };
+}
+
+/** The rule with all its steps and no group, for what does not depend on lookups. */
+export const wholeRule = (rule: Rule): GroupSet => ({ rule, steps: rule.steps, groups: [], now: "" });

@@ -1,0 +1,214 @@
+import { sql } from "drizzle-orm";
+import { RetentionError } from "../../core/errors.ts";
+import type { Transaction } from "../client/database.ts";
+
+export interface TableName {
+  oid: string;
+  schema: string;
+  name: string;
+  /** The search path finds it by its bare name. */
+  visible: boolean;
+}
+
+export interface Column {
+  name: string;
+  /** Without its length or precision, so that a cast to it never truncates. */
+  type: string;
+  fullType: string;
+  /** The type beneath a domain, by its catalog name: `timestamptz`, `int8`, … */
+  baseType: string;
+  /** A `bpchar` with no length, whose trailing spaces a cast to text would lose. */
+  keepsSpaces: boolean;
+  notNull: boolean;
+  /** Computed from other columns. */
+  generated: boolean;
+  /** An insert may leave it out. */
+  hasDefault: boolean;
+  /** As SQL. */
+  default: string | null;
+}
+
+export interface ForeignKey {
+  name: string;
+  /** The referencing table's oid. */
+  child: string;
+  parent: string;
+  childColumns: string[];
+  parentColumns: string[];
+  /** A key that is not enforced does nothing by itself, and counts as restricting. */
+  onDelete: KeyAction;
+  onUpdate: KeyAction;
+  /** The columns that `on delete set null` or `set default` writes. */
+  resetColumns: string[];
+  enforced: boolean;
+  /** Its last columns are periods, which join by overlap. */
+  temporal: boolean;
+}
+
+export type KeyAction = "cascade" | "restrict" | "set null" | "set default";
+
+export interface Table extends TableName {
+  partitioned: boolean;
+  /** The oids of its partitions or inheritance children, at any depth. */
+  descendants: string[];
+  /** Those of them that are foreign tables, by name. */
+  foreignMembers: string[];
+  columns: Column[];
+  /** The primary key, or else a unique index on columns that are never null. Empty without either. */
+  key: string[];
+  /** The valid b-tree indexes. An expression stands as null. */
+  indexes: { columns: (string | null)[]; partial: boolean }[];
+  /** It has a unique index or an exclusion constraint, on which an insert can conflict. */
+  canConflict: boolean;
+  /** The keys that point at its rows. */
+  referencedBy: ForeignKey[];
+  /** Its own keys. */
+  references: ForeignKey[];
+  /** Row-level security applies to the current role. */
+  rowSecurity: boolean;
+  /** It applies to the table's owner too. */
+  rowSecurityForced: boolean;
+  /** The current role may lock its rows. */
+  lockable: boolean;
+  /** A BEFORE trigger or a rule can skip or alter the statement's work on a row, with no error. */
+  intercepts: { delete: boolean; update: boolean };
+}
+
+/** The user's tables, each read when first asked for. */
+export interface Catalog {
+  names: TableName[];
+  views: TableName[];
+  foreignTables: TableName[];
+  table(oid: string): Promise<Table>;
+  /** The same catalog, read on in another transaction. */
+  within(tx: Transaction): Catalog;
+}
+
+export async function readCatalog(tx: Transaction): Promise<Catalog> {
+  const relations = await tx.rows<TableName & { kind: string }>(sql`
+    select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
+      c.relkind::text as kind
+    from pg_class c
+    join pg_namespace n on n.oid = c.relnamespace
+    where c.relkind in ('r', 'p', 'v', 'm', 'f') and c.relpersistence <> 't'
+      and n.nspname not in ('pg_catalog', 'information_schema')`);
+  const tables = new Map<string, Table>();
+  const within = (reader: Transaction): Catalog => ({
+    names: relations.filter(({ kind }) => "rp".includes(kind)),
+    views: relations.filter(({ kind }) => "vm".includes(kind)),
+    foreignTables: relations.filter(({ kind }) => kind === "f"),
+    within,
+    async table(oid) {
+      const table = tables.get(oid) ?? (await readTable(reader, oid));
+      tables.set(oid, table);
+      return table;
+    },
+  });
+  return within(tx);
+}
+
+/** As a user would write it: with its schema only where the search path does not find it. */
+export function displayName({ schema, name, visible }: TableName): string {
+  return visible ? name : `${schema}.${name}`;
+}
+
+/** An index leads with these columns, in any order, and covers every row. */
+export function isIndexed(table: Table, columns: string[]): boolean {
+  return table.indexes.some(
+    (index) =>
+      !index.partial && columns.every((name) => index.columns.slice(0, columns.length).includes(name)),
+  );
+}
+
+const columnNames = (table: string, numbers: string) =>
+  sql.raw(`array(
+    select a.attname from unnest(${numbers}) with ordinality as k(number, position)
+    left join pg_attribute a on a.attrelid = ${table} and a.attnum = k.number
+    order by k.position)`);
+
+/** `_json` is the constraint as JSON, for the columns that older servers lack. */
+const RESET_COLUMNS = `coalesce(translate(_json ->> 'confdelsetcols', '[]', '{}')::int2[], conkey)`;
+
+const keyAction = (code: string) =>
+  sql.raw(`case when _json ->> 'conenforced' = 'false' then 'restrict'
+    else case ${code} when 'c' then 'cascade' when 'n' then 'set null' when 'd' then 'set default' else 'restrict' end
+    end`);
+
+/** By `pg_trigger`'s bit for the event, beside those of BEFORE (2) and FOR EACH ROW (1), and `pg_rewrite`'s code. */
+const intercepts = (bit: number, code: string) =>
+  sql.raw(`exists (
+    select from pg_trigger where tgrelid in (table family) and tgenabled <> 'D' and tgtype & ${bit + 3} = ${bit + 3}
+    union all select from pg_rewrite where ev_class = c.oid and ev_type = '${code}')`);
+
+async function readTable(tx: Transaction, oid: string): Promise<Table> {
+  const [table] = await tx.rows<Table>(sql`
+    with recursive target as (
+      select ${oid}::text::oid as oid
+    ), descendants as (
+      select inhrelid as oid from pg_inherits, target where inhparent = target.oid
+      union select inhrelid from pg_inherits, descendants where inhparent = descendants.oid
+    ), family as (
+      select oid from target
+      union select oid from descendants
+      union select relid from target, pg_partition_ancestors(target.oid)
+    ), keys as (
+      select conname as name, conrelid::text as child, confrelid::text as parent,
+        ${columnNames("conrelid", "conkey")} as "childColumns",
+        ${columnNames("confrelid", "confkey")} as "parentColumns",
+        ${columnNames("conrelid", RESET_COLUMNS)} as "resetColumns",
+        ${keyAction("confdeltype")} as "onDelete", ${keyAction("confupdtype")} as "onUpdate",
+        _json ->> 'conenforced' is distinct from 'false' as enforced,
+        _json ->> 'conperiod' is not distinct from 'true' as temporal
+      from pg_constraint, to_jsonb(pg_constraint) as _json
+      where contype = 'f' and conparentid = 0
+        and (conrelid in (table family) or confrelid in (table family))
+    ), indexes as (
+      select i.*, ${columnNames("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]")} as columns
+      from pg_index i
+      join pg_class c on c.oid = i.indexrelid
+      join pg_am am on am.oid = c.relam
+      where i.indrelid = (table target) and i.indisvalid and am.amname = 'btree'
+    )
+    select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
+      c.relkind = 'p' as partitioned,
+      row_security_active(c.oid) as "rowSecurity", c.relforcerowsecurity as "rowSecurityForced",
+      has_any_column_privilege(c.oid, 'UPDATE') as lockable,
+      json_build_object('delete', ${intercepts(8, "4")}, 'update', ${intercepts(16, "2")}) as intercepts,
+      to_json(array(select oid::text from descendants)) as descendants,
+      to_json(array(
+        select oid::regclass::text from descendants join pg_class using (oid) where relkind = 'f')) as "foreignMembers",
+      exists (
+        select from pg_index where indrelid in (table family) and (indisunique or indisexclusion)) as "canConflict",
+      to_json(array(
+        select json_build_object(
+          'name', attname, 'type', format_type(atttypid, -1), 'fullType', format_type(atttypid, atttypmod),
+          'baseType', coalesce(base.typname, t.typname), 'notNull', attnotnull,
+          'keepsSpaces', coalesce(base.typname, t.typname) = 'bpchar' and greatest(atttypmod, t.typtypmod) < 0,
+          'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '',
+          'default', (select pg_get_expr(adbin, adrelid) from pg_attrdef where adrelid = attrelid and adnum = attnum))
+        from pg_attribute
+        join pg_type t on t.oid = atttypid
+        left join pg_type base on base.oid = t.typbasetype
+        where attrelid = c.oid and attnum > 0 and not attisdropped
+        order by attnum)) as columns,
+      coalesce((
+        select to_json(columns) from indexes
+        where indisunique and indpred is null and indexprs is null and not exists (
+          select from pg_attribute where attrelid = c.oid and attname = any(columns)
+            and (not attnotnull or exists (
+              select from pg_constraint
+              where conrelid = c.oid and contype = 'n' and conkey[1] = attnum and not convalidated)))
+        order by indisprimary desc, indnkeyatts, indexrelid
+        limit 1), '[]') as key,
+      to_json(array(
+        select json_build_object('columns', columns, 'partial', indpred is not null) from indexes)) as indexes,
+      to_json(array(
+        select to_json(keys) from keys where parent::oid in (table family) order by name, child)) as "referencedBy",
+      to_json(array(
+        select to_json(keys) from keys where child::oid in (table family) order by name, parent)) as "references"
+    from pg_class c
+    join pg_namespace n on n.oid = c.relnamespace
+    where c.oid = (table target)`);
+  if (!table) throw new RetentionError("transient", "A table was dropped while the catalog was being read.");
+  return table;
+}

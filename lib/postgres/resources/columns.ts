@@ -1,0 +1,92 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import type { Action, Reference, ResourceName } from "../../policy/types.ts";
+import type { Column, Table } from "../catalog/catalog.ts";
+import { displayName } from "../catalog/catalog.ts";
+import type { Binder } from "../rule/binder.ts";
+import { BindError, columnOf, findColumn, typeOf } from "../rule/binder.ts";
+import { bindJoin } from "../rule/join.ts";
+import type { Join } from "../rule/rule.ts";
+import type { DatabaseStep, OutsideStep } from "../rule/step.ts";
+import { needsToLock } from "../rule/step.ts";
+import { aliased, column, fragment, text } from "../sql.ts";
+import type { Service } from "./service.ts";
+
+/** A `ResourceName` that has been resolved against the catalog. */
+export interface ResourceColumn extends Pick<ResourceName, "store" | "folders" | "scheme"> {
+  /** The table of the policy that declares it. */
+  table: Table;
+  /** Where the names are in a related table. */
+  join?: Join;
+  value: SQL;
+  /** Of `value`, by its catalog name. */
+  type: string;
+  /** As the file has it: a column's name, or SQL. */
+  written: string;
+  column?: Column;
+  container: SQL;
+  /** Where another policy declares it. With `needsOwner`, only rows that are joined to one of its own count. */
+  other?: { needsOwner: boolean };
+}
+
+export async function bindOutside(
+  binder: Binder,
+  action: Action,
+  earlier: DatabaseStep[],
+  service: Service,
+): Promise<OutsideStep> {
+  const own = binder.table;
+  if (own.key.length === 0) {
+    throw new BindError(
+      `${action.kind} needs a primary key on "${displayName(own)}", to find each row again.`,
+    );
+  }
+  const columns = await bindResourceColumns(binder, action);
+  const { join, store = "" } = columns[0] ?? {};
+  const holder = join?.table ?? own;
+  for (const { related, writes = {} } of earlier) {
+    const side = !related ? "ours" : related.join.table === holder ? "theirs" : undefined;
+    const cut = side && Object.keys(writes).find((name) => join?.pairs.some((pair) => pair[side] === name));
+    if (cut)
+      throw new BindError(
+        `an earlier action sets "${cut}", by which ${action.kind} finds its rows. Swap them.`,
+      );
+  }
+  return { role: "outside", action, join, store, columns, service, needs: needsToLock(holder) };
+}
+
+export async function bindResourceColumns(binder: Binder, action: Action): Promise<ResourceColumn[]> {
+  const join = action.related && (await bindJoin(binder, action.related));
+  const inEither = (reference: Reference) =>
+    bindValue(
+      binder,
+      reference,
+      join && "column" in reference && !columnOf(join.table, reference.column) ? undefined : join,
+    );
+  const columns: ResourceColumn[] = [];
+  for (const { reference, inEitherTable, container, ...rest } of binder.resourceNamesOf(action)) {
+    columns.push({
+      ...rest,
+      ...(await (inEitherTable ? inEither(reference) : bindValue(binder, reference, join))),
+      table: binder.table,
+      container: "name" in container ? text(container.name) : sql`${(await inEither(container)).value}::text`,
+    });
+  }
+  return columns;
+}
+
+async function bindValue(
+  binder: Binder,
+  reference: Reference,
+  join?: Join,
+): Promise<Pick<ResourceColumn, "join" | "value" | "type" | "written" | "column">> {
+  const own = binder.table;
+  if ("column" in reference) {
+    const found = findColumn(join?.table ?? own, reference.column);
+    const value = column(join?.alias ?? own.name, found.name);
+    return { join, value, type: found.baseType, written: found.name, column: found };
+  }
+  const scope: SQL = join ? sql`${aliased(own)}, ${aliased(join.table, join.alias)}` : aliased(own);
+  const value = fragment(reference.sql);
+  return { join, value, type: (await typeOf(binder, scope, value)) ?? "text", written: reference.sql };
+}

@@ -1,0 +1,62 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Transaction } from "../client/database.ts";
+import { type RowSet, rowsOf } from "../rows.ts";
+import type { GroupSet } from "../rule/group-set.ts";
+import type { OutsideStep } from "../rule/step.ts";
+import { isOutsideStep } from "../rule/step.ts";
+import { aliased } from "../sql.ts";
+import type { ResourceColumn } from "./columns.ts";
+import type { Resource } from "./service.ts";
+
+export const resourceId = ({ container, name }: Resource): string => JSON.stringify([container, name]);
+
+/** `_names (_name, _is_name)`: one for a plain value, and one for each element of an array. */
+export function namesOf({ value, type }: ResourceColumn): SQL {
+  const names = /^jsonb?$/.test(type)
+    ? sql`select _json #>> '{}', jsonb_typeof(_json) in ('string', 'number')
+        from jsonb_path_query(${value}::jsonb, 'lax $[*]') as _json`
+    : sql`select ${type.startsWith("_") ? sql`unnest(${value})` : value}::text, true`;
+  return sql`cross join lateral (${names}) as _names (_name, _is_name)`;
+}
+
+/** What the given rows name. A null or empty reference names nothing. */
+export function referencesQuery(step: OutsideStep, rowSet: RowSet): SQL {
+  const queries = step.columns
+    .filter(({ store }) => store === step.store)
+    .map((source) => {
+      const { table, join, container, scheme } = source;
+      const name = scheme
+        ? sql`case when starts_with(_names._name, ${scheme}::text) and _names._name <> ${scheme}::text
+            then substr(_names._name, length(${scheme}::text) + 1) else _names._name end`
+        : sql`_names._name`;
+      return sql`select _batch._root, ${container} collate "C" as container, (${name}) collate "C" as name,
+          _names._is_name as "isName"
+        from ${rowsOf(table, rowSet)} ${join ? sql`join ${aliased(join.table, join.alias)} on ${join.on}` : sql``}
+        ${namesOf(source)}
+        where _names._name <> '' and ${container} <> ''`;
+    });
+  return sql`select distinct * from (${sql.join(queries, sql`\nunion all\n`)}) as _references`;
+}
+
+/** One thing that a row names. `isName` is false of JSON that is neither text nor a number. */
+export interface Named extends Resource {
+  step: OutsideStep;
+  isName: boolean;
+}
+
+/** What each of the rows names, in their order. */
+export async function readNamed(
+  tx: Transaction,
+  { steps }: GroupSet,
+  rows: RowSet,
+  count: number,
+): Promise<Named[][]> {
+  const named = Array.from({ length: count }, (): Named[] => []);
+  for (const step of steps.filter(isOutsideStep)) {
+    const found = await tx.rows<Omit<Named, "step"> & { _root: number }>(
+      sql`${referencesQuery(step, rows)} order by 1, 2, 3`,
+    );
+    for (const { _root, ...resource } of found) named[_root - 1]?.push({ ...resource, step });
+  }
+  return named;
+}

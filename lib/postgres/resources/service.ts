@@ -1,0 +1,48 @@
+import type { RetentionError } from "../../core/errors.ts";
+
+/** Something outside the database: a collection, a face in one, or an object or folder in a bucket. */
+export interface Resource {
+  container: string;
+  name: string;
+}
+
+/** What a call deletes: a collection's or a face's id, or an object's key and version. */
+export interface Item {
+  key: string;
+  versionId?: string;
+}
+
+/** What became of an item: `gone` means that it was not there. */
+export type Deletion = "deleted" | "gone" | RetentionError;
+
+/** Clients that are made on first use, and kept for as long as the engine. */
+export interface Clients {
+  get<Client>(name: string, make: () => Promise<Client>): Promise<Client>;
+}
+
+/** How an outside step meets its store. */
+export interface Service {
+  /** What `plan` calls the things that rows name. */
+  noun: string;
+  itemsPerCall: number;
+  rowsPerJob: number;
+  /** Where calls must take turns, among all workers. */
+  quota?: { name: string; callsPerSecond: number };
+  /** It tells what was not there from what it deleted, so that nothing but `gone` means a wrong address. */
+  tellsMissing?: boolean;
+  /** Why the resource must not be touched, if it must not. */
+  objection?(resource: Resource): string | undefined;
+  /** The items that make up a resource. By default it is one item. No lock is held meanwhile. */
+  list?(clients: Clients, resource: Resource): Promise<Item[]>;
+  /**
+   * One request with a deadline and no retry, because rows are locked while it lasts. Answers in the order
+   * asked. A request that fails whole throws a `RetentionError`.
+   */
+  remove(clients: Clients, container: string, items: Item[]): Promise<Deletion[]>;
+}
+
+/** Of rows that each stand for many related rows, or for a listing. */
+export const HEAVY_ROWS_PER_JOB = 100;
+
+export const outsidePrefix = (what: string, name: string, prefix = ""): string | undefined =>
+  name.startsWith(prefix) ? undefined : `its ${what} is outside the prefix "${prefix}"`;

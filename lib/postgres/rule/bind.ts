@@ -1,0 +1,177 @@
+import { sql } from "drizzle-orm";
+import { kindOf, resourceNamesOf } from "../../actions/index.ts";
+import type { Problem } from "../../core/errors.ts";
+import { lookupsOf } from "../../policy/lookups.ts";
+import type { Action, Path, Policy, PolicyFile } from "../../policy/types.ts";
+import { isLookup } from "../../policy/values/setting.ts";
+import { methodOf, wholeRule } from "../batch/method.ts";
+import { type Catalog, type Column, displayName, type Table } from "../catalog/catalog.ts";
+import type { Transaction } from "../client/database.ts";
+import { threatensKept } from "../family/blockers.ts";
+import { readResourceColumns } from "../resources/declared.ts";
+import { aliased, column, fragment } from "../sql.ts";
+import {
+  BindError,
+  type Binder,
+  compiles,
+  FOREIGN_ROWS,
+  findColumn,
+  findTable,
+  requireVisible,
+} from "./binder.ts";
+import { bindKeep } from "./keep.ts";
+import { groupsAsTable } from "./lookups.ts";
+import type { Rule } from "./rule.ts";
+import { isDatabaseStep, type Step } from "./step.ts";
+import { bindTiming, defaultsToNow } from "./timing.ts";
+
+/**
+ * Resolves a policy against the catalog, and finds every error at once. There is a rule only where there is
+ * no error; whether the role may do all that it says is for `missingPrivileges` to tell.
+ */
+export async function bindPolicy(
+  tx: Transaction,
+  catalog: Catalog,
+  file: PolicyFile,
+  policy: Policy,
+): Promise<{ rule?: Rule; problems: Problem[] }> {
+  const problems: Problem[] = [];
+  const denied = new Set<string>();
+  let place: Path = ["policies", policy.name];
+
+  function note(message: string, remedy?: string): void {
+    if (problems.some((problem) => problem.message === message)) return;
+    problems.push({ ...file.locate(place), severity: "error", policy: policy.name, message, remedy });
+  }
+  async function part<T>(path: Path, bind: () => T | Promise<T>): Promise<T | undefined> {
+    const outer = place;
+    place = [...outer, ...path];
+    try {
+      return await bind();
+    } catch (error) {
+      if (!(error instanceof BindError)) throw error;
+      note(error.message);
+      return undefined;
+    } finally {
+      place = outer;
+    }
+  }
+
+  const table = await part(["table"], async () =>
+    requireLocal(requireVisible(await findTable(catalog, policy.table))),
+  );
+  if (!table) return { problems };
+  const binder: Binder = {
+    tx,
+    catalog,
+    file,
+    policy,
+    table,
+    part,
+    resourceNamesOf,
+    denied: (object) => denied.add(object),
+  };
+  const rule = await bindRule(binder, policy);
+  if (problems.length > 0) return { problems };
+  Object.assign(rule, await readResourceColumns(binder, rule));
+
+  const { needs } = methodOf(wholeRule(rule));
+  const known = needs.map((need) => need.table);
+  for (const each of known) await part([], () => requireVisible(each));
+  for (const need of needs) if (need.privilege === "UPDATE") await part([], () => requireLocal(need.table));
+  for (const object of denied) {
+    if (known.some(({ name, schema }) => [`table ${name}`, `schema ${schema}`].includes(object))) continue;
+    note(`the policy's SQL reads ${object}, which this role may not.`, await grantFor(tx, object));
+  }
+  return problems.length > 0 ? { problems } : { rule, problems };
+}
+
+function requireLocal(table: Table): Table {
+  const [foreign] = table.foreignMembers;
+  if (foreign)
+    throw new BindError(
+      `"${foreign}", a part of "${displayName(table)}", is a foreign table. ${FOREIGN_ROWS}`,
+    );
+  return table;
+}
+
+async function grantFor(tx: Transaction, object: string): Promise<string | undefined> {
+  const [, kind, name] = /^(table|view|materialized view|schema|function) (.+)$/.exec(object) ?? [];
+  if (!kind) return undefined;
+  const privilege = { schema: "USAGE ON SCHEMA", function: "EXECUTE ON FUNCTION" }[kind] ?? "SELECT ON TABLE";
+  const [row] = await tx.rows<{ grant: string }>(
+    sql`select format('GRANT %s %I TO %I;', ${privilege}::text, ${name}::text, current_user) as grant`,
+  );
+  return row?.grant;
+}
+
+async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
+  const { table, part } = binder;
+  const { where, age, expire } = policy;
+  async function each<Item, Bound>(
+    key: string,
+    items: Item[],
+    bind: (item: Item, earlier: Bound[]) => Promise<Bound>,
+  ) {
+    const bound: Bound[] = [];
+    for (const [index, item] of items.entries())
+      await part([key, index], async () => bound.push(await bind(item, bound)));
+    return bound;
+  }
+
+  if (where) await part(["where"], () => compiles(binder, aliased(table), fragment(where)));
+  const rule: Rule = {
+    policy,
+    catalog: binder.catalog,
+    table,
+    age: age && (await part(["age"], () => bindTiming(binder, age))),
+    at: expire.at && (await part(["expire", "at"], () => bindTiming(binder, expire.at ?? []))),
+    groupBy: await each("groupBy", policy.groupBy, (wanted) => bindGroupColumn(binder, wanted)),
+    keep: await each("keep", policy.keep, (keep) => bindKeep(binder, keep)),
+    steps: await each<Action, Step>("actions", policy.actions, async (action, earlier) =>
+      (await kindOf(action).load()).bind(binder, action, earlier.filter(isDatabaseStep)),
+    ),
+    cascade: { root: table, links: [] },
+    guard:
+      policy.guard ??
+      ((await part(["expire", "at"], () => defaultsToNow(table, expire.at ?? [])))
+        ? { per: "table" }
+        : false),
+    resourceColumns: [],
+    warnings: [],
+    cutoffs: new Map(),
+  };
+  rule.cascade =
+    rule.steps.filter(isDatabaseStep).find(({ role }) => role === "remove")?.cascade ?? rule.cascade;
+  if (rule.groupBy.length === policy.groupBy.length) await checkLookups(binder, rule);
+
+  const looksUpNewest = rule.keep.some((keep) => keep.kind === "newest" && isLookup(keep.count));
+  await part(["keep"], () => {
+    if (!threatensKept(rule) || rule.groupBy.length === 0 || !looksUpNewest) return;
+    throw new BindError(
+      "a delete cascades within this table and may reach other groups, so keep.newest must be a plain number.",
+    );
+  });
+  return rule;
+}
+
+async function bindGroupColumn(binder: Binder, wanted: string): Promise<Column> {
+  const found = findColumn(binder.table, wanted);
+  const value = column(binder.table.name, found.name);
+  await compiles(
+    binder,
+    aliased(binder.table),
+    sql`${value} < ${value}`,
+    `"${found.name}" cannot be grouped by`,
+  );
+  return found;
+}
+
+async function checkLookups(binder: Binder, rule: Rule): Promise<void> {
+  const { tenant } = rule.policy;
+  const ofTenant = tenant ? [{ path: ["tenant"], lookup: { query: tenant }, perGroup: true }] : [];
+  for (const { path, lookup, perGroup } of [...ofTenant, ...lookupsOf(rule.policy)]) {
+    const from = perGroup ? groupsAsTable(rule, []) : sql`(select) as _once`;
+    await binder.part(path, () => compiles(binder, from, sql`${fragment(lookup.query)}::text is null`));
+  }
+}

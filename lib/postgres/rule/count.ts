@@ -1,0 +1,132 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Blocker } from "../../core/results.ts";
+import type { Table } from "../catalog/catalog.ts";
+import type { Transaction } from "../client/database.ts";
+import { blockerOf, canBeBlocked, stuck } from "../family/blockers.ts";
+import type { Candidate } from "../rows.ts";
+import { asTexts, describeKey, isAt, keyOf } from "../rows.ts";
+import { aliased, all, column, integer, qualified, text, texts } from "../sql.ts";
+import type { GroupSet, SettledGroup } from "./group-set.ts";
+import { groupColumns } from "./groups.ts";
+import { groupNumber, matches, sourceOf } from "./predicate.ts";
+
+/** How many rows of each group. */
+export type Counts = Map<SettledGroup, number>;
+
+export function countsOf({ groups }: GroupSet, counted: { n: number; rows: number }[]): Counts {
+  const byNumber = new Map(counted.map(({ n, rows }) => [n, rows]));
+  return new Map(groups.map((group, index) => [group, byNumber.get(index + 1) ?? 0]));
+}
+
+export async function countMatches(tx: Transaction, groupSet: GroupSet): Promise<Counts> {
+  return countsOf(
+    groupSet,
+    await tx.rows(sql`select ${groupNumber(groupSet)} as n, count(*) as rows
+      from ${sourceOf(groupSet)} where ${matches(groupSet)} group by 1`),
+  );
+}
+
+/** Stops counting at `most`, so that the cost does not follow the table. */
+export async function countUpTo(tx: Transaction, table: Table, where: SQL, most: number): Promise<number> {
+  const [counted] = await tx.rows<{ rows: number }>(sql`
+    select count(*) as rows from (select from ${aliased(table)} where ${where} limit ${integer(most)}) as _rows`);
+  return counted?.rows ?? 0;
+}
+
+export interface Extent {
+  /** Of the longest partition, as it is now. */
+  pages: number;
+  /** The planner's guess, which it scales to the table's present length even without statistics. */
+  rows: number;
+}
+
+export async function extentOf(tx: Transaction, table: Table): Promise<Extent> {
+  const [length] = await tx.rows<{ pages: number }>(sql`
+    select coalesce(max(pg_relation_size(oid::oid)), 0) / current_setting('block_size')::int as pages
+    from unnest(${texts([table.oid, ...table.descendants])}) as oid`);
+  const [explained] = await tx.rows<{ "QUERY PLAN": [{ Plan: { "Plan Rows": number } }] }>(
+    sql`explain (format json) select from ${qualified(table)}`,
+  );
+  return { pages: length?.pages ?? 0, rows: explained?.["QUERY PLAN"][0].Plan["Plan Rows"] ?? 0 };
+}
+
+/** For a `with recursive`: `_matched`, `_stuck`, and `_unblocked`, the rows that would be acted on. */
+export function unblocked(groupSet: GroupSet): SQL {
+  const { table } = groupSet.rule;
+  return sql`_matched as materialized (
+      select row_number() over () as _root, ${column(table.name, "tableoid")} as _oid,
+        ${column(table.name, "ctid")} as _tid, ${dueSince(groupSet)} as _due, ${dateOf(groupSet)} as _date
+      from ${sourceOf(groupSet)} where ${matches(groupSet)}),
+    ${stuck(groupSet)},
+    _unblocked as (select * from _matched where not exists (select from _stuck where _stuck._root = _matched._root))`;
+}
+
+const dateOf = ({ rule }: GroupSet): SQL => (rule.age ?? rule.at)?.moment ?? sql`null::timestamptz`;
+
+/** When a rule of time first hit the row. */
+function dueSince(groupSet: GroupSet): SQL {
+  const { age, at } = groupSet.rule;
+  const afters = texts(groupSet.groups.map(({ after }) => after ?? null));
+  const aged = age && sql`${age.moment} + (select ${afters}::interval[])[${groupNumber(groupSet)}]`;
+  return sql`least(${aged ?? sql`null`}, ${at?.moment ?? sql`null`}, 'infinity'::timestamptz)`;
+}
+
+export interface Backlog {
+  /** Expired rows that are not blocked. */
+  rows: number;
+  blocked: number;
+  /** A row may be held by several. */
+  blockers: Blocker[];
+  oldest?: { key: string; date: string; overdueSeconds?: number };
+}
+
+export async function readBacklog(tx: Transaction, groupSet: GroupSet): Promise<Backlog> {
+  const { rule } = groupSet;
+  const now = sql`${text(groupSet.now)}::timestamptz`;
+  const [found] = await tx.rows<{
+    rows: number;
+    blocked: number;
+    blockers: [link: number, rows: number][];
+    oldest: { key: string; date: string; overdue: number | null } | null;
+  }>(sql`with recursive ${unblocked(groupSet)}
+    select (select count(*) from _unblocked) as rows,
+      (select count(distinct _root) from _stuck) as blocked,
+      to_json(array(select json_build_array(_link, count(*)) from _stuck group by _link order by _link)) as blockers,
+      (select json_build_object('key', ${keyOf(rule.table)}, 'date', _oldest._date,
+          'overdue', case when _oldest._due between '0001-01-01' and ${now}
+            then extract(epoch from ${now} - _oldest._due) end)
+        from (select * from _unblocked where isfinite(_date) order by _date limit 1) as _oldest
+        join ${aliased(rule.table)} on ${isAt(rule.table.name, "_oldest")}) as oldest`);
+  const oldest = found?.oldest ?? undefined;
+  const blockers: Blocker[] = [];
+  for (const [link, rows] of found?.blockers ?? []) blockers.push(await blockerOf(tx, rule, link, rows));
+  return {
+    rows: found?.rows ?? 0,
+    blocked: found?.blocked ?? 0,
+    blockers,
+    oldest: oldest && {
+      key: describeKey(rule.table, oldest.key),
+      date: oldest.date,
+      overdueSeconds: oldest.overdue ?? undefined,
+    },
+  };
+}
+
+/** Some of the expired rows that are not blocked, all as of one moment. */
+export function findLeftovers(
+  tx: Transaction,
+  groupSet: GroupSet,
+  most: number,
+  among?: SQL,
+): Promise<Candidate[]> {
+  const { rule } = groupSet;
+  const rows = sql`select ${keyOf(rule.table)} as key, ${asTexts(groupColumns(rule))} as group`;
+  // Hidden from the planner, which would otherwise scan the table in the hope of finding that many soon.
+  const limit = sql`limit (select ${integer(most)})`;
+  return tx.rows<Candidate>(
+    canBeBlocked(groupSet)
+      ? sql`with recursive ${unblocked(groupSet)} ${rows}
+          from _unblocked join ${aliased(rule.table)} on ${isAt(rule.table.name, "_unblocked")} where ${all([among])} ${limit}`
+      : sql`${rows} from ${sourceOf(groupSet)} where ${all([among, matches(groupSet)])} ${limit}`,
+  );
+}

@@ -1,0 +1,28 @@
+import { sql } from "drizzle-orm";
+import type { Policy } from "../../policy/types.ts";
+import { overlaps, reentries } from "../family/links.ts";
+import { all, cast, fragment, text } from "../sql.ts";
+import { groupColumns, type Scope } from "./groups.ts";
+import type { Rule } from "./rule.ts";
+import { relatedJoin } from "./step.ts";
+
+/** What a scope's values stand for under a policy. A run goes on under a changed policy only if this holds. */
+export function meaningOf({ group, tenant }: Scope, policy: Policy): string | null {
+  if (group === undefined && tenant === undefined) return null;
+  return JSON.stringify([policy.table, policy.groupBy, tenant === undefined ? null : policy.tenant]);
+}
+
+/** The rule for a scoped run. Where its actions reach other rows of its table, those out of scope count as kept. */
+export function confine(rule: Rule, { group, tenant }: Scope): Rule {
+  if (group === undefined && tenant === undefined) return rule;
+  const [[column], [value]] = [rule.groupBy, groupColumns(rule)];
+  const inScope = all([
+    group === undefined ? undefined : column ? sql`${value} = ${cast(text(group), column.type)}` : sql`false`,
+    tenant === undefined ? undefined : sql`${fragment(rule.policy.tenant ?? "null")} = ${tenant}`,
+  ]);
+  const reachesOthers =
+    reentries(rule.cascade).length > 0 ||
+    rule.steps.map(relatedJoin).some((join) => join && overlaps(join.table, rule.table));
+  const strangers = { kind: "where" as const, condition: sql`((${inScope}) is not true)` };
+  return { ...rule, inScope, keep: reachesOthers ? [...rule.keep, strangers] : rule.keep };
+}

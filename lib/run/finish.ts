@@ -1,0 +1,91 @@
+import { sql } from "drizzle-orm";
+import { asFailure } from "../core/errors.ts";
+import type { Limits } from "../core/limits.ts";
+import type { Policy } from "../policy/types.ts";
+import { inside, type Transaction } from "../postgres/client/database.ts";
+import { settleGroups } from "../postgres/rule/group-set.ts";
+import type { Rule } from "../postgres/rule/rule.ts";
+import { heldBudgets, recount } from "../state/budgets.ts";
+import { hasOpenJobs, summariseJobs } from "../state/jobs.ts";
+import { takeLock } from "../state/lock.ts";
+import { hasLogged, writeLog } from "../state/log.ts";
+import { type Run, readRunPolicies, updateRunPolicy } from "../state/runs.ts";
+import type { Engine } from "./engine.ts";
+import type { Ended, Remainder } from "./leftovers.ts";
+import { addLeftovers, lookBack } from "./leftovers.ts";
+import { reportOn, statusOf } from "./report.ts";
+import { ruleOf } from "./rules.ts";
+import { whileAllowed } from "./stopping.ts";
+
+/**
+ * Where a policy has no job left to wait for: looks at what remains, and either adds jobs for that or settles its
+ * status and tells its total. True if there are new jobs.
+ */
+export async function finish(engine: Engine, run: Run, name: string, limits: Limits): Promise<boolean> {
+  const { database, file } = engine;
+  const id = { runId: run.id, policy: name };
+  async function readEnded(tx: Transaction): Promise<Ended | undefined> {
+    const [part] = (await hasOpenJobs(tx, id)) ? [] : await readRunPolicies(tx, run.id, name);
+    if (part?.finishedAt !== null) return undefined;
+    return { part, jobs: await summariseJobs(tx, id), held: await heldBudgets(tx, id) };
+  }
+  const seen = await database.transaction(readEnded);
+  if (!seen) return false;
+  const policy = file.policies.find((each) => each.name === name);
+  const hasRun =
+    policy && seen.part.fingerprint !== "" && !["paused", "disabled", "refused"].includes(seen.part.status);
+  const rule = hasRun ? await ruleIfItFits(engine, run, policy) : undefined;
+  const hasEnded =
+    rule && seen.part.status !== "failed" && !seen.jobs.counts.stopped && !seen.jobs.counts.paused;
+  const found = hasEnded
+    ? await whileAllowed(engine, name, limits, (counting) => lookBack(counting, file, run, rule, seen))
+    : {};
+  const left: Remainder = typeof found === "string" ? { isBehind: true } : found;
+
+  const report = await database.transaction(async (tx) => {
+    await takeLock(tx, run.id, name);
+    const ended = await readEnded(tx);
+    if (!ended) return undefined;
+    const { part, jobs, held } = ended;
+    if (JSON.stringify(jobs) !== JSON.stringify(seen.jobs)) return "again";
+    if (rule && left.leftovers && (await addLeftovers(tx, run, rule, part, left.leftovers))) return "again";
+
+    for (const [budget, rows] of left.recounts ?? []) await recount(tx, id, budget, rows);
+    const error = part.error ?? left.error ?? null;
+    const { isBehind = false } = left;
+    const isHeld = held.length > 0 || left.leftovers !== undefined;
+    await updateRunPolicy(tx, id, {
+      status: statusOf({ ...part, error }, jobs, isHeld, isBehind),
+      error,
+      blockers: left.backlog?.blockers ?? [],
+      blocked: left.backlog?.blocked ?? 0,
+      backlog: isBehind ? left.backlog?.rows : null,
+      overdueSeconds: (isBehind && left.backlog?.oldest?.overdueSeconds) || null,
+      finishedAt: sql`clock_timestamp()`,
+    });
+    const total = await reportOn(tx, id);
+    if (left.error || (rule && !(await hasLogged(tx, id)))) {
+      const tenant = rule && (await tenantOf(tx, run, rule));
+      await writeLog(tx, run, name, [{ tenant, rows: 0, durationMs: total.durationMs, error: left.error }]);
+    }
+    return total;
+  });
+  if (report && report !== "again") engine.observe({ type: "total", runId: run.id, report });
+  return report === "again";
+}
+
+/** If it no longer fits, its jobs have failed and said so. */
+async function ruleIfItFits(engine: Engine, run: Run, policy: Policy): Promise<Rule | undefined> {
+  try {
+    return await ruleOf(engine, run, policy);
+  } catch (error) {
+    if (asFailure(error).kind !== "refused") throw error;
+    return undefined;
+  }
+}
+
+async function tenantOf(tx: Transaction, { group, now }: Run, rule: Rule): Promise<string | undefined> {
+  if (group === undefined || !rule.policy.tenant) return undefined;
+  const { groupSets } = await settleGroups(inside(tx), rule, now, [{ values: [group], size: 0 }]);
+  return groupSets[0]?.groups[0]?.tenant;
+}

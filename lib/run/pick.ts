@@ -1,0 +1,106 @@
+import { sql } from "drizzle-orm";
+import { chunks } from "../core/lists.ts";
+import { inside, type Transaction } from "../postgres/client/database.ts";
+import { withoutBlocked } from "../postgres/family/blockers.ts";
+import type { Candidate } from "../postgres/rows.ts";
+import { settleGroups } from "../postgres/rule/group-set.ts";
+import { groupId } from "../postgres/rule/groups.ts";
+import type { Rule } from "../postgres/rule/rule.ts";
+import { isOutsideStep } from "../postgres/rule/step.ts";
+import { texts } from "../postgres/sql.ts";
+import { jobFor, sourceFor } from "../sources/index.ts";
+import type { Piece } from "../sources/source.ts";
+import { ROWS_PER_SEARCH } from "../sources/source.ts";
+import { hold, spend, TABLE_BUDGET } from "../state/budgets.ts";
+import { addJobs, keysOfJobs, troubledKeys } from "../state/jobs.ts";
+import type { Run } from "../state/runs.ts";
+import type { Slice } from "../state/types.ts";
+
+/**
+ * Turns rows into jobs that name their rows. A call to AWS cannot be rolled back when a budget turns out
+ * to be spent, so such a policy draws on the guard's budget and on its cap here, before any job runs.
+ */
+export async function pickRows(
+  tx: Transaction,
+  run: Run,
+  rule: Rule,
+  found: AsyncIterable<Candidate[]> | Candidate[][],
+  cap: number,
+  round?: number,
+): Promise<void> {
+  const id = { runId: run.id, policy: rule.policy.name };
+  const rowsPerJob = Math.min(...rule.steps.filter(isOutsideStep).map((step) => step.service.rowsPerJob));
+  // Leftovers that an earlier job named have been drawn already.
+  const named = Array.isArray(found)
+    ? await tx.rows<{ key: string }>(
+        sql`${keysOfJobs(id)} intersect select unnest(${texts(found.flat().map(({ key }) => key))})`,
+      )
+    : [];
+  const paid = new Set(named.map(({ key }) => key));
+  let room = cap;
+  let picked: string[] = [];
+
+  async function pick(rows: Candidate[], isLast: boolean): Promise<void> {
+    const taken = rows.slice(0, Math.max(0, room));
+    const unpaid = taken.filter(({ key }) => !paid.has(key));
+    const amounts = new Map([[TABLE_BUDGET, unpaid.length]]);
+    for (const name of unpaid.flatMap(({ group }) => (group.length > 0 ? [groupId(group)] : []))) {
+      amounts.set(name, (amounts.get(name) ?? 0) + 1);
+    }
+    const over = taken.length > 0 ? await spend(tx, id, amounts) : [];
+    if (over.length > 0) await hold(tx, id, over);
+    const allowed = over.includes(TABLE_BUDGET)
+      ? []
+      : taken.filter(({ group }) => !over.includes(groupId(group)));
+    room -= allowed.length;
+
+    const jobs = chunks([...picked, ...allowed.map(({ key }) => key)], rowsPerJob);
+    picked = (!isLast && jobs.pop()) || [];
+    await addJobs(
+      tx,
+      id,
+      jobs.map((keys) => jobFor(rule, { kind: "keys", keys, round })),
+    );
+  }
+
+  // Rows that failed before go last, and take turns, so that they cannot use up a cap and starve the rest.
+  const turns = new Map(
+    (cap < Infinity ? await troubledKeys(tx, id.policy) : []).map((key, turn) => [key, turn]),
+  );
+  const troubled: Candidate[] = [];
+  for await (const rows of found) {
+    troubled.push(...rows.filter(({ key }) => turns.has(key)));
+    await pick(
+      rows.filter(({ key }) => !turns.has(key)),
+      false,
+    );
+    if (room <= 0) break;
+  }
+  await pick(
+    troubled.sort((a, b) => (turns.get(a.key) ?? 0) - (turns.get(b.key) ?? 0)),
+    true,
+  );
+}
+
+export async function* unblockedRows(
+  tx: Transaction,
+  run: Run,
+  rule: Rule,
+  slices: Slice[],
+): AsyncGenerator<Candidate[]> {
+  const database = inside(tx);
+  for (const whole of slices) {
+    for (let slice: Slice | undefined = whole; slice; ) {
+      const piece: Piece | undefined = await sourceFor(slice).next(database, rule, slice, ROWS_PER_SEARCH);
+      const { groupSets, failures } = await settleGroups(database, rule, run.now, piece?.groups ?? []);
+      if (failures[0]) throw failures[0].error;
+      for (const groupSet of groupSets) {
+        for (let found = await piece?.search(tx, groupSet); found; ) {
+          yield await withoutBlocked(tx, groupSet, found.rows);
+          found = found.hasMore ? await piece?.search(tx, groupSet, found.rows.at(-1)) : undefined;
+        }
+      }
+      slice = piece?.rest;
+    }
+  }
+}

@@ -1,0 +1,213 @@
+import { sql } from "drizzle-orm";
+import { countOddRows, describeOddRows, type OddRows } from "../checks/odd-rows.ts";
+import { asFailure, RetentionError } from "../core/errors.ts";
+import type { Limits } from "../core/limits.ts";
+import { addUp } from "../core/lists.ts";
+import { fingerprintOf, isSamePolicy } from "../policy/fingerprint.ts";
+import type { Policy, PolicyFile } from "../policy/types.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
+import { blame } from "../postgres/rule/blame.ts";
+import { type SettledPace, settlePace } from "../postgres/rule/pace.ts";
+import { leavesDatabase, type Rule } from "../postgres/rule/rule.ts";
+import { meaningOf } from "../postgres/rule/scope.ts";
+import { chooseSource, jobFor, sourceFor, startingAt } from "../sources/index.ts";
+import { heldBudgets, replaceBudgets } from "../state/budgets.ts";
+import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
+import { takeLock } from "../state/lock.ts";
+import { writeLog } from "../state/log.ts";
+import { isPaused } from "../state/pauses.ts";
+import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy, withDetails } from "../state/runs.ts";
+import type { GuardMode, Slice } from "../state/types.ts";
+import type { Engine } from "./engine.ts";
+import { judge, unheld } from "./guard.ts";
+import { pickRows, unblockedRows } from "./pick.ts";
+import { MOST_ERRORS } from "./report.ts";
+import { ruleOf, warningsOf } from "./rules.ts";
+import { whileAllowed } from "./stopping.ts";
+import {
+  type CountedGroup,
+  countGroups,
+  describeFailure,
+  failureEntry,
+  type Survey,
+  survey,
+} from "./survey.ts";
+
+type Prepared = Partial<Pick<RunPolicy, "status" | "sequential" | "error" | "fingerprint">> & {
+  warnings?: string[];
+};
+
+/**
+ * Counts what a policy matches, lets the guard judge that, and stores its jobs. It changes no user data.
+ * Doing it again is harmless: only a changed policy, a failure or an approval replaces the jobs.
+ */
+export async function prepare(
+  engine: Engine,
+  run: Run,
+  policy: Policy,
+  mode: GuardMode,
+  limits: Limits,
+): Promise<void> {
+  const id = { runId: run.id, policy: policy.name };
+  const { file } = engine;
+  async function partToPrepare(tx: Transaction): Promise<RunPolicy | undefined> {
+    const [part] = await readRunPolicies(tx, run.id, policy.name);
+    const isPrepared =
+      part && isSamePolicy(part.fingerprint, file, policy) && part.error === null && mode !== "approved";
+    return isPrepared ? undefined : part;
+  }
+  const store = (
+    database: Database,
+    plan: (tx: Transaction, part: RunPolicy) => Promise<Prepared>,
+  ): Promise<void> =>
+    database.transaction(async (tx) => {
+      await takeLock(tx, run.id, policy.name);
+      const part = await partToPrepare(tx);
+      if (!part) return;
+      await endJobs(tx, id, "replaced");
+      const { warnings = [], ...prepared } = await plan(tx, part);
+      await updateRunPolicy(tx, id, {
+        status: "running",
+        error: null,
+        finishedAt: null,
+        fingerprint: fingerprintOf(file, policy),
+        details: withDetails({ guard: mode, scope: meaningOf(run, policy), warnings, leftovers: null }),
+        startedAt,
+        ...prepared,
+      });
+    });
+
+  const { part, paused, startedAt } = await engine.database.transaction(async (tx) => ({
+    part: await partToPrepare(tx),
+    paused: await isPaused(tx, policy.name),
+    startedAt: (await tx.rows<{ now: string }>(sql`select now()::text`))[0]?.now,
+  }));
+  if (!part) return;
+  requireSameScope(run, part, file, policy);
+  if (policy.enabled === false || paused) {
+    return store(engine.database, async () => ({ status: policy.enabled === false ? "disabled" : "paused" }));
+  }
+  const halted = await whileAllowed(engine, policy.name, limits, async (database) => {
+    const rule = await ruleOf({ ...engine, database }, run, policy);
+    const count = await countRule(database, file, run, rule, mode);
+    await store(database, (tx, current) => guardAndSplit(tx, file, run, rule, current, mode, count)).catch(
+      async (error: unknown) => Promise.reject(await blame(database, rule, error)),
+    );
+  });
+  if (halted === "paused") await store(engine.database, async () => ({ status: "paused" }));
+  // With no fingerprint the policy counts as not begun, and so as behind. An approval leaves the hold as it was.
+  if (halted === "stopped" && mode !== "approved")
+    await store(engine.database, async () => ({ fingerprint: "" }));
+}
+
+/** A group's value or a tenant's name means nothing, or something else, under another `groupBy` or `tenant`. */
+export function requireSameScope(
+  run: Run,
+  { fingerprint, details }: RunPolicy,
+  file: PolicyFile,
+  policy: Policy,
+): void {
+  const meaning = meaningOf(run, policy);
+  if (meaning === null || meaning === details.scope || isSamePolicy(fingerprint, file, policy)) return;
+  if (fingerprint === "" && details.scope === undefined) return;
+  throw new RetentionError(
+    "refused",
+    `Run ${run.id} is for one ${run.group === undefined ? "tenant" : "group"}, and policy "${policy.name}" has ` +
+      "changed its table, groupBy or tenant since. Start a new run.",
+  );
+}
+
+interface Count extends Survey {
+  pace: SettledPace;
+  groups: CountedGroup[];
+  source?: Slice["kind"];
+  warnings: string[];
+}
+
+/** Where the guard is off or lifted, the groups are only listed. */
+async function countRule(
+  database: Database,
+  file: PolicyFile,
+  run: Run,
+  rule: Rule,
+  mode: GuardMode,
+): Promise<Count> {
+  const pace = await settlePace(database, rule.policy.pace);
+  const warnings = await database.transaction((tx) => warningsOf(tx, file, rule));
+  const [groups, odd]: [CountedGroup[], OddRows[]] = [[], []];
+  let source: Count["source"];
+  const found = await survey(database, rule, run, async (tx, groupSet) => {
+    source ??= await chooseSource(tx, groupSet, pace);
+    const uncounted = groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 }));
+    groups.push(...(rule.guard && mode !== "lifted" ? await countGroups(tx, groupSet) : uncounted));
+    odd.push(...(await countOddRows(tx, groupSet)));
+  });
+  return {
+    ...found,
+    pace,
+    groups,
+    source,
+    warnings: [...warnings, ...addUp("rows", odd).map(describeOddRows)],
+  };
+}
+
+async function guardAndSplit(
+  tx: Transaction,
+  file: PolicyFile,
+  run: Run,
+  rule: Rule,
+  part: RunPolicy,
+  mode: GuardMode,
+  { enabled, failures, pace, groups, source, warnings }: Count,
+): Promise<Prepared> {
+  if (!enabled) return { status: "disabled" };
+  const { policy } = rule;
+  const id = { runId: run.id, policy: policy.name };
+  const guard = mode !== "lifted" && groups.length > 0 && rule.guard;
+  // An approval is of the policy as it was shown.
+  const approved =
+    mode === "approved" && isSamePolicy(part.fingerprint, file, policy) ? await heldBudgets(tx, id) : [];
+  const budgets = guard ? await judge(tx, rule.table, guard, groups, approved) : [];
+  await replaceBudgets(tx, id, budgets);
+  const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
+  const free = unheld(groups, held);
+  const slices = source && free.length > 0 ? await sourceFor({ kind: source }).split(tx, rule, free) : [];
+
+  if (leavesDatabase(rule)) {
+    await pickRows(
+      tx,
+      run,
+      rule,
+      unblockedRows(tx, run, rule, slices),
+      (pace.rowsPerRun ?? Infinity) - part.rows,
+    );
+  } else if (slices.length > 0) {
+    const stop = await lastStop(tx, run, policy.name, fingerprintOf(file, policy));
+    await addJobs(
+      tx,
+      id,
+      startingAt(stop, slices).map((slice) => jobFor(rule, slice)),
+    );
+  }
+
+  await writeLog(tx, run, policy.name, failures.map(failureEntry));
+  return {
+    sequential: pace.pauseMs > 0 || (pace.rowsPerRun !== undefined && !leavesDatabase(rule)),
+    error: failures.slice(0, MOST_ERRORS).map(describeFailure).join("\n") || null,
+    warnings,
+  };
+}
+
+/** Records a failure that belongs to no job. The other policies go on. */
+export async function failPolicy(engine: Engine, run: Run, policy: Policy, thrown: unknown): Promise<void> {
+  const { kind, message } = asFailure(thrown);
+  await engine.database.transaction(async (tx) => {
+    const id = { runId: run.id, policy: policy.name };
+    await updateRunPolicy(tx, id, {
+      status: kind === "refused" ? "refused" : "failed",
+      error: message,
+      finishedAt: null,
+    });
+    await writeLog(tx, run, policy.name, [{ rows: 0, durationMs: 0, error: message }]);
+  });
+}

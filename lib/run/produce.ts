@@ -1,0 +1,69 @@
+import { asFailure } from "../core/errors.ts";
+import type { Limits } from "../core/limits.ts";
+import { mustStop } from "../core/limits.ts";
+import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
+import type { Policy } from "../policy/types.ts";
+import { expireSome } from "../state/expire.ts";
+import { applyMigrations, schemaExists } from "../state/migrate.ts";
+import { openRun } from "../state/runs.ts";
+import { advance } from "./advance.ts";
+import type { Engine, Queue, Runner } from "./engine.ts";
+import { failPolicy, prepare } from "./prepare.ts";
+import { emptyResult, report } from "./report.ts";
+import { readRule } from "./rules.ts";
+import { selectPolicies } from "./select.ts";
+
+/** The producer: it guards and splits each policy, and sends its jobs. It changes no user data. */
+export const toQueue = (engine: Engine, queue: Queue, limits: Limits = {}): Runner => ({
+  engine,
+  limits,
+  async start(run, policy, mode) {
+    if (mode)
+      await prepare(engine, run, policy, mode, limits).catch((error: unknown) =>
+        failPolicy(engine, run, policy, error),
+      );
+    await advance(engine, queue, run, policy.name, limits);
+  },
+});
+
+export async function startRun({ engine, limits, start }: Runner, request: RunRequest): Promise<RunReport> {
+  const { database } = engine;
+  const policies = selectPolicies(engine.file, request);
+  const refusals = await refusalsOfFirstRun(engine, policies);
+  if (refusals) return { runId: null, policies: refusals };
+
+  await database.transaction((tx) => applyMigrations(tx, "additive"));
+  const run = await database.transaction((tx) =>
+    openRun(
+      tx,
+      request,
+      policies.map(({ name }) => name),
+    ),
+  );
+  for (const policy of policies) await start(run, policy, request.approve ? "lifted" : "enforced");
+
+  // A scoped run is on the application's time, so it does only a little of the housekeeping.
+  const isScoped = run.group !== undefined || run.tenant !== undefined;
+  while ((await database.transaction(expireSome)) && !isScoped && !mustStop(limits));
+  return report(database, run.id);
+}
+
+/** A first run in which nothing fits is likely aimed at the wrong database, so it leaves no schema there. */
+async function refusalsOfFirstRun(engine: Engine, policies: Policy[]): Promise<PolicyReport[] | undefined> {
+  if (await engine.database.transaction(schemaExists, { readOnly: true })) return undefined;
+  const reports: PolicyReport[] = [];
+  for (const policy of policies) {
+    const error =
+      policy.enabled === false ? undefined : await readRule(engine, policy, {}).then(() => null, asFailure);
+    if (error === null || (error && error.kind !== "refused")) return undefined;
+    const result = emptyResult(policy.name, error ? "refused" : "disabled", error && [error.message]);
+    reports.push({
+      ...result,
+      finished: true,
+      durationMs: 0,
+      conflictsIgnored: 0,
+      resources: { deleted: 0, gone: 0, spared: 0 },
+    });
+  }
+  return reports.some(({ status }) => status === "refused") ? reports : undefined;
+}

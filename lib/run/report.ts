@@ -1,0 +1,101 @@
+import { RetentionError } from "../core/errors.ts";
+import type { PolicyReport, PolicyResult, RunReport } from "../core/results.ts";
+import type { PolicyStatus } from "../core/statuses.ts";
+import { statusFrom } from "../core/statuses.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
+import { heldBudgets } from "../state/budgets.ts";
+import { firstErrors, type JobSummary, summariseJobs } from "../state/jobs.ts";
+import { schemaExists } from "../state/migrate.ts";
+import { type Run, type RunPolicy, readRun, readRunPolicies } from "../state/runs.ts";
+import type { RunPolicyId } from "../state/types.ts";
+import { holdOf } from "./guard.ts";
+
+export const MOST_ERRORS = 10;
+
+export const statusOf = (
+  { status, error, fingerprint }: Pick<RunPolicy, "status" | "error" | "fingerprint">,
+  { counts }: JobSummary,
+  held: boolean,
+  isBehind: boolean,
+): PolicyStatus =>
+  statusFrom({
+    refused: status === "refused",
+    disabled: status === "disabled",
+    failed: error !== null || counts.failed,
+    paused: status === "paused" || counts.paused,
+    held,
+    // A policy that was never begun has no fingerprint.
+    behind: isBehind || fingerprint === "" || counts.stopped,
+  });
+
+/** Of a policy that touched nothing. */
+export function emptyResult(name: string, status: PolicyStatus, errors: string[] = []): PolicyResult {
+  return { name, status, rows: 0, blocked: 0, failed: 0, blockers: [], holds: [], errors, warnings: [] };
+}
+
+export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<PolicyReport> {
+  const [part] = await readRunPolicies(tx, id.runId, id.policy);
+  if (!part) throw new RetentionError("permanent", "The run's record is gone.");
+  const [jobs, held] = [await summariseJobs(tx, id), await heldBudgets(tx, id)];
+  const finished = part.finishedAt !== null;
+  const resources = {
+    deleted: part.resourcesDeleted,
+    gone: part.resourcesGone,
+    spared: part.resourcesSpared,
+  };
+  const {
+    conflicts: conflictsIgnored = 0,
+    missing = resources.gone,
+    found = resources.deleted,
+  } = part.details.counts ?? {};
+  const ofJobs = jobs.counts.failed ? await firstErrors(tx, id, MOST_ERRORS) : [];
+  const ofPolicy =
+    part.error === null ? [] : part.status === "refused" ? [part.error] : part.error.split("\n");
+
+  return {
+    name: part.policy,
+    status: finished && part.status !== "running" ? part.status : statusOf(part, jobs, held.length > 0, true),
+    rows: part.rows,
+    blocked: part.blocked,
+    failed: jobs.failedRows,
+    blockers: part.blockers,
+    holds: held.map(holdOf),
+    errors: [...new Set([...ofPolicy, ...ofJobs])].slice(0, MOST_ERRORS),
+    warnings: [
+      ...(part.details.warnings ?? []),
+      ...(finished && missing > 0 && found === 0
+        ? [`Everything that the rows named (${missing}) was already gone. Check the AWS region and account.`]
+        : []),
+    ],
+    conflictsIgnored,
+    finished,
+    durationMs: part.durationMs,
+    backlog: part.backlog ?? undefined,
+    overdueSeconds: part.overdueSeconds ?? undefined,
+    resources,
+  };
+}
+
+export async function requireRun(tx: Transaction, runId: string): Promise<Run> {
+  const run = (await schemaExists(tx)) ? await readRun(tx, runId) : undefined;
+  if (!run)
+    throw new RetentionError(
+      "refused",
+      `There is no run "${runId}". "pg-retention status" lists recent ones.`,
+    );
+  return run;
+}
+
+/** A run as it stands now. */
+export function report(database: Database, runId: string): Promise<RunReport> {
+  return database.transaction(
+    async (tx) => {
+      const run = await requireRun(tx, runId);
+      const policies: PolicyReport[] = [];
+      for (const { policy } of await readRunPolicies(tx, run.id))
+        policies.push(await reportOn(tx, { runId: run.id, policy }));
+      return { runId: run.id, policies };
+    },
+    { readOnly: true },
+  );
+}

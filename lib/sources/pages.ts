@@ -1,0 +1,56 @@
+import { mayNeedMorePasses } from "../postgres/family/blockers.ts";
+import { inPages } from "../postgres/rows.ts";
+import { extentOf } from "../postgres/rule/count.ts";
+import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
+import { matchesWithin } from "../postgres/rule/predicate.ts";
+import type { Slice } from "../state/types.ts";
+import type { Source } from "./source.ts";
+import { findRows } from "./source.ts";
+
+type Pages = Extract<Slice, { kind: "pages" }>;
+
+const PAGES_PER_JOB = 2_048;
+const MOST_JOBS = 500;
+
+/** Ranges of the table's pages, each read once. */
+export const pages: Source<Pages> = {
+  async split(tx, rule) {
+    // Rows that unblock or move each other must be in one job, which goes over them again.
+    if (mayNeedMorePasses(rule)) return [{ kind: "pages", from: 0 }];
+    const extent = await extentOf(tx, rule.table);
+    const length = Math.max(PAGES_PER_JOB, Math.ceil(extent.pages / MOST_JOBS));
+    const count = Math.max(1, Math.ceil(extent.pages / length));
+    return Array.from({ length: count }, (_, index) => ({
+      kind: "pages",
+      from: index * length,
+      to: index < count - 1 ? (index + 1) * length : undefined,
+    }));
+  },
+
+  label: ({ table }, { from, to }) =>
+    `${table.name}, pages ${from} to ${to === undefined ? "the end" : to - 1}`,
+
+  async next(database, { table }, slice, size) {
+    const { from, extent = await database.transaction((tx) => extentOf(tx, table)) } = slice;
+    const end = Math.min(slice.to ?? Infinity, extent.pages);
+    if (from >= end) return undefined;
+    const to = Math.min(end, from + Math.ceil(size / Math.max(extent.rows / extent.pages, 10)));
+    const within = inPages(table, { from, to });
+    return {
+      groups: [WHOLE_TABLE],
+      within,
+      size,
+      search: async (tx, groupSet) => ({
+        rows: await findRows(tx, groupSet, matchesWithin(groupSet, within)),
+        hasMore: false,
+      }),
+      rest: to < end ? { ...slice, from: to, extent } : undefined,
+      share: (to - from) / (end - from),
+    };
+  },
+
+  cut(slice, { from }) {
+    if (from < slice.from || from >= (slice.to ?? Infinity)) return undefined;
+    return { before: slice.from < from ? [{ ...slice, to: from }] : [], after: { ...slice, from } };
+  },
+};

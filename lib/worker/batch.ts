@@ -1,0 +1,140 @@
+import { groupBy, sum } from "../core/lists.ts";
+import { claim } from "../postgres/batch/claim.ts";
+import { methodOf } from "../postgres/batch/method.ts";
+import { sweep } from "../postgres/batch/sweep.ts";
+import { troubleOf } from "../postgres/client/errors.ts";
+import { canBeBlocked, withoutBlocked } from "../postgres/family/blockers.ts";
+import { isAmong, rowSetOf } from "../postgres/rows.ts";
+import type { GroupSet } from "../postgres/rule/group-set.ts";
+import type { Group } from "../postgres/rule/groups.ts";
+import { groupId } from "../postgres/rule/groups.ts";
+import { leavesDatabase } from "../postgres/rule/rule.ts";
+import { isOutsideStep } from "../postgres/rule/step.ts";
+import { commitBatch } from "./commit.ts";
+import { isolating } from "./isolate.ts";
+import { makeCalls } from "./outside/calls.ts";
+import { planCalls } from "./outside/rounds.ts";
+import { actBeforeCalls } from "./outside/stages.ts";
+import type { Outcome, Task, TaskOf, Turn } from "./task.ts";
+import { andThen, settleNow } from "./task.ts";
+
+/*
+ * What happens to a row. Either one statement tests the rule and acts on it (`sweep`), or it is found, and then
+ * locked, tested again (`claim`) and given the policy's steps in order (`act`). Both end in `commitBatch`.
+ */
+
+export function doTask(turn: Turn, task: Task): Promise<Outcome> {
+  switch (task.kind) {
+    case "piece":
+      return takePiece(turn, task);
+    case "search":
+      return search(turn, task);
+    case "rows":
+      return takeRows(turn, task);
+    case "plan":
+      return planCalls(turn, task);
+    case "calls":
+      return isolating(turn, task.groupSet, task, () => makeCalls(turn, task));
+  }
+}
+
+/** Whole pieces can go at once where the rule allows it and no exact count is asked for. */
+export const sweepsPieces = ({ contended, pace }: Turn, groupSet: GroupSet): boolean =>
+  !contended &&
+  pace.batchSize === undefined &&
+  pace.rowsPerRun === undefined &&
+  methodOf(groupSet).sweep !== undefined;
+
+async function takePiece(turn: Turn, task: TaskOf<"piece">): Promise<Outcome> {
+  const { piece } = task;
+  const {
+    groupSets: [groupSet, ...others],
+    failedGroups,
+  } = await settleNow(turn, task.groups);
+  if (!groupSet) return { failedGroups };
+  const searching: Task = { kind: "search", piece, groupSet };
+  const canSweep = (piece.size ?? Infinity) <= turn.batchRows && sweepsPieces(turn, groupSet);
+  const outcome = await (canSweep ? sweepPiece(turn, searching) : search(turn, searching));
+  return andThen({ ...outcome, failedGroups }, ...others.map(({ groups }): Task => ({ ...task, groups })));
+}
+
+/** The fast way: no row comes to this process. If anything is in its way, the piece is searched instead. */
+async function sweepPiece(turn: Turn, searching: TaskOf<"search">): Promise<Outcome> {
+  const { piece, groupSet } = searching;
+  try {
+    const outcome = await commitBatch(turn, async (tx) => {
+      const rows = await sweep(tx, groupSet, piece.within);
+      return rows ? { rows } : { next: [searching] };
+    });
+    if (outcome.held) return andThen(outcome, { kind: "piece", piece, groups: groupSet.groups });
+    return outcome.next ? outcome : { ...outcome, found: { rows: outcome.batch?.rows ?? 0, of: piece.size } };
+  } catch (error) {
+    if (!troubleOf(error)) throw error;
+    return { trouble: troubleOf(error), next: [searching] };
+  }
+}
+
+async function search({ engine: { database } }: Turn, task: TaskOf<"search">): Promise<Outcome> {
+  const { piece, groupSet, after } = task;
+  const { rows, hasMore } = await database.transaction((tx) => piece.search(tx, groupSet, after));
+  const free = canBeBlocked(groupSet)
+    ? await database.transaction((tx) => withoutBlocked(tx, groupSet, rows), { revisits: true })
+    : rows;
+  const next: Task[] = free.length > 0 ? [{ kind: "rows", rows: free }] : [];
+  return {
+    found: { rows: rows.length, of: piece.size },
+    blocked: rows.length - free.length,
+    rest: free.length === 0 ? rows.at(-1)?.rest : undefined,
+    next: hasMore ? [...next, { ...task, after: rows.at(-1) }] : next,
+  };
+}
+
+/** Cuts one batch off the rows, and reads its groups' lookups again. */
+async function takeRows(turn: Turn, task: TaskOf<"rows">): Promise<Outcome> {
+  // The producer sized a job of outside calls to fill them.
+  const size = task.isSized
+    ? Infinity
+    : leavesDatabase(turn.rule)
+      ? (turn.pace.batchSize ?? Infinity)
+      : turn.batchRows;
+  const later: Task[] = task.rows.length > size ? [{ ...task, rows: task.rows.slice(size) }] : [];
+  const untried = task.rows.slice(0, size).filter(({ key }) => !turn.failed.has(key));
+  const byGroup = groupBy(untried, ({ group }) => groupId(group));
+  const groups = [...byGroup.values()].map(
+    (members): Group => ({ values: members[0]?.group ?? [], size: members.length }),
+  );
+
+  const {
+    groupSets: [groupSet, ...others],
+    failedGroups,
+  } = await settleNow(turn, groups);
+  const batchOf = (its: GroupSet): TaskOf<"rows"> => ({
+    ...task,
+    isSized: true,
+    rows: its.groups.flatMap(({ values }) => byGroup.get(groupId(values)) ?? []),
+  });
+  if (!groupSet) return { failedGroups, next: later };
+  const batch = batchOf(groupSet);
+  const act = groupSet.steps.some(isOutsideStep) ? actBeforeCalls : actOnRows;
+  const outcome = await isolating(turn, groupSet, batch, () => act(turn, groupSet, batch));
+  const rest = outcome.next?.length ? undefined : batch.rows.at(-1)?.rest;
+  return andThen({ ...outcome, failedGroups, rest }, ...others.map(batchOf), ...later);
+}
+
+function actOnRows(turn: Turn, groupSet: GroupSet, { rows }: TaskOf<"rows">): Promise<Outcome> {
+  const { table } = groupSet.rule;
+  const method = methodOf(groupSet);
+  const places = rows.flatMap(({ seenAt }) => seenAt ?? []);
+  const needsNoLock = method.sweep && !method.sweep.lock && places.length === rows.length;
+
+  return commitBatch(turn, async (tx, undo) => {
+    if (needsNoLock && !(turn.contended && table.lockable)) {
+      const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)));
+      // A row that the statement missed may only have moved since it was found.
+      const missed = sum([...(swept?.values() ?? [])]) < rows.length;
+      return { rows: swept, ...(missed && { busy: rows, trouble: "busy" }) };
+    }
+    const { claimed, busy } = await claim(tx, groupSet, rows);
+    return { counts: await claimed.act({ undo }), rows: claimed.counts(), busy };
+  });
+}

@@ -1,0 +1,130 @@
+import { asFailure, RetentionError } from "../core/errors.ts";
+import { isSamePolicy } from "../policy/fingerprint.ts";
+import { advance, messageFor } from "../run/advance.ts";
+import type { Engine, Queue } from "../run/engine.ts";
+import type { JobMessage } from "../run/message.ts";
+import { prepare } from "../run/prepare.ts";
+import { FIRST_SIZING } from "../run/sizing.ts";
+import { heeding } from "../run/stopping.ts";
+import type { Job } from "../state/jobs.ts";
+import { addJobs, readJob, updateJob, WORKABLE } from "../state/jobs.ts";
+import { writeLog } from "../state/log.ts";
+import { applyMigrations, schemaExists } from "../state/migrate.ts";
+import type { Run } from "../state/runs.ts";
+import { readRun, updateRunPolicy } from "../state/runs.ts";
+import { sumUpFailures } from "./failures.ts";
+import type { JobLimits } from "./job.ts";
+import { doJob } from "./job.ts";
+import type { Tally } from "./tally.ts";
+import { newTally } from "./tally.ts";
+
+/** Lambda's own loop detection is off for the consumer, so this is what ends a runaway job. */
+const MOST_CONTINUATIONS = 1_000;
+/** A continuation that got nowhere counts for this many. */
+const IDLE_CONTINUATION = 50;
+
+export type JobOutcome = { rows: number; counts?: Record<string, number> } & (
+  | /** `continued`: the rest is queued again. `skipped`: it was paused, held, replaced or already done. */
+  { status: "done" | "continued" | "skipped" }
+  | { status: "failed"; error: RetentionError }
+);
+
+type StoredJob = Job & { fingerprint: string };
+
+/**
+ * The life of a job: read it, do it as far as the limits allow, store how it ended, and move the run on.
+ * The message only points at the job. All else is read as it is now.
+ */
+export async function consume(
+  unhurried: Engine,
+  queue: Queue,
+  message: JobMessage,
+  limits: JobLimits,
+): Promise<JobOutcome> {
+  const engine = heeding(unhurried, limits);
+  let outcome: JobOutcome = { status: "skipped", rows: 0 };
+  try {
+    const { run, job } = await lookUp(engine, message);
+    if (WORKABLE.includes(job.status)) {
+      const tally = await attempt(engine, run, job, limits);
+      outcome = { ...outcome, rows: tally.rows };
+      outcome = await storeEnding(engine, run, job, tally);
+      if (outcome.status === "continued") await queue.send([messageFor(run, job.policy, job)]);
+    }
+    await advance(engine, queue, run, job.policy, limits);
+    return outcome;
+  } catch (error) {
+    return { status: "failed", rows: outcome.rows, error: asFailure(error) };
+  }
+}
+
+function lookUp({ database }: Engine, message: JobMessage): Promise<{ run: Run; job: StoredJob }> {
+  return database.transaction(async (tx) => {
+    const isOurs = await schemaExists(tx);
+    if (isOurs) await applyMigrations(tx, "additive");
+    const run = isOurs ? await readRun(tx, message.run) : undefined;
+    const job = run && (await readJob(tx, { runId: run.id, policy: message.policy }, message.job));
+    if (!run || !job)
+      throw new RetentionError("permanent", "This database has no record of the job.", "UnknownJob");
+    return { run, job };
+  });
+}
+
+/** A job that was made under another policy is not done. The policy is counted again, and gets new jobs. */
+async function attempt(engine: Engine, run: Run, job: StoredJob, limits: JobLimits): Promise<Tally> {
+  const slice = job.rest ?? job.slice;
+  const policy = engine.file.policies.find(({ name }) => name === job.policy);
+  if (policy && isSamePolicy(job.fingerprint, engine.file, policy))
+    return doJob({ engine, run, policy, jobId: job.id, limits }, slice);
+  const tally = newTally(slice, FIRST_SIZING);
+  try {
+    if (policy) await prepare(engine, run, policy, "enforced", limits);
+    return { ...tally, stop: "replaced" };
+  } catch (error) {
+    return { ...tally, stop: "failed", error: asFailure(error) };
+  }
+}
+
+async function storeEnding(engine: Engine, run: Run, job: Job, tally: Tally): Promise<JobOutcome> {
+  const { stop: status = "done", rest, rows } = tally;
+  const hasProgressed = rows > 0 || JSON.stringify(rest) !== JSON.stringify(job.rest ?? job.slice);
+  const continuations = job.continuations + (hasProgressed ? 1 : IDLE_CONTINUATION);
+  const runaway =
+    status === "stopped" && continuations > MOST_CONTINUATIONS
+      ? new RetentionError("permanent", "The job keeps running out of time without finishing.")
+      : undefined;
+  const key = engine.memory.rules.get(job.policy)?.rule.table.key ?? [];
+  const failure = sumUpFailures({ key }, tally, tally.error ?? runaway);
+  const id = { runId: run.id, policy: job.policy };
+
+  await engine.database.transaction(async (tx) => {
+    if (failure) {
+      const failedRows = tally.failedRows.size || (job.slice.kind === "keys" ? job.slice.keys.length : 0);
+      const error = failure.error.message;
+      await updateJob(tx, job.id, {
+        status: "failed",
+        error,
+        failedRows,
+        failures: job.failures + 1,
+        continuations: 0,
+      });
+      await writeLog(
+        tx,
+        run,
+        job.policy,
+        failure.entries.map((entry) => ({ ...entry, job: job.id })),
+      );
+      // The retries of this job start at its failures. What lies beyond them must not wait for that.
+      if (status === "stopped" && !runaway && job.failures === 0)
+        await addJobs(tx, id, [{ slice: rest, label: job.label }]);
+    } else {
+      const isLeft = status === "stopped" ? { status: "queued" as const, rest, continuations } : { status };
+      await updateJob(tx, job.id, { error: null, failedRows: 0, ...isLeft });
+    }
+    if (job.status === "failed") await updateRunPolicy(tx, id, { finishedAt: null });
+  });
+
+  const done = { rows, ...(Object.values(tally.counts).some(Boolean) && { counts: tally.counts }) };
+  if (failure) return { ...done, status: "failed", error: failure.error };
+  return { ...done, status: status === "done" ? "done" : status === "stopped" ? "continued" : "skipped" };
+}

@@ -1,0 +1,43 @@
+import { asFailure } from "../core/errors.ts";
+import { halves } from "../core/lists.ts";
+import { troubleOf } from "../postgres/client/errors.ts";
+import { withoutBlocked } from "../postgres/family/blockers.ts";
+import type { GroupSet } from "../postgres/rule/group-set.ts";
+import { LAST_TIMEOUT_MS } from "../run/sizing.ts";
+import type { Outcome, TaskOf, Turn } from "./task.ts";
+import { failuresOf } from "./task.ts";
+
+/** Tries a task's rows together. If that fails for their sake, they are halved until the row to blame stands alone. */
+export async function isolating(
+  turn: Turn,
+  groupSet: GroupSet,
+  task: TaskOf<"rows" | "calls">,
+  attempt: () => Promise<Outcome>,
+): Promise<Outcome> {
+  const { rows } = task;
+  try {
+    const outcome = await attempt();
+    // Some of the groups are held now. The others need not wait for them.
+    return outcome.held ? { ...outcome, next: [task] } : outcome;
+  } catch (thrown) {
+    const trouble = troubleOf(thrown);
+    if (!trouble) throw thrown;
+    // The first lock met changes how batches lock, and a timeout lengthens the next, so either may now pass.
+    const mayPassNow =
+      trouble === "busy"
+        ? !turn.contended
+        : trouble === "slow" && rows.length === 1 && turn.timeoutMs < LAST_TIMEOUT_MS;
+    const parts = mayPassNow ? [rows] : halves(rows);
+    if (parts.length > 0) return { trouble, next: parts.map((some) => ({ ...task, rows: some })) };
+
+    // A restricting child may have arrived below a cascade, where no lock keeps it away.
+    const free = await turn.engine.database.transaction((tx) => withoutBlocked(tx, groupSet, rows));
+    if (free.length === 0) return { trouble };
+    const alone = asFailure(thrown);
+    return {
+      trouble,
+      alone,
+      ...(trouble === "busy" ? { busy: rows } : { failedRows: failuresOf(groupSet, rows, alone) }),
+    };
+  }
+}

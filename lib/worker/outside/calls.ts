@@ -1,0 +1,147 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { asFailure, RetentionError } from "../../core/errors.ts";
+import { addCounts, chunks, groupBy } from "../../core/lists.ts";
+import type { Claim } from "../../postgres/batch/claim.ts";
+import { claim } from "../../postgres/batch/claim.ts";
+import { checkConstraints } from "../../postgres/client/database.ts";
+import { RowFault } from "../../postgres/client/errors.ts";
+import { readNamed } from "../../postgres/resources/references.ts";
+import type { Item, Service } from "../../postgres/resources/service.ts";
+import type { Candidate } from "../../postgres/rows.ts";
+import type { GroupSet } from "../../postgres/rule/group-set.ts";
+import { bookTurn } from "../../state/quotas.ts";
+import { commitBatch } from "../commit.ts";
+import type { Outcome, RowFailure, TaskOf, Turn } from "../task.ts";
+import { failuresOf } from "../task.ts";
+import type { RowTargets, Target } from "./rounds.ts";
+import { byCall, summaryOf } from "./rounds.ts";
+import { spare } from "./spare.ts";
+import { stagesOf } from "./stages.ts";
+
+/** Calls leave a little after their turn, by varying amounts, so turns are spaced wider than the quota. */
+const QUOTA_MARGIN = 1.25;
+/** One malformed name fails a whole call with these. */
+const MALFORMED = ["InvalidParameterException", "ValidationException", "MalformedXML", "KeyTooLongError"];
+
+/** One round: claims its rows, sees their database steps succeed, makes the calls, and commits the rows that are through. */
+export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outcome> {
+  const {
+    groupSet,
+    rounds: [round, ...laterRounds],
+  } = task;
+  const keys = new Set(task.rows.map(({ key }) => key));
+  const planned = round?.rows.filter(({ row }) => keys.has(row.key)) ?? [];
+  for (const { step } of callsFor(groupSet, planned)) await waitForTurn(turn, step.service);
+  const isLast = laterRounds.length === 0;
+
+  return commitBatch(turn, async (tx, undo) => {
+    const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, task.rows);
+    const { ready, spared } = await spare(
+      claimed,
+      groupSet,
+      await stillAsPlanned(claimed, groupSet, planned),
+    );
+    const going = claimed.only(ready.map(({ row }) => row.key));
+
+    // The database steps run ahead of the calls, so that a row which cannot be finished loses nothing.
+    const { answers, counts } = await tx.savepoint(async (trial) => {
+      const counts = round?.isFirst || isLast ? await going.act({ undo }, trial) : {};
+      await checkConstraints(trial);
+      const answers = await send(turn, groupSet, ready);
+      if (isLast && answers.failures.size === 0) return { answers, counts };
+      await trial.rollback();
+      return { answers };
+    });
+    const served = going.members.filter((key) => !answers.failures.has(key));
+    const finished = going.only(isLast ? served : []);
+    const waiting = new Set(claimed.members);
+    for (const key of going.members) waiting.delete(key);
+    return {
+      counts: addCounts(counts ?? (await finished.act({ undo })), answers.counts),
+      rows: finished.counts(),
+      resources: { ...answers.resources, spared },
+      failedRows: [...answers.failures.values()],
+      busy: [...busy, ...task.rows.filter(({ key }) => waiting.has(key))],
+      next: !isLast && served.length > 0 ? [{ ...task, rounds: laterRounds }] : [],
+    };
+  });
+}
+
+/** Those whose first stage is over, and that name just what the calls were planned for. */
+async function stillAsPlanned(
+  claimed: Claim,
+  groupSet: GroupSet,
+  planned: RowTargets[],
+): Promise<RowTargets[]> {
+  const { steps } = stagesOf(groupSet).before;
+  const early = steps.length > 0 ? await claimed.matching(steps) : new Set();
+  const named = await readNamed(claimed.tx, groupSet, claimed.rows, claimed.size);
+  const now = new Map(claimed.members.map((key, index) => [key, summaryOf(named[index])]));
+  return planned.filter(({ row, named: then }) => now.get(row.key) === then && !early.has(row.key));
+}
+
+interface Call extends Pick<Target, "step" | "container"> {
+  /** Each with the rows that name it. */
+  items: { item: Item; owners: Candidate[] }[];
+}
+
+function callsFor(groupSet: GroupSet, rows: RowTargets[]): Call[] {
+  const ownerOf = new Map(rows.flatMap(({ row, targets }) => targets.map((target) => [target, row])));
+  return byCall(groupSet, [...ownerOf.keys()]).flatMap(({ step, container, targets }) => {
+    const owned = targets.flatMap((target) =>
+      target.items.map((item) => ({ item, owner: ownerOf.get(target) })),
+    );
+    const distinct = [...groupBy(owned, ({ item }) => JSON.stringify(item)).values()].flatMap((same) =>
+      same.slice(0, 1).map(({ item }) => ({ item, owners: same.flatMap(({ owner }) => owner ?? []) })),
+    );
+    return chunks(distinct, step.service.itemsPerCall).map((items) => ({ step, container, items }));
+  });
+}
+
+interface Answers {
+  resources: { deleted: number; gone: number };
+  /** The same, from the services that can tell the two apart. */
+  counts: Record<string, number>;
+  /** By each row's key. */
+  failures: Map<string, RowFailure>;
+}
+
+/** Makes the calls in the order of the actions. Once a row has failed, nothing more that it names is deleted. */
+async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTargets[]): Promise<Answers> {
+  const empty = rows.flatMap(({ targets }) => targets).filter(({ items }) => items.length === 0);
+  const answers: Answers = { resources: { deleted: 0, gone: empty.length }, counts: {}, failures: new Map() };
+  for (const { step, container, items } of callsFor(groupSet, rows)) {
+    const asked = items.filter(({ owners }) => !owners.some(({ key }) => answers.failures.has(key)));
+    if (asked.length === 0) continue;
+    const deletions = await step.service
+      .remove(
+        engine.memory.clients,
+        container,
+        asked.map(({ item }) => item),
+      )
+      .catch((thrown: unknown) => {
+        const error = asFailure(thrown);
+        if (asked.length > 1 && MALFORMED.includes(error.code ?? "")) throw new RowFault(error.message);
+        return asked.map(() => error);
+      });
+    for (const [index, { owners }] of asked.entries()) {
+      const deletion = deletions[index] ?? new RetentionError("transient", "The store gave no answer for it");
+      if (deletion instanceof RetentionError) {
+        for (const failure of failuresOf(groupSet, owners, deletion))
+          answers.failures.set(failure.row.key, failure);
+        continue;
+      }
+      answers.resources[deletion] += 1;
+      const told = { found: Number(deletion === "deleted"), missing: Number(deletion === "gone") };
+      if (step.service.tellsMissing) answers.counts = addCounts(answers.counts, told);
+    }
+  }
+  return answers;
+}
+
+/** Outside the transaction, so that no row stays locked meanwhile. */
+async function waitForTurn({ engine }: Turn, { quota }: Service): Promise<void> {
+  if (!quota) return;
+  const spacingMs = (QUOTA_MARGIN * 1000) / quota.callsPerSecond;
+  await sleep(await engine.database.transaction((tx) => bookTurn(tx, quota.name, spacingMs)));
+}

@@ -1,0 +1,92 @@
+import { RetentionError } from "../core/errors.ts";
+import { addCounts } from "../core/lists.ts";
+import type { GroupFailure } from "../postgres/rule/group-set.ts";
+import { groupId } from "../postgres/rule/groups.ts";
+import type { Sizing } from "../run/sizing.ts";
+import { afterBatch, afterTimeout } from "../run/sizing.ts";
+import { ROWS_PER_SEARCH } from "../sources/source.ts";
+import type { JobStatus, Slice } from "../state/types.ts";
+import type { Outcome, RowFailure } from "./task.ts";
+
+/** All the state of one attempt at a job. Only `add` and the loop in `job.ts` write to it. */
+export interface Tally {
+  rows: number;
+  counts: Record<string, number>;
+  /** Some batch has committed, or some piece is behind us. */
+  hasBegun: boolean;
+  isAfterBatch: boolean;
+  sizing: Sizing;
+  contended: boolean;
+  /** The last piece had so few matches that searching a long one gathers fuller batches than sweeps would. */
+  isSparse: boolean;
+  /** How many times more rows a piece has had than stale statistics said. */
+  crowding: number;
+  /** Rows that were busy or failed, one by one, since a batch last got through. */
+  streak: number;
+  /** In this pass over the slice. */
+  busy: Set<string>;
+  blocked: number;
+  held: Set<string>;
+  failedRows: Map<string, RowFailure>;
+  failedGroups: Map<string, GroupFailure>;
+  /** What is left of the job's slice. */
+  rest: Slice;
+  /** Why the job ends before its slice does. */
+  stop?: JobStatus;
+  error?: RetentionError;
+}
+
+export const newTally = (rest: Slice, sizing: Sizing): Tally => ({
+  rows: 0,
+  counts: {},
+  hasBegun: false,
+  isAfterBatch: false,
+  sizing,
+  contended: false,
+  isSparse: false,
+  crowding: 1,
+  streak: 0,
+  busy: new Set(),
+  blocked: 0,
+  held: new Set(),
+  failedRows: new Map(),
+  failedGroups: new Map(),
+  rest,
+});
+
+const SPARSE_SHARE = 0.25;
+
+/** So many rows in a row mean that the trouble is not theirs, and that going on would take hours. */
+const LONGEST_STREAK = { busy: 50, faulty: 2_000, slow: 5 };
+
+export function add(tally: Tally, outcome: Outcome): void {
+  const { batch, found, trouble, alone } = outcome;
+  if (batch) {
+    tally.rows += batch.rows;
+    tally.counts = addCounts(tally.counts, batch.counts);
+    tally.sizing = afterBatch(tally.sizing, batch.rows, batch.ms);
+    tally.hasBegun = true;
+  }
+  tally.isAfterBatch = Boolean(batch?.rows);
+  if (batch?.rows) tally.streak = 0;
+  if (found?.of) {
+    tally.isSparse = found.rows < SPARSE_SHARE * found.of;
+    tally.crowding *= Math.max(1, found.rows / found.of);
+  }
+  if (trouble === "slow") tally.sizing = afterTimeout(tally.sizing);
+  if (trouble === "busy") tally.contended = true;
+  if (trouble && alone && ++tally.streak > LONGEST_STREAK[trouble]) {
+    const message = `gave up after ${tally.streak} rows in a row: ${alone.message}`;
+    tally.error = new RetentionError(alone.kind, message, alone.code);
+  }
+
+  // Busy rows beyond these are found again as leftovers.
+  for (const { key } of outcome.busy ?? []) if (tally.busy.size < ROWS_PER_SEARCH) tally.busy.add(key);
+  for (const budget of outcome.held ?? []) tally.held.add(budget);
+  for (const failure of outcome.failedRows ?? []) tally.failedRows.set(failure.row.key, failure);
+  for (const failure of outcome.failedGroups ?? [])
+    tally.failedGroups.set(groupId(failure.group.values), failure);
+  tally.blocked += outcome.blocked ?? 0;
+  tally.rest = outcome.rest ?? tally.rest;
+  tally.stop = tally.error ? "failed" : outcome.stop;
+}

@@ -1,0 +1,102 @@
+import type { RetentionError } from "../core/errors.ts";
+import type { Limits } from "../core/limits.ts";
+import type { RowTrouble } from "../postgres/client/errors.ts";
+import type { Candidate } from "../postgres/rows.ts";
+import type { GroupFailure, GroupSet } from "../postgres/rule/group-set.ts";
+import { settleGroups } from "../postgres/rule/group-set.ts";
+import type { Group } from "../postgres/rule/groups.ts";
+import { groupId } from "../postgres/rule/groups.ts";
+import type { SettledPace } from "../postgres/rule/pace.ts";
+import type { Rule } from "../postgres/rule/rule.ts";
+import type { Engine } from "../run/engine.ts";
+import { unheld } from "../run/guard.ts";
+import type { Found, Piece } from "../sources/source.ts";
+import type { Run } from "../state/runs.ts";
+import type { JobStatus, RunPolicyId, Slice } from "../state/types.ts";
+import type { Round } from "./outside/rounds.ts";
+
+/** The next thing for a job to do. It changes rows in at most one transaction. */
+export type Task =
+  /** Sweep or search these groups of a piece. */
+  | { kind: "piece"; piece: Piece; groups: Group[] }
+  /** Search on, after the last row of the search before. */
+  | { kind: "search"; piece: Piece; groupSet: GroupSet; after?: Found }
+  /** Act on the first batch of these. `isSized`: they are one batch, which has been cut already. */
+  | { kind: "rows"; rows: Found[]; isSized?: boolean; turns?: number }
+  /** Read what the rows name outside the database. */
+  | { kind: "plan"; rows: Found[]; groupSet: GroupSet }
+  /** Make the first round's calls, for these of its rows. */
+  | { kind: "calls"; rows: Found[]; groupSet: GroupSet; rounds: Round[] };
+
+export type TaskOf<Kind extends Task["kind"]> = Extract<Task, { kind: Kind }>;
+
+/** All that a task may know. It is read afresh for each, and no task changes it. */
+export interface Turn {
+  engine: Engine;
+  run: Run;
+  id: RunPolicyId;
+  jobId: number;
+  limits: Limits;
+  rule: Rule;
+  pace: SettledPace;
+  /** The most rows for one batch. */
+  batchRows: number;
+  timeoutMs: number;
+  /** A statement has met the application's locks, so rows are claimed one by one, skipping the busy. */
+  contended: boolean;
+  /** Budgets that ran out. */
+  held: ReadonlySet<string>;
+  /** The keys of rows that are not to be tried again. */
+  failed: Pick<ReadonlySet<string>, "has">;
+}
+
+/** What came of a task. */
+export interface Outcome {
+  /** To be done next, in this order. */
+  next?: Task[];
+  /** A transaction that committed. */
+  batch?: { rows: number; ms: number; counts: Record<string, number> };
+  /** How many of a piece's rows matched. */
+  found?: { rows: number; of?: number };
+  /** What is left of the slice, if the job stops now. */
+  rest?: Slice;
+  /** Rows that were locked, to be tried again. */
+  busy?: Candidate[];
+  blocked?: number;
+  failedRows?: RowFailure[];
+  failedGroups?: GroupFailure[];
+  /** What a transaction that failed says about its rows. */
+  trouble?: RowTrouble;
+  /** The error of a row that failed alone. */
+  alone?: RetentionError;
+  held?: string[];
+  stop?: JobStatus;
+}
+
+export interface RowFailure {
+  row: Candidate;
+  tenant?: string;
+  error: RetentionError;
+}
+
+export function failuresOf({ groups }: GroupSet, rows: Candidate[], error: RetentionError): RowFailure[] {
+  return rows.map((row) => ({
+    row,
+    error,
+    tenant: groups.find(({ values }) => groupId(values) === groupId(row.group))?.tenant,
+  }));
+}
+
+export const andThen = (outcome: Outcome, ...tasks: Task[]): Outcome => ({
+  ...outcome,
+  next: [...(outcome.next ?? []), ...tasks],
+});
+
+/** The groups as their lookups stand now, less those that are held or whose lookups fail. */
+export async function settleNow(
+  { engine, run, rule, held }: Turn,
+  groups: Group[],
+): Promise<{ groupSets: GroupSet[]; failedGroups: GroupFailure[] }> {
+  const { groupSets, failures } = await settleGroups(engine.database, rule, run.now, unheld(groups, held));
+  return { groupSets, failedGroups: failures };
+}
