@@ -8,8 +8,7 @@ import { asFailure } from "../lib/core/errors.ts";
 import { once } from "../lib/core/once.ts";
 import type { Engine } from "../lib/run/engine.ts";
 import { type JobMessage, parseJobMessage } from "../lib/run/message.ts";
-import type { JobOutcome } from "../lib/worker/consume.ts";
-import { consume } from "../lib/worker/consume.ts";
+import { consume, type JobOutcome } from "../lib/worker/consume.ts";
 import { MAX_ATTEMPTS, retryDelay } from "../lib/worker/retry.ts";
 
 /** Time to finish the batch under way and queue a continuation. */

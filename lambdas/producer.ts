@@ -5,7 +5,7 @@ import { ON_DEMAND_ALIAS, requiredSetting } from "../lib/aws/environment.ts";
 import { parseCommand, type Reply } from "../lib/aws/protocol.ts";
 import { sqsQueue } from "../lib/aws/queue.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
-import { asFailure, RetentionError } from "../lib/core/errors.ts";
+import { asFailure, refused } from "../lib/core/errors.ts";
 import { once } from "../lib/core/once.ts";
 
 const withEngine = deployment();
@@ -17,7 +17,7 @@ export async function handler(event: unknown, context: Context): Promise<Reply> 
   try {
     const command = parseCommand(event);
     if (context.invokedFunctionArn.endsWith(`:${ON_DEMAND_ALIAS}`) && command.command !== "start") {
-      throw new RetentionError("refused", `The ${ON_DEMAND_ALIAS} alias takes only the command "start".`);
+      throw refused(`The ${ON_DEMAND_ALIAS} alias takes only the command "start".`);
     }
     attended = command.command !== "scheduled" && command.command !== "start";
     telemetry.logger.info("request", { request: command });

@@ -4,7 +4,7 @@ import { deployment } from "../lib/aws/deployment.ts";
 import { monitor } from "../lib/aws/monitor.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
 import { stats } from "../lib/commands/stats.ts";
-import { asFailure, RetentionError } from "../lib/core/errors.ts";
+import { asFailure, refused } from "../lib/core/errors.ts";
 
 const withEngine = deployment();
 
@@ -39,10 +39,7 @@ export async function handler(
 function filterOf({ queryStringParameters }: LambdaFunctionURLEvent): Parameters<typeof stats>[1] {
   const parsed = parameters.safeParse(queryStringParameters ?? {});
   if (!parsed.success) {
-    throw new RetentionError(
-      "refused",
-      "The parameters are since, policy and tenant, and none may be empty.",
-    );
+    throw refused("The parameters are since, policy and tenant, and none may be empty.");
   }
   const { since, policy, tenant } = parsed.data;
   return { since, policies: policy?.split(","), tenant };

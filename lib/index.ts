@@ -1,8 +1,13 @@
 import type { StatsReport, StatusReport } from "./commands/health.ts";
-import type { RetentionError } from "./core/errors.ts";
-import { asFailure } from "./core/errors.ts";
-import type { CheckReport, PauseReport, PlanReport, RestoreReport, RunReport } from "./core/results.ts";
-import { hasFailed } from "./core/statuses.ts";
+import { asFailure, type RetentionError } from "./core/errors.ts";
+import {
+  type CheckReport,
+  hasFailed,
+  type PauseReport,
+  type PlanReport,
+  type RestoreReport,
+  type RunReport,
+} from "./core/results.ts";
 import { call, TAKES } from "./library/call.ts";
 import type {
   DatabaseOptions,

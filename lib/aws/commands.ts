@@ -1,9 +1,13 @@
-import type { Host } from "../commands/index.ts";
-import { perform } from "../commands/index.ts";
+import { type Host, perform } from "../commands/index.ts";
 import { plan } from "../commands/plan/plan.ts";
 import { RetentionError } from "../core/errors.ts";
-import type { PlanReport, PolicyResult, RunReport, RunRequest } from "../core/results.ts";
-import { hasFailed } from "../core/statuses.ts";
+import {
+  hasFailed,
+  type PlanReport,
+  type PolicyResult,
+  type RunReport,
+  type RunRequest,
+} from "../core/results.ts";
 import type { Engine, Queue } from "../run/engine.ts";
 import { startRun, toQueue } from "../run/produce.ts";
 import { failedToStart } from "../state/history.ts";

@@ -1,7 +1,6 @@
 import { once } from "../core/once.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
-import type { Engine } from "../run/engine.ts";
-import { newMemory } from "../run/engine.ts";
+import { type Engine, newMemory } from "../run/engine.ts";
 import { credentialsCache } from "./credentials.ts";
 import { withDatabase } from "./database.ts";
 import { POLICY_FILE, readDeployedFile } from "./environment.ts";

@@ -5,7 +5,7 @@ import {
   ReceiveMessageCommand,
   type SQSClient,
 } from "@aws-sdk/client-sqs";
-import { RetentionError } from "../core/errors.ts";
+import { RetentionError, refused } from "../core/errors.ts";
 import { type JobMessage, parseJobMessage } from "../run/message.ts";
 import { callAws } from "../sdk/errors.ts";
 import { BATCH_SIZE, inBatches, requestBatch, sendBatch, sqsClient } from "./sqs.ts";
@@ -140,8 +140,7 @@ async function sourceOf(client: SQSClient, QueueUrl: string): Promise<string> {
   );
   const [source] = queueUrls;
   if (source && queueUrls.length === 1) return source;
-  throw new RetentionError(
-    "refused",
+  throw refused(
     `${QueueUrl} is the dead-letter queue of ${queueUrls.length} queues. Name the one to send the jobs to.`,
   );
 }

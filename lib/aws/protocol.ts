@@ -1,7 +1,6 @@
 import * as z from "zod";
-import type { RequestOf, ResultOf } from "../commands/index.ts";
-import { COMMANDS } from "../commands/index.ts";
-import { type FailureKind, RetentionError } from "../core/errors.ts";
+import { COMMANDS, type RequestOf, type ResultOf } from "../commands/index.ts";
+import { type FailureKind, refused } from "../core/errors.ts";
 import type { PlanReport, RunReport } from "../core/results.ts";
 import { START_DETAIL_TYPE } from "./environment.ts";
 
@@ -83,5 +82,5 @@ export function parseCommand(event: unknown): ProducerRequest {
   if (parsed.success) return parsed.data;
 
   const causes = parsed.error.issues.map(({ path, message }) => [...path, message].join(": "));
-  throw new RetentionError("refused", `The request was refused. ${causes.join("; ")}.`, "UnreadableRequest");
+  throw refused(`The request was refused. ${causes.join("; ")}.`, "UnreadableRequest");
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import * as z from "zod";
-import { RetentionError } from "../core/errors.ts";
+import { RetentionError, refused } from "../core/errors.ts";
 import type { RunReport } from "../core/results.ts";
 import { callAws } from "../sdk/errors.ts";
 import { regionOf } from "../sdk/settings.ts";
@@ -79,7 +79,7 @@ export function remote(functionName: string): Remote {
 function resultOf(functionName: string, payload: string): unknown {
   const reply = readAnswer(payload);
   const name = JSON.stringify(functionName);
-  if (!reply) throw new RetentionError("refused", `Function ${name} is not a pg-retention producer.`);
+  if (!reply) throw refused(`Function ${name} is not a pg-retention producer.`);
   if ("errorMessage" in reply) {
     throw new RetentionError("permanent", `Function ${name} failed: ${reply.errorMessage}`, reply.errorType);
   }

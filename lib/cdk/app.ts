@@ -1,7 +1,7 @@
 import { App, type AppProps, Stack, Validations } from "aws-cdk-lib";
 import { CodePipelineSource, ShellStep } from "aws-cdk-lib/pipelines";
 import { AwsSolutionsChecks } from "cdk-nag";
-import { RetentionError } from "../core/errors.ts";
+import { refused } from "../core/errors.ts";
 import {
   existingContext,
   givenKeys,
@@ -42,10 +42,7 @@ export function addStacks(app: App): void {
 function addPipeline(app: App): void {
   const stray = givenKeys(app, existingContext);
   if (stray.length > 0) {
-    throw new RetentionError(
-      "refused",
-      `With a pipeline, ${stray.join(", ")} must go inside staging or production.`,
-    );
+    throw refused(`With a pipeline, ${stray.join(", ")} must go inside staging or production.`);
   }
   const { pipeline, staging, production } = readContext(app, pipelineContext);
   const { account, region, repository, branch, connectionArn } = pipeline;

@@ -4,7 +4,7 @@ import { Key } from "aws-cdk-lib/aws-kms";
 import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import type { Construct } from "constructs";
 import * as z from "zod";
-import { RetentionError } from "../core/errors.ts";
+import { refused } from "../core/errors.ts";
 import { didYouMean } from "../core/words.ts";
 import { type RetentionProps, SCHEDULE_MODES } from "./props.ts";
 
@@ -69,7 +69,7 @@ export function refuseUnknownKeys(app: Construct): void {
   );
   if (unknown.length === 0) return;
   const problems = unknown.map((key) => `There is no context value "${key}".${didYouMean(key, known)}`);
-  throw new RetentionError("refused", problems.join("\n"));
+  throw refused(problems.join("\n"));
 }
 
 export function readContext<Schema extends z.ZodObject>(app: Construct, schema: Schema): z.output<Schema> {
@@ -80,7 +80,7 @@ export function readContext<Schema extends z.ZodObject>(app: Construct, schema: 
   const problems = parsed.error.issues.map(
     ({ path, message }) => `Context value ${path.join(".")}: ${message}`,
   );
-  throw new RetentionError("refused", problems.join("\n"));
+  throw refused(problems.join("\n"));
 }
 
 /** Imports an existing database by ids alone: a lookup would need an account to synthesise. */
@@ -105,7 +105,7 @@ function importNetwork(
 ) {
   if (!vpcId && !subnetIds && !securityGroupIds) return {};
   if (!vpcId || !subnetIds || !securityGroupIds) {
-    throw new RetentionError("refused", "Context values vpcId, subnetIds and securityGroupIds go together.");
+    throw refused("Context values vpcId, subnetIds and securityGroupIds go together.");
   }
   const subnets = subnetIds.map((id) => Subnet.fromSubnetId(stack, id, id));
   for (const subnet of subnets) {

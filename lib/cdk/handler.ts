@@ -14,7 +14,7 @@ import {
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { Construct } from "constructs";
 import type { Environment } from "../aws/environment.ts";
-import { RetentionError } from "../core/errors.ts";
+import { refused } from "../core/errors.ts";
 import { acknowledge } from "./acknowledge.ts";
 import type { DatabaseLink } from "./database.ts";
 
@@ -62,8 +62,7 @@ export class Handler extends Construct {
 
   #code(bundle: string, files: Record<string, string>): Code {
     const source = join(BUNDLES, bundle);
-    if (!existsSync(source))
-      throw new RetentionError("refused", `${source} is missing. Run "npm run build".`);
+    if (!existsSync(source)) throw refused(`${source} is missing. Run "npm run build".`);
 
     // Named by content, because the CDK remembers an asset's hash by its path.
     const hash = createHash("sha256").update(JSON.stringify(files)).digest("hex").slice(0, 16);

@@ -6,7 +6,7 @@ import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { IDatabaseCluster, IDatabaseInstance, IDatabaseProxy } from "aws-cdk-lib/aws-rds";
 import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
-import { RetentionError } from "../core/errors.ts";
+import { refused } from "../core/errors.ts";
 import type { RetentionConfig } from "../policy/schema/file.ts";
 import { MIGRATIONS } from "../state/migrations/index.ts";
 
@@ -90,7 +90,7 @@ export function checkProps(path: string, props: RetentionProps): void {
     ],
   ];
   const broken = rules.filter(([applies]) => applies).map(([, message]) => `${path}: ${message}`);
-  if (broken.length > 0) throw new RetentionError("refused", broken.join("\n"));
+  if (broken.length > 0) throw refused(broken.join("\n"));
 }
 
 const isConcurrency = (value: number): boolean =>

@@ -2,8 +2,7 @@ import { sql } from "drizzle-orm";
 import type { Path } from "../policy/types.ts";
 import { type Catalog, displayName, isIndexed, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import type { Join, Rule } from "../postgres/rule/rule.ts";
-import { isOutsideStep, relatedJoin } from "../postgres/rule/step.ts";
+import { isOutsideStep, type Join, type Rule, relatedJoin } from "../postgres/rule/rule.ts";
 import { texts } from "../postgres/sql.ts";
 import type { Warning } from "./warning.ts";
 

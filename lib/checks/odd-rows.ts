@@ -1,9 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import { formatNumber } from "../core/words.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import type { GroupSet } from "../postgres/rule/group-set.ts";
 import { groupSettings, isInGroup, matches, sourceOf, whereOf } from "../postgres/rule/predicate.ts";
-import { isDatabaseStep } from "../postgres/rule/step.ts";
+import { type GroupSet, isDatabaseStep } from "../postgres/rule/rule.ts";
 import { aliased, all } from "../postgres/sql.ts";
 
 /** Rows that the policy treats in a way that its author may not expect. */

@@ -1,5 +1,4 @@
-import type { PolicyResult } from "../core/results.ts";
-import { gravest } from "../core/statuses.ts";
+import { gravest, type PolicyResult } from "../core/results.ts";
 
 export const EXIT = { done: 0, failed: 1, refused: 2, held: 3, interrupted: 130 } as const;
 

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
-import { asFailure, PolicyError, RetentionError } from "../core/errors.ts";
+import { asFailure, PolicyError, type RetentionError, refused } from "../core/errors.ts";
 import { addApprove } from "./commands/approve.ts";
 import { addCheck } from "./commands/check.ts";
 import { addDlq } from "./commands/dlq.ts";
@@ -86,12 +86,12 @@ function createProgram({ stdout, stderr }: Terminal): Command {
 }
 
 function misuse({ code, message }: CommanderError): RetentionError {
-  if (code === "commander.help") return new RetentionError("refused", "Name a command.");
+  if (code === "commander.help") return refused("Name a command.");
   const cause = message
     .replace(/^error: /, "")
     .replace(/\n\((.*)\)$/, ". $1")
     .replace(/^./, (first) => first.toUpperCase());
-  return new RetentionError("refused", `${cause}${/[.?]$/.test(cause) ? "" : "."} See --help.`);
+  return refused(`${cause}${/[.?]$/.test(cause) ? "" : "."} See --help.`);
 }
 
 /** A connection string typed in the wrong place comes back in the message, so its password is taken out. */

@@ -1,8 +1,7 @@
 import { InvalidArgumentError, Option } from "commander";
 import type { RequestOf } from "../commands/index.ts";
-import { RetentionError } from "../core/errors.ts";
-import type { RunReport } from "../core/results.ts";
-import { hasFailed } from "../core/statuses.ts";
+import { refused } from "../core/errors.ts";
+import { hasFailed, type RunReport } from "../core/results.ts";
 import { DEFAULT_WORKERS } from "../worker/in-process.ts";
 import { exitCodeOf } from "./exit.ts";
 import { single } from "./flags.ts";
@@ -35,10 +34,7 @@ export async function showRun<Name extends "run" | "approve">(
   const { output, hint } = session;
   const remote = await session.remote();
   if (remote && workers !== undefined) {
-    throw new RetentionError(
-      "refused",
-      "A deployment has its own concurrency, so --function takes no --workers.",
-    );
+    throw refused("A deployment has its own concurrency, so --function takes no --workers.");
   }
   const file = await session.policyFile();
   const report: RunReport = await output.during("Counting", async (progress) => {

@@ -1,19 +1,16 @@
 import { existsSync } from "node:fs";
 import type { Sql } from "postgres";
-import type { ProducerRequest } from "../aws/protocol.ts";
-import { isRemote } from "../aws/protocol.ts";
+import { isRemote, type ProducerRequest } from "../aws/protocol.ts";
 import type { Remote } from "../aws/remote.ts";
-import type { CommandName, RequestOf, ResultOf } from "../commands/index.ts";
-import { perform } from "../commands/index.ts";
-import { PolicyError, RetentionError } from "../core/errors.ts";
+import { type CommandName, perform, type RequestOf, type ResultOf } from "../commands/index.ts";
+import { PolicyError, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { connect } from "../postgres/client/connection.ts";
 import { type Database, databaseOn } from "../postgres/client/database.ts";
-import type { Engine } from "../run/engine.ts";
-import { newMemory } from "../run/engine.ts";
+import { type Engine, newMemory } from "../run/engine.ts";
 import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../worker/in-process.ts";
 import { EXIT, type ExitCode } from "./exit.ts";
 import { type Hint, hintsFor, type Target } from "./hints.ts";
@@ -61,7 +58,7 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
 
   function requireLocal(): void {
     if (flags.function === undefined) return;
-    throw new RetentionError("refused", "This command needs the database itself, so it takes no --function.");
+    throw refused("This command needs the database itself, so it takes no --function.");
   }
 
   function localFile(): PolicyFile {

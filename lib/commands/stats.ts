@@ -1,4 +1,4 @@
-import { RetentionError } from "../core/errors.ts";
+import { refused } from "../core/errors.ts";
 import { parseDuration, toMilliseconds } from "../policy/values/duration.ts";
 import type { Database } from "../postgres/client/database.ts";
 import { schemaExists } from "../state/migrate.ts";
@@ -17,7 +17,7 @@ export async function stats(
   const { since = "7 days", sinceSeconds = toMilliseconds(parseDuration(since)) / 1000 } = request;
   const filter = { ...request, sinceSeconds };
   if (!(sinceSeconds > 0 && sinceSeconds <= MAX_PERIOD_SECONDS)) {
-    throw new RetentionError("refused", "The period must be above zero and at most 1,000 years.");
+    throw refused("The period must be above zero and at most 1,000 years.");
   }
   const sums = await database.transaction(
     async (tx) => ((await schemaExists(tx)) ? readTotals(tx, filter) : []),

@@ -1,5 +1,4 @@
 import type { Problem } from "./errors.ts";
-import type { PolicyStatus } from "./statuses.ts";
 
 /* What the commands return. The library's types lead here, so nothing here may lead to drizzle's. */
 
@@ -156,3 +155,19 @@ export type RunEvent =
   | { type: "progress"; runId: string; policy: string; share: number }
   /** A policy ended: its total. A redrive or an approval can end it again. */
   | { type: "total"; runId: string; report: PolicyReport };
+
+/** Among several policies, the first of these that any has speaks for them all. */
+const GRAVEST_FIRST = ["refused", "failed", "held", "behind", "done", "paused", "disabled"] as const;
+
+export type PolicyStatus = (typeof GRAVEST_FIRST)[number];
+
+export const gravest = (policies: { status: PolicyStatus }[]): PolicyStatus =>
+  GRAVEST_FIRST.find((wanted) => policies.some(({ status }) => status === wanted)) ?? "done";
+
+/** The status of one policy, planned or run, from all that is true of it. */
+export const statusFrom = (facts: Partial<Record<PolicyStatus, unknown>>): PolicyStatus =>
+  (["refused", "disabled", "failed", "paused", "held", "behind"] as const).find((status) => facts[status]) ??
+  "done";
+
+export const hasFailed = ({ status }: { status: PolicyStatus }): boolean =>
+  status === "failed" || status === "refused";

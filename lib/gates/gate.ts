@@ -1,5 +1,5 @@
 import type { Limits } from "../core/limits.ts";
-import type { SettledPace } from "../postgres/rule/pace.ts";
+import type { SettledPace } from "../postgres/rule/settle.ts";
 import type { Signals } from "../state/signals.ts";
 import type { JobStatus } from "../state/types.ts";
 

@@ -1,6 +1,5 @@
 import * as z from "zod";
-import type { CommandName, RequestOf, ResultOf } from "../commands/index.ts";
-import { COMMANDS, perform } from "../commands/index.ts";
+import { COMMANDS, type CommandName, perform, type RequestOf, type ResultOf } from "../commands/index.ts";
 import { asFailure, refused } from "../core/errors.ts";
 import type { RunEvent } from "../core/results.ts";
 import { didYouMean } from "../core/words.ts";
@@ -8,8 +7,7 @@ import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import { connect } from "../postgres/client/connection.ts";
 import { databaseOn } from "../postgres/client/database.ts";
-import type { Engine } from "../run/engine.ts";
-import { newMemory } from "../run/engine.ts";
+import { type Engine, newMemory } from "../run/engine.ts";
 import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../worker/in-process.ts";
 import type { WorkOptions } from "./options.ts";
 

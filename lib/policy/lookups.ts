@@ -1,6 +1,5 @@
 import type { Lookup, Path, Policy } from "./types.ts";
-import type { Measure } from "./values/setting.ts";
-import { COUNT, DURATION, isLookup, PAUSE, SHARE, SWITCH } from "./values/setting.ts";
+import { COUNT, DURATION, isLookup, type Measure, PAUSE, SHARE, SWITCH } from "./values/setting.ts";
 
 /** One of a policy's settings that is read from the database. */
 export interface PlacedLookup {

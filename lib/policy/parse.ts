@@ -1,5 +1,4 @@
-import type { Location } from "../core/errors.ts";
-import { PolicyError, type Problem } from "../core/errors.ts";
+import { type Location, PolicyError, type Problem } from "../core/errors.ts";
 import { formatNumber, quote } from "../core/words.ts";
 import { LIMITS } from "./limits.ts";
 import { type Fault, faultsOf } from "./schema/faults.ts";

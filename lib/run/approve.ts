@@ -1,4 +1,4 @@
-import { RetentionError } from "../core/errors.ts";
+import { refused } from "../core/errors.ts";
 import type { RunReport } from "../core/results.ts";
 import type { Policy } from "../policy/types.ts";
 import { heldBudgets } from "../state/budgets.ts";
@@ -31,10 +31,7 @@ export async function approve(
       if (!part || (!wasCutShort && (await heldBudgets(tx, id)).length === 0)) continue;
       requireSameScope(run, part, file, policy);
       if (await isPaused(tx, policy.name)) {
-        throw new RetentionError(
-          "refused",
-          `Policy "${policy.name}" is paused. Resume it, then approve again.`,
-        );
+        throw refused(`Policy "${policy.name}" is paused. Resume it, then approve again.`);
       }
       if (wasCutShort) {
         await reopenJobs(tx, id);
@@ -44,7 +41,7 @@ export async function approve(
     }
     return { run, held };
   });
-  if (held.length === 0) throw new RetentionError("refused", `Nothing in run ${run.id} is held.`);
+  if (held.length === 0) throw refused(`Nothing in run ${run.id} is held.`);
 
   for (const { policy, mode } of held) await start(run, policy, mode);
   const { policies } = await report(database, run.id);

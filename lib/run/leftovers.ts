@@ -3,29 +3,21 @@ import { asFailure } from "../core/errors.ts";
 import { groupBy, sum } from "../core/lists.ts";
 import { isSamePolicy } from "../policy/fingerprint.ts";
 import type { PolicyFile } from "../policy/types.ts";
-import { wholeRule } from "../postgres/batch/method.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { blocksItself, canBeBlocked } from "../postgres/family/blockers.ts";
-import type { Candidate } from "../postgres/rows.ts";
-import { hasKeyIn } from "../postgres/rows.ts";
-import type { Backlog } from "../postgres/rule/count.ts";
-import { findLeftovers } from "../postgres/rule/count.ts";
+import { type Candidate, hasKeyIn } from "../postgres/rows.ts";
+import { type Backlog, findLeftovers } from "../postgres/rule/count.ts";
 import { groupId } from "../postgres/rule/groups.ts";
-import { settlePace } from "../postgres/rule/pace.ts";
-import type { Rule } from "../postgres/rule/rule.ts";
-import { leavesDatabase } from "../postgres/rule/rule.ts";
+import { leavesDatabase, type Rule, wholeRule } from "../postgres/rule/rule.ts";
+import { settlePace } from "../postgres/rule/settle.ts";
 import { jobFor } from "../sources/index.ts";
 import { ROWS_PER_SEARCH } from "../sources/source.ts";
-import type { Budget } from "../state/budgets.ts";
-import { addBudgets, TABLE_BUDGET } from "../state/budgets.ts";
-import type { JobSummary } from "../state/jobs.ts";
-import { addJobs, hasOpenJobs, keysOfJobs } from "../state/jobs.ts";
-import type { Run, RunPolicy } from "../state/runs.ts";
-import { updateRunPolicy, withDetails } from "../state/runs.ts";
+import { addBudgets, type Budget, TABLE_BUDGET } from "../state/budgets.ts";
+import { addJobs, hasOpenJobs, type JobSummary, keysOfJobs } from "../state/jobs.ts";
+import { type Run, type RunPolicy, updateRunPolicy, withDetails } from "../state/runs.ts";
 import { judge, unheld } from "./guard.ts";
 import { pickRows } from "./pick.ts";
-import type { CountedGroup } from "./survey.ts";
-import { addBacklog, countGroups, NO_BACKLOG, survey } from "./survey.ts";
+import { addBacklog, type CountedGroup, countGroups, NO_BACKLOG, survey } from "./survey.ts";
 
 /*
  * A search of many statements misses a row that moves behind it. So when the jobs are over, one statement finds all

@@ -1,15 +1,15 @@
 import { sql } from "drizzle-orm";
 import { countOddRows, describeOddRows, type OddRows } from "../checks/odd-rows.ts";
-import { asFailure, RetentionError } from "../core/errors.ts";
+import { asFailure, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import { addUp } from "../core/lists.ts";
 import { fingerprintOf, isSamePolicy } from "../policy/fingerprint.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { blame } from "../postgres/rule/blame.ts";
-import { type SettledPace, settlePace } from "../postgres/rule/pace.ts";
 import { leavesDatabase, type Rule } from "../postgres/rule/rule.ts";
 import { meaningOf } from "../postgres/rule/scope.ts";
+import { type SettledPace, settlePace } from "../postgres/rule/settle.ts";
 import { chooseSource, jobFor, sourceFor, startingAt } from "../sources/index.ts";
 import { heldBudgets, replaceBudgets } from "../state/budgets.ts";
 import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
@@ -110,8 +110,7 @@ export function requireSameScope(
   const meaning = meaningOf(run, policy);
   if (meaning === null || meaning === details.scope || isSamePolicy(fingerprint, file, policy)) return;
   if (fingerprint === "" && details.scope === undefined) return;
-  throw new RetentionError(
-    "refused",
+  throw refused(
     `Run ${run.id} is for one ${run.group === undefined ? "tenant" : "group"}, and policy "${policy.name}" has ` +
       "changed its table, groupBy or tenant since. Start a new run.",
   );

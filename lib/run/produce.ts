@@ -1,6 +1,5 @@
 import { asFailure } from "../core/errors.ts";
-import type { Limits } from "../core/limits.ts";
-import { mustStop } from "../core/limits.ts";
+import { type Limits, mustStop } from "../core/limits.ts";
 import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
 import type { Policy } from "../policy/types.ts";
 import { expireSome } from "../state/expire.ts";

@@ -1,7 +1,11 @@
-import { RetentionError } from "../core/errors.ts";
-import type { PolicyReport, PolicyResult, RunReport } from "../core/results.ts";
-import type { PolicyStatus } from "../core/statuses.ts";
-import { statusFrom } from "../core/statuses.ts";
+import { RetentionError, refused } from "../core/errors.ts";
+import {
+  type PolicyReport,
+  type PolicyResult,
+  type PolicyStatus,
+  type RunReport,
+  statusFrom,
+} from "../core/results.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { heldBudgets } from "../state/budgets.ts";
 import { firstErrors, type JobSummary, summariseJobs } from "../state/jobs.ts";
@@ -78,11 +82,7 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
 
 export async function requireRun(tx: Transaction, runId: string): Promise<Run> {
   const run = (await schemaExists(tx)) ? await readRun(tx, runId) : undefined;
-  if (!run)
-    throw new RetentionError(
-      "refused",
-      `There is no run "${runId}". "pg-retention status" lists recent ones.`,
-    );
+  if (!run) throw refused(`There is no run "${runId}". "pg-retention status" lists recent ones.`);
   return run;
 }
 

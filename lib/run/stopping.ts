@@ -1,6 +1,5 @@
 import { asFailure } from "../core/errors.ts";
-import type { Limits } from "../core/limits.ts";
-import { mustStop, wait } from "../core/limits.ts";
+import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { type Database, LOCK_TIMEOUT_MS, withOptions } from "../postgres/client/database.ts";
 import { isCancellation } from "../postgres/client/errors.ts";
 import { GRACE_MS, SERVER_SILENT } from "../postgres/client/watch.ts";

@@ -2,9 +2,9 @@ import { addUp, chunks } from "../core/lists.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { blame } from "../postgres/rule/blame.ts";
 import { type Backlog, countMatches, readBacklog } from "../postgres/rule/count.ts";
-import { type GroupFailure, type GroupSet, settleGroups } from "../postgres/rule/group-set.ts";
 import { type Group, groupLabel, readGroups, type Scope } from "../postgres/rule/groups.ts";
-import type { Rule } from "../postgres/rule/rule.ts";
+import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
+import { type GroupFailure, settleGroups } from "../postgres/rule/settle.ts";
 import type { LogEntry } from "../state/log.ts";
 
 /** A run's scope and clock. */

@@ -1,10 +1,8 @@
 import { sum } from "../core/lists.ts";
-import type { Group } from "../postgres/rule/groups.ts";
-import { groupId, groupLabel } from "../postgres/rule/groups.ts";
+import { type Group, groupId, groupLabel } from "../postgres/rule/groups.ts";
 import type { Slice } from "../state/types.ts";
 import { findOldest } from "./oldest-first.ts";
-import type { Source } from "./source.ts";
-import { andOthers } from "./source.ts";
+import { andOthers, type Source } from "./source.ts";
 
 type Groups = Extract<Slice, { kind: "groups" }>;
 

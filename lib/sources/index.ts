@@ -2,19 +2,16 @@ import { RetentionError } from "../core/errors.ts";
 import { isIndexed } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { countUpTo, extentOf } from "../postgres/rule/count.ts";
-import type { GroupSet } from "../postgres/rule/group-set.ts";
-import type { SettledPace } from "../postgres/rule/pace.ts";
 import { isOverdue } from "../postgres/rule/predicate.ts";
-import type { Rule } from "../postgres/rule/rule.ts";
-import { isRanked, soleTiming } from "../postgres/rule/rule.ts";
+import { type GroupSet, isRanked, type Rule, soleTiming } from "../postgres/rule/rule.ts";
+import type { SettledPace } from "../postgres/rule/settle.ts";
 import type { NewJob } from "../state/jobs.ts";
 import type { Slice } from "../state/types.ts";
 import { groups } from "./groups.ts";
 import { keys } from "./keys.ts";
 import { oldestFirst } from "./oldest-first.ts";
 import { pages } from "./pages.ts";
-import type { Source } from "./source.ts";
-import { ROWS_PER_SEARCH } from "./source.ts";
+import { ROWS_PER_SEARCH, type Source } from "./source.ts";
 
 const SOURCES: { [Kind in Slice["kind"]]: Source<Extract<Slice, { kind: Kind }>> } = {
   pages,

@@ -3,8 +3,7 @@ import { describeKey, hasKeyIn } from "../postgres/rows.ts";
 import { readGroups } from "../postgres/rule/groups.ts";
 import { matchesWithin } from "../postgres/rule/predicate.ts";
 import type { Slice } from "../state/types.ts";
-import type { Source } from "./source.ts";
-import { andOthers, findRows } from "./source.ts";
+import { andOthers, findRows, type Source } from "./source.ts";
 
 type Keys = Extract<Slice, { kind: "keys" }>;
 

@@ -1,15 +1,12 @@
 import { sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
-import type { Term } from "../postgres/rows.ts";
-import { asTexts, identity } from "../postgres/rows.ts";
-import type { GroupSet } from "../postgres/rule/group-set.ts";
+import { asTexts, identity, type Term } from "../postgres/rows.ts";
 import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
 import { groupNumber, matches } from "../postgres/rule/predicate.ts";
-import { soleTiming } from "../postgres/rule/rule.ts";
+import { type GroupSet, soleTiming } from "../postgres/rule/rule.ts";
 import { all, cast, integer, list, text } from "../postgres/sql.ts";
 import type { Slice } from "../state/types.ts";
-import type { Found, Source } from "./source.ts";
-import { findRows, ROWS_PER_SEARCH } from "./source.ts";
+import { type Found, findRows, ROWS_PER_SEARCH, type Source } from "./source.ts";
 
 type OldestFirst = Extract<Slice, { kind: "oldest-first" }>;
 

@@ -4,8 +4,7 @@ import { extentOf } from "../postgres/rule/count.ts";
 import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
 import { matchesWithin } from "../postgres/rule/predicate.ts";
 import type { Slice } from "../state/types.ts";
-import type { Source } from "./source.ts";
-import { findRows } from "./source.ts";
+import { findRows, type Source } from "./source.ts";
 
 type Pages = Extract<Slice, { kind: "pages" }>;
 

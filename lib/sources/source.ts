@@ -1,12 +1,9 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Database, Transaction } from "../postgres/client/database.ts";
-import type { Address, Candidate } from "../postgres/rows.ts";
-import { addressOf, keyOf } from "../postgres/rows.ts";
-import type { GroupSet } from "../postgres/rule/group-set.ts";
+import { type Address, addressOf, type Candidate, keyOf } from "../postgres/rows.ts";
 import type { Group } from "../postgres/rule/groups.ts";
 import { groupNumber, sourceOf } from "../postgres/rule/predicate.ts";
-import type { Rule } from "../postgres/rule/rule.ts";
+import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
 import type { Slice } from "../state/types.ts";
 
 /** A way of finding rows. It locks nothing and proves nothing: a batch tests each row again. */

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { RetentionError } from "../core/errors.ts";
+import { refused } from "../core/errors.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { DatabaseError } from "../postgres/client/errors.ts";
 import { takeLock } from "./lock.ts";
@@ -29,7 +29,7 @@ export function migrationSql({ from, subscriber }: Script = {}): string {
   const names = MIGRATIONS.map(({ name }) => name);
   const start = from === undefined ? 0 : names.indexOf(from);
   if (start < 0) {
-    throw new RetentionError("refused", `There is no migration "${from}". There are: ${names.join(", ")}.`);
+    throw refused(`There is no migration "${from}". There are: ${names.join(", ")}.`);
   }
   const statements = [
     ...(start === 0 ? ['CREATE SCHEMA IF NOT EXISTS "retention"', LEDGER] : []),
@@ -54,8 +54,7 @@ export async function pendingOf(tx: Transaction, known: Migration[] = MIGRATIONS
     ({ name, additive }) => !additive && !known.some((each) => each.name === name),
   );
   if (breaking) {
-    throw new RetentionError(
-      "refused",
+    throw refused(
       `The retention schema was changed by a later release (migration ${breaking.name}). Upgrade pg-retention.`,
     );
   }
@@ -72,7 +71,7 @@ async function protectSubscribers(tx: Transaction, pending: Migration[], consent
   const goAhead =
     consent === "additive" ? undefined : `Deploy with the prop subscribersMigratedTo: "${last}"`;
   const problem = await subscriberProblem(tx, pending, goAhead);
-  if (problem) throw new RetentionError("refused", problem.message);
+  if (problem) throw refused(problem.message);
 }
 
 /**
@@ -91,10 +90,7 @@ export async function applyMigrations(
     await protectSubscribers(tx, pending, consent);
     const isUpgrade = pending.length < known.length;
     if (consent === "additive" && isUpgrade && pending.some(({ additive }) => !additive)) {
-      throw new RetentionError(
-        "refused",
-        'The retention schema needs an upgrade. Run "pg-retention migrate".',
-      );
+      throw refused('The retention schema needs an upgrade. Run "pg-retention migrate".');
     }
     // "if not exists" would still ask for the right to create schemas.
     const schemas = await tx.rows(sql`select from pg_namespace where nspname = 'retention'`);
@@ -103,8 +99,7 @@ export async function applyMigrations(
     return pending.map(({ name }) => name);
   } catch (error) {
     if (!(error instanceof DatabaseError) || error.code !== "42501") throw error;
-    throw new RetentionError(
-      "refused",
+    throw refused(
       `This role cannot set up or use the retention schema: ${error.message}. ` +
         '"pg-retention check" prints the GRANTs that it needs.',
       error.code,

@@ -1,5 +1,5 @@
 import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
-import type { PolicyStatus } from "../core/statuses.ts";
+import type { PolicyStatus } from "../core/results.ts";
 import type { Group } from "../postgres/rule/groups.ts";
 
 /** An open transaction. */

@@ -1,9 +1,8 @@
-import { asFailure, RetentionError } from "../core/errors.ts";
+import { asFailure, type RetentionError, refused } from "../core/errors.ts";
 import { halves } from "../core/lists.ts";
 import type { RestoreReport } from "../core/results.ts";
 import { displayName, readCatalog, type Table } from "../postgres/catalog/catalog.ts";
-import type { Database, Transaction } from "../postgres/client/database.ts";
-import { checkConstraints } from "../postgres/client/database.ts";
+import { checkConstraints, type Database, type Transaction } from "../postgres/client/database.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
 import { MOST_ERRORS, requireRun } from "../run/report.ts";
 import { takeLock } from "../state/lock.ts";
@@ -49,8 +48,7 @@ export async function restore(database: Database, runId: string, names?: string[
     const restorable = await restorablePolicies(tx, run.id);
     const lacking = names ? names.find((name) => !restorable.includes(name)) : restorable.length === 0;
     if (lacking) {
-      throw new RetentionError(
-        "refused",
+      throw refused(
         `Run ${run.id} has no undo records${names ? ` of policy "${lacking}"` : ""}: ` +
           'it changed nothing, "undo" was off, or they have expired.',
       );

@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import { RetentionError } from "../core/errors.ts";
+import { type RetentionError, refused } from "../core/errors.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { RowFault } from "../postgres/client/errors.ts";
@@ -24,10 +24,7 @@ type Saved = SQL;
 
 export async function reversalOf(catalog: Catalog, change: Change): Promise<Reversal> {
   const missing = (what: string): RetentionError =>
-    new RetentionError(
-      "refused",
-      `${what} no longer exists. Put it back under that name, then restore again.`,
-    );
+    refused(`${what} no longer exists. Put it back under that name, then restore again.`);
   const found = catalog.names.find(({ schema, name }) => schema === change.schema && name === change.table);
   if (!found) throw missing(`Table "${change.schema}.${change.table}"`);
   const table = await catalog.table(found.oid);

@@ -5,18 +5,14 @@ import { sweep } from "../postgres/batch/sweep.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
 import { canBeBlocked, withoutBlocked } from "../postgres/family/blockers.ts";
 import { isAmong, rowSetOf } from "../postgres/rows.ts";
-import type { GroupSet } from "../postgres/rule/group-set.ts";
-import type { Group } from "../postgres/rule/groups.ts";
-import { groupId } from "../postgres/rule/groups.ts";
-import { leavesDatabase } from "../postgres/rule/rule.ts";
-import { isOutsideStep } from "../postgres/rule/step.ts";
+import { type Group, groupId } from "../postgres/rule/groups.ts";
+import { type GroupSet, isOutsideStep, leavesDatabase } from "../postgres/rule/rule.ts";
 import { commitBatch } from "./commit.ts";
 import { isolating } from "./isolate.ts";
 import { makeCalls } from "./outside/calls.ts";
 import { planCalls } from "./outside/rounds.ts";
 import { actBeforeCalls } from "./outside/stages.ts";
-import type { Outcome, Task, TaskOf, Turn } from "./task.ts";
-import { andThen, settleNow } from "./task.ts";
+import { andThen, type Outcome, settleNow, type Task, type TaskOf, type Turn } from "./task.ts";
 
 /*
  * What happens to a row. Either one statement tests the rule and acts on it (`sweep`), or it is found, and then

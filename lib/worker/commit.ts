@@ -1,14 +1,12 @@
 import { sum } from "../core/lists.ts";
 import { toInterval } from "../policy/values/duration.ts";
-import type { Transaction } from "../postgres/client/database.ts";
-import { checkConstraints, setLockTimeout } from "../postgres/client/database.ts";
+import { checkConstraints, setLockTimeout, type Transaction } from "../postgres/client/database.ts";
 import type { Counts } from "../postgres/rule/count.ts";
 import { groupId, groupLabel } from "../postgres/rule/groups.ts";
 import { leavesDatabase } from "../postgres/rule/rule.ts";
 import { hold, spend, TABLE_BUDGET } from "../state/budgets.ts";
 import { writeLog } from "../state/log.ts";
-import type { ResourceCounts } from "../state/runs.ts";
-import { countBatch } from "../state/runs.ts";
+import { countBatch, type ResourceCounts } from "../state/runs.ts";
 import { undoFor } from "../state/undo.ts";
 import type { Undo } from "../undo/change.ts";
 import type { Outcome, Turn } from "./task.ts";

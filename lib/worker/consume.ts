@@ -6,17 +6,13 @@ import type { JobMessage } from "../run/message.ts";
 import { prepare } from "../run/prepare.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
 import { heeding } from "../run/stopping.ts";
-import type { Job } from "../state/jobs.ts";
-import { addJobs, readJob, updateJob, WORKABLE } from "../state/jobs.ts";
+import { addJobs, type Job, readJob, updateJob, WORKABLE } from "../state/jobs.ts";
 import { writeLog } from "../state/log.ts";
 import { applyMigrations, schemaExists } from "../state/migrate.ts";
-import type { Run } from "../state/runs.ts";
-import { readRun, updateRunPolicy } from "../state/runs.ts";
+import { type Run, readRun, updateRunPolicy } from "../state/runs.ts";
 import { sumUpFailures } from "./failures.ts";
-import type { JobLimits } from "./job.ts";
-import { doJob } from "./job.ts";
-import type { Tally } from "./tally.ts";
-import { newTally } from "./tally.ts";
+import { doJob, type JobLimits } from "./job.ts";
+import { newTally, type Tally } from "./tally.ts";
 
 /** Lambda's own loop detection is off for the consumer, so this is what ends a runaway job. */
 const MOST_CONTINUATIONS = 1_000;

@@ -1,6 +1,5 @@
-import { RetentionError } from "../core/errors.ts";
-import type { Limits } from "../core/limits.ts";
-import { mustStop, wait } from "../core/limits.ts";
+import { type RetentionError, refused } from "../core/errors.ts";
+import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { sum } from "../core/lists.ts";
 import type { Engine, Queue, Runner } from "../run/engine.ts";
 import { finish } from "../run/finish.ts";
@@ -10,8 +9,7 @@ import { toQueue } from "../run/produce.ts";
 import { heeding } from "../run/stopping.ts";
 import { endJobs, summariseJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
-import type { JobOutcome } from "./consume.ts";
-import { consume } from "./consume.ts";
+import { consume, type JobOutcome } from "./consume.ts";
 import type { JobLimits } from "./job.ts";
 
 /* The producer and the consumer in one process, with a list for a queue. */
@@ -31,10 +29,7 @@ export function inProcess(
 ): Runner {
   const engine = heeding(unhurried, limits);
   if (!Number.isInteger(workers) || workers < 1) {
-    throw new RetentionError(
-      "refused",
-      `The number of workers must be a whole number from 1, not ${workers}.`,
-    );
+    throw refused(`The number of workers must be a whole number from 1, not ${workers}.`);
   }
   const start: Runner["start"] = async (run, policy, mode) => {
     const id = { runId: run.id, policy: policy.name };

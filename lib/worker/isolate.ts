@@ -2,10 +2,9 @@ import { asFailure } from "../core/errors.ts";
 import { halves } from "../core/lists.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
 import { withoutBlocked } from "../postgres/family/blockers.ts";
-import type { GroupSet } from "../postgres/rule/group-set.ts";
+import type { GroupSet } from "../postgres/rule/rule.ts";
 import { LAST_TIMEOUT_MS } from "../run/sizing.ts";
-import type { Outcome, TaskOf, Turn } from "./task.ts";
-import { failuresOf } from "./task.ts";
+import { failuresOf, type Outcome, type TaskOf, type Turn } from "./task.ts";
 
 /** Tries a task's rows together. If that fails for their sake, they are halved until the row to blame stands alone. */
 export async function isolating(

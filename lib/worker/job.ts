@@ -1,26 +1,22 @@
 import { asFailure } from "../core/errors.ts";
-import type { Limits } from "../core/limits.ts";
-import { mustStop, wait } from "../core/limits.ts";
+import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { verdictOf } from "../gates/index.ts";
 import type { Policy } from "../policy/types.ts";
-import { wholeRule } from "../postgres/batch/method.ts";
 import { isCancellation } from "../postgres/client/errors.ts";
 import { blocksItself, movesOwnRows } from "../postgres/family/blockers.ts";
 import { blame } from "../postgres/rule/blame.ts";
-import { settlePace } from "../postgres/rule/pace.ts";
-import type { Rule } from "../postgres/rule/rule.ts";
+import { type Rule, wholeRule } from "../postgres/rule/rule.ts";
+import { settlePace } from "../postgres/rule/settle.ts";
 import type { Engine } from "../run/engine.ts";
 import { ruleOf } from "../run/rules.ts";
 import { batchRows, FIRST_SIZING, timeoutOf } from "../run/sizing.ts";
 import { sourceFor } from "../sources/index.ts";
-import type { Piece } from "../sources/source.ts";
-import { ROWS_PER_SEARCH } from "../sources/source.ts";
+import { type Piece, ROWS_PER_SEARCH } from "../sources/source.ts";
 import type { Run } from "../state/runs.ts";
 import { readSignals } from "../state/signals.ts";
 import type { JobStatus, Slice } from "../state/types.ts";
 import { doTask, sweepsPieces } from "./batch.ts";
-import type { Tally } from "./tally.ts";
-import { add, newTally } from "./tally.ts";
+import { add, newTally, type Tally } from "./tally.ts";
 import type { Task, Turn } from "./task.ts";
 
 /** One attempt at one job. */

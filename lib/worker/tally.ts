@@ -1,9 +1,8 @@
 import { RetentionError } from "../core/errors.ts";
 import { addCounts } from "../core/lists.ts";
-import type { GroupFailure } from "../postgres/rule/group-set.ts";
 import { groupId } from "../postgres/rule/groups.ts";
-import type { Sizing } from "../run/sizing.ts";
-import { afterBatch, afterTimeout } from "../run/sizing.ts";
+import type { GroupFailure } from "../postgres/rule/settle.ts";
+import { afterBatch, afterTimeout, type Sizing } from "../run/sizing.ts";
 import { ROWS_PER_SEARCH } from "../sources/source.ts";
 import type { JobStatus, Slice } from "../state/types.ts";
 import type { Outcome, RowFailure } from "./task.ts";

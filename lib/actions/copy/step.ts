@@ -6,7 +6,7 @@ import { type Column, displayName, type Table } from "../../postgres/catalog/cat
 import { RowFault } from "../../postgres/client/errors.ts";
 import { type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { BindError, type Binder, compiles, findColumn, findTable } from "../../postgres/rule/binder.ts";
-import type { DatabaseStep } from "../../postgres/rule/step.ts";
+import type { DatabaseStep } from "../../postgres/rule/rule.ts";
 import { aliased, cast, fragment, image, list, name } from "../../postgres/sql.ts";
 import { changeTo, storedColumns, type Undo } from "../../undo/change.ts";
 import type { CopyDetails } from "./index.ts";

@@ -13,7 +13,7 @@ import {
 import { numbersOf, reach, viaAny } from "../../postgres/family/reach.ts";
 import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
 import { BindError, type Binder, findTable } from "../../postgres/rule/binder.ts";
-import type { DatabaseStep } from "../../postgres/rule/step.ts";
+import type { DatabaseStep } from "../../postgres/rule/rule.ts";
 import { ALWAYS, aliased, list, name, only } from "../../postgres/sql.ts";
 import { readHomes, recordDeletion } from "../../undo/record-deletion.ts";
 import type { DeleteDetails } from "./index.ts";

@@ -2,8 +2,7 @@ import * as z from "zod";
 import { mapping, name, refuse } from "../../policy/schema/fields.ts";
 import { relationKeys } from "../../policy/schema/relation.ts";
 import type { Reference, ResourceName } from "../../policy/types.ts";
-import type { Permission } from "../kind.ts";
-import { defineAction } from "../kind.ts";
+import { defineAction, type Permission } from "../kind.ts";
 
 export interface CollectionDetails {
   id: { column: string };

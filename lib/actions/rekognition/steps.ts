@@ -1,7 +1,11 @@
 import type { Action } from "../../policy/types.ts";
 import { bindOutside } from "../../postgres/resources/columns.ts";
-import type { Clients, Service } from "../../postgres/resources/service.ts";
-import { HEAVY_ROWS_PER_JOB, outsidePrefix } from "../../postgres/resources/service.ts";
+import {
+  type Clients,
+  HEAVY_ROWS_PER_JOB,
+  outsidePrefix,
+  type Service,
+} from "../../postgres/resources/service.ts";
 import type { Binder } from "../../postgres/rule/binder.ts";
 import type { Bind } from "../kind.ts";
 import type { CollectionDetails, FacesDetails } from "./index.ts";

@@ -1,7 +1,12 @@
 import type { Action } from "../../policy/types.ts";
 import { bindOutside } from "../../postgres/resources/columns.ts";
-import type { Clients, Item, Resource } from "../../postgres/resources/service.ts";
-import { HEAVY_ROWS_PER_JOB, outsidePrefix } from "../../postgres/resources/service.ts";
+import {
+  type Clients,
+  HEAVY_ROWS_PER_JOB,
+  type Item,
+  outsidePrefix,
+  type Resource,
+} from "../../postgres/resources/service.ts";
 import type { Bind } from "../kind.ts";
 import type { ObjectsDetails } from "./index.ts";
 

@@ -6,17 +6,14 @@ import { RowFault } from "../../postgres/client/errors.ts";
 import { readOverwrites } from "../../postgres/family/links.ts";
 import { addressOf, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { type Binder, findColumn } from "../../postgres/rule/binder.ts";
-import type { GroupSet } from "../../postgres/rule/group-set.ts";
 import { bindJoin } from "../../postgres/rule/join.ts";
 import { isToWrite } from "../../postgres/rule/predicate.ts";
-import type { DatabaseStep } from "../../postgres/rule/step.ts";
-import { needsToLock, stampsIn } from "../../postgres/rule/step.ts";
+import { type DatabaseStep, type GroupSet, needsToLock, stampsIn } from "../../postgres/rule/rule.ts";
 import { aliased, all, any, asText, atMost, column, image, list, name } from "../../postgres/sql.ts";
 import { type Undo, updateOf } from "../../undo/change.ts";
 import { recordOverwrites, valuesOf } from "../../undo/record-overwrites.ts";
 import type { SetDetails } from "./index.ts";
-import type { Assignment } from "./values.ts";
-import { checkAssignment, differs, newValue } from "./values.ts";
+import { type Assignment, checkAssignment, differs, newValue } from "./values.ts";
 
 export async function bind(binder: Binder, action: Action & SetDetails): Promise<DatabaseStep> {
   const own = binder.table;

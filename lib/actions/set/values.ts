@@ -1,8 +1,6 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Column, Table } from "../../postgres/catalog/catalog.ts";
-import type { Binder } from "../../postgres/rule/binder.ts";
-import { BindError, compiles, probe } from "../../postgres/rule/binder.ts";
+import { BindError, type Binder, compiles, probe } from "../../postgres/rule/binder.ts";
 import { TIME_TYPES } from "../../postgres/rule/timing.ts";
 import { aliased, cast, column, fragment, text } from "../../postgres/sql.ts";
 import type { SetValue } from "./index.ts";

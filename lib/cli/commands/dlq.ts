@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { DeadJob, DeadLetters } from "../../aws/dlq.ts";
 import { withLastErrors } from "../../aws/last-errors.ts";
-import { asFailure, RetentionError } from "../../core/errors.ts";
+import { asFailure, refused } from "../../core/errors.ts";
 import { examples, nonEmpty, single } from "../flags.ts";
 import { flag, policyFlags } from "../hints.ts";
 import type { Session } from "../session.ts";
@@ -52,8 +52,7 @@ async function queuesOf(session: Session, { dlqUrl, queueUrl }: QueueFlags): Pro
   const policies = session.flags.policy;
   if (dlqUrl) return { deadLetterQueueUrl: dlqUrl, queueUrl, policies };
   const remote = await session.remote();
-  if (!remote)
-    throw new RetentionError("refused", "Name the deployment with --function, or its queue with --dlq-url.");
+  if (!remote) throw refused("Name the deployment with --function, or its queue with --dlq-url.");
   const deployed = await remote.send({ command: "queues" });
   return { ...deployed, queueUrl: queueUrl ?? deployed.queueUrl, policies };
 }

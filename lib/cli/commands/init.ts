@@ -1,6 +1,6 @@
 import { existsSync, writeFileSync } from "node:fs";
 import type { Command } from "commander";
-import { RetentionError } from "../../core/errors.ts";
+import { type RetentionError, refused } from "../../core/errors.ts";
 import { examples, refusePolicyFlag } from "../flags.ts";
 import { DEFAULT_CONFIG, type Session } from "../session.ts";
 import { initView } from "../views/init.ts";
@@ -34,5 +34,5 @@ const CAUSES: Record<string, string> = {
 };
 
 function unwritable(file: string, code = "unknown cause"): RetentionError {
-  return new RetentionError("refused", `Cannot write ${file}: ${CAUSES[code] ?? code}.`, code);
+  return refused(`Cannot write ${file}: ${CAUSES[code] ?? code}.`, code);
 }

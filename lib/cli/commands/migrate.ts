@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { isPublished } from "../../commands/migrate.ts";
-import { RetentionError } from "../../core/errors.ts";
+import { refused } from "../../core/errors.ts";
 import { migrationSql, type Script } from "../../state/migrate.ts";
 import { REFRESH } from "../../state/publications.ts";
 import { examples, nonEmpty, refusePolicyFlag, single } from "../flags.ts";
@@ -29,7 +29,7 @@ export function addMigrate(program: Command, session: Session): void {
         return session.output.answer({ sql }, sql.replaceAll("\t", "  ").trimEnd().split(/\r?\n/));
       }
       if (script.from || script.subscriber) {
-        throw new RetentionError("refused", "--from and --subscriber need --print.");
+        throw refused("--from and --subscriber need --print.");
       }
       const result = await session.ask("migrate", {});
       const applied =

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { RetentionError } from "../../core/errors.ts";
-import { hasFailed } from "../../core/statuses.ts";
+import { refused } from "../../core/errors.ts";
+import { hasFailed } from "../../core/results.ts";
 import { exitCodeOf } from "../exit.ts";
 import { examples, groupOption, type ScopeFlags, tenantOption } from "../flags.ts";
 import type { Session } from "../session.ts";
@@ -29,7 +29,7 @@ async function showPlan(
   { group, tenant, sql = false, includeDisabled }: PlanFlags,
 ): Promise<void> {
   if (includeDisabled && session.flags.function !== undefined) {
-    throw new RetentionError("refused", "--include-disabled needs the file, so it takes no --function.");
+    throw refused("--include-disabled needs the file, so it takes no --function.");
   }
   const { output } = session;
   const selection = { policies: session.flags.policy, group, tenant };

@@ -1,6 +1,12 @@
 import { traitsOf } from "../../actions/index.ts";
-import type { PlanDetail, PlanReport, PolicyPlan, Selection, Strategy } from "../../core/results.ts";
-import { hasFailed } from "../../core/statuses.ts";
+import {
+  hasFailed,
+  type PlanDetail,
+  type PlanReport,
+  type PolicyPlan,
+  type Selection,
+  type Strategy,
+} from "../../core/results.ts";
 import { describeKeep, describePolicy } from "../../policy/describe.ts";
 import type { Keep, Policy, PolicyFile } from "../../policy/types.ts";
 import { formatDuration } from "../../policy/values/duration.ts";

@@ -1,5 +1,4 @@
-import type { Blocker, Hold, PolicyResult } from "../../core/results.ts";
-import type { PolicyStatus } from "../../core/statuses.ts";
+import type { Blocker, Hold, PolicyResult, PolicyStatus } from "../../core/results.ts";
 import { type Line, type Style, styled } from "../text.ts";
 import { field, firstFew, messageLines } from "./layout.ts";
 import { number, percent, rows } from "./words.ts";

@@ -1,5 +1,5 @@
 import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../commands/health.ts";
-import { gravest } from "../../core/statuses.ts";
+import { gravest } from "../../core/results.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { command, field, messageLines, paragraphs, table } from "./layout.ts";

@@ -9,9 +9,8 @@ import { numbersOf, reach, viaAny } from "../../postgres/family/reach.ts";
 import { referencesQuery } from "../../postgres/resources/references.ts";
 import { type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { unblocked } from "../../postgres/rule/count.ts";
-import type { GroupSet } from "../../postgres/rule/group-set.ts";
 import { isDue, isInGroup, isPending, isToWrite, notKept, sourceOf } from "../../postgres/rule/predicate.ts";
-import { isDatabaseStep, isOutsideStep } from "../../postgres/rule/step.ts";
+import { type GroupSet, isDatabaseStep, isOutsideStep } from "../../postgres/rule/rule.ts";
 import { aliased, all, column, list } from "../../postgres/sql.ts";
 
 /* What `plan` counts beside the rows themselves. */

@@ -2,14 +2,20 @@ import { sql } from "drizzle-orm";
 import { countOddRows, describeOddRows, type OddRows } from "../../checks/odd-rows.ts";
 import { asFailure, RetentionError } from "../../core/errors.ts";
 import { addUp, sum } from "../../core/lists.ts";
-import type { PlanDetail, PlanReport, PolicyPlan, Selection, Strategy } from "../../core/results.ts";
-import { statusFrom } from "../../core/statuses.ts";
+import {
+  type PlanDetail,
+  type PlanReport,
+  type PolicyPlan,
+  type Selection,
+  type Strategy,
+  statusFrom,
+} from "../../core/results.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import { type Database, type Transaction, withOptions } from "../../postgres/client/database.ts";
 import { DatabaseError } from "../../postgres/client/errors.ts";
-import { settlePace } from "../../postgres/rule/pace.ts";
 import { leavesDatabase, type Rule } from "../../postgres/rule/rule.ts";
+import { settlePace } from "../../postgres/rule/settle.ts";
 import type { Engine } from "../../run/engine.ts";
 import { holdOf, judge, tableSize } from "../../run/guard.ts";
 import { emptyResult, MOST_ERRORS } from "../../run/report.ts";

@@ -1,11 +1,9 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
 import { methodOf } from "../../postgres/batch/method.ts";
-import type { RowSet } from "../../postgres/rows.ts";
-import { isAmong, keyOf } from "../../postgres/rows.ts";
-import type { GroupSet } from "../../postgres/rule/group-set.ts";
+import { isAmong, keyOf, type RowSet } from "../../postgres/rows.ts";
 import { isInGroup, matches, sourceOf } from "../../postgres/rule/predicate.ts";
+import type { GroupSet } from "../../postgres/rule/rule.ts";
 import { name } from "../../postgres/sql.ts";
 
 /** Stands for a batch's rows. */

@@ -3,8 +3,7 @@ import { ACTIONS, kindOf } from "../../actions/index.ts";
 import { didYouMean, inWords, quote } from "../../core/words.ts";
 import type { Action } from "../types.ts";
 import { mapping, refuse } from "./fields.ts";
-import type { WrittenRelation } from "./relation.ts";
-import { relationKeys, relationOf } from "./relation.ts";
+import { relationKeys, relationOf, type WrittenRelation } from "./relation.ts";
 import { switchSetting } from "./settings.ts";
 
 type Kinds = typeof ACTIONS;

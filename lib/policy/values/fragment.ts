@@ -1,4 +1,4 @@
-import { RetentionError } from "../../core/errors.ts";
+import { refused } from "../../core/errors.ts";
 import { oneLine } from "../../core/words.ts";
 import type { Reference } from "../types.ts";
 
@@ -14,23 +14,23 @@ interface Token {
  * Whether it means anything is for PostgreSQL to say.
  */
 export function parseFragment(sql: string): string {
-  if (sql.includes("\0")) throw refusal("has a NUL character.");
+  if (sql.includes("\0")) throw refused("has a NUL character.");
   const tokens = scan(sql);
   let end = sql.length;
   while (isSymbol(tokens.at(-1), ";")) end = tokens.pop()?.start ?? end;
-  if (tokens.length === 0) throw refusal("is empty.");
+  if (tokens.length === 0) throw refused("is empty.");
 
   let depth = 0;
   for (const token of tokens) {
-    if (token.kind === "parameter") throw refusal(`has the parameter ${token.text}, which nothing fills.`);
+    if (token.kind === "parameter") throw refused(`has the parameter ${token.text}, which nothing fills.`);
     if (token.kind === "word" && /[\u00a0\u2018\u2019\u201c\u201d]/.test(token.text)) {
-      throw refusal("has a no-break space or a curly quote, which PostgreSQL would take for part of a name.");
+      throw refused("has a no-break space or a curly quote, which PostgreSQL would take for part of a name.");
     }
-    if (isSymbol(token, ";")) throw refusal('has a ";" inside it. Only one expression or query fits here.');
+    if (isSymbol(token, ";")) throw refused('has a ";" inside it. Only one expression or query fits here.');
     if (isSymbol(token, "(")) depth++;
-    if (isSymbol(token, ")") && --depth < 0) throw refusal('has a ")" that closes nothing.');
+    if (isSymbol(token, ")") && --depth < 0) throw refused('has a ")" that closes nothing.');
   }
-  if (depth > 0) throw refusal('has a "(" that is never closed.');
+  if (depth > 0) throw refused('has a "(" that is never closed.');
   return sql.slice(0, end).trim();
 }
 
@@ -57,7 +57,6 @@ const RESERVED = new Set(
    union using when where with`.split(/\s+/),
 );
 
-const refusal = (fault: string) => new RetentionError("refused", fault);
 const isSymbol = (token: Token | undefined, text: string) => token?.kind === "symbol" && token.text === text;
 
 const LETTER = String.raw`a-z_\u0080-\uffff`;
@@ -82,7 +81,7 @@ function scan(sql: string): Token[] {
       pattern.lastIndex = start;
       const text = pattern.exec(sql)?.[0];
       if (text === undefined) continue;
-      if (kind === "unclosed") throw refusal(`has a quote (${text}) that is never closed.`);
+      if (kind === "unclosed") throw refused(`has a quote (${text}) that is never closed.`);
       if (kind !== "space" && kind !== "comment") tokens.push({ kind, text: spell(kind, text), start });
       start = kind === "comment" ? endOfComment(sql, start) : start + text.length;
       break;
@@ -103,7 +102,7 @@ function endOfComment(sql: string, start: number): number {
     depth += mark[0] === "/*" ? 1 : -1;
     if (depth === 0) return start + mark.index + 2;
   }
-  throw refusal("has a /* comment that is never closed.");
+  throw refused("has a /* comment that is never closed.");
 }
 
 export const describeReference = (from: Reference): string =>

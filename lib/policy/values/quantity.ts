@@ -1,9 +1,9 @@
-import { RetentionError } from "../../core/errors.ts";
+import { type RetentionError, refused } from "../../core/errors.ts";
 import { quote } from "../../core/words.ts";
 
 /** The message is the value and what is wrong with it, so that a caller can put the value's source in front. */
 export function badValue(text: string, fault: string): RetentionError {
-  return new RetentionError("refused", `${quote(text)} ${fault}`);
+  return refused(`${quote(text)} ${fault}`);
 }
 
 export const isDecimal = (text: string): boolean => /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?$/i.test(text);

@@ -4,16 +4,22 @@ import type { Table } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
 import { RowFault } from "../client/errors.ts";
 import type { Lock } from "../family/locks.ts";
-import type { Address, Candidate } from "../rows.ts";
-import { addressOf, hasKeyIn, keyOf, keysOf, rowSetOf, rowsOf, without } from "../rows.ts";
+import {
+  type Address,
+  addressOf,
+  type Candidate,
+  hasKeyIn,
+  keyOf,
+  keysOf,
+  rowSetOf,
+  rowsOf,
+  without,
+} from "../rows.ts";
 import type { Counts } from "../rule/count.ts";
-import type { GroupSet, SettledGroup } from "../rule/group-set.ts";
-import type { Step, StepOptions } from "../rule/step.ts";
-import { removesRows } from "../rule/step.ts";
+import { type GroupSet, removesRows, type SettledGroup, type Step, type StepOptions } from "../rule/rule.ts";
 import { aliased } from "../sql.ts";
 import type { Claimed } from "./claimed.ts";
-import type { Method } from "./method.ts";
-import { methodOf } from "./method.ts";
+import { type Method, methodOf } from "./method.ts";
 
 /** A row's key and its address, read together under its lock. */
 type Locked = Address & { key: string };

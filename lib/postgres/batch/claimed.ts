@@ -1,7 +1,7 @@
 import type { SQL } from "drizzle-orm";
 import type { Transaction } from "../client/database.ts";
 import type { RowSet } from "../rows.ts";
-import type { GroupSet } from "../rule/group-set.ts";
+import type { GroupSet } from "../rule/rule.ts";
 
 declare const BRAND: unique symbol;
 

@@ -1,17 +1,18 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Table } from "../catalog/catalog.ts";
 import { blockedRoots, blockingLinks, canBeBlocked } from "../family/blockers.ts";
-import type { Lock } from "../family/locks.ts";
-import { locksOf } from "../family/locks.ts";
-import type { RowSet } from "../rows.ts";
-import { addressOf, keyOf, rowsOf } from "../rows.ts";
-import type { GroupSet } from "../rule/group-set.ts";
+import { type Lock, locksOf } from "../family/locks.ts";
+import { addressOf, keyOf, type RowSet, rowsOf } from "../rows.ts";
 import { groupNumber, groupsOf, matches, matchesWithin, sourceOf } from "../rule/predicate.ts";
-import type { Rule } from "../rule/rule.ts";
-import { isRanked } from "../rule/rule.ts";
-import type { DatabaseStep, Need } from "../rule/step.ts";
-import { isDatabaseStep, needsToLock, removesRows } from "../rule/step.ts";
+import {
+  type DatabaseStep,
+  type GroupSet,
+  isDatabaseStep,
+  isRanked,
+  type Need,
+  needsToLock,
+  removesRows,
+} from "../rule/rule.ts";
 import { aliased, column, name } from "../sql.ts";
 
 /** How a batch is done. Running it, `plan --sql` and the check of privileges all read this. */
@@ -82,6 +83,3 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
     ],
   };
 }
-
-/** The rule with all its steps and no group, for what does not depend on lookups. */
-export const wholeRule = (rule: Rule): GroupSet => ({ rule, steps: rule.steps, groups: [], now: "" });

@@ -1,11 +1,9 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../client/database.ts";
 import { isAmong, rowSetFrom } from "../rows.ts";
-import type { Counts } from "../rule/count.ts";
-import { countsOf } from "../rule/count.ts";
-import type { GroupSet } from "../rule/group-set.ts";
+import { type Counts, countsOf } from "../rule/count.ts";
 import { groupNumber } from "../rule/predicate.ts";
+import type { GroupSet } from "../rule/rule.ts";
 import { methodOf } from "./method.ts";
 
 /**

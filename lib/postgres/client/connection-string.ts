@@ -1,11 +1,11 @@
-import { RetentionError } from "../../core/errors.ts";
+import { type RetentionError, refused } from "../../core/errors.ts";
 
 /** Connection settings under libpq's names: host, port, dbname, sslmode and so on. */
 export type Keywords = Record<string, string>;
 
 /** No message quotes the string, since in a malformed one any part could be the password. */
 export function badConnectionString(fault: string): RetentionError {
-  return new RetentionError("refused", `The database URL ${fault}`);
+  return refused(`The database URL ${fault}`);
 }
 
 /**

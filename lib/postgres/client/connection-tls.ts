@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import type { ConnectionOptions } from "node:tls";
-import { RetentionError } from "../../core/errors.ts";
+import { refused } from "../../core/errors.ts";
 import { didYouMean, inWords } from "../../core/words.ts";
 import type { Keywords } from "./connection-string.ts";
 
@@ -13,11 +13,11 @@ export function tlsFor(keywords: Keywords): false | "prefer" | ConnectionOptions
   const { sslrootcert, sslcert, sslkey, sslpassword } = keywords;
   const mode = keywords.sslmode?.toLowerCase() ?? (sslrootcert === "system" ? "verify-full" : "prefer");
   if (!MODES.includes(mode)) {
-    throw refusal(`sslmode must be ${inWords(MODES, "or")}.${didYouMean(mode, MODES)}`);
+    throw refused(`sslmode must be ${inWords(MODES, "or")}.${didYouMean(mode, MODES)}`);
   }
   if (mode === "disable" || keywords.host?.startsWith("/")) return false;
   if (sslrootcert === "system" && mode !== "verify-full") {
-    throw refusal(
+    throw refused(
       "sslrootcert=system needs sslmode=verify-full: anyone can get a publicly signed certificate.",
     );
   }
@@ -26,7 +26,7 @@ export function tlsFor(keywords: Keywords): false | "prefer" | ConnectionOptions
 
   const rootFile = sslrootcert ?? defaultRootFile();
   const ca = rootFile === "system" ? undefined : readPem("sslrootcert", rootFile);
-  if (mode === "verify-ca" && !ca) throw refusal("sslmode=verify-ca needs sslrootcert, or PGSSLROOTCERT.");
+  if (mode === "verify-ca" && !ca) throw refused("sslmode=verify-ca needs sslrootcert, or PGSSLROOTCERT.");
   const files = {
     ca,
     cert: readPem("sslcert", sslcert),
@@ -36,8 +36,6 @@ export function tlsFor(keywords: Keywords): false | "prefer" | ConnectionOptions
   if (mode === "verify-full") return { ...files, rejectUnauthorized: true };
   return { ...files, rejectUnauthorized: ca !== undefined, checkServerIdentity: () => undefined };
 }
-
-const refusal = (message: string) => new RetentionError("refused", message);
 
 function defaultRootFile(): string | undefined {
   const file = join(homedir(), ".postgresql", "root.crt");
@@ -51,10 +49,10 @@ function readPem(keyword: string, file: string | undefined): string | undefined 
     text = readFileSync(file.replace(/^~(?=\/)/, homedir), "utf8");
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
-    throw refusal(
+    throw refused(
       `The ${keyword} file ${file} ${code === "ENOENT" ? "does not exist" : `cannot be read (${code})`}.`,
     );
   }
-  if (!text.includes("-----BEGIN ")) throw refusal(`The ${keyword} file ${file} is not in PEM format.`);
+  if (!text.includes("-----BEGIN ")) throw refused(`The ${keyword} file ${file} is not in PEM format.`);
   return text;
 }

@@ -1,18 +1,31 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Table } from "../catalog/catalog.ts";
-import type { RowSet } from "../rows.ts";
-import { asRowSet, isAt, rowsOf } from "../rows.ts";
-import type { GroupSet } from "../rule/group-set.ts";
+import { asRowSet, isAt, type RowSet, rowsOf } from "../rows.ts";
 import { groupSettings, isInGroup, newestFirst } from "../rule/predicate.ts";
-import type { Join, Rule } from "../rule/rule.ts";
-import { keepsNewest, protections } from "../rule/rule.ts";
-import type { DatabaseStep, Need, OutsideStep } from "../rule/step.ts";
-import { isOutsideStep, needsToLock } from "../rule/step.ts";
+import {
+  type DatabaseStep,
+  type GroupSet,
+  isOutsideStep,
+  type Join,
+  keepsNewest,
+  type Need,
+  needsToLock,
+  type OutsideStep,
+  protections,
+  type Rule,
+} from "../rule/rule.ts";
 import { aliased, all, atMost, column, list, qualified, unionAll } from "../sql.ts";
 import { threatensKept } from "./blockers.ts";
-import type { Cascade, Link } from "./links.ts";
-import { causesOf, deletes, overlaps, reentries, restricts, towards } from "./links.ts";
+import {
+  type Cascade,
+  causesOf,
+  deletes,
+  type Link,
+  overlaps,
+  reentries,
+  restricts,
+  towards,
+} from "./links.ts";
 import { numbersOf, reach, viaAny } from "./reach.ts";
 
 /*

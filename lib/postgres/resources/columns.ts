@@ -1,14 +1,9 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Action, Reference, ResourceName } from "../../policy/types.ts";
-import type { Column, Table } from "../catalog/catalog.ts";
-import { displayName } from "../catalog/catalog.ts";
-import type { Binder } from "../rule/binder.ts";
-import { BindError, columnOf, findColumn, typeOf } from "../rule/binder.ts";
+import { type Column, displayName, type Table } from "../catalog/catalog.ts";
+import { BindError, type Binder, columnOf, findColumn, typeOf } from "../rule/binder.ts";
 import { bindJoin } from "../rule/join.ts";
-import type { Join } from "../rule/rule.ts";
-import type { DatabaseStep, OutsideStep } from "../rule/step.ts";
-import { needsToLock } from "../rule/step.ts";
+import { type DatabaseStep, type Join, needsToLock, type OutsideStep } from "../rule/rule.ts";
 import { aliased, column, fragment, text } from "../sql.ts";
 import type { Service } from "./service.ts";
 

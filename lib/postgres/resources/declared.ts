@@ -2,14 +2,11 @@ import { sql } from "drizzle-orm";
 import { resourceNamesOf } from "../../actions/index.ts";
 import type { Warning } from "../../checks/warning.ts";
 import type { Policy } from "../../policy/types.ts";
-import { wholeRule } from "../batch/method.ts";
 import type { Table } from "../catalog/catalog.ts";
 import { rowSetOf } from "../rows.ts";
 import { BindError, type Binder, findTable, probe } from "../rule/binder.ts";
-import type { Rule } from "../rule/rule.ts";
-import { isOutsideStep } from "../rule/step.ts";
-import type { ResourceColumn } from "./columns.ts";
-import { bindResourceColumns } from "./columns.ts";
+import { isOutsideStep, type Rule, wholeRule } from "../rule/rule.ts";
+import { bindResourceColumns, type ResourceColumn } from "./columns.ts";
 import { survivorsQuery } from "./survivors.ts";
 
 /** Every column in the file that names things in a store from which the rule deletes. Each is known to compile. */

@@ -1,9 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../client/database.ts";
 import { type RowSet, rowsOf } from "../rows.ts";
-import type { GroupSet } from "../rule/group-set.ts";
-import type { OutsideStep } from "../rule/step.ts";
-import { isOutsideStep } from "../rule/step.ts";
+import { type GroupSet, isOutsideStep, type OutsideStep } from "../rule/rule.ts";
 import { aliased } from "../sql.ts";
 import type { ResourceColumn } from "./columns.ts";
 import type { Resource } from "./service.ts";

@@ -4,7 +4,7 @@ import type { Problem } from "../../core/errors.ts";
 import { lookupsOf } from "../../policy/lookups.ts";
 import type { Action, Path, Policy, PolicyFile } from "../../policy/types.ts";
 import { isLookup } from "../../policy/values/setting.ts";
-import { methodOf, wholeRule } from "../batch/method.ts";
+import { methodOf } from "../batch/method.ts";
 import { type Catalog, type Column, displayName, type Table } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
 import { threatensKept } from "../family/blockers.ts";
@@ -21,8 +21,7 @@ import {
 } from "./binder.ts";
 import { bindKeep } from "./keep.ts";
 import { groupsAsTable } from "./lookups.ts";
-import type { Rule } from "./rule.ts";
-import { isDatabaseStep, type Step } from "./step.ts";
+import { isDatabaseStep, type Rule, type Step, wholeRule } from "./rule.ts";
 import { bindTiming, defaultsToNow } from "./timing.ts";
 
 /**

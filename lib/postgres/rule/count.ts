@@ -3,12 +3,11 @@ import type { Blocker } from "../../core/results.ts";
 import type { Table } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
 import { blockerOf, canBeBlocked, stuck } from "../family/blockers.ts";
-import type { Candidate } from "../rows.ts";
-import { asTexts, describeKey, isAt, keyOf } from "../rows.ts";
+import { asTexts, type Candidate, describeKey, isAt, keyOf } from "../rows.ts";
 import { aliased, all, column, integer, qualified, text, texts } from "../sql.ts";
-import type { GroupSet, SettledGroup } from "./group-set.ts";
 import { groupColumns } from "./groups.ts";
 import { groupNumber, matches, sourceOf } from "./predicate.ts";
+import type { GroupSet, SettledGroup } from "./rule.ts";
 
 /** How many rows of each group. */
 export type Counts = Map<SettledGroup, number>;

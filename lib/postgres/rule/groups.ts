@@ -1,6 +1,5 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
-import { RetentionError } from "../../core/errors.ts";
+import { type SQL, sql } from "drizzle-orm";
+import { refused } from "../../core/errors.ts";
 import { indexable } from "../../core/indexable.ts";
 import type { Database } from "../client/database.ts";
 import { DatabaseError } from "../client/errors.ts";
@@ -71,11 +70,7 @@ function scopeError(error: unknown, { group, tenant }: Scope): unknown {
     error instanceof DatabaseError && error.code?.startsWith("22") && (group ?? tenant) !== undefined;
   if (!isBadValue) return error;
   const given = group === undefined ? "tenant" : tenant === undefined ? "group" : "group or tenant";
-  return new RetentionError(
-    "refused",
-    `the ${given} asked for cannot exist: ${error.verbatim()}`,
-    error.code,
-  );
+  return refused(`the ${given} asked for cannot exist: ${error.verbatim()}`, error.code);
 }
 
 /** Tells groups apart, in a map and in the guard's budgets, whose index must be able to hold it. */

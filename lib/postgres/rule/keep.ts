@@ -2,8 +2,7 @@ import { sql } from "drizzle-orm";
 import type { Keep } from "../../policy/types.ts";
 import { namesIn } from "../../policy/values/fragment.ts";
 import { aliased, all, fragment } from "../sql.ts";
-import type { Binder } from "./binder.ts";
-import { BindError, compiles, requireVisible } from "./binder.ts";
+import { BindError, type Binder, compiles, requireVisible } from "./binder.ts";
 import { bindJoin } from "./join.ts";
 import type { KeepRule } from "./rule.ts";
 

@@ -17,10 +17,16 @@ import {
   name,
   texts,
 } from "../sql.ts";
-import type { GroupSet } from "./group-set.ts";
 import { groupColumns } from "./groups.ts";
-import { isRanked, type KeepRule, type Rule, type Timing } from "./rule.ts";
-import { isDatabaseStep, type RelatedWrite } from "./step.ts";
+import {
+  type GroupSet,
+  isDatabaseStep,
+  isRanked,
+  type KeepRule,
+  type RelatedWrite,
+  type Rule,
+  type Timing,
+} from "./rule.ts";
 
 /*
  * The rule as SQL: a row expires when it matches `where`, an expire rule hits and no keep rule holds.

@@ -3,8 +3,7 @@ import type { Policy } from "../../policy/types.ts";
 import { overlaps, reentries } from "../family/links.ts";
 import { all, cast, fragment, text } from "../sql.ts";
 import { groupColumns, type Scope } from "./groups.ts";
-import type { Rule } from "./rule.ts";
-import { relatedJoin } from "./step.ts";
+import { type Rule, relatedJoin } from "./rule.ts";
 
 /** What a scope's values stand for under a policy. A run goes on under a changed policy only if this holds. */
 export function meaningOf({ group, tenant }: Scope, policy: Policy): string | null {

@@ -1,20 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { asFailure, RetentionError } from "../../core/errors.ts";
 import { addCounts, chunks, groupBy } from "../../core/lists.ts";
-import type { Claim } from "../../postgres/batch/claim.ts";
-import { claim } from "../../postgres/batch/claim.ts";
+import { type Claim, claim } from "../../postgres/batch/claim.ts";
 import { checkConstraints } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { readNamed } from "../../postgres/resources/references.ts";
 import type { Item, Service } from "../../postgres/resources/service.ts";
 import type { Candidate } from "../../postgres/rows.ts";
-import type { GroupSet } from "../../postgres/rule/group-set.ts";
+import type { GroupSet } from "../../postgres/rule/rule.ts";
 import { bookTurn } from "../../state/quotas.ts";
 import { commitBatch } from "../commit.ts";
-import type { Outcome, RowFailure, TaskOf, Turn } from "../task.ts";
-import { failuresOf } from "../task.ts";
-import type { RowTargets, Target } from "./rounds.ts";
-import { byCall, summaryOf } from "./rounds.ts";
+import { failuresOf, type Outcome, type RowFailure, type TaskOf, type Turn } from "../task.ts";
+import { byCall, type RowTargets, summaryOf, type Target } from "./rounds.ts";
 import { spare } from "./spare.ts";
 import { stagesOf } from "./stages.ts";
 

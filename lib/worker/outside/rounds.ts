@@ -1,15 +1,10 @@
 import { asFailure, RetentionError } from "../../core/errors.ts";
 import { chunks, groupBy } from "../../core/lists.ts";
-import type { Named } from "../../postgres/resources/references.ts";
-import { readNamed, resourceId } from "../../postgres/resources/references.ts";
+import { type Named, readNamed, resourceId } from "../../postgres/resources/references.ts";
 import type { Clients, Item } from "../../postgres/resources/service.ts";
-import type { Candidate } from "../../postgres/rows.ts";
-import { rowSetByKey } from "../../postgres/rows.ts";
-import type { GroupSet } from "../../postgres/rule/group-set.ts";
-import type { OutsideStep } from "../../postgres/rule/step.ts";
-import { isOutsideStep } from "../../postgres/rule/step.ts";
-import type { Outcome, RowFailure, Task, TaskOf, Turn } from "../task.ts";
-import { failuresOf } from "../task.ts";
+import { type Candidate, rowSetByKey } from "../../postgres/rows.ts";
+import { type GroupSet, isOutsideStep, type OutsideStep } from "../../postgres/rule/rule.ts";
+import { failuresOf, type Outcome, type RowFailure, type Task, type TaskOf, type Turn } from "../task.ts";
 
 /** Something that a row names, as the items that a call deletes. An empty folder has none. */
 export interface Target extends Named {

@@ -2,9 +2,8 @@ import { groupBy } from "../../core/lists.ts";
 import type { Claim } from "../../postgres/batch/claim.ts";
 import { resourceId } from "../../postgres/resources/references.ts";
 import type { Item } from "../../postgres/resources/service.ts";
-import type { Sharing } from "../../postgres/resources/survivors.ts";
-import { findShared } from "../../postgres/resources/survivors.ts";
-import type { GroupSet } from "../../postgres/rule/group-set.ts";
+import { findShared, type Sharing } from "../../postgres/resources/survivors.ts";
+import type { GroupSet } from "../../postgres/rule/rule.ts";
 import type { RowTargets, Target } from "./rounds.ts";
 
 const itemId = ({ step, container }: Pick<Target, "step" | "container">, { key }: Item): string =>

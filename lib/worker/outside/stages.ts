@@ -1,5 +1,5 @@
 import { claim } from "../../postgres/batch/claim.ts";
-import type { GroupSet } from "../../postgres/rule/group-set.ts";
+import type { GroupSet } from "../../postgres/rule/rule.ts";
 import { commitBatch } from "../commit.ts";
 import type { Outcome, TaskOf, Turn } from "../task.ts";
 import { planCalls } from "./rounds.ts";

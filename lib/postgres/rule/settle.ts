@@ -1,37 +1,14 @@
 import { sql } from "drizzle-orm";
 import { RetentionError } from "../../core/errors.ts";
 import { lookupsOf } from "../../policy/lookups.ts";
-import { toInterval } from "../../policy/values/duration.ts";
-import { readCount, readDuration, readSwitch } from "../../policy/values/setting.ts";
+import type { Pace } from "../../policy/types.ts";
+import { toInterval, toMilliseconds } from "../../policy/values/duration.ts";
+import { readCount, readDuration, readPause, readSwitch } from "../../policy/values/setting.ts";
 import type { Database } from "../client/database.ts";
 import { text, texts } from "../sql.ts";
 import type { Group } from "./groups.ts";
-import { type Answers, askGroups, settle } from "./lookups.ts";
-import type { Rule } from "./rule.ts";
-import type { Step } from "./step.ts";
-
-/** A group with its lookups read. */
-export interface SettledGroup extends Group {
-  tenant?: string;
-  /** `expire.after`, as an interval. */
-  after?: string;
-  /** The run's clock less `after`, in the terms of the age column. */
-  cutoff?: string;
-  beyondNewest?: number;
-  /** For each keep rule that is a `newest`, by its place among the keep rules. */
-  newest: (number | undefined)[];
-}
-
-/** Groups that one statement can serve: the same actions are on, and the same columns are null. */
-export interface GroupSet {
-  rule: Rule;
-  /** The run's clock. */
-  now: string;
-  /** The same, in the terms of the `expire.at` column. */
-  atCutoff?: string;
-  groups: SettledGroup[];
-  steps: Step[];
-}
+import { type Answers, askGroups, askOnce, queriesOf, settle } from "./lookups.ts";
+import type { GroupSet, Rule, SettledGroup, Step } from "./rule.ts";
 
 export interface GroupFailure {
   group: Group & { tenant?: string };
@@ -134,5 +111,27 @@ async function withCutoffs(database: Database, groupSet: GroupSet): Promise<Grou
     ...groupSet,
     atCutoff: known.get(keyOf(groups[0]?.after))?.at ?? undefined,
     groups: groups.map((group) => ({ ...group, cutoff: known.get(keyOf(group.after))?.cutoff ?? undefined })),
+  };
+}
+
+export interface SettledPace {
+  batchSize?: number;
+  pauseMs: number;
+  rowsPerRun?: number;
+  replicaLagMs: number;
+}
+
+const DEFAULT_REPLICA_LAG_MS = 5_000;
+
+export async function settlePace(database: Database, pace: Pace): Promise<SettledPace> {
+  const { batchSize, pause, rowsPerRun, replicaLag } = pace;
+  const answers = await askOnce(database, queriesOf([batchSize, pause, rowsPerRun, replicaLag]));
+  return {
+    batchSize: batchSize && settle("pace.batchSize", batchSize, readCount, answers),
+    pauseMs: pause ? toMilliseconds(settle("pace.pause", pause, readPause, answers)) : 0,
+    rowsPerRun: rowsPerRun && settle("pace.rowsPerRun", rowsPerRun, readCount, answers),
+    replicaLagMs: replicaLag
+      ? toMilliseconds(settle("pace.replicaLag", replicaLag, readDuration, answers))
+      : DEFAULT_REPLICA_LAG_MS,
   };
 }
