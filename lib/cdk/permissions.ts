@@ -10,6 +10,7 @@ export function grantDeletes(role: Role, file: PolicyFile): void {
   const statements = file.policies
     .filter((policy) => policy.enabled !== false)
     .flatMap((policy) => policy.actions)
+    .concat(file.tables.flatMap((table) => table.resources))
     .filter((action) => action.if !== false)
     .flatMap((action) => kindOf(action).permissions?.(action) ?? [])
     .map((permission) => statementFor(Stack.of(role), permission));

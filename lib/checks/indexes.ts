@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import type { Path } from "../policy/types.ts";
 import { type Catalog, displayName, isIndexed, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { isOutsideStep, type Join, type Rule, relatedJoin } from "../postgres/rule/rule.ts";
+import { isDatabaseStep, isOutsideStep, type Join, type Rule, relatedJoin } from "../postgres/rule/rule.ts";
 import { texts } from "../postgres/sql.ts";
 import type { Warning } from "./warning.ts";
 
@@ -28,6 +28,10 @@ export async function missingIndexes(tx: Transaction, catalog: Catalog, rule: Ru
       path,
       remedy,
       message: `"${displayName(table)}" has no index on (${columns.join(", ")}), so ${cost}.`,
+      alike: {
+        subject: `${displayName(table)} (${columns.join(", ")})`,
+        summary: "indexes are missing, so their tables are read whole, again and again",
+      },
     });
   }
   return warnings;
@@ -60,13 +64,24 @@ function forFinding({ policy, table, groupBy, age, at }: Rule): Wanted[] {
   }));
 }
 
-function forKeys({ policy, cascade }: Rule): Wanted[] {
-  return cascade.links.map(({ key, child, parent }) => ({
-    path: ["actions", policy.actions.length - 1],
-    table: child,
-    columns: key.childColumns,
-    cost: `it is read whole for every row deleted from "${displayName(parent)}"`,
-  }));
+function forKeys({ steps }: Rule): Wanted[] {
+  return steps.filter(isDatabaseStep).flatMap(({ path = [], family }) =>
+    (family?.links ?? [])
+      .filter(({ effect, on }) => effect !== "write" && on === "delete")
+      .map(({ key, pairs, child, parent }) => ({
+        path,
+        table: child,
+        columns: pairs.map(({ theirs }) => theirs),
+        cost:
+          key && !key.declared
+            ? `it is read whole for every row deleted from "${displayName(parent)}"`
+            : "it is read whole for every batch",
+        isServed: key?.declared?.where
+          ? (each: Table) =>
+              each.indexes.some(({ columns }) => columns.slice(0, 2).includes(key.childColumns[0] ?? ""))
+          : undefined,
+      })),
+  );
 }
 
 function forJoins({ keep, steps }: Rule): Wanted[] {
@@ -77,19 +92,19 @@ function forJoins({ keep, steps }: Rule): Wanted[] {
   };
   return [
     ...keep.flatMap((each, index) => along(["keep", index], each.kind === "related" ? each.join : undefined)),
-    ...steps.flatMap((step, index) => along(["actions", index], relatedJoin(step))),
+    ...steps.flatMap((step) => along(step.path ?? [], relatedJoin(step))),
   ];
 }
 
 function forResources({ table, steps }: Rule): Wanted[] {
-  return steps.flatMap((step, index) => {
+  return steps.flatMap((step) => {
     if (!isOutsideStep(step)) return [];
     return step.columns
       .filter(({ store, type, folders }) => store === step.store && !folders && !/^(_|json)/.test(type))
       .flatMap(({ column }) => column?.name ?? [])
       .map((column) => ({
-        path: ["actions", index],
-        table: step.join?.table ?? table,
+        path: step.path ?? [],
+        table: step.join?.table ?? step.below?.table ?? table,
         columns: [column],
         cost: "it is read whole to learn whether a surviving row names the same thing",
         isServed: (each: Table) => leadsWith(each, column),

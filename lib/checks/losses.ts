@@ -1,12 +1,12 @@
 import { sql } from "drizzle-orm";
 import type { PolicyFile } from "../policy/types.ts";
-import { type Catalog, displayName } from "../postgres/catalog/catalog.ts";
+import { type Catalog, displayName, overlaps } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { overlaps } from "../postgres/family/links.ts";
 import { bindPolicy } from "../postgres/rule/bind.ts";
 import { tableNamed } from "../postgres/rule/binder.ts";
-import { deletedTables, type Rule } from "../postgres/rule/rule.ts";
+import { deletedTables, pathOfDelete, type Rule } from "../postgres/rule/rule.ts";
 import { texts } from "../postgres/sql.ts";
+import { orphanedResources, readsOwnFamily } from "./families.ts";
 import { openRaces, overriddenKeeps } from "./protections.ts";
 import { misreadEpochs, zonelessTimes } from "./times.ts";
 import type { Warning } from "./warning.ts";
@@ -20,10 +20,10 @@ export async function lossWarnings(tx: Transaction, file: PolicyFile, rule: Rule
     ...(await deleteTriggers(tx, rule)),
     ...(await misreadEpochs(tx, rule)),
     ...(await zonelessTimes(tx, rule)),
-    ...rule.steps.flatMap(({ warnings = [] }, index) =>
-      warnings.map((message) => ({ path: ["actions", index], message })),
-    ),
+    ...rule.steps.flatMap(({ warnings = [], path = [] }) => warnings.map((message) => ({ path, message }))),
     ...largeObjects(rule),
+    ...(await orphanedResources(rule.catalog.within(tx), file, rule)),
+    ...readsOwnFamily(rule),
   ];
 }
 
@@ -51,10 +51,14 @@ function largeObjects(rule: Rule): Warning[] {
     table.columns
       .filter(({ baseType }) => baseType === "oid")
       .map(({ name }) => ({
-        path: ["actions", rule.steps.length - 1],
+        path: pathOfDelete(rule),
         message:
           `if column "${name}" of "${displayName(table)}" names a large object, deleting the row leaves that behind. ` +
           "Run vacuumlo afterwards, or use the trigger lo_manage. Undo covers neither.",
+        alike: {
+          subject: `${displayName(table)}.${name}`,
+          summary: "columns may name large objects, which a delete leaves behind. Run vacuumlo afterwards",
+        },
       })),
   );
 }
@@ -78,7 +82,12 @@ async function deleteTriggers(tx: Transaction, rule: Rule): Promise<Warning[]> {
     where relation = any(${oids}::oid[])
     order by kind, name, coalesce(pg_partition_root(relation), relation), relation`);
   return found.map(({ kind, name, table: on }) => ({
-    path: ["actions", rule.steps.length - 1],
+    path: pathOfDelete(rule),
     message: `${kind} "${name}" fires on a delete from ${on}. What it does is not shown by plan, nor undone by restore.`,
+    alike: {
+      subject: `${name} on ${on}`,
+      summary:
+        "triggers or rules fire on these deletes. What they do is not shown by plan, nor undone by restore",
+    },
   }));
 }

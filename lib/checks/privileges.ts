@@ -53,12 +53,12 @@ export async function missingPrivileges(
 type Write = [table: Table, event: "delete" | "update"];
 
 function writesOf({ steps }: Rule): Write[] {
-  return steps.filter(isDatabaseStep).flatMap(({ role, cascade }): Write[] => {
-    if (!cascade) return [];
-    const reached = cascade.links
+  return steps.filter(isDatabaseStep).flatMap(({ role, family, action }): Write[] => {
+    if (!family) return [];
+    const reached = family.links
       .filter((link) => !restricts(link))
       .map((link): Write => [link.child, deletes(link) ? "delete" : "update"]);
-    return [[cascade.root, role === "remove" ? "delete" : "update"], ...reached];
+    return action.related ? reached : [[family.root, role === "remove" ? "delete" : "update"], ...reached];
   });
 }
 

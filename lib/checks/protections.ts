@@ -1,15 +1,26 @@
 import type { Keep, Path } from "../policy/types.ts";
 import { hasSubquery } from "../policy/values/fragment.ts";
-import { displayName } from "../postgres/catalog/catalog.ts";
-import { deletes, overlaps } from "../postgres/family/links.ts";
-import type { Rule } from "../postgres/rule/rule.ts";
+import { displayName, overlaps } from "../postgres/catalog/catalog.ts";
+import { deletes, restricts } from "../postgres/family/links.ts";
+import { linksOf, pathOfDelete, type Rule, removesRows } from "../postgres/rule/rule.ts";
 import type { Warning } from "./warning.ts";
 
 /** Where no lock can stop a row from being taken at the very moment that the application protects it. */
-export function openRaces({ policy, table, keep }: Rule): Warning[] {
+export function openRaces(rule: Rule): Warning[] {
+  const { policy, table, keep, graph } = rule;
+  const changed = [
+    table,
+    ...linksOf(rule)
+      .filter((link) => !restricts(link))
+      .map(({ child }) => child),
+  ];
+  const ofTables = graph.keeps.flatMap(({ source, ...keep }) =>
+    source && changed.some((other) => overlaps(other, keep.table)) ? [{ ...keep, ...source }] : [],
+  );
   const conditions: [Path, string | undefined][] = [
     [["where"], policy.where],
     ...policy.keep.map((each, index): [Path, string | undefined] => [["keep", index], conditionOf(each)]),
+    ...ofTables.map(({ path, written }): [Path, string | undefined] => [path, conditionOf(written)]),
   ];
   const subqueries = conditions
     .filter(([, condition]) => condition && hasSubquery(condition))
@@ -19,33 +30,39 @@ export function openRaces({ policy, table, keep }: Rule): Warning[] {
         "the rows that this subquery reads are not locked, so a change to them during a batch can be missed. " +
         "If they protect rows, use keep with related, along a foreign key.",
     }));
-  const keyless = keep.flatMap((each, index) => {
+  const rules = [
+    ...keep.slice(0, policy.keep.length).map((each, index) => ({ table, rule: each, path: ["keep", index] })),
+    ...ofTables,
+  ];
+  const keyless = rules.flatMap(({ table: kept, rule: each, path }) => {
     if (each.kind !== "related" || each.join.key?.enforced) return [];
     const message =
-      `no foreign key joins "${displayName(each.join.table)}" and "${displayName(table)}" on these columns, ` +
+      `no foreign key joins "${displayName(each.join.table)}" and "${displayName(kept)}" on these columns, ` +
       "so a protection that is written during a batch can be missed. Add the key.";
-    return [{ path: ["keep", index], message }];
+    return [{ path, message }];
   });
   return [...subqueries, ...keyless];
 }
 
 /** `keep` binds only its own policy: these are the ways in which `rule` deletes what the others keep. */
 export function overriddenKeeps(rule: Rule, others: Rule[]): Warning[] {
-  const action = rule.steps.findIndex(({ role }) => role === "remove");
-  if (action < 0) return [];
-  const path = ["actions", action];
+  const path = pathOfDelete(rule);
   return others.flatMap((other) => {
     const theirs = `rows of "${displayName(other.table)}" that policy "${other.policy.name}" keeps`;
-    if (overlaps(rule.table, other.table) && !other.policy.keep.every((keep) => repeats(rule, keep))) {
+    if (
+      removesRows(rule) &&
+      overlaps(rule.table, other.table) &&
+      !other.policy.keep.every((keep) => repeats(rule, keep))
+    ) {
       return [
         { path, message: `this can delete ${theirs}. If it should not, repeat those keep rules here.` },
       ];
     }
-    const link = rule.cascade.links.find((each) => deletes(each) && overlaps(each.child, other.table));
+    const link = linksOf(rule).find((each) => deletes(each) && overlaps(each.child, other.table));
     const honours = (keep: Keep) =>
       shields(rule, other, keep) || (overlaps(rule.table, other.table) && repeats(rule, keep));
     if (!link || other.policy.keep.every(honours)) return [];
-    const message = `through ${link.key.name}, this can delete ${theirs}. If it should not, add a keep rule here.`;
+    const message = `through ${link.key?.name ?? "related"}, this can delete ${theirs}. If it should not, add a keep rule here, or under "tables".`;
     return [{ path, message }];
   });
 }

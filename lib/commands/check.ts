@@ -1,9 +1,11 @@
+import { largeFamilies } from "../checks/families.ts";
 import { missingIndexes } from "../checks/indexes.ts";
 import { unreadableLookups } from "../checks/lookups.ts";
 import { lossWarnings } from "../checks/losses.ts";
 import { missingPrivileges } from "../checks/privileges.ts";
 import { located } from "../checks/warning.ts";
 import type { Problem } from "../core/errors.ts";
+import { groupBy } from "../core/lists.ts";
 import type { CheckReport, Selection } from "../core/results.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { readCatalog } from "../postgres/catalog/catalog.ts";
@@ -23,13 +25,10 @@ export async function check(engine: Engine, selection: Selection = {}): Promise<
   for (const policy of runnable)
     problems.push(...located(file, policy, await unreadableLookups(database, policy)));
 
-  // One index can serve several needs, and is then asked for once.
-  const distinct = problems.filter(
-    (problem) =>
-      problem.severity === "error" ||
-      !problem.remedy ||
-      problem === problems.find(({ remedy }) => remedy === problem.remedy),
-  );
+  // One index can serve several needs, and a mistake in `tables` is met by every policy. Each is told once.
+  const sameness = ({ severity, remedy, ...rest }: Problem): string =>
+    (severity === "warning" && remedy) || JSON.stringify(rest);
+  const distinct = [...groupBy(problems, sameness).values()].flatMap((same) => same.slice(0, 1));
   return {
     ok: distinct.every(({ severity }) => severity !== "error"),
     policies: policies.map(({ name }) => name),
@@ -62,6 +61,7 @@ async function inspect(
       ...denied.map((problem): Problem => ({ ...problem, severity })),
       ...located(file, policy, [
         ...(await missingIndexes(tx, catalog, rule)),
+        ...(await largeFamilies(tx, rule)),
         ...(await lossWarnings(tx, file, rule)),
       ]),
     );

@@ -8,6 +8,8 @@ export interface Blocker {
   table: string;
   /** Its foreign key. Absent where a cascade would take a row that the policy keeps. */
   key?: string;
+  /** Where a rule of `tables` keeps its rows: the reason, or else the rule. */
+  kept?: string;
   /** What `delete.with` would have to list to take that table's rows too. Absent where no `with` can. */
   with?: string[];
 }
@@ -16,6 +18,15 @@ export interface Reached {
   table: string;
   effect: "delete" | "set null" | "set default" | "update";
   rows: number;
+}
+
+/** The rows that hang on those above by one link. */
+export interface Relative extends Reached {
+  /** The foreign key or `belongsTo`. Absent for an action's `related` rows. */
+  by?: string;
+  /** What the table's rows name, where it first appears. */
+  resources: ResourceCount[];
+  below: Relative[];
 }
 
 export interface ResourceCount {
@@ -45,6 +56,8 @@ export interface RunRequest extends Selection {
 /** A table, or one of its groups, that matches more rows than the guard allows. */
 export interface Hold {
   group?: string;
+  /** Where it is another table of the family, under `with: all`. */
+  table?: string;
   matched: number;
   /** Rows in the table or group. */
   size: number;
@@ -76,6 +89,8 @@ export interface PolicyReport extends PolicyResult {
   overdueSeconds?: number;
   /** Copies that were not made, because a row in the target was in their way. */
   conflictsIgnored: number;
+  /** Rows deleted along with the policy's. What PostgreSQL's own cascade takes is known only with `undo`. */
+  alsoDeleted: { table: string; rows: number }[];
   /** Collections, faces and objects. */
   resources: { deleted: number; gone: number; spared: number };
 }
@@ -102,6 +117,10 @@ export interface PlanDetail {
   kept: number[];
   /** Rows changed beside the policy's own, for the whole backlog. */
   reached: Reached[];
+  /** The same as a tree, without the links that lead to no rows. */
+  family: Relative[];
+  /** The policy's row with which the most others are deleted. */
+  largest?: { key: string; rows: number };
   /** References to the outside, for the whole backlog. */
   resources: ResourceCount[];
   /** The oldest expired row. `date` is ISO 8601. */

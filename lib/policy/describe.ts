@@ -1,8 +1,8 @@
-import { kindOf } from "../actions/index.ts";
+import { kindOf, traitsOf } from "../actions/index.ts";
 import { formatNumber, inWords, oneLine } from "../core/words.ts";
 import type { Action, Keep, Moment, Policy, Setting } from "./types.ts";
 import { formatDuration } from "./values/duration.ts";
-import { describeReference } from "./values/fragment.ts";
+import { describeReference, describeRelated } from "./values/fragment.ts";
 import { isLookup } from "./values/setting.ts";
 
 /** The policy in one plain sentence. */
@@ -40,9 +40,9 @@ function expiry({ expire: { after, at, beyondNewest }, age = [], groupBy, where 
 }
 
 function describeAction(action: Action): string {
-  const related = action.related ? ` of their ${action.related.table}` : "";
+  const related = action.related ? ` of their ${describeRelated(action.related)}` : "";
   const condition = action.if === true ? "" : action.if === false ? " (switched off)" : " (if switched on)";
-  return `${kindOf(action).describe(action)}${related}${condition}`;
+  return `${kindOf(action).describe(action)}${traitsOf(action).role === "remove" ? "" : related}${condition}`;
 }
 
 function setting<T>(value: Setting<T>, format: (value: T) => string, unknown: string): string {

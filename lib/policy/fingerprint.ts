@@ -4,9 +4,11 @@ import type { Policy, PolicyFile } from "./types.ts";
 const digest = (value: unknown): string =>
   createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
 
-/** Of the policy as it was written, so that no release changes it. */
-export const fingerprintOf = ({ document }: PolicyFile, { name }: Policy): string =>
-  digest((document as { policies: Record<string, unknown> }).policies[name]);
+/** Of the policy and the `tables` as they were written, so that no release changes it. */
+export function fingerprintOf({ document }: PolicyFile, { name }: Policy): string {
+  const { policies, tables } = document as { policies: Record<string, unknown>; tables?: unknown };
+  return digest(tables ? [policies[name], tables] : policies[name]);
+}
 
 /** Format 1 stored one of the parsed policy. */
 export const formerFingerprintOf = (policy: Policy): string =>
@@ -14,4 +16,5 @@ export const formerFingerprintOf = (policy: Policy): string =>
 
 /** The policy is the one from which a run's jobs and holds were made. */
 export const isSamePolicy = (stored: string, file: PolicyFile, policy: Policy): boolean =>
-  stored === fingerprintOf(file, policy) || stored === formerFingerprintOf(policy);
+  stored === fingerprintOf(file, policy) ||
+  (file.tables.length === 0 && stored === formerFingerprintOf(policy));

@@ -5,6 +5,7 @@ export interface PolicyFile {
   schedule: Schedule;
   rekognition: { callsPerSecond: number };
   policies: Policy[];
+  tables: TableFacts[];
   /** The file as plain JSON, which parses to the same policies. */
   document: unknown;
   /** Where a path such as `["policies", "sessions", "table"]` stands, or else its nearest parent. */
@@ -16,6 +17,16 @@ export type Path = readonly (string | number)[];
 export interface Schedule {
   cron: string;
   timezone: string;
+}
+
+/** What the catalog cannot know of a table. It is true for every policy in the file. */
+export interface TableFacts {
+  name: string;
+  /** Outside actions for each of its rows that any policy deletes. */
+  resources: Action[];
+  /** Links that have no foreign key. `join` maps this table's columns to the other's. */
+  belongsTo: { table: string; join: Record<string, string>; where?: string }[];
+  keep: Keep[];
 }
 
 export interface Policy {
@@ -65,12 +76,15 @@ export interface Relation {
   table: string;
   /** The related table's column to ours. Absent where the foreign key says it. */
   join?: Record<string, string>;
+  /** Of an action: only the related rows that match. */
+  where?: string;
 }
 
-export type Keep =
+export type Keep = { reason?: string } & (
   | { kind: "where"; where: string }
   | { kind: "related"; related: Relation; where?: string }
-  | { kind: "newest"; count: Setting<number> };
+  | { kind: "newest"; count: Setting<number> }
+);
 
 export interface Guard {
   /** A fraction: 50% is 0.5. */

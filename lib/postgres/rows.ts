@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import { halves } from "../core/lists.ts";
 import type { Table } from "./catalog/catalog.ts";
 import type { Transaction } from "./client/database.ts";
 import { aliased, all, cast, column, constant, list, name, texts } from "./sql.ts";
@@ -19,6 +20,24 @@ export interface Candidate {
   group: GroupValues;
   /** A place to look for it. Another row may lie there by now. */
   seenAt?: Address;
+  /** The same in neighbours that block each other, and so can go only together. */
+  cycle?: string;
+}
+
+/** Cuts rows into runs of `size`, each made longer where it would end within a cycle. */
+export function runsOf<Row extends Candidate>(rows: Row[], size: number): Row[][] {
+  const runs: Row[][] = [];
+  for (let start = 0, end = 0; start < rows.length; start = end) {
+    end = Math.min(start + Math.max(1, size), rows.length);
+    while (rows[end]?.cycle !== undefined && rows[end]?.cycle === rows[end - 1]?.cycle) end++;
+    runs.push(rows.slice(start, end));
+  }
+  return runs;
+}
+
+/** For finding the row to blame. One row, or one cycle, has no halves. */
+export function halvesOf<Row extends Candidate>(rows: Row[]): Row[][] {
+  return halves(runsOf(rows, 1)).map((half) => half.flat());
 }
 
 export interface Term {
@@ -40,7 +59,8 @@ export function identity(table: Table, alias: string = table.name): Term[] {
 export const asTexts = (values: SQL[]): SQL =>
   sql`to_json(array[${list(values.map((value) => sql`${value}::text`))}]::text[])`;
 
-export const keyOf = (table: Table): SQL => sql`${asTexts(identity(table).map(({ value }) => value))}::text`;
+export const keyOf = (table: Table, alias?: string): SQL =>
+  sql`${asTexts(identity(table, alias).map(({ value }) => value))}::text`;
 
 export const addressOf = (alias: string): SQL =>
   sql`${column(alias, "tableoid")}::text as oid, ${column(alias, "ctid")}::text as tid`;
@@ -109,7 +129,7 @@ export function isAmong(table: Table, rowSet: RowSet): SQL {
 export function isAtAny(table: Table, addresses: SQL): SQL {
   const onTids = sql`${column(table.name, "ctid")} = any(array(select _tid from (${addresses}) as _addresses))`;
   const address = list([column(table.name, "tableoid"), column(table.name, "ctid")]);
-  return table.partitioned ? sql`${onTids} and ((${address}) in (${addresses})) is true` : onTids;
+  return table.descendants.length > 0 ? sql`${onTids} and ((${address}) in (${addresses})) is true` : onTids;
 }
 
 /** The keys of a given rows, as `_keys (_key, _root)`. */

@@ -65,7 +65,3 @@ export function asText(alias: string, { name: wanted, keepsSpaces }: Column): SQ
 /** A row as `text[]`. */
 export const image = (alias: string, columns: Column[]): SQL =>
   sql`array[${list(columns.map((each) => asText(alias, each)))}]::text[]`;
-
-/** One column of a foreign key. Periods join where they overlap. */
-export const joins = (a: SQL, b: SQL, isPeriod: boolean): SQL =>
-  isPeriod ? sql`${a} && ${b}` : sql`${a} = ${b}`;

@@ -9,6 +9,7 @@ import { heldBudgets, recount } from "../state/budgets.ts";
 import { hasOpenJobs, summariseJobs } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
 import { hasLogged, writeLog } from "../state/log.ts";
+import { forgetPartial } from "../state/partial.ts";
 import { type Run, readRunPolicies, updateRunPolicy } from "../state/runs.ts";
 import type { Engine } from "./engine.ts";
 import { addLeftovers, type Ended, lookBack, type Remainder } from "./leftovers.ts";
@@ -50,6 +51,7 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
     if (rule && left.leftovers && (await addLeftovers(tx, run, rule, part, left.leftovers))) return "again";
 
     for (const [budget, rows] of left.recounts ?? []) await recount(tx, id, budget, rows);
+    if (rule) await forgetPartial(tx, rule, left.settled ?? []);
     const error = part.error ?? left.error ?? null;
     const { isBehind = false } = left;
     const isHeld = held.length > 0 || left.leftovers !== undefined;

@@ -5,12 +5,14 @@ import type { Guard } from "../policy/types.ts";
 import { readCount, readShare } from "../policy/values/setting.ts";
 import type { Table } from "../postgres/catalog/catalog.ts";
 import { inside, type Transaction } from "../postgres/client/database.ts";
+import { deletedFrom, tableCountedAs } from "../postgres/family/links.ts";
 import type { GroupValues } from "../postgres/rows.ts";
 import { countUpTo, extentOf } from "../postgres/rule/count.ts";
 import { groupId, groupLabel } from "../postgres/rule/groups.ts";
 import { askOnce, queriesOf, settle } from "../postgres/rule/lookups.ts";
+import { deletedTables, type Rule } from "../postgres/rule/rule.ts";
 import { type Budget, TABLE_BUDGET } from "../state/budgets.ts";
-import type { CountedGroup } from "./survey.ts";
+import type { Matches } from "./survey.ts";
 
 interface GuardLimits {
   maxShare?: number;
@@ -33,9 +35,9 @@ export function limitOf({ maxShare, maxRows }: GuardLimits, size: number): numbe
 /** The guard's verdict on what matches. An `approved` hold raises the limit to the size that was shown. */
 export async function judge(
   tx: Transaction,
-  table: Table,
+  rule: Rule,
   guard: Guard,
-  groups: CountedGroup[],
+  { groups, family }: Matches,
   approved: Budget[] = [],
 ): Promise<Budget[]> {
   const answers = await askOnce(inside(tx), queriesOf([guard.maxShare, guard.maxRows]));
@@ -49,12 +51,18 @@ export async function judge(
     return { group, matched, size, allowed, spent: 0, held: matched > allowed };
   };
 
-  if (guard.per === "group")
-    return groups.map(({ values, matched, size }) => budget(groupId(values), matched, size));
-  const matched = sum(groups.map((group) => group.matched));
-  return [
-    budget(TABLE_BUDGET, matched, await tableSize(tx, table, matched / (limits.maxShare || DEFAULT_SHARE))),
-  ];
+  const ofTable = async (name: string, table: Table, matched: number): Promise<Budget> =>
+    budget(name, matched, await tableSize(tx, table, matched / (limits.maxShare || DEFAULT_SHARE)));
+
+  const budgets =
+    guard.per === "group"
+      ? groups.map(({ values, matched, size }) => budget(groupId(values), matched, size))
+      : [await ofTable(TABLE_BUDGET, rule.table, sum(groups.map(({ matched }) => matched)))];
+  for (const table of deletedTables(rule)) {
+    const matched = family[deletedFrom(table)];
+    if (matched !== undefined) budgets.push(await ofTable(deletedFrom(table), table, matched));
+  }
+  return budgets;
 }
 
 /**
@@ -68,10 +76,15 @@ export async function tableSize(tx: Transaction, table: Table, needed: number): 
 }
 
 export function holdOf({ group, matched, size, allowed }: Budget): Hold {
-  return { group: groupLabel(JSON.parse(group)), matched, size, limit: allowed };
+  const table = tableCountedAs(group);
+  return { ...(table ? { table } : { group: groupLabel(JSON.parse(group)) }), matched, size, limit: allowed };
 }
+
+/** The budget is that of a whole table: the policy's own, or one of its family. */
+export const holdsAll = (budget: string): boolean =>
+  budget === TABLE_BUDGET || tableCountedAs(budget) !== undefined;
 
 /** The groups that no held budget covers. */
 export function unheld<T extends { values: GroupValues }>(groups: T[], held: ReadonlySet<string>): T[] {
-  return held.has(TABLE_BUDGET) ? [] : groups.filter(({ values }) => !held.has(groupId(values)));
+  return [...held].some(holdsAll) ? [] : groups.filter(({ values }) => !held.has(groupId(values)));
 }

@@ -5,19 +5,21 @@ import { isSamePolicy } from "../policy/fingerprint.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { blocksItself, canBeBlocked } from "../postgres/family/blockers.ts";
-import { type Candidate, hasKeyIn } from "../postgres/rows.ts";
-import { type Backlog, findLeftovers } from "../postgres/rule/count.ts";
+import { type Candidate, hasKeyIn, runsOf } from "../postgres/rows.ts";
+import { type Backlog, findInOrder, findLeftovers } from "../postgres/rule/count.ts";
 import { groupId } from "../postgres/rule/groups.ts";
 import { leavesDatabase, type Rule, wholeRule } from "../postgres/rule/rule.ts";
 import { settlePace } from "../postgres/rule/settle.ts";
 import { jobFor } from "../sources/index.ts";
+import { sliceOf } from "../sources/keys.ts";
 import { ROWS_PER_SEARCH } from "../sources/source.ts";
 import { addBudgets, type Budget, TABLE_BUDGET } from "../state/budgets.ts";
 import { addJobs, hasOpenJobs, type JobSummary, keysOfJobs } from "../state/jobs.ts";
 import { type Run, type RunPolicy, updateRunPolicy, withDetails } from "../state/runs.ts";
 import { judge, unheld } from "./guard.ts";
+import { reviewPartial } from "./partial.ts";
 import { pickRows } from "./pick.ts";
-import { addBacklog, type CountedGroup, countGroups, NO_BACKLOG, survey } from "./survey.ts";
+import { addBacklog, addMatches, type CountedGroup, NO_BACKLOG, noMatches, survey } from "./survey.ts";
 
 /*
  * A search of many statements misses a row that moves behind it. So when the jobs are over, one statement finds all
@@ -44,6 +46,8 @@ export interface Remainder {
   /** What matches now under each budget that ran out. */
   recounts?: [budget: string, rows: number][];
   error?: string;
+  /** The keys of large rows whose progress need no longer be kept. */
+  settled?: string[];
 }
 
 /** A table that fills faster than that would keep the run going for ever. */
@@ -79,7 +83,8 @@ export async function lookBack(
       if (leftovers.rows.length > 0) return { leftovers };
       mayBeBehind = false;
     }
-    return await countBacklog(database, run, rule, held, mayBeBehind);
+    const partial = await reviewPartial(database, run, rule);
+    return { ...(await countBacklog(database, run, rule, held, mayBeBehind)), ...partial };
   } catch (thrown) {
     const error = asFailure(thrown);
     if (error.kind !== "permanent") throw error;
@@ -99,9 +104,11 @@ async function readLeftovers(
   await survey(database, rule, run, async (tx, groupSet) => {
     const free = { ...groupSet, groups: unheld(groupSet.groups, heldIds) };
     if (free.groups.length === 0 || rows.length >= ROWS_PER_SEARCH) return;
-    const found = await findLeftovers(tx, free, ROWS_PER_SEARCH, among);
+    const found = blocksItself(rule)
+      ? await findInOrder(tx, free)
+      : await findLeftovers(tx, free, ROWS_PER_SEARCH, among);
     const byGroup = groupBy(found, ({ group }) => groupId(group));
-    rows.push(...found);
+    for (const row of found) rows.push(row);
     for (const { values, size } of free.groups) {
       const matched = byGroup.get(groupId(values))?.length;
       if (matched) groups.push({ values, size, matched });
@@ -119,18 +126,21 @@ async function countBacklog(
 ): Promise<Remainder> {
   const ranOut = held.filter(({ matched, allowed }) => matched <= allowed);
   if (!mayBeBehind && !canBeBlocked(wholeRule(rule)) && ranOut.length === 0) return {};
-  const groups: CountedGroup[] = [];
+  const matches = noMatches();
   let backlog = NO_BACKLOG;
   await survey(database, rule, run, async (tx, groupSet) => {
     backlog = await addBacklog(tx, groupSet, backlog);
-    if (ranOut.length > 0) groups.push(...(await countGroups(tx, groupSet)));
+    if (ranOut.length > 0) await addMatches(tx, groupSet, matches);
   });
   const under = (budget: string): CountedGroup[] =>
-    groups.filter(({ values }) => [TABLE_BUDGET, groupId(values)].includes(budget));
+    matches.groups.filter(({ values }) => [TABLE_BUDGET, groupId(values)].includes(budget));
   return {
     backlog,
     isBehind: mayBeBehind && backlog.rows > 0,
-    recounts: ranOut.map(({ group }) => [group, sum(under(group).map(({ matched }) => matched))]),
+    recounts: ranOut.map(({ group }) => [
+      group,
+      matches.family[group] ?? sum(under(group).map(({ matched }) => matched)),
+    ]),
   };
 }
 
@@ -145,10 +155,18 @@ export async function addLeftovers(
   const id = { runId: run.id, policy: part.policy };
   const round = (part.details.leftovers?.round ?? 0) + 1;
   const leftovers = { round, rows: part.rows, complete: rows.length < ROWS_PER_SEARCH };
-  await updateRunPolicy(tx, id, { details: withDetails({ leftovers }) });
+  await updateRunPolicy(tx, id, {
+    details: withDetails({ leftovers }),
+    sequential: part.sequential || blocksItself(rule),
+  });
   if (rule.guard && part.details.guard !== "lifted")
-    await addBudgets(tx, id, await judge(tx, rule.table, rule.guard, groups));
+    await addBudgets(tx, id, await judge(tx, rule, rule.guard, { groups, family: {} }));
   if (leavesDatabase(rule)) await pickRows(tx, run, rule, [rows], Infinity, round);
-  else await addJobs(tx, id, [jobFor(rule, { kind: "keys", keys: rows.map(({ key }) => key), round })]);
+  else
+    await addJobs(
+      tx,
+      id,
+      runsOf(rows, ROWS_PER_SEARCH).map((some) => jobFor(rule, sliceOf(some, round))),
+    );
   return hasOpenJobs(tx, id);
 }

@@ -1,13 +1,13 @@
 import { sql } from "drizzle-orm";
-import { chunks } from "../core/lists.ts";
 import { inside, type Transaction } from "../postgres/client/database.ts";
 import { withoutBlocked } from "../postgres/family/blockers.ts";
-import type { Candidate } from "../postgres/rows.ts";
+import { type Candidate, runsOf } from "../postgres/rows.ts";
 import { groupId } from "../postgres/rule/groups.ts";
-import { isOutsideStep, type Rule } from "../postgres/rule/rule.ts";
+import { type Rule, rowsPerOutsideJob } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
 import { texts } from "../postgres/sql.ts";
 import { jobFor, sourceFor } from "../sources/index.ts";
+import { sliceOf } from "../sources/keys.ts";
 import { type Piece, ROWS_PER_SEARCH } from "../sources/source.ts";
 import { hold, spend, TABLE_BUDGET } from "../state/budgets.ts";
 import { addJobs, keysOfJobs, troubledKeys } from "../state/jobs.ts";
@@ -27,7 +27,7 @@ export async function pickRows(
   round?: number,
 ): Promise<void> {
   const id = { runId: run.id, policy: rule.policy.name };
-  const rowsPerJob = Math.min(...rule.steps.filter(isOutsideStep).map((step) => step.service.rowsPerJob));
+  const rowsPerJob = rowsPerOutsideJob(rule);
   // Leftovers that an earlier job named have been drawn already.
   const named = Array.isArray(found)
     ? await tx.rows<{ key: string }>(
@@ -36,7 +36,7 @@ export async function pickRows(
     : [];
   const paid = new Set(named.map(({ key }) => key));
   let room = cap;
-  let picked: string[] = [];
+  let picked: Candidate[] = [];
 
   async function pick(rows: Candidate[], isLast: boolean): Promise<void> {
     const taken = rows.slice(0, Math.max(0, room));
@@ -52,12 +52,12 @@ export async function pickRows(
       : taken.filter(({ group }) => !over.includes(groupId(group)));
     room -= allowed.length;
 
-    const jobs = chunks([...picked, ...allowed.map(({ key }) => key)], rowsPerJob);
+    const jobs = runsOf([...picked, ...allowed], rowsPerJob);
     picked = (!isLast && jobs.pop()) || [];
     await addJobs(
       tx,
       id,
-      jobs.map((keys) => jobFor(rule, { kind: "keys", keys, round })),
+      jobs.map((some) => jobFor(rule, sliceOf(some, round))),
     );
   }
 

@@ -25,10 +25,11 @@ import { MOST_ERRORS } from "./report.ts";
 import { ruleOf, warningsOf } from "./rules.ts";
 import { whileAllowed } from "./stopping.ts";
 import {
-  type CountedGroup,
-  countGroups,
+  addMatches,
   describeFailure,
   failureEntry,
+  type Matches,
+  noMatches,
   type Survey,
   survey,
 } from "./survey.ts";
@@ -116,9 +117,8 @@ export function requireSameScope(
   );
 }
 
-interface Count extends Survey {
+interface Count extends Survey, Matches {
   pace: SettledPace;
-  groups: CountedGroup[];
   source?: Slice["kind"];
   warnings: string[];
 }
@@ -133,18 +133,18 @@ async function countRule(
 ): Promise<Count> {
   const pace = await settlePace(database, rule.policy.pace);
   const warnings = await database.transaction((tx) => warningsOf(tx, file, rule));
-  const [groups, odd]: [CountedGroup[], OddRows[]] = [[], []];
+  const [matches, odd]: [Matches, OddRows[]] = [noMatches(), []];
   let source: Count["source"];
   const found = await survey(database, rule, run, async (tx, groupSet) => {
     source ??= await chooseSource(tx, groupSet, pace);
-    const uncounted = groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 }));
-    groups.push(...(rule.guard && mode !== "lifted" ? await countGroups(tx, groupSet) : uncounted));
+    if (rule.guard && mode !== "lifted") await addMatches(tx, groupSet, matches);
+    else matches.groups.push(...groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 })));
     odd.push(...(await countOddRows(tx, groupSet)));
   });
   return {
     ...found,
+    ...matches,
     pace,
-    groups,
     source,
     warnings: [...warnings, ...addUp("rows", odd).map(describeOddRows)],
   };
@@ -157,7 +157,7 @@ async function guardAndSplit(
   rule: Rule,
   part: RunPolicy,
   mode: GuardMode,
-  { enabled, failures, pace, groups, source, warnings }: Count,
+  { enabled, failures, pace, groups, family, source, warnings }: Count,
 ): Promise<Prepared> {
   if (!enabled) return { status: "disabled" };
   const { policy } = rule;
@@ -166,7 +166,7 @@ async function guardAndSplit(
   // An approval is of the policy as it was shown.
   const approved =
     mode === "approved" && isSamePolicy(part.fingerprint, file, policy) ? await heldBudgets(tx, id) : [];
-  const budgets = guard ? await judge(tx, rule.table, guard, groups, approved) : [];
+  const budgets = guard ? await judge(tx, rule, guard, { groups, family }, approved) : [];
   await replaceBudgets(tx, id, budgets);
   const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
   const free = unheld(groups, held);

@@ -61,6 +61,7 @@ async function refusalsOfFirstRun(engine: Engine, policies: Policy[]): Promise<P
       finished: true,
       durationMs: 0,
       conflictsIgnored: 0,
+      alsoDeleted: [],
       resources: { deleted: 0, gone: 0, spared: 0 },
     });
   }

@@ -7,6 +7,7 @@ import {
   statusFrom,
 } from "../core/results.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
+import { tableCountedAs } from "../postgres/family/links.ts";
 import { heldBudgets } from "../state/budgets.ts";
 import { firstErrors, type JobSummary, summariseJobs } from "../state/jobs.ts";
 import { schemaExists } from "../state/migrate.ts";
@@ -72,6 +73,12 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
         : []),
     ],
     conflictsIgnored,
+    alsoDeleted: Object.entries(part.details.counts ?? {})
+      .flatMap(([name, rows]) => {
+        const table = tableCountedAs(name);
+        return table && rows > 0 ? [{ table, rows }] : [];
+      })
+      .sort((a, b) => b.rows - a.rows),
     finished,
     durationMs: part.durationMs,
     backlog: part.backlog ?? undefined,

@@ -1,5 +1,6 @@
-import { addUp, chunks } from "../core/lists.ts";
+import { addCounts, addUp, chunks } from "../core/lists.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
+import { countGuarded } from "../postgres/family/census.ts";
 import { blame } from "../postgres/rule/blame.ts";
 import { type Backlog, countMatches, readBacklog } from "../postgres/rule/count.ts";
 import { type Group, groupLabel, readGroups, type Scope } from "../postgres/rule/groups.ts";
@@ -46,11 +47,24 @@ export interface CountedGroup extends Group {
 }
 
 /** The group set's groups that have matching rows. */
-export async function countGroups(tx: Transaction, groupSet: GroupSet): Promise<CountedGroup[]> {
+async function countGroups(tx: Transaction, groupSet: GroupSet): Promise<CountedGroup[]> {
   const counts = await countMatches(tx, groupSet);
   return [...counts].flatMap(([{ values, size }, matched]) =>
     matched > 0 ? [{ values, size, matched }] : [],
   );
+}
+
+/** What the guard judges. `family` is as `countGuarded` gives it. */
+export interface Matches {
+  groups: CountedGroup[];
+  family: Record<string, number>;
+}
+
+export const noMatches = (): Matches => ({ groups: [], family: {} });
+
+export async function addMatches(tx: Transaction, groupSet: GroupSet, sofar: Matches): Promise<void> {
+  sofar.groups.push(...(await countGroups(tx, groupSet)));
+  sofar.family = addCounts(sofar.family, await countGuarded(tx, groupSet));
 }
 
 export const NO_BACKLOG: Backlog = { rows: 0, blocked: 0, blockers: [] };

@@ -1,5 +1,5 @@
 import { groupBy } from "../core/lists.ts";
-import { describeKey, hasKeyIn } from "../postgres/rows.ts";
+import { type Candidate, describeKey, hasKeyIn } from "../postgres/rows.ts";
 import { readGroups } from "../postgres/rule/groups.ts";
 import { matchesWithin } from "../postgres/rule/predicate.ts";
 import type { Slice } from "../state/types.ts";
@@ -22,9 +22,17 @@ export const keys: Source<Keys> = {
           ({ key }) => key,
         );
         // Without their addresses, since these may be the rows that keep moving.
+        const cycleOf = new Map(
+          slice.cycles?.flatMap(([from, to]) => slice.keys.slice(from, to).map((key) => [key, `${from}`])),
+        );
         const rows = slice.keys.flatMap((key) => found.get(key)?.slice(0, 1) ?? []);
         return {
-          rows: rule.table.lockable ? rows.map(({ key, group }) => ({ key, group })) : rows,
+          rows: rows.map(({ key, group, seenAt }) => ({
+            key,
+            group,
+            cycle: cycleOf.get(key),
+            seenAt: rule.table.lockable ? undefined : seenAt,
+          })),
           hasMore: false,
         };
       },
@@ -32,3 +40,15 @@ export const keys: Source<Keys> = {
     };
   },
 };
+
+export function sliceOf(rows: Candidate[], round?: number): Keys {
+  const spans = new Map<string, [number, number]>();
+  for (const [index, { cycle }] of rows.entries())
+    if (cycle !== undefined) spans.set(cycle, [spans.get(cycle)?.[0] ?? index, index + 1]);
+  return {
+    kind: "keys",
+    keys: rows.map(({ key }) => key),
+    round,
+    ...(spans.size > 0 && { cycles: [...spans.values()] }),
+  };
+}

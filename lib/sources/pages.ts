@@ -1,4 +1,4 @@
-import { mayNeedMorePasses } from "../postgres/family/blockers.ts";
+import { isEntangled } from "../postgres/family/blockers.ts";
 import { inPages } from "../postgres/rows.ts";
 import { extentOf } from "../postgres/rule/count.ts";
 import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
@@ -14,8 +14,7 @@ const MOST_JOBS = 500;
 /** Ranges of the table's pages, each read once. */
 export const pages: Source<Pages> = {
   async split(tx, rule) {
-    // Rows that unblock or move each other must be in one job, which goes over them again.
-    if (mayNeedMorePasses(rule)) return [{ kind: "pages", from: 0 }];
+    if (isEntangled(rule)) return [{ kind: "pages", from: 0 }];
     const extent = await extentOf(tx, rule.table);
     const length = Math.max(PAGES_PER_JOB, Math.ceil(extent.pages / MOST_JOBS));
     const count = Math.max(1, Math.ceil(extent.pages / length));

@@ -28,6 +28,13 @@ export async function addJobs(
     from jsonb_array_elements(${JSON.stringify(added)}::text::jsonb) as job`);
 }
 
+/** The statuses of the run's jobs for just this slice. */
+export async function statusesOfSlice(tx: Transaction, id: RunPolicyId, slice: Slice): Promise<JobStatus[]> {
+  const alike = await tx.rows<{ status: JobStatus }>(sql`select status from ${jobs}
+    where ${isOf(jobs, id)} and status <> 'replaced' and slice = ${JSON.stringify(slice)}::text::jsonb`);
+  return alike.map(({ status }) => status);
+}
+
 export async function readJob(
   tx: Store,
   id: RunPolicyId,

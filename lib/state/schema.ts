@@ -10,11 +10,12 @@ import {
   primaryKey,
   text,
   timestamp,
+  unique,
   uuid,
 } from "drizzle-orm/pg-core";
 import type { Blocker } from "../core/results.ts";
 import type { Change } from "../undo/change.ts";
-import type { JobStatus, RunDetails, RunPolicyStatus, Slice } from "./types.ts";
+import type { JobStatus, ResourceState, RunDetails, RunPolicyStatus, Slice } from "./types.ts";
 
 const retention = pgSchema("retention");
 
@@ -181,4 +182,41 @@ export const undoRows = retention.table(
     after: text("after").array(),
   },
   (table) => [primaryKey({ columns: [table.changeId, table.position] })],
+);
+
+/** A policy's row that has lost some of its family or its resources, and has not gone yet. */
+export const partialRows = retention.table(
+  "partial_rows",
+  {
+    id: id(),
+    policy: text("policy").notNull(),
+    /** The table and its key columns, which a policy of the same name may later change. */
+    subject: text("subject").notNull(),
+    key: text("key").notNull(),
+    /** The last run that worked on it. */
+    runId: uuid("run_id").notNull(),
+    /** False while its resources have only been listed. */
+    begun: boolean("begun").notNull(),
+  },
+  (table) => [unique().on(table.policy, table.subject, table.key)],
+);
+
+/** What such a row names outside the database, where that is too much for one transaction. */
+export const partialResources = retention.table(
+  "partial_resources",
+  {
+    rowId: count("row_id").notNull(),
+    /** Of the step, the name and the row that has it. */
+    digest: uuid("digest").notNull(),
+    step: text("step").notNull(),
+    container: text("container").notNull(),
+    name: text("name").notNull(),
+    state: text("state").$type<ResourceState>().notNull(),
+  },
+  (table) => [
+    primaryKey({ columns: [table.rowId, table.digest] }),
+    index("partial_resources_due_index")
+      .on(table.rowId, table.step, table.container)
+      .where(sql`state in ('due', 'again')`),
+  ],
 );

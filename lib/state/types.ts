@@ -40,5 +40,20 @@ export type Slice =
   | { kind: "pages"; from: number; to?: number; extent?: { pages: number; rows: number } }
   | { kind: "oldest-first"; after?: string[] }
   | { kind: "groups"; groups: Group[] }
-  /** Each key is a JSON array of its columns as text. `round` is set where they are what other jobs left. */
-  | { kind: "keys"; keys: string[]; round?: number };
+  | {
+      kind: "keys";
+      /** Each is a JSON array of its columns as text. They are taken in this order. */
+      keys: string[];
+      /** Set where they are what other jobs left. */
+      round?: number;
+      /** Runs of them, from and up to an index, that can go only together. */
+      cycles?: [number, number][];
+      /** Each is too large for one transaction. */
+      large?: true;
+    };
+
+/**
+ * What is `spared` is looked at `again` before the row goes, since the survivor may have gone meanwhile. `unnamed`: no
+ * row of the family named it when its turn came.
+ */
+export type ResourceState = "due" | "spared" | "again" | "unnamed" | "done";

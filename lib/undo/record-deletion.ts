@@ -1,52 +1,61 @@
 import { sql } from "drizzle-orm";
+import { addCounts } from "../core/lists.ts";
 import type { Claimed } from "../postgres/batch/claimed.ts";
 import type { Catalog, Table } from "../postgres/catalog/catalog.ts";
-import { type Cascade, deletes } from "../postgres/family/links.ts";
-import { numbersOf, reach, viaAny } from "../postgres/family/reach.ts";
+import { deletedFrom, deletes, type Family, numbersOf } from "../postgres/family/links.ts";
+import { reach, viaAny } from "../postgres/family/reach.ts";
 import { isAt } from "../postgres/rows.ts";
 import { image, list, only } from "../postgres/sql.ts";
 import { changeTo, type Recording, storedColumns, type Undo } from "./change.ts";
 import { recordOverwrites } from "./record-overwrites.ts";
 
-/** The table and its inheritance children. A child may have columns of its own, and its rows must go back to it. */
-export async function readHomes(catalog: Catalog, table: Table): Promise<Table[]> {
-  const homes = [table];
-  for (const oid of table.partitioned ? [] : table.descendants) homes.push(await catalog.table(oid));
+/** Each table with its inheritance children. A child may have columns of its own, and its rows must go back to it. */
+export type Homes = Map<Table, Table[]>;
+
+export async function readHomes(catalog: Catalog, { root, links }: Family): Promise<Homes> {
+  const homes: Homes = new Map();
+  for (const table of new Set([root, ...links.filter(deletes).map(({ child }) => child)])) {
+    const heirs: Table[] = [];
+    for (const oid of table.partitioned ? [] : table.descendants) heirs.push(await catalog.table(oid));
+    homes.set(table, [table, ...heirs]);
+  }
   return homes;
 }
 
-/** Copies what a delete is about to take or overwrite, while all of it is locked. */
+/** Copies what a delete is about to take or overwrite, while all of it is locked. Returns how many rows each other table loses. */
 export async function recordDeletion(
-  { tx, rows, keys }: Claimed,
-  cascade: Cascade,
-  homes: Table[],
+  { tx, rows, keys, groupSet }: Claimed,
+  family: Family,
+  takesRoot: boolean,
+  homes: Homes,
   undo: Undo,
-): Promise<void> {
-  const links = cascade.links.filter(deletes);
-  function deleted(table: Table, numbers: number[], root: boolean): Recording {
-    const columns = storedColumns(table);
-    return {
-      change: { ...changeTo(table, "delete", columns), root },
-      rows: sql`select _keys._key, ${image("_row", columns)} as _before, null::text[] as _after
-        from _deleted join ${only(table)} as _row on ${viaAny("_deleted", numbers)} and ${isAt("_row", "_deleted")}
+): Promise<Record<string, number>> {
+  const links = family.links.filter(deletes);
+  const tables = [...new Set(links.map(({ child }) => child))];
+  const into = (table: Table): number[] => numbersOf(links.filter(({ child }) => child === table));
+  const deleted = (table: Table, numbers: number[], root: boolean): Recording[] =>
+    (homes.get(table) ?? []).map((home) => ({
+      change: { ...changeTo(home, "delete", storedColumns(home)), root },
+      rows: sql`select _keys._key, ${image("_row", storedColumns(home))} as _before, null::text[] as _after
+        from _deleted join ${only(home)} as _row on ${viaAny("_deleted", numbers)} and ${isAt("_row", "_deleted")}
         join _keys on _keys._root = _deleted._root`,
-    };
-  }
-  const overwrites = recordOverwrites(cascade, sql`select *, null::jsonb from _reach`, sql`_keys`);
+    }));
+  const taken = sql`from _reach ${takesRoot ? sql`` : sql`where _link > 0`}`;
+  const overwrites = recordOverwrites(family.links, sql`select *, null::jsonb ${taken}`, sql`_keys`);
   const records = await undo(tx, [
     ...overwrites.recordings,
-    ...[...new Set(links.map(({ child }) => child))]
-      .reverse()
-      .map((table) => deleted(table, numbersOf(links.filter(({ child }) => child === table)), false)),
-    ...homes.map((home) => deleted(home, [0], true)),
+    ...tables.toReversed().flatMap((table) => deleted(table, into(table), false)),
+    ...(takesRoot ? deleted(family.root, [0], !groupSet.rule.above) : []),
   ]);
-  await tx.affect(
+  const counts = await tx.rows<{ link: number; rows: number }>(
     sql`with recursive ${list([
-      reach(cascade, links, rows),
+      reach(links, rows),
       sql`_keys as (select * from ${keys})`,
-      sql`_deleted as (select distinct on (_oid, _tid) * from _reach order by _oid, _tid, _link, _root)`,
+      sql`_deleted as (select distinct on (_oid, _tid) * ${taken} order by _oid, _tid, _link, _root)`,
       ...overwrites.definitions,
       ...records,
-    ])} select`,
+    ])} select _link as link, count(*) as rows from _deleted group by _link`,
   );
+  const byLink = new Map(counts.map(({ link, rows: count }) => [link, count]));
+  return addCounts(...links.map(({ number, child }) => ({ [deletedFrom(child)]: byLink.get(number) ?? 0 })));
 }

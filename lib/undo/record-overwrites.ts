@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Column } from "../postgres/catalog/catalog.ts";
-import { type Cascade, type Link, overwritten } from "../postgres/family/links.ts";
-import { descent, numbersOf, recursion } from "../postgres/family/reach.ts";
+import { type Link, numbersOf } from "../postgres/family/links.ts";
+import { descent, recursion } from "../postgres/family/reach.ts";
 import { isAt } from "../postgres/rows.ts";
 import { asText, cast, image, integer, list, only, text } from "../postgres/sql.ts";
 import { type Recording, updateOf } from "./change.ts";
@@ -18,18 +18,19 @@ const valueAfter = (values: SQL, alias: string, each: Column): SQL =>
 export const valuesOf = (columns: Column[], value: (each: Column) => SQL): SQL =>
   sql`jsonb_object(array[${list(columns.map(({ name }) => text(name)))}], array[${list(columns.map(value))}])`;
 
-function level(cascade: Cascade, link: Link): SQL {
-  const { key, parent, child, effect } = link;
-  const referred = key.parentColumns.flatMap((name) => parent.columns.filter((each) => each.name === name));
+function level(link: Link): SQL {
+  const { pairs, parent, child, effect } = link;
+  const referred = pairs.flatMap(({ ours }) => parent.columns.filter(({ name }) => name === ours));
   const referredAfter = referred.map((each) => valueAfter(sql`_level._values`, "_parent", each));
   const newValue = ({ name, fullType, default: fallback }: Column): SQL => {
-    const followed = effect === "follow" ? referredAfter[key.childColumns.indexOf(name)] : undefined;
+    const followed =
+      effect === "follow" ? referredAfter[pairs.findIndex(({ theirs }) => theirs === name)] : undefined;
     return sql`${cast(followed ?? sql.raw(`(${(effect === "set default" && fallback) || "null"})`), fullType)}::text`;
   };
-  const written = child.columns.filter(({ name }) => overwritten(link).includes(name));
+  const written = child.columns.filter(({ name }) => link.writes.includes(name));
   const changes = sql`where ${image("_parent", referred)} <> array[${list(referredAfter)}]`;
   return sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid, ${valuesOf(written, newValue)}
-    ${descent(cascade, link)} ${link.on === "update" ? changes : sql``}`;
+    ${descent(link)} ${link.on === "update" ? changes : sql``}`;
 }
 
 /**
@@ -37,13 +38,13 @@ function level(cascade: Cascade, link: Link): SQL {
  * or updates. `keys` numbers the policy's rows. The definitions are for a `with recursive`.
  */
 export function recordOverwrites(
-  cascade: Cascade,
+  all: Link[],
   start: SQL,
   keys: SQL,
 ): { definitions: SQL[]; recordings: Recording[] } {
-  const links = cascade.links.filter((link) => overwritten(link).length > 0);
+  const links = all.filter(({ writes, key }) => key && writes.length > 0);
   if (links.length === 0) return { definitions: [], recordings: [] };
-  const levels = links.map((link) => level(cascade, link));
+  const levels = links.map(level);
   const definitions = [
     sql`_written (_root, _link, _oid, _tid, _values) as (${recursion("_written", start, levels)})`,
     // A row that is deleted too is left out.
@@ -60,7 +61,9 @@ export function recordOverwrites(
   const recordings = links
     .filter((link) => alike(link)[0] === link)
     .map((link): Recording => {
-      const { change, columns } = updateOf(link.child, [...new Set(alike(link).flatMap(overwritten))]);
+      const { change, columns } = updateOf(link.child, [
+        ...new Set(alike(link).flatMap(({ writes }) => writes)),
+      ]);
       const after = columns.map((each) => valueAfter(sql`_overwritten._values`, "_child", each));
       return {
         change: { ...change, follows: true },

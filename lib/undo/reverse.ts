@@ -4,8 +4,8 @@ import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/cat
 import type { Transaction } from "../postgres/client/database.ts";
 import { RowFault } from "../postgres/client/errors.ts";
 import { refersTo } from "../postgres/family/links.ts";
-import { keyMatches } from "../postgres/family/reach.ts";
 import { isAt } from "../postgres/rows.ts";
+import { matching, pairsOf } from "../postgres/rule/join.ts";
 import { aliased, cast, column, image, integer, list, name, qualified } from "../postgres/sql.ts";
 import type { Change } from "./change.ts";
 
@@ -131,7 +131,7 @@ export async function withdraw(tx: Transaction, reversal: Reversal, saved: Saved
   for (const { key, child } of reversal.referrers) {
     const newer = await tx.rows(sql`with ${pairs(reversal, saved)}
       select from _pairs join ${aliased(reversal.table, "_parent")} on ${isAt("_parent", "_pairs")}
-      join ${aliased(child, "_child")} on ${keyMatches({ key })}
+      join ${aliased(child, "_child")} on ${matching(pairsOf(key), "_child", "_parent")}
       limit 1`);
     if (newer.length > 0) throw new RowFault(`a row in "${child.name}" now refers to the copy`);
   }

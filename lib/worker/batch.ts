@@ -4,12 +4,14 @@ import { methodOf } from "../postgres/batch/method.ts";
 import { sweep } from "../postgres/batch/sweep.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
 import { canBeBlocked, withoutBlocked } from "../postgres/family/blockers.ts";
-import { isAmong, rowSetOf } from "../postgres/rows.ts";
+import { isAmong, rowSetOf, runsOf } from "../postgres/rows.ts";
 import { type Group, groupId } from "../postgres/rule/groups.ts";
 import { type GroupSet, isOutsideStep, leavesDatabase } from "../postgres/rule/rule.ts";
 import { commitBatch } from "./commit.ts";
 import { isolating } from "./isolate.ts";
+import { asPart, divide, isTooLarge, patientWith, takeApart } from "./large.ts";
 import { makeCalls } from "./outside/calls.ts";
+import { takePage } from "./outside/pages.ts";
 import { planCalls } from "./outside/rounds.ts";
 import { actBeforeCalls } from "./outside/stages.ts";
 import { andThen, type Outcome, settleNow, type Task, type TaskOf, type Turn } from "./task.ts";
@@ -20,6 +22,7 @@ import { andThen, type Outcome, settleNow, type Task, type TaskOf, type Turn } f
  */
 
 export function doTask(turn: Turn, task: Task): Promise<Outcome> {
+  if (task.part && !turn.part) return asPart(turn, task.part, (its) => doTask(its, task));
   switch (task.kind) {
     case "piece":
       return takePiece(turn, task);
@@ -31,6 +34,10 @@ export function doTask(turn: Turn, task: Task): Promise<Outcome> {
       return planCalls(turn, task);
     case "calls":
       return isolating(turn, task.groupSet, task, () => makeCalls(turn, task));
+    case "apart":
+      return takeApart(turn, task);
+    case "page":
+      return isolating(turn, task.groupSet, task, () => takePage(turn, task));
   }
 }
 
@@ -63,7 +70,7 @@ async function sweepPiece(turn: Turn, searching: TaskOf<"search">): Promise<Outc
       return rows ? { rows } : { next: [searching] };
     });
     if (outcome.held) return andThen(outcome, { kind: "piece", piece, groups: groupSet.groups });
-    return outcome.next ? outcome : { ...outcome, found: { rows: outcome.batch?.rows ?? 0, of: piece.size } };
+    return outcome.next ? outcome : { ...outcome, found: { rows: outcome.batch?.size ?? 0, of: piece.size } };
   } catch (error) {
     if (!troubleOf(error)) throw error;
     return { trouble: troubleOf(error), next: [searching] };
@@ -79,7 +86,6 @@ async function search({ engine: { database } }: Turn, task: TaskOf<"search">): P
   const next: Task[] = free.length > 0 ? [{ kind: "rows", rows: free }] : [];
   return {
     found: { rows: rows.length, of: piece.size },
-    blocked: rows.length - free.length,
     rest: free.length === 0 ? rows.at(-1)?.rest : undefined,
     next: hasMore ? [...next, { ...task, after: rows.at(-1) }] : next,
   };
@@ -93,8 +99,10 @@ async function takeRows(turn: Turn, task: TaskOf<"rows">): Promise<Outcome> {
     : leavesDatabase(turn.rule)
       ? (turn.pace.batchSize ?? Infinity)
       : turn.batchRows;
-  const later: Task[] = task.rows.length > size ? [{ ...task, rows: task.rows.slice(size) }] : [];
-  const untried = task.rows.slice(0, size).filter(({ key }) => !turn.failed.has(key));
+  const [first = []] = runsOf(task.rows, size);
+  const later: Task[] =
+    task.rows.length > first.length ? [{ ...task, rows: task.rows.slice(first.length) }] : [];
+  const untried = first.filter(({ key }) => !turn.failed.has(key));
   const byGroup = groupBy(untried, ({ group }) => groupId(group));
   const groups = [...byGroup.values()].map(
     (members): Group => ({ values: members[0]?.group ?? [], size: members.length }),
@@ -104,11 +112,10 @@ async function takeRows(turn: Turn, task: TaskOf<"rows">): Promise<Outcome> {
     groupSets: [groupSet, ...others],
     failedGroups,
   } = await settleNow(turn, groups);
-  const batchOf = (its: GroupSet): TaskOf<"rows"> => ({
-    ...task,
-    isSized: true,
-    rows: its.groups.flatMap(({ values }) => byGroup.get(groupId(values)) ?? []),
-  });
+  const batchOf = (its: GroupSet): TaskOf<"rows"> => {
+    const members = new Set(its.groups.flatMap(({ values }) => byGroup.get(groupId(values)) ?? []));
+    return { ...task, isSized: true, rows: untried.filter((row) => members.has(row)) };
+  };
   if (!groupSet) return { failedGroups, next: later };
   const batch = batchOf(groupSet);
   const act = groupSet.steps.some(isOutsideStep) ? actBeforeCalls : actOnRows;
@@ -117,13 +124,15 @@ async function takeRows(turn: Turn, task: TaskOf<"rows">): Promise<Outcome> {
   return andThen({ ...outcome, failedGroups, rest }, ...others.map(batchOf), ...later);
 }
 
-function actOnRows(turn: Turn, groupSet: GroupSet, { rows }: TaskOf<"rows">): Promise<Outcome> {
+async function actOnRows(turn: Turn, groupSet: GroupSet, task: TaskOf<"rows">): Promise<Outcome> {
+  const { rows } = task;
+  if (await isTooLarge(turn, groupSet, rows)) return divide(turn, groupSet, task);
   const { table } = groupSet.rule;
   const method = methodOf(groupSet);
   const places = rows.flatMap(({ seenAt }) => seenAt ?? []);
   const needsNoLock = method.sweep && !method.sweep.lock && places.length === rows.length;
 
-  return commitBatch(turn, async (tx, undo) => {
+  return commitBatch(patientWith(turn, groupSet, rows), async (tx, undo) => {
     if (needsNoLock && !(turn.contended && table.lockable)) {
       const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)));
       // A row that the statement missed may only have moved since it was found.

@@ -1,11 +1,17 @@
-import { sum } from "../core/lists.ts";
+import { addCounts, sum } from "../core/lists.ts";
 import { toInterval } from "../policy/values/duration.ts";
 import { checkConstraints, setLockTimeout, type Transaction } from "../postgres/client/database.ts";
-import type { Counts } from "../postgres/rule/count.ts";
+import { deletedFrom } from "../postgres/family/links.ts";
+import { hasKeyIn } from "../postgres/rows.ts";
+import { type Counts, countUpTo } from "../postgres/rule/count.ts";
 import { groupId, groupLabel } from "../postgres/rule/groups.ts";
-import { leavesDatabase } from "../postgres/rule/rule.ts";
+import { isPending } from "../postgres/rule/predicate.ts";
+import { leavesDatabase, removesRows, topOf } from "../postgres/rule/rule.ts";
+import { all } from "../postgres/sql.ts";
+import { holdsAll } from "../run/guard.ts";
 import { hold, spend, TABLE_BUDGET } from "../state/budgets.ts";
 import { writeLog } from "../state/log.ts";
+import { notePartial } from "../state/partial.ts";
 import { countBatch, type ResourceCounts } from "../state/runs.ts";
 import { undoFor } from "../state/undo.ts";
 import type { Undo } from "../undo/change.ts";
@@ -20,9 +26,15 @@ const STATE_LOCK_TIMEOUT_MS = 5_000;
 export interface Effect extends Outcome {
   /** The policy's rows that it finished. */
   rows?: Counts;
+  /** Those that it leaves to jobs of their own. */
+  booked?: Counts;
   resources?: ResourceCounts;
   counts?: Record<string, number>;
+  /** How much it did, where that is not its rows. */
+  size?: number;
 }
+
+const totalOf = (counts?: Counts): number => sum([...(counts?.values() ?? [])]);
 
 /**
  * The one transaction in which user data changes. The change, its undo record, its draw on the guard's
@@ -37,7 +49,8 @@ export async function commitBatch(
   const options = { lockTimeoutMs: LOCK_TIMEOUT_MS, statementTimeoutMs: turn.timeoutMs, revisits: true };
 
   const { effect, verdict } = await engine.database.transaction(async (tx) => {
-    const effect = await change(tx, rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)));
+    const done = await change(tx, rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)));
+    const effect = { size: totalOf(done.rows), ...(await ofPolicy(tx, turn, done)) };
     const verdict = await record(tx, turn, effect, performance.now() - started);
     if (!("batch" in verdict)) await tx.rollback();
     return { effect, verdict };
@@ -45,26 +58,46 @@ export async function commitBatch(
 
   if ("overdrawn" in verdict) {
     await engine.database.transaction((tx) => hold(tx, id, verdict.overdrawn));
-    return { held: verdict.overdrawn, stop: verdict.overdrawn.includes(TABLE_BUDGET) ? "held" : undefined };
+    return { held: verdict.overdrawn, stop: verdict.overdrawn.some(holdsAll) ? "held" : undefined };
   }
   // Only a twin delivery can have taken the room since the gates were asked. It will carry on.
   if ("overCap" in verdict) return { stop: "done" };
 
-  const { rows: _rows, resources: _resources, counts = {}, ...outcome } = effect;
+  const { rows: _rows, booked: _booked, resources: _resources, size, counts = {}, ...outcome } = effect;
   const ms = performance.now() - started;
   if (verdict.rows > 0) engine.observe({ type: "batch", ...id, ...verdict, durationMs: Math.round(ms) });
-  return { ...outcome, batch: { rows: verdict.rows, ms, counts } };
+  return { ...outcome, batch: { rows: verdict.rows, size, ms, counts } };
+}
+
+/** The rows of a part count as another table's. The policy's row is then partly deleted, or with the last of them, done. */
+async function ofPolicy(tx: Transaction, { rule, run }: Turn, effect: Effect): Promise<Effect> {
+  const top = topOf(rule);
+  if (!top) return effect;
+  const { groupSet, row } = top;
+  const { table } = groupSet.rule;
+  const rows = totalOf(effect.rows);
+  if (rows === 0 && !effect.resources?.deleted) return effect;
+  await notePartial(tx, run.id, rule, row, true);
+  const isDone =
+    !removesRows(groupSet) &&
+    (await countUpTo(tx, table, all([hasKeyIn(table, [row.key]), isPending(groupSet)]), 1)) === 0;
+  return {
+    ...effect,
+    rows: new Map(isDone ? groupSet.groups.map((group) => [group, 1]) : []),
+    counts: addCounts(effect.counts, { [deletedFrom(rule.table)]: rows }),
+  };
 }
 
 async function record(
   tx: Transaction,
-  { run, id, jobId, rule, pace }: Turn,
-  { rows: byGroup = new Map(), resources, counts }: Effect,
+  { run, id, jobId, rule, pace, isLarge }: Turn,
+  { rows: byGroup = new Map(), booked, resources, counts }: Effect,
   durationMs: number,
 ): Promise<{ rows: number; batch: number } | { overdrawn: string[] } | { overCap: true }> {
   const changed = [...byGroup].filter(([, count]) => count > 0);
   const rows = sum(changed.map(([, count]) => count));
-  if (rows === 0 && !resources && !Object.values(counts ?? {}).some(Boolean)) return { rows, batch: 0 };
+  if (rows === 0 && !booked && !resources && !Object.values(counts ?? {}).some(Boolean))
+    return { rows, batch: 0 };
   await checkConstraints(tx);
   await setLockTimeout(tx, STATE_LOCK_TIMEOUT_MS);
 
@@ -80,18 +113,22 @@ async function record(
       durationMs: (durationMs * count) / rows,
     })),
   );
-  // The rows of a policy that leaves the database were drawn when they were picked.
-  const draws = !leavesDatabase(rule);
+  // The rows of a policy that leaves the database were drawn when they were picked, and a large row when it was booked.
+  const draws = !leavesDatabase(topOf(rule)?.groupSet.rule ?? rule);
   if (draws) {
-    const amounts = new Map(changed.map(([{ values }, count]) => [groupId(values), count])).set(
-      TABLE_BUDGET,
-      rows,
-    );
+    const drawn = booked ?? (isLarge ? undefined : byGroup);
+    const amounts = new Map([
+      ...[...(drawn ?? [])]
+        .filter(([, count]) => count > 0)
+        .map(([{ values }, count]) => [groupId(values), count] as const),
+      [TABLE_BUDGET, totalOf(drawn)],
+      ...Object.entries(counts ?? {}),
+    ]);
     const over = await spend(tx, id, amounts);
     if (over.length > 0) return { overdrawn: over };
   }
   const totals = await countBatch(tx, id, rows, resources, counts);
-  return draws && totals.rows > (pace.rowsPerRun ?? Infinity)
+  return draws && !isLarge && totals.rows > (pace.rowsPerRun ?? Infinity)
     ? { overCap: true }
     : { rows, batch: totals.batches };
 }

@@ -83,7 +83,7 @@ async function attempt(engine: Engine, run: Run, job: StoredJob, limits: JobLimi
 
 async function storeEnding(engine: Engine, run: Run, job: Job, tally: Tally): Promise<JobOutcome> {
   const { stop: status = "done", rest, rows } = tally;
-  const hasProgressed = rows > 0 || JSON.stringify(rest) !== JSON.stringify(job.rest ?? job.slice);
+  const hasProgressed = tally.progress > 0 || JSON.stringify(rest) !== JSON.stringify(job.rest ?? job.slice);
   const continuations = job.continuations + (hasProgressed ? 1 : IDLE_CONTINUATION);
   const runaway =
     status === "stopped" && continuations > MOST_CONTINUATIONS

@@ -1,16 +1,20 @@
 import { asFailure } from "../core/errors.ts";
-import { halves } from "../core/lists.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
 import { withoutBlocked } from "../postgres/family/blockers.ts";
-import type { GroupSet } from "../postgres/rule/rule.ts";
+import { halvesOf } from "../postgres/rows.ts";
+import { type GroupSet, linksOf } from "../postgres/rule/rule.ts";
 import { LAST_TIMEOUT_MS } from "../run/sizing.ts";
+import { patientWith } from "./large.ts";
 import { failuresOf, type Outcome, type TaskOf, type Turn } from "./task.ts";
+
+const FOREIGN_KEY_VIOLATION = "23503";
+const MOST_RETRIES = 3;
 
 /** Tries a task's rows together. If that fails for their sake, they are halved until the row to blame stands alone. */
 export async function isolating(
   turn: Turn,
   groupSet: GroupSet,
-  task: TaskOf<"rows" | "calls">,
+  task: TaskOf<"rows" | "calls" | "page">,
   attempt: () => Promise<Outcome>,
 ): Promise<Outcome> {
   const { rows } = task;
@@ -21,12 +25,22 @@ export async function isolating(
   } catch (thrown) {
     const trouble = troubleOf(thrown);
     if (!trouble) throw thrown;
+    // A child that arrives during a delete breaks it, and is taken by the next.
+    const { retries = 0 } = task;
+    if (
+      asFailure(thrown).code === FOREIGN_KEY_VIOLATION &&
+      linksOf(groupSet).some(({ effect }) => effect === "with") &&
+      retries < MOST_RETRIES
+    )
+      return { next: [{ ...task, retries: retries + 1 }] };
     // The first lock met changes how batches lock, and a timeout lengthens the next, so either may now pass.
     const mayPassNow =
       trouble === "busy"
         ? !turn.contended
-        : trouble === "slow" && rows.length === 1 && turn.timeoutMs < LAST_TIMEOUT_MS;
-    const parts = mayPassNow ? [rows] : halves(rows);
+        : trouble === "slow" &&
+          halvesOf(rows).length === 0 &&
+          patientWith(turn, groupSet, rows).timeoutMs < LAST_TIMEOUT_MS;
+    const parts = mayPassNow ? [rows] : halvesOf(rows);
     if (parts.length > 0) return { trouble, next: parts.map((some) => ({ ...task, rows: some })) };
 
     // A restricting child may have arrived below a cascade, where no lock keeps it away.

@@ -3,7 +3,7 @@ import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { verdictOf } from "../gates/index.ts";
 import type { Policy } from "../policy/types.ts";
 import { isCancellation } from "../postgres/client/errors.ts";
-import { blocksItself, movesOwnRows } from "../postgres/family/blockers.ts";
+import { movesOwnRows } from "../postgres/family/blockers.ts";
 import { blame } from "../postgres/rule/blame.ts";
 import { type Rule, wholeRule } from "../postgres/rule/rule.ts";
 import { settlePace } from "../postgres/rule/settle.ts";
@@ -50,14 +50,16 @@ export async function doJob(attempt: Attempt, slice: Slice): Promise<Tally> {
     for (let [passes, again] = [1, true]; again && !tally.stop; passes++) {
       const rowsBefore = tally.rows;
       await passOver(attempt, slice, tally);
-      const mayHaveFreed = tally.blocked > 0 && blocksItself(rule);
-      const mayHaveMoved = passes < MOST_PASSES_AT_MOVED_ROWS && movesOwnRows(rule);
-      again = tally.rows > rowsBefore && (mayHaveFreed || mayHaveMoved);
+      again = tally.rows > rowsBefore && passes < MOST_PASSES_AT_MOVED_ROWS && movesOwnRows(rule);
     }
     for (const waitMs of BUSY_WAITS_MS) {
       if (tally.stop || tally.busy.size === 0) break;
       await wait(waitMs * (1 + Math.random()), limits);
-      await passOver(attempt, { kind: "keys", keys: [...tally.busy] }, tally);
+      await passOver(
+        attempt,
+        { kind: "keys", keys: [...tally.busy], large: isLarge(slice) || undefined },
+        tally,
+      );
     }
     // The next job's first batch must keep its distance from this one's last.
     if (!tally.stop && tally.isAfterBatch)
@@ -67,13 +69,13 @@ export async function doJob(attempt: Attempt, slice: Slice): Promise<Tally> {
     if (tally.stop === "failed")
       tally.error = rule ? await blame(engine.database, rule, error).catch(asFailure) : asFailure(error);
   }
-  engine.memory.sizings.set(policy.name, tally.sizing);
+  if (!isLarge(slice)) engine.memory.sizings.set(policy.name, tally.sizing);
   return tally;
 }
 
 /** Takes piece after piece from the slice's source, and does the tasks that each leads to. */
 async function passOver(attempt: Attempt, whole: Slice, tally: Tally): Promise<void> {
-  Object.assign(tally, { busy: new Set(), blocked: 0 });
+  tally.busy = new Set();
   const tasks: Task[] = [];
   let slice: Slice | undefined = whole;
   let shareLeft = 1;
@@ -138,14 +140,18 @@ async function takeTurn(
     rule: await ruleOf(engine, run, policy),
     batchRows: Math.min(
       batchRows(tally.sizing, pace.batchSize),
-      (pace.rowsPerRun ?? Infinity) - signals.rows,
+      isLarge(tally.rest) ? Infinity : (pace.rowsPerRun ?? Infinity) - signals.rows,
     ),
     timeoutMs: timeoutOf(tally.sizing),
+    isLarge: isLarge(tally.rest),
+    progress: tally.progress,
     contended: tally.contended,
     held: tally.held,
     failed: tally.failedRows,
   };
 }
+
+const isLarge = (slice: Slice): boolean => slice.kind === "keys" && slice.large === true;
 
 function pieceRows(turn: Turn, { isSparse }: Tally): number {
   const rows = sweepsPieces(turn, wholeRule(turn.rule))

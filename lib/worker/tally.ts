@@ -11,6 +11,8 @@ import type { Outcome, RowFailure } from "./task.ts";
 export interface Tally {
   rows: number;
   counts: Record<string, number>;
+  /** Batches that changed something. */
+  progress: number;
   /** Some batch has committed, or some piece is behind us. */
   hasBegun: boolean;
   isAfterBatch: boolean;
@@ -24,7 +26,6 @@ export interface Tally {
   streak: number;
   /** In this pass over the slice. */
   busy: Set<string>;
-  blocked: number;
   held: Set<string>;
   failedRows: Map<string, RowFailure>;
   failedGroups: Map<string, GroupFailure>;
@@ -38,6 +39,7 @@ export interface Tally {
 export const newTally = (rest: Slice, sizing: Sizing): Tally => ({
   rows: 0,
   counts: {},
+  progress: 0,
   hasBegun: false,
   isAfterBatch: false,
   sizing,
@@ -46,7 +48,6 @@ export const newTally = (rest: Slice, sizing: Sizing): Tally => ({
   crowding: 1,
   streak: 0,
   busy: new Set(),
-  blocked: 0,
   held: new Set(),
   failedRows: new Map(),
   failedGroups: new Map(),
@@ -63,11 +64,11 @@ export function add(tally: Tally, outcome: Outcome): void {
   if (batch) {
     tally.rows += batch.rows;
     tally.counts = addCounts(tally.counts, batch.counts);
-    tally.sizing = afterBatch(tally.sizing, batch.rows, batch.ms);
+    tally.sizing = afterBatch(tally.sizing, batch.size, batch.ms);
     tally.hasBegun = true;
   }
-  tally.isAfterBatch = Boolean(batch?.rows);
-  if (batch?.rows) tally.streak = 0;
+  tally.isAfterBatch = Boolean(batch?.size);
+  if (batch?.size) [tally.streak, tally.progress] = [0, tally.progress + 1];
   if (found?.of) {
     tally.isSparse = found.rows < SPARSE_SHARE * found.of;
     tally.crowding *= Math.max(1, found.rows / found.of);
@@ -85,7 +86,6 @@ export function add(tally: Tally, outcome: Outcome): void {
   for (const failure of outcome.failedRows ?? []) tally.failedRows.set(failure.row.key, failure);
   for (const failure of outcome.failedGroups ?? [])
     tally.failedGroups.set(groupId(failure.group.values), failure);
-  tally.blocked += outcome.blocked ?? 0;
   tally.rest = outcome.rest ?? tally.rest;
   tally.stop = tally.error ? "failed" : outcome.stop;
 }

@@ -10,20 +10,39 @@ import { unheld } from "../run/guard.ts";
 import type { Found, Piece } from "../sources/source.ts";
 import type { Run } from "../state/runs.ts";
 import type { JobStatus, RunPolicyId, Slice } from "../state/types.ts";
+import type { Ledger } from "./outside/ledger.ts";
+import type { Page } from "./outside/pages.ts";
 import type { Round } from "./outside/rounds.ts";
 
 /** The next thing for a job to do. It changes rows in at most one transaction. */
-export type Task =
-  /** Sweep or search these groups of a piece. */
+export type Task = {
+  /** Where its rows are not the policy's own, but a part of one's family. */
+  part?: GroupSet;
+  /** How often a new child has made it fail. */
+  retries?: number;
+} /** Sweep or search these groups of a piece. */ & (
   | { kind: "piece"; piece: Piece; groups: Group[] }
   /** Search on, after the last row of the search before. */
   | { kind: "search"; piece: Piece; groupSet: GroupSet; after?: Found }
   /** Act on the first batch of these. `isSized`: they are one batch, which has been cut already. */
   | { kind: "rows"; rows: Found[]; isSized?: boolean; turns?: number }
   /** Read what the rows name outside the database. */
-  | { kind: "plan"; rows: Found[]; groupSet: GroupSet }
+  | { kind: "plan"; rows: Found[]; groupSet: GroupSet; ledger?: Ledger }
   /** Make the first round's calls, for these of its rows. */
-  | { kind: "calls"; rows: Found[]; groupSet: GroupSet; rounds: Round[] };
+  | { kind: "calls"; rows: Found[]; groupSet: GroupSet; rounds: Round[]; ledger?: Ledger }
+  /** Cut the next piece off one branch of the row's family. `since` is the job's progress when this round began. */
+  | { kind: "apart"; row: Found; branch: number; after?: string; since: number }
+  /** Delete the next page of what one row names, or read that page, or with `mayList`, list it all. */
+  | {
+      kind: "page";
+      rows: Found[];
+      groupSet: GroupSet;
+      ledger: Ledger;
+      page?: Page;
+      mayList: boolean;
+      tries?: number;
+    }
+);
 
 export type TaskOf<Kind extends Task["kind"]> = Extract<Task, { kind: Kind }>;
 
@@ -35,6 +54,12 @@ export interface Turn {
   jobId: number;
   limits: Limits;
   rule: Rule;
+  /** As the task has it, with its lookups read again. `rule` is then its rule. */
+  part?: GroupSet;
+  /** The job is for one row that is too large for a batch. */
+  isLarge: boolean;
+  /** How many of the job's batches have changed something. */
+  progress: number;
   pace: SettledPace;
   /** The most rows for one batch. */
   batchRows: number;
@@ -51,15 +76,14 @@ export interface Turn {
 export interface Outcome {
   /** To be done next, in this order. */
   next?: Task[];
-  /** A transaction that committed. */
-  batch?: { rows: number; ms: number; counts: Record<string, number> };
+  /** A transaction that committed. It finished `rows` of the policy's, and its `size` counts parts of one too. */
+  batch?: { rows: number; size: number; ms: number; counts: Record<string, number> };
   /** How many of a piece's rows matched. */
   found?: { rows: number; of?: number };
   /** What is left of the slice, if the job stops now. */
   rest?: Slice;
   /** Rows that were locked, to be tried again. */
   busy?: Candidate[];
-  blocked?: number;
   failedRows?: RowFailure[];
   failedGroups?: GroupFailure[];
   /** What a transaction that failed says about its rows. */
@@ -91,9 +115,10 @@ export const andThen = (outcome: Outcome, ...tasks: Task[]): Outcome => ({
 
 /** The groups as their lookups stand now, less those that are held or whose lookups fail. */
 export async function settleNow(
-  { engine, run, rule, held }: Turn,
+  { engine, run, rule, held, part }: Turn,
   groups: Group[],
 ): Promise<{ groupSets: GroupSet[]; failedGroups: GroupFailure[] }> {
+  if (part) return { groupSets: [part], failedGroups: [] };
   const { groupSets, failures } = await settleGroups(engine.database, rule, run.now, unheld(groups, held));
   return { groupSets, failedGroups: failures };
 }

@@ -1,11 +1,25 @@
 import * as z from "zod";
 import { inWords } from "../../core/words.ts";
-import { listOf, mapping, name, refuse } from "../../policy/schema/fields.ts";
+import { mapping, name, refuse } from "../../policy/schema/fields.ts";
+import { describeRelated } from "../../policy/values/fragment.ts";
 import { defineAction } from "../kind.ts";
 
 export interface DeleteDetails {
   with: string[];
+  /** `with: all`, and not a list. */
+  withAll?: true;
+  gradually?: true;
 }
+
+const alongWith = z.union([
+  name.transform(
+    (table): DeleteDetails => (table === "all" ? { with: [], withAll: true } : { with: [table] }),
+  ),
+  z
+    .array(name)
+    .readonly()
+    .transform((tables): DeleteDetails => ({ with: [...tables] })),
+]);
 
 const schema = z
   .union([
@@ -15,19 +29,34 @@ const schema = z
       return undefined;
     }),
     mapping({
-      with: listOf(name, { mayBeEmpty: true })
+      with: alongWith.optional().describe("Tables whose rows below this one are deleted too, or all."),
+      gradually: z
+        .boolean()
         .optional()
-        .describe("Tables whose rows below this one are deleted too."),
+        .describe("Take a family that is too large for one batch apart in several."),
     }),
   ])
-  .transform((written): DeleteDetails => ({ with: written?.with ?? [] }))
-  .describe("Delete the row.");
+  .transform(
+    (written): DeleteDetails => ({
+      with: [],
+      ...written?.with,
+      ...(written?.gradually && { gradually: true }),
+    }),
+  )
+  .describe("Delete the row, or with related, its related rows.");
 
 export const deleteAction = defineAction({
   schema,
   bare: { with: [] },
-  describe: (action) =>
-    `delete them${action.with.length > 0 ? ` with their ${inWords(action.with, "and")}` : ""}`,
+  takesRelated: true,
+  describe({ related, withAll, with: tables, gradually }) {
+    const family = withAll
+      ? " with all that hangs on them"
+      : tables.length > 0
+        ? ` with their ${inWords(tables, "and")}`
+        : "";
+    return `delete ${related ? `their ${describeRelated(related)}` : "them"}${family}${gradually ? ", gradually" : ""}`;
+  },
   traits: () => ({ role: "remove" }),
   load: () => import("./step.ts"),
 });

@@ -1,22 +1,18 @@
-import { type SQL, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import { addCounts } from "../../core/lists.ts";
 import type { Action } from "../../policy/types.ts";
-import { displayName, type ForeignKey, type Table } from "../../postgres/catalog/catalog.ts";
+import { displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
-import {
-  type Cascade,
-  deletes,
-  type Link,
-  overlaps,
-  readCascade,
-  towards,
-} from "../../postgres/family/links.ts";
-import { numbersOf, reach, viaAny } from "../../postgres/family/reach.ts";
-import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
+import { below, deletedFrom, deletes, type Family } from "../../postgres/family/links.ts";
+import { outnumbers } from "../../postgres/family/reach.ts";
+import { readDeleted } from "../../postgres/family/read.ts";
 import { BindError, type Binder, findTable } from "../../postgres/rule/binder.ts";
-import type { DatabaseStep } from "../../postgres/rule/rule.ts";
-import { ALWAYS, aliased, list, name, only } from "../../postgres/sql.ts";
-import { readHomes, recordDeletion } from "../../undo/record-deletion.ts";
+import { bindJoin } from "../../postgres/rule/join.ts";
+import { type DatabaseStep, type Need, needsToLock } from "../../postgres/rule/rule.ts";
+import { ALWAYS, aliased, all, column } from "../../postgres/sql.ts";
+import { type Homes, readHomes, recordDeletion } from "../../undo/record-deletion.ts";
 import type { DeleteDetails } from "./index.ts";
+import { deletionOf } from "./statement.ts";
 
 export async function bind(
   binder: Binder,
@@ -24,65 +20,84 @@ export async function bind(
   earlier: DatabaseStep[],
 ): Promise<DatabaseStep> {
   const { table, catalog } = binder;
+  // In the first release, `with: all` could only mean a table of that name.
+  const isAll = action.withAll && !catalog.names.some(({ name, visible }) => visible && name === "all");
   const alongWith: Table[] = [];
-  for (const each of action.with) alongWith.push(await findTable(catalog, each));
-  const cascade = await readCascade(catalog, table, alongWith, earlier.flatMap(detachedBy));
+  for (const each of action.withAll && !isAll ? ["all"] : action.with)
+    alongWith.push(await findTable(catalog, each));
+  const join = action.related && (await bindJoin(binder, action.related));
+  const family = await readDeleted(binder, earlier.length, isAll ? "all" : alongWith, join);
   const stranger = alongWith.find(
-    (each) => !cascade.links.some((link) => deletes(link) && overlaps(link.child, each)),
+    (each) => !family.links.some((link) => deletes(link) && overlaps(link.child, each)),
   );
   if (stranger) {
     throw new BindError(
-      `no chain of foreign keys leads from "${displayName(stranger)}" to "${displayName(table)}". ` +
+      `no chain of foreign keys leads from "${displayName(stranger)}" to "${displayName(join?.table ?? table)}". ` +
         `List the tables between them in "with" too.`,
     );
   }
-  const homes = await readHomes(catalog, table);
-  const ownWork = [...new Set(cascade.links.filter(isOurs).map(({ child }) => child))];
+  if (action.gradually && table.key.length === 0) {
+    throw new BindError(`gradually needs a primary key on "${displayName(table)}", to find each row again.`);
+  }
 
+  const step = stepFor(action, family, await readHomes(catalog, family));
+  const isOther = sql`(${column(join?.alias ?? "", "tableoid")}, ${column(join?.alias ?? "", "ctid")}) <> (${column(table.name, "tableoid")}, ${column(table.name, "ctid")})`;
   return {
-    role: "remove",
-    action,
-    cascade,
-    pending: ALWAYS,
-    needs: [table, ...ownWork].map((each) => ({ table: each, privilege: "DELETE" })),
-    sweep:
-      ownWork.length > 0 || table.intercepts.delete
-        ? undefined
-        : (using, where) =>
-            sql`delete from ${aliased(table)}${using ? sql`\nusing ${using}` : sql``}\nwhere ${where}`,
-    statement: (_, rowSet) => deletion(cascade, ownWork, rowSet),
-
-    async apply(claim, { undo }) {
-      if (undo) await recordDeletion(claim, cascade, homes, undo);
-      const deleted = await claim.tx.affect(deletion(cascade, ownWork, claim.rows));
-      // Otherwise a row that stays would get a tombstone, or lose its files.
-      if (deleted < claim.size) throw new RowFault("a trigger or rule kept the row from being deleted");
-      return {};
-    },
+    ...step,
+    guardsFamily: isAll,
+    pending: join
+      ? sql`exists (select from ${join.from} where ${all([join.on, overlaps(join.table, table) ? isOther : undefined])})`
+      : ALWAYS,
+    ...(action.gradually && {
+      needs: [table, ...family.links.filter(deletes).map(({ child }) => child)].flatMap((each): Need[] => [
+        ...needsToLock(each),
+        ...(each === table && join ? [] : [{ table: each, privilege: "DELETE" as const }]),
+      ]),
+    }),
   };
 }
 
-/** The foreign key whose references an earlier `set` always clears. */
-function detachedBy({ action, related, writes = {} }: DatabaseStep): ForeignKey[] {
-  const key = related?.join.key;
-  const isWholeKey =
-    key?.child === related?.join.table.oid && key?.childColumns.length === related?.join.pairs.length;
-  const clears = related?.join.pairs.some(({ theirs }) => writes[theirs] === "null");
-  return key && isWholeKey && clears && action.if === true ? [key] : [];
-}
+function stepFor(action: Action & DeleteDetails, family: Family, homes: Homes): DatabaseStep {
+  const { root, links } = family;
+  const takesRoot = !action.related;
+  const { statement, counted, mustLock, needs } = deletionOf(family, takesRoot);
+  const isPlain = counted.length === 0;
+  return {
+    role: "remove",
+    action,
+    family,
+    mustLock,
+    pending: ALWAYS,
+    needs: [...(takesRoot ? [{ table: root, privilege: "DELETE" as const }] : []), ...needs],
+    sweep:
+      isPlain && !root.intercepts.delete && !(action.gradually && links.some(deletes))
+        ? (using, where) =>
+            sql`delete from ${aliased(root)}${using ? sql`\nusing ${using}` : sql``}\nwhere ${where}`
+        : undefined,
+    apart:
+      action.gradually &&
+      ((link) =>
+        stepFor({ ...action, related: undefined }, { root: link.child, links: below(links, link) }, homes)),
+    statement: (_, rows) => statement(rows),
 
-const isOurs = ({ effect }: Link): boolean => effect === "with";
-
-/** One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */
-function deletion(cascade: Cascade, ownWork: Table[], rowSet: RowSet): SQL {
-  const { root, links } = cascade;
-  const last = sql`delete from ${aliased(root)} where ${isAmong(root, rowSet)}`;
-  if (ownWork.length === 0) return last;
-  const first = ownWork.map((table, index) => {
-    const numbers = numbersOf(links.filter((link) => isOurs(link) && link.child === table));
-    const rows = sql`select _oid, _tid from _reach where ${viaAny("_reach", numbers)}
-      ${overlaps(table, root) ? sql`except select _oid, _tid from _reach where _link = 0` : sql``}`;
-    return sql`${name(`_with_${index}`)} as (delete from ${only(table)} where ${isAtAny(table, rows)})`;
-  });
-  return sql`with recursive ${list([reach(cascade, towards(cascade, ownWork), rowSet), ...first])}\n${last}`;
+    async apply(claim, { undo }) {
+      const { tx, rows, size } = claim;
+      const recorded = undo && (await recordDeletion(claim, family, takesRoot, homes, undo));
+      const [own = size, ...others] = isPlain
+        ? [await tx.affect(statement(rows))]
+        : ((await tx.rows<{ counts: number[] }>(statement(rows)))[0]?.counts ?? []);
+      // Otherwise a row that stays would get a tombstone, or lose its files.
+      if (takesRoot && own < size) throw new RowFault("a trigger or rule kept the row from being deleted");
+      const isLeft =
+        !takesRoot &&
+        links[0]?.child.intercepts.delete &&
+        (await outnumbers(tx, links.slice(0, 1), rows, size));
+      if (isLeft) throw new RowFault("a trigger or rule kept a related row from being deleted");
+      return {
+        counts:
+          recorded ??
+          addCounts(...counted.map((table, index) => ({ [deletedFrom(table)]: others[index] ?? 0 }))),
+      };
+    },
+  };
 }

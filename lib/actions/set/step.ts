@@ -3,21 +3,25 @@ import { inWords, quote } from "../../core/words.ts";
 import type { Action } from "../../policy/types.ts";
 import type { Claimed } from "../../postgres/batch/claimed.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
-import { readOverwrites } from "../../postgres/family/links.ts";
+import { readWritten } from "../../postgres/family/read.ts";
 import { addressOf, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { type Binder, findColumn } from "../../postgres/rule/binder.ts";
 import { bindJoin } from "../../postgres/rule/join.ts";
 import { isToWrite } from "../../postgres/rule/predicate.ts";
 import { type DatabaseStep, type GroupSet, needsToLock, stampsIn } from "../../postgres/rule/rule.ts";
-import { aliased, all, any, asText, atMost, column, image, list, name } from "../../postgres/sql.ts";
+import { aliased, all, any, asText, atMost, column, image, integer, list, name } from "../../postgres/sql.ts";
 import { type Undo, updateOf } from "../../undo/change.ts";
 import { recordOverwrites, valuesOf } from "../../undo/record-overwrites.ts";
 import type { SetDetails } from "./index.ts";
 import { type Assignment, checkAssignment, differs, newValue } from "./values.ts";
 
-export async function bind(binder: Binder, action: Action & SetDetails): Promise<DatabaseStep> {
+export async function bind(
+  binder: Binder,
+  action: Action & SetDetails,
+  earlier: DatabaseStep[],
+): Promise<DatabaseStep> {
   const own = binder.table;
-  const join = action.related && (await bindJoin(binder, action.related));
+  const join = action.related && (await bindJoin(binder, action.related, { sparesKept: true }));
   const [table, alias] = join ? [join.table, join.alias] : [own, own.name];
 
   const assignments: Assignment[] = [];
@@ -41,7 +45,12 @@ export async function bind(binder: Binder, action: Action & SetDetails): Promise
   const written = assignments.map((each) => each.column);
   const names = written.map((each) => each.name);
   const { change, columns } = updateOf(table, names);
-  const overwrites = await readOverwrites(binder.catalog, table, names);
+  const stillToWrite = join && {
+    ...join,
+    filter: all([join.filter, any(assignments.flatMap((each) => differs(table.name, each) ?? []))]),
+  };
+  const family = await readWritten(binder, earlier.length, names, stillToWrite);
+  const passesOn = family.links.some(({ key }) => key);
   const related = join && { join, pending };
 
   const values = image(alias, columns);
@@ -49,18 +58,18 @@ export async function bind(binder: Binder, action: Action & SetDetails): Promise
     sql`with recursive _old as materialized (
         select _batch._root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
           ${keepsValues ? values : sql`null`} as _before
-        from ${rowsOf(own, rowSet)} ${join ? sql`join ${aliased(table, alias)} on ${join.on}` : sql``}
+        from ${rowsOf(own, rowSet)} ${join ? sql`join ${join.from} on ${join.on}` : sql``}
         where ${related ? isToWrite(groupSet, related) : pending} ${atMost(limit)}
       ), _updated as (
         update ${aliased(table, alias)} set ${writes}
         from _old where ${isAt(alias, "_old")}
         returning _old.*, ${addressOf(alias)}, ${pending} as _pending, ${keepsValues ? values : sql`null`} as _after,
-          ${keepsValues && overwrites.links.length > 0 ? valuesOf(written, (each) => asText(alias, each)) : sql`null`} as _values
+          ${keepsValues && passesOn ? valuesOf(written, (each) => asText(alias, each)) : sql`null`} as _values
       )`;
 
   async function record({ tx, keys }: Claimed, undo: Undo): Promise<SQL> {
-    const start = sql`select _root, 0, _oid, _tid, _values from _updated`;
-    const { definitions, recordings } = recordOverwrites(overwrites, start, keys);
+    const start = sql`select _root, ${integer((join && family.links[0]?.number) ?? 0)}, _oid, _tid, _values from _updated`;
+    const { definitions, recordings } = recordOverwrites(family.links, start, keys);
     const ownRows = sql`select _key, _before, _after from _updated join ${keys} using (_root)`;
     return sql`, ${list([...definitions, ...(await undo(tx, [...recordings, { change, rows: ownRows }]))])}`;
   }
@@ -69,7 +78,7 @@ export async function bind(binder: Binder, action: Action & SetDetails): Promise
   const isRewritten = sql`${pending} and not (${unstamped})`;
   const oddRows = {
     condition: join
-      ? sql`exists (select from ${aliased(table, alias)} where ${join.on} and ${isRewritten})`
+      ? sql`exists (select from ${join.from} where ${join.on} and ${isRewritten})`
       : isRewritten,
     words:
       `been written to since ${inWords(stampsIn(kinds).map(quote), "and")} was stamped, and { sql } values are not set twice. ` +
@@ -81,7 +90,7 @@ export async function bind(binder: Binder, action: Action & SetDetails): Promise
     pending: join ? undefined : pending,
     related,
     writes: kinds,
-    cascade: overwrites,
+    family,
     oddRows: Object.values(kinds).includes("sql") ? oddRows : undefined,
     needs: needsToLock(table),
     sweep:

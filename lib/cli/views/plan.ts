@@ -4,6 +4,7 @@ import {
   type PlanDetail,
   type PlanReport,
   type PolicyPlan,
+  type Relative,
   type Selection,
   type Strategy,
 } from "../../core/results.ts";
@@ -48,7 +49,7 @@ function statementLines(statement: string): Line[] {
 }
 
 function verdict(plan: PolicyPlan, policy: Policy): string {
-  const deletes = policy.actions.some((action) => traitsOf(action).role === "remove");
+  const deletes = policy.actions.some((action) => traitsOf(action).role === "remove" && !action.related);
   const work = `${rows(plan.rows)} to ${deletes ? "delete" : "change"}`;
   switch (plan.status) {
     case "done":
@@ -74,22 +75,35 @@ function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy): Line
   ];
   if (matched === 0) return counts;
 
-  const reached = detail.reached
-    .filter((its) => its.rows > 0)
-    .map((its) => `${rows(its.rows)} of ${its.table} ${EFFECTS[its.effect]}`);
+  const { largest } = detail;
   const outside = detail.resources.map(
     ({ kind, count: total }) => `${count(total, kind.slice(0, -1))} deleted for good`,
   );
   return [
     ...counts,
     ...blockedLines(plan),
-    ...field("also", reached),
+    ...field("also", familyLines(detail.family)),
+    ...field("largest", largest ? [`${largest.key}, with ${count(largest.rows, "other row")}`] : []),
     ...field("outside", outside),
     ...field("oldest", oldest ? [oldestText(oldest), styled("dim", oldest.key)] : []),
     ...(plan.holds.length > 0 ? holdLines("guard", plan) : field("guard", [guardText(detail, policy)])),
     ...field("undo", [policy.undo ? `for ${formatDuration(policy.undo)}` : "off"]),
     ...field("strategy", [STRATEGIES[detail.strategy]]),
   ];
+}
+
+/** Each table stands under the one that its rows hang on. */
+function familyLines(family: Relative[], depth = 0): string[] {
+  return family.flatMap(({ rows: total, table, effect, resources, below }) => {
+    const named = resources
+      .map(({ kind, count: each }) => `, with ${count(each, kind.slice(0, -1))}`)
+      .join("");
+    const branch = depth > 0 ? `└${"──".repeat(depth - 1)} ` : "";
+    return [
+      `${branch}${rows(total)} of ${table} ${EFFECTS[effect]}${named}`,
+      ...familyLines(below, depth + 1),
+    ];
+  });
 }
 
 function keptText(saved: number, keep: Keep): string {

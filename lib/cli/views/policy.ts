@@ -22,11 +22,16 @@ export const heading = (name: string, verdict: string, style: Style): Line => [
 export function blockedLines({ blockers }: PolicyResult): Line[] {
   const tables = [...new Set(blockers.flatMap((blocker) => blocker.with ?? []))];
   const remedy =
-    tables.length > 0 ? [`to delete those rows too, add to the delete: with: [${tables.join(", ")}]`] : [];
-  return field("blocked", [...blockers.map(blockerText), ...remedy]);
+    tables.length > 0
+      ? [
+          `to delete those rows too, add to the delete: with: ${tables.length > 10 ? "all" : `[${tables.join(", ")}]`}`,
+        ]
+      : [];
+  return field("blocked", [...firstFew(blockers.map(blockerText), 10), ...remedy]);
 }
 
-function blockerText({ rows: blocked, table, key }: Blocker): string {
+function blockerText({ rows: blocked, table, key, kept }: Blocker): string {
+  if (kept) return `${rows(blocked)} whose family holds a kept row of ${table}: ${kept}`;
   return key
     ? `${rows(blocked)} still referenced from ${table}, by ${key}`
     : `${rows(blocked)} whose cascade would take a row of ${table} that this policy keeps`;
@@ -35,9 +40,9 @@ function blockerText({ rows: blocked, table, key }: Blocker): string {
 export const holdLines = (label: string, { holds }: PolicyResult): Line[] =>
   field(label, firstFew(holds.map(holdText)), "yellow");
 
-function holdText({ group, matched, size, limit }: Hold): string {
+function holdText({ group, table, matched, size, limit }: Hold): string {
   const share = size > 0 ? ` (${percent(matched / size)})` : "";
-  const place = group === undefined ? "" : `group ${group}: `;
+  const place = table ? `table ${table}: ` : group === undefined ? "" : `group ${group}: `;
   return `${place}${number(matched)} of ${rows(size)} match${share}, and the guard allows ${number(limit)}`;
 }
 

@@ -4,6 +4,16 @@ import { type Line, prose, styled } from "../text.ts";
 import { codeLines, paragraphs } from "./layout.ts";
 import { count } from "./words.ts";
 
+const MOST_STATEMENTS = 10;
+
+function shortened(remedy: string): string {
+  const statements = remedy.split("\n");
+  const more = statements.length - MOST_STATEMENTS;
+  return more > 0
+    ? [...statements.slice(0, MOST_STATEMENTS), `-- and ${more} more, which --json lists`].join("\n")
+    : remedy;
+}
+
 export function problemView({ severity, remedy, ...problem }: Problem): Line[] {
   const label = `${severity}: `;
   const indent = " ".repeat(label.length);
@@ -13,7 +23,9 @@ export function problemView({ severity, remedy, ...problem }: Problem): Line[] {
       index === 0 ? styled(severity === "error" ? "red" : "yellow", label) : indent,
       prose(line),
     ]),
-    ...(remedy ? codeLines(remedy).map((line) => [indent, line]) : []),
+    ...(remedy
+      ? codeLines(severity === "error" ? remedy : shortened(remedy)).map((line) => [indent, line])
+      : []),
   ];
 }
 

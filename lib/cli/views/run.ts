@@ -3,7 +3,7 @@ import type { Policy } from "../../policy/types.ts";
 import { formatDuration } from "../../policy/values/duration.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
-import { command, field } from "./layout.ts";
+import { command, field, firstFew } from "./layout.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { count, elapsed, number, period, rows } from "./words.ts";
 
@@ -20,6 +20,13 @@ export function policyRunView(
       : [];
   return [
     heading(name, outcomeText(report), STATUS_STYLES[status]),
+    ...field(
+      "also",
+      firstFew(
+        report.alsoDeleted.map((each) => `${rows(each.rows)} of ${each.table} deleted`),
+        10,
+      ),
+    ),
     ...field("outside", resourcesText(report)),
     ...field(
       "copies",

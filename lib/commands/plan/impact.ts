@@ -1,21 +1,25 @@
 import { type SQL, sql } from "drizzle-orm";
-import { groupBy } from "../../core/lists.ts";
-import type { Reached, ResourceCount } from "../../core/results.ts";
+import { addUp } from "../../core/lists.ts";
+import type { Reached, Relative, ResourceCount } from "../../core/results.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { type Cascade, deletes, type Link, restricts } from "../../postgres/family/links.ts";
-import { rowsWritten } from "../../postgres/family/locks.ts";
-import { numbersOf, reach, viaAny } from "../../postgres/family/reach.ts";
+import { type Census, takeCensus, UNBLOCKED } from "../../postgres/family/census.ts";
+import { type Link, restricts } from "../../postgres/family/links.ts";
 import { referencesQuery } from "../../postgres/resources/references.ts";
-import { type RowSet, rowsOf } from "../../postgres/rows.ts";
+import { rowsOf } from "../../postgres/rows.ts";
 import { unblocked } from "../../postgres/rule/count.ts";
 import { isDue, isInGroup, isPending, isToWrite, notKept, sourceOf } from "../../postgres/rule/predicate.ts";
-import { type GroupSet, isDatabaseStep, isOutsideStep } from "../../postgres/rule/rule.ts";
-import { aliased, all, column, list } from "../../postgres/sql.ts";
+import {
+  type GroupSet,
+  isDatabaseStep,
+  isOutsideStep,
+  linksOf,
+  type RelatedWrite,
+  type Rule,
+} from "../../postgres/rule/rule.ts";
+import { all, column, list } from "../../postgres/sql.ts";
 
 /* What `plan` counts beside the rows themselves. */
-
-const UNBLOCKED: RowSet = { relation: sql`_unblocked as _batch` };
 
 async function countsFrom(tx: Transaction, query: SQL): Promise<number[]> {
   const [row] = await tx.rows<{ counts: number[] }>(query);
@@ -23,17 +27,12 @@ async function countsFrom(tx: Transaction, query: SQL): Promise<number[]> {
 }
 
 /** Each of `queries` counts something, and may read `_unblocked`. */
-async function countFromUnblocked(
-  tx: Transaction,
-  groupSet: GroupSet,
-  queries: SQL[],
-  definitions = sql``,
-): Promise<number[]> {
+async function countFromUnblocked(tx: Transaction, groupSet: GroupSet, queries: SQL[]): Promise<number[]> {
   if (queries.length === 0) return [];
   const counts = list(queries.map((query) => sql`(select count(*) from (${query}) as _counted)`));
   return countsFrom(
     tx,
-    sql`with recursive ${unblocked(groupSet)} select (${definitions} select to_json(array[${counts}])) as counts`,
+    sql`with recursive ${unblocked(groupSet)} select to_json(array[${counts}]) as counts`,
   );
 }
 
@@ -48,68 +47,97 @@ export async function countKept(tx: Transaction, groupSet: GroupSet): Promise<nu
   );
 }
 
-/** What foreign keys do to other rows, from the rows of `start` on. */
-async function countReached(
+/** What `plan` has counted of a rule's families so far. */
+export interface Impact {
+  /** By each link's number. */
+  rows: Record<string, number>;
+  /** By each outside step's place in the rule. */
+  resources: Record<string, number>;
+  largest?: Census["largest"];
+}
+
+export async function countFamilies(
   tx: Transaction,
   groupSet: GroupSet,
-  cascade: Cascade,
-  start: RowSet,
-): Promise<Reached[]> {
-  const links = cascade.links.filter((link) => !restricts(link));
-  const deleted = cascade.written ? [-1] : [0, ...numbersOf(links.filter(deletes))];
-  const kinds = [...groupBy(links, (link) => link.child.oid + effectOf(link)).values()];
-  const queries = kinds.map(
-    (alike) => sql`select _oid, _tid from _reach where ${viaAny("_reach", numbersOf(alike))}
-      except select _oid, _tid from _reach where ${viaAny("_reach", alike.some(deletes) ? [0] : deleted)}`,
-  );
-  const counts = await countFromUnblocked(
-    tx,
-    groupSet,
-    queries,
-    sql`with recursive ${reach(cascade, links, start)}`,
-  );
-  return kinds.flatMap(([link], index) =>
-    link ? [{ table: displayName(link.child), effect: effectOf(link), rows: counts[index] ?? 0 }] : [],
-  );
+): Promise<Pick<Impact, "rows" | "largest">[]> {
+  const found: Census[] = [];
+  for (const step of groupSet.steps.filter(isDatabaseStep)) {
+    const { rows, largest } = await takeCensus(tx, groupSet, step);
+    const written = step.family?.links.find(({ effect }) => effect === "write");
+    const [updated = 0] = step.related
+      ? await countFromUnblocked(tx, groupSet, [toUpdate(groupSet, step.related)])
+      : [];
+    found.push({ rows: { ...rows, ...(written && { [written.number]: updated }) }, largest });
+  }
+  return found;
 }
+
+/** Each link under the first that leads to it. */
+export function treeOf(rule: Rule, { rows, resources }: Impact): Relative[] {
+  const unplaced = new Set(linksOf(rule).filter((link) => !restricts(link)));
+  const unshown = new Set(rule.steps.filter(isOutsideStep));
+  function under(number: number): Relative[] {
+    const links = [...unplaced].filter(({ causes }) => causes.includes(number));
+    for (const link of links) unplaced.delete(link);
+    return links.flatMap((link) => {
+      const count = rows[link.number] ?? 0;
+      const naming = [...unshown].filter(({ below }) => count > 0 && below?.via.includes(link.number));
+      for (const step of naming) unshown.delete(step);
+      const below = under(link.number);
+      const relative = {
+        table: displayName(link.child),
+        effect: effectOf(link),
+        rows: count,
+        by: link.key?.name,
+      };
+      return count > 0 || below.length > 0
+        ? [{ ...relative, resources: resourcesOf(rule, resources, naming), below }]
+        : [];
+    });
+  }
+  return under(0);
+}
+
+export const reachedOf = (rule: Rule, { rows }: Impact): Reached[] =>
+  addUp(
+    "rows",
+    linksOf(rule)
+      .filter((link) => !restricts(link))
+      .map((link) => ({
+        table: displayName(link.child),
+        effect: effectOf(link),
+        rows: rows[link.number] ?? 0,
+      })),
+  );
+
+export const resourcesOf = (
+  { steps }: Rule,
+  counts: Impact["resources"],
+  some = steps.filter(isOutsideStep),
+): ResourceCount[] =>
+  addUp(
+    "count",
+    some.map((step) => ({ kind: step.service.noun, count: counts[steps.indexOf(step)] ?? 0 })),
+  );
 
 function effectOf({ on, effect }: Link): Reached["effect"] {
   if (on === "update") return "update";
   return effect === "set null" || effect === "set default" ? effect : "delete";
 }
 
-export async function countCascaded(tx: Transaction, groupSet: GroupSet): Promise<Reached[]> {
-  const reached: Reached[] = [];
-  for (const step of groupSet.steps.filter(isDatabaseStep)) {
-    if (step.cascade)
-      reached.push(
-        ...(await countReached(tx, groupSet, step.cascade, rowsWritten(groupSet, step, UNBLOCKED))),
-      );
-  }
-  return reached;
+function toUpdate(groupSet: GroupSet, related: RelatedWrite): SQL {
+  const { from, alias, on } = related.join;
+  return sql`select distinct ${column(alias, "tableoid")}, ${column(alias, "ctid")}
+    from ${rowsOf(groupSet.rule.table, UNBLOCKED)} join ${from} on ${on} where ${isToWrite(groupSet, related)}`;
 }
 
-export async function countUpdated(tx: Transaction, groupSet: GroupSet): Promise<Reached[]> {
-  const written = groupSet.steps.filter(isDatabaseStep).flatMap(({ related }) => (related ? [related] : []));
-  const queries = written.map((related) => {
-    const { table, alias, on } = related.join;
-    return sql`select distinct ${column(alias, "tableoid")}, ${column(alias, "ctid")}
-      from ${rowsOf(groupSet.rule.table, UNBLOCKED)} join ${aliased(table, alias)} on ${on}
-      where ${isToWrite(groupSet, related)}`;
-  });
-  const counts = await countFromUnblocked(tx, groupSet, queries);
-  return written.map(({ join }, index) => ({
-    table: displayName(join.table),
-    effect: "update",
-    rows: counts[index] ?? 0,
-  }));
-}
-
-export async function countResources(tx: Transaction, groupSet: GroupSet): Promise<ResourceCount[]> {
+export async function countResources(tx: Transaction, groupSet: GroupSet): Promise<Impact["resources"]> {
   const steps = groupSet.steps.filter(isOutsideStep);
   const queries = steps.map(
-    (step) => sql`select distinct container, name from (${referencesQuery(step, UNBLOCKED)}) as _references`,
+    (step) => sql`select distinct container, name from ${referencesQuery(step, UNBLOCKED)}`,
   );
   const counts = await countFromUnblocked(tx, groupSet, queries);
-  return steps.map((step, index) => ({ kind: step.service.noun, count: counts[index] ?? 0 }));
+  return Object.fromEntries(
+    steps.map((step, index) => [groupSet.rule.steps.indexOf(step), counts[index] ?? 0]),
+  );
 }

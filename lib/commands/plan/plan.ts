@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
+import { isSlowWhole, suggestGradually } from "../../checks/families.ts";
 import { countOddRows, describeOddRows, type OddRows } from "../../checks/odd-rows.ts";
 import { asFailure, RetentionError } from "../../core/errors.ts";
-import { addUp, sum } from "../../core/lists.ts";
+import { addCounts, addUp, sum } from "../../core/lists.ts";
 import {
-  type PlanDetail,
   type PlanReport,
   type PolicyPlan,
   type Selection,
@@ -24,17 +24,25 @@ import { selectPolicies } from "../../run/select.ts";
 import {
   type AsOf,
   addBacklog,
-  type CountedGroup,
-  countGroups,
+  addMatches,
   describeFailure,
   NO_BACKLOG,
+  noMatches,
   survey,
 } from "../../run/survey.ts";
 import { chooseSource } from "../../sources/index.ts";
 import { TABLE_BUDGET } from "../../state/budgets.ts";
 import { schemaExists } from "../../state/migrate.ts";
 import { isPaused } from "../../state/pauses.ts";
-import { countCascaded, countKept, countResources, countUpdated } from "./impact.ts";
+import {
+  countFamilies,
+  countKept,
+  countResources,
+  type Impact,
+  reachedOf,
+  resourcesOf,
+  treeOf,
+} from "./impact.ts";
 import { statementsOf } from "./statements.ts";
 
 /** What a run would do, from the same SQL. Each policy is counted as if it ran alone. Writes nothing. */
@@ -80,12 +88,9 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
     }
   }
 
-  const groups: CountedGroup[] = [];
-  const found: Pick<PlanDetail, "kept" | "reached" | "resources"> = {
-    kept: policy.keep.map(() => 0),
-    reached: [],
-    resources: [],
-  };
+  const matches = noMatches();
+  const impact: Impact = { rows: {}, resources: {} };
+  let kept = policy.keep.map(() => 0);
   const odd: OddRows[] = [];
   let backlog = NO_BACKLOG;
   let shown: { search: Strategy; statements: string[] } | undefined;
@@ -95,27 +100,30 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
       search: await chooseSource(tx, groupSet, pace),
       statements: statementsOf(sample),
     };
-    groups.push(...(await countGroups(tx, groupSet)));
+    await addMatches(tx, groupSet, matches);
     backlog = await addBacklog(tx, groupSet, backlog);
     odd.push(...(await countOddRows(tx, groupSet)));
-    const kept = await countKept(tx, groupSet);
-    found.kept = found.kept.map((rows, index) => rows + (kept[index] ?? 0));
-    const cascaded = await ifAllowed(tx, "what the delete cascades to", (inner) =>
-      countCascaded(inner, groupSet),
+    const held = await countKept(tx, groupSet);
+    kept = kept.map((rows, index) => rows + (held[index] ?? 0));
+    const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
+      countFamilies(inner, groupSet),
     );
-    found.reached = addUp("rows", [
-      ...found.reached,
-      ...(cascaded ?? []),
-      ...(await countUpdated(tx, groupSet)),
-    ]);
-    found.resources = addUp("count", [...found.resources, ...(await countResources(tx, groupSet))]);
+    for (const { rows, largest } of families ?? []) {
+      impact.rows = addCounts(impact.rows, rows);
+      if (largest && largest.rows > (impact.largest?.rows ?? 0)) impact.largest = largest;
+    }
+    impact.resources = addCounts(impact.resources, await countResources(tx, groupSet));
   });
   if (!enabled) return emptyResult(policy.name, "disabled");
 
+  const { largest } = impact;
+  if (largest && isSlowWhole(rule, largest.rows))
+    warnings.add(suggestGradually(`the family of row ${largest.key} has`, largest.rows));
+
   const { guard } = rule;
-  const budgets = guard ? await database.transaction((tx) => judge(tx, table, guard, groups)) : [];
+  const budgets = guard ? await database.transaction((tx) => judge(tx, rule, guard, matches)) : [];
   const tableBudget = budgets.find(({ group }) => group === TABLE_BUDGET);
-  const matched = sum(groups.map((group) => group.matched));
+  const matched = sum(matches.groups.map((group) => group.matched));
   const holds = budgets.filter(({ held }) => held).map(holdOf);
   const rows = Math.min(backlog.rows, pace.rowsPerRun ?? Infinity);
   const paused = await database.transaction(
@@ -137,7 +145,11 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
       table: displayName(table),
       tableRows: tableBudget?.size ?? (await database.transaction((tx) => tableSize(tx, table, 2 * matched))),
       matched,
-      ...found,
+      kept,
+      reached: reachedOf(rule, impact),
+      family: treeOf(rule, impact),
+      largest: impact.largest,
+      resources: resourcesOf(rule, impact.resources),
       oldest: backlog.oldest,
       guardLimit: tableBudget?.allowed,
       strategy: leavesDatabase(rule) ? "keys" : (shown?.search ?? "groups"),

@@ -2,7 +2,7 @@ import * as z from "zod";
 import { ACTIONS, kindOf } from "../../actions/index.ts";
 import { didYouMean, inWords, quote } from "../../core/words.ts";
 import type { Action } from "../types.ts";
-import { mapping, refuse } from "./fields.ts";
+import { expression, mapping, refuse } from "./fields.ts";
 import { relationKeys, relationOf, type WrittenRelation } from "./relation.ts";
 import { switchSetting } from "./settings.ts";
 
@@ -26,8 +26,9 @@ const bareVerb = z
 const verbWithDetails = mapping({
   ...VERBS,
   ...relationKeys,
+  where: expression.optional().describe("With related: only the related rows that match."),
   if: switchSetting.optional().describe("Do this action only while this is true."),
-}).transform(({ if: condition = true, related, join, ...verbs }, context): Action => {
+}).transform(({ if: condition = true, related, join, where, ...verbs }, context): Action => {
   const [[kind, written] = [], ...others] = Object.entries<WrittenRelation | undefined>(verbs);
   if (!kind || !written) return refuse(context, `needs one of ${inWords(KINDS, "or")}.`);
   if (others.length > 0) {
@@ -42,7 +43,16 @@ const verbWithDetails = mapping({
   if (beside && !kindOf({ kind }).takesRelated)
     return refuse(context, `does not go with ${kind}.`, ["related"]);
   const relation = inside ?? beside;
-  return { kind, ...details, if: condition, ...(relation && { related: relation }) };
+  if (where && !relation)
+    return refuse(context, "needs related beside it. The policy's own rows are chosen by its where.", [
+      "where",
+    ]);
+  return {
+    kind,
+    ...details,
+    if: condition,
+    ...(relation && { related: { ...relation, ...(where && { where }) } }),
+  };
 });
 
 export const action = z.union([bareVerb, verbWithDetails]);

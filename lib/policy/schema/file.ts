@@ -4,6 +4,7 @@ import { badValue, isDecimal } from "../values/quantity.ts";
 import { DEFAULT_SCHEDULE, parseCron } from "../values/schedule.ts";
 import { mapping, reading } from "./fields.ts";
 import { policy, timezone } from "./policy.ts";
+import { tables } from "./tables.ts";
 
 const DEFAULT_CALLS_PER_SECOND = 5;
 
@@ -58,9 +59,13 @@ export const fileSchema = mapping({
   rekognition: mapping({
     callsPerSecond: rate.optional().describe("The most that all workers together may make. Default 5."),
   }).optional(),
+  tables: tables
+    .optional()
+    .describe("What the catalog cannot know, for each table. It is true for every policy."),
   policies: z.record(policyName, policy).describe("Each policy, under its name."),
-}).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, policies }) => ({
+}).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies }) => ({
   schedule,
+  tables,
   rekognition: { callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
   policies: Object.entries(policies).map(([name, rest]) => ({ name, ...rest })),
 }));

@@ -1,13 +1,13 @@
 import * as z from "zod";
-import type { Guard, Keep, Policy, TimeSource } from "../types.ts";
+import type { Guard, Policy, TimeSource } from "../types.ts";
 import { unitNamed } from "../values/duration.ts";
 import { badValue, parseSwitch } from "../values/quantity.ts";
 import { parseTimezone } from "../values/schedule.ts";
 import { DURATION } from "../values/setting.ts";
 import { action } from "./action.ts";
 import { expression, listOf, mapping, name, oneOf, reading, refuse, scalar, sql } from "./fields.ts";
+import { keep } from "./keep.ts";
 import { refusalsOf } from "./refusals.ts";
-import { relationKeys, relationOf } from "./relation.ts";
 import {
   countSetting,
   durationSetting,
@@ -42,20 +42,6 @@ const expire = mapping({
   at: moment.optional().describe("The column that holds the moment of expiry."),
   beyondNewest: countSetting.optional().describe("All but this many newest rows of each group."),
 }).refine((rules) => Object.keys(rules).length > 0, "needs after, at or beyondNewest.");
-
-const keep = mapping({
-  where: expression.optional().describe("Keep the row while this is true. With related, tests that table."),
-  ...relationKeys,
-  newest: countSetting.optional().describe("Always keep this many newest rows of each group."),
-}).transform(({ where, newest, ...written }, context): Keep => {
-  const related = relationOf(written, context);
-  if (newest !== undefined) {
-    if (where === undefined && !related) return { kind: "newest", count: newest };
-    return refuse(context, "takes no where or related. Make each rule a list item of its own.", ["newest"]);
-  }
-  if (related) return { kind: "related", related, ...(where && { where }) };
-  return where ? { kind: "where", where } : refuse(context, "needs where, related or newest.");
-});
 
 function guardSwitch(text: string): Guard | false {
   if (/^[\d.]+ *%$/.test(text)) throw badValue(text, `needs its key. Write { maxShare: ${text} }.`);

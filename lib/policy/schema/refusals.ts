@@ -50,7 +50,7 @@ function* ruleRefusals({ where, expire, keep, age, groupBy, tenant, guard }: Unn
 }
 
 function orderFault(action: Action, earlier: Action[], later: Action[]): string | undefined {
-  const removal = earlier.find((each) => roleOf(each) === "remove");
+  const removal = earlier.find((each) => roleOf(each) === "remove" && !each.related);
   if (removal) return `comes after ${removal.kind}, when the row is gone.`;
   if (roleOf(action) === "accompany" && later.length === 0) {
     return `is a ${action.kind} with no action after it, so the row would be copied on every run.`;
@@ -66,7 +66,7 @@ function orderFault(action: Action, earlier: Action[], later: Action[]): string 
 
 function finishes(next: Action, action: Action): boolean {
   if (next.if !== true && !isDeepStrictEqual(next.if, action.if)) return false;
-  if (roleOf(next) !== "write") return roleOf(next) === "remove";
+  if (roleOf(next) !== "write" && roleOf(next) !== "remove") return false;
   return !next.related || sameTable(next.related, action.related);
 }
 

@@ -1,6 +1,6 @@
 import { refused } from "../../core/errors.ts";
 import { oneLine } from "../../core/words.ts";
-import type { Reference } from "../types.ts";
+import type { Reference, Relation } from "../types.ts";
 
 interface Token {
   kind: "word" | "quotedName" | "constant" | "parameter" | "symbol";
@@ -107,3 +107,6 @@ function endOfComment(sql: string, start: number): number {
 
 export const describeReference = (from: Reference): string =>
   "column" in from ? from.column : oneLine(from.sql);
+
+export const describeRelated = ({ table, where }: Relation): string =>
+  where ? `${table} (${oneLine(where)})` : table;

@@ -9,6 +9,7 @@ import {
   addressOf,
   type Candidate,
   hasKeyIn,
+  isAmong,
   keyOf,
   keysOf,
   rowSetOf,
@@ -16,7 +17,16 @@ import {
   without,
 } from "../rows.ts";
 import type { Counts } from "../rule/count.ts";
-import { type GroupSet, removesRows, type SettledGroup, type Step, type StepOptions } from "../rule/rule.ts";
+import { isPending } from "../rule/predicate.ts";
+import {
+  type GroupSet,
+  isDatabaseStep,
+  removesRows,
+  type SettledGroup,
+  type Step,
+  type StepOptions,
+  topOf,
+} from "../rule/rule.ts";
 import { aliased } from "../sql.ts";
 import type { Claimed } from "./claimed.ts";
 import { type Method, methodOf } from "./method.ts";
@@ -29,9 +39,10 @@ type Matched = Locked & { group: SettledGroup };
 export interface Claim extends Claimed {
   /** Their keys, in order. */
   readonly members: string[];
-  counts(): Counts;
-  /** Fewer of the same rows. */
-  only(keys: string[]): Claim;
+  /** How many of them each group has, not counting those with these keys. */
+  counts(besides?: Set<string>): Counts;
+  /** Fewer of the same rows, less any that could go only together with one that is left out. */
+  only(keys: string[]): Promise<Claim>;
   /** The keys of those that match these steps of the rule, as the transaction has left them so far. */
   matching(steps: Step[]): Promise<Set<string>>;
   /** Runs the database steps in order, and returns what they counted. */
@@ -49,14 +60,17 @@ export async function claim(
   limit?: number,
 ): Promise<{ claimed: Claim; busy: Candidate[] }> {
   const method = methodOf(groupSet, limit);
-  let locked = await tx.rows<Locked>(
-    method.lockRows(
-      hasKeyIn(
-        groupSet.rule.table,
-        candidates.map(({ key }) => key),
-      ),
-    ),
-  );
+  const { table, above } = groupSet.rule;
+  // The parts of a large family are many and seldom move, and one that has moved is simply found again.
+  const places = above ? candidates.flatMap(({ seenAt }) => seenAt ?? []) : [];
+  const among =
+    places.length > 0
+      ? isAmong(table, rowSetOf(places))
+      : hasKeyIn(
+          table,
+          candidates.map(({ key }) => key),
+        );
+  let locked = (await claimAbove(tx, groupSet)) ? await tx.rows<Locked>(method.lockRows(among)) : [];
   for (const lock of method.locks) locked = await take(tx, lock, locked);
   let rows = await recheck(tx, groupSet, locked);
   if (method.blocked && rows.length > 0) rows = await without(tx, rows, method.blocked(rowSetOf(rows)));
@@ -66,6 +80,30 @@ export async function claim(
     claimed: claimOf(tx, groupSet, method, rows),
     busy: candidates.filter(({ key }) => !had.has(key)),
   };
+}
+
+/** The same rule, for a claim that locks and tests the row but not its family, and does not act. */
+export const withoutFamily = (groupSet: GroupSet): GroupSet => ({
+  ...groupSet,
+  steps: groupSet.steps
+    .filter(isDatabaseStep)
+    .slice(-1)
+    .map(({ role, action, statement, apply }) => ({
+      role,
+      action,
+      statement,
+      apply,
+      needs: [],
+      pending: isPending(groupSet),
+    })),
+});
+
+/** For a part of a large family: claims each row from the policy's own down to the one that the part hangs on. */
+export async function claimAbove(tx: Transaction, { rule: { above } }: GroupSet): Promise<boolean> {
+  return (
+    !above ||
+    (await claim(tx, withoutFamily(above.groupSet), [{ ...above.row, seenAt: undefined }])).claimed.size > 0
+  );
 }
 
 /** Returns the rows for which it got everything. */
@@ -90,8 +128,11 @@ async function recheck(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Pro
   });
 }
 
-const claimed = (tx: Transaction, groupSet: GroupSet, rows: Locked[]): Claimed =>
-  ({ tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys: keysOf(rows) }) as Claimed;
+function claimed(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Claimed {
+  const top = topOf(groupSet.rule)?.row;
+  const keys = groupSet.rule.policy.undo ? keysOf(rows.map((row) => top ?? row)) : keysOf([]);
+  return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys } as Claimed;
+}
 
 function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matched[]): Claim {
   const { table, age } = groupSet.rule;
@@ -105,19 +146,18 @@ function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matc
   return {
     ...claimed(tx, groupSet, rows),
     members: rows.map(({ key }) => key),
-    counts() {
+    counts(besides) {
       const counts: Counts = new Map();
-      for (const { group } of rows) counts.set(group, (counts.get(group) ?? 0) + 1);
+      for (const { key, group } of rows)
+        if (!besides?.has(key)) counts.set(group, (counts.get(group) ?? 0) + 1);
       return counts;
     },
-    only(keys) {
+    async only(keys) {
       const wanted = new Set(keys);
-      return claimOf(
-        tx,
-        groupSet,
-        method,
-        rows.filter(({ key }) => wanted.has(key)),
-      );
+      let fewer = rows.filter(({ key }) => wanted.has(key));
+      if (method.blocked && fewer.length > 0 && fewer.length < rows.length)
+        fewer = await without(tx, fewer, method.blocked(rowSetOf(fewer)));
+      return claimOf(tx, groupSet, method, fewer);
     },
     async matching(steps) {
       const matched = await recheck(tx, { ...groupSet, steps }, await relocate(tx, table, rows));

@@ -15,6 +15,6 @@ export interface Claimed {
   readonly groupSet: GroupSet;
   readonly size: number;
   readonly rows: RowSet;
-  /** `_keys (_key, _root)`, numbered as `rows` are. */
+  /** `_keys (_key, _root)`, numbered as `rows` are: the key of the policy's row on whose account each changes. For undo. */
   readonly keys: SQL;
 }

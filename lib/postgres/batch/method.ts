@@ -78,7 +78,7 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
     needs: [
       ...(statement && locks.length === 0 ? [reading(table)] : needsToLock(table)),
       ...locks.flatMap(({ needs }) => needs),
-      ...blockingLinks(rule).flatMap(({ parent, child }) => [reading(parent), reading(child)]),
+      ...blockingLinks(groupSet).flatMap(({ parent, child }) => [reading(parent), reading(child)]),
       ...groupSet.steps.flatMap(({ needs }) => needs),
     ],
   };

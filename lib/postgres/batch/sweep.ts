@@ -4,6 +4,7 @@ import { isAmong, rowSetFrom } from "../rows.ts";
 import { type Counts, countsOf } from "../rule/count.ts";
 import { groupNumber } from "../rule/predicate.ts";
 import type { GroupSet } from "../rule/rule.ts";
+import { claimAbove } from "./claim.ts";
 import { methodOf } from "./method.ts";
 
 /**
@@ -16,7 +17,7 @@ export async function sweep(
   within: SQL | undefined,
 ): Promise<Counts | undefined> {
   const { sweep: statements, locks } = methodOf(groupSet);
-  if (!statements) return undefined;
+  if (!statements || !(await claimAbove(tx, groupSet))) return undefined;
   const { lock, act } = statements;
   let statement = act(within);
   if (lock) {

@@ -43,6 +43,8 @@ export interface ForeignKey {
   enforced: boolean;
   /** Its last columns are periods, which join by overlap. */
   temporal: boolean;
+  /** Of a `belongsTo`: which of the child's rows it is about, and the type to which each parent's column is cast. */
+  declared?: { where?: string; casts: (string | undefined)[] };
 }
 
 export type KeyAction = "cascade" | "restrict" | "set null" | "set default";
@@ -212,3 +214,6 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
   if (!table) throw new RetentionError("transient", "A table was dropped while the catalog was being read.");
   return table;
 }
+
+export const overlaps = (a: Table, b: Table): boolean =>
+  a.oid === b.oid || a.descendants.includes(b.oid) || b.descendants.includes(a.oid);

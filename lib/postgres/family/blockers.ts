@@ -1,92 +1,177 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { Blocker } from "../../core/results.ts";
-import { displayName, type Table, type TableName } from "../catalog/catalog.ts";
+import { overlaps, type Table } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
-import { type Candidate, isAt, type RowSet, rowSetByKey, without } from "../rows.ts";
+import { type Candidate, hasKeyIn, isAt, type RowSet, rowSetByKey, without } from "../rows.ts";
 import { isKept, matchesWithin, sourceOf } from "../rule/predicate.ts";
-import { type GroupSet, isDatabaseStep, type Rule, removesRows } from "../rule/rule.ts";
-import { aliased, integer, only, unionAll } from "../sql.ts";
-import { deletes, type Link, overlaps, reentries, restricts, towards } from "./links.ts";
-import { keyMatches, parentsOf, reach, viaAny } from "./reach.ts";
+import {
+  deletedTables,
+  type GroupSet,
+  isDatabaseStep,
+  linksOf,
+  type Rule,
+  removesRows,
+  topOf,
+} from "../rule/rule.ts";
+import { aliased, any, integer, unionAll } from "../sql.ts";
+import { type KeptSite, keptSites } from "./kept.ts";
+import { childOf, deletes, type Link, linkMatches, numbersOf, restricts, towards } from "./links.ts";
+import { parentsIn, reach, viaAny } from "./reach.ts";
 
-/** The delete could cascade to a row that the policy keeps. */
-export const threatensKept = (rule: Rule): boolean =>
-  rule.keep.length > 0 && reentries(rule.cascade).length > 0;
+const intoOwnTable = (rule: Pick<Rule, "table" | "steps">): Link[] =>
+  linksOf(rule).filter(({ child }) => overlaps(child, rule.table));
 
 /**
- * The delete could cascade to a row that is due for the earlier actions, which it would then miss. Such a
- * row goes first, in its own right.
+ * The delete could cascade to a row that is due for the earlier actions, which it would then miss. Such a row goes
+ * first, or with its ancestor, in its own right.
  */
-const goesLeavesFirst = (rule: Rule): boolean => rule.steps.length > 1 && reentries(rule.cascade).length > 0;
+const goesLeavesFirst = (rule: Rule): boolean =>
+  !rule.above && rule.policy.actions.length > 1 && removesRows(rule) && intoOwnTable(rule).some(deletes);
 
-/** Deleting one of the table's rows can unblock another. */
-export const blocksItself = (rule: Rule): boolean =>
-  goesLeavesFirst(rule) ||
-  rule.cascade.links.some((link) => restricts(link) && overlaps(link.child, rule.table));
+/** Deleting one of the policy's rows can unblock another. */
+export function blocksItself(rule: Rule): boolean {
+  const deleted = deletedTables(rule);
+  return (
+    goesLeavesFirst(rule) ||
+    linksOf(rule).some((link) => restricts(link) && deleted.some((table) => overlaps(table, link.child)))
+  );
+}
 
 /** Acting on one of the table's rows can update another, which then lies at a new address. */
-export const movesOwnRows = ({ table, cascade, steps }: Rule): boolean =>
-  cascade.links.some((link) => !deletes(link) && !restricts(link) && overlaps(link.child, table)) ||
-  steps.filter(isDatabaseStep).some(({ related }) => related && overlaps(related.join.table, table));
+export const movesOwnRows = (rule: Rule): boolean =>
+  intoOwnTable(rule).some(({ writes }) => writes.length > 0);
 
-/** One pass over the table can leave rows that the next would take. */
-export const mayNeedMorePasses = (rule: Rule): boolean => blocksItself(rule) || movesOwnRows(rule);
+/** Two jobs on one table would keep finding each other's rows locked or moved. */
+export const isEntangled = (rule: Rule): boolean =>
+  movesOwnRows(rule) || goesLeavesFirst(rule) || intoOwnTable(rule).some(restricts);
 
-const readsOwnDescendants = (rule: Rule): boolean => threatensKept(rule) || goesLeavesFirst(rule);
+/** One way for a row to be blocked. */
+interface Obstacle {
+  /** Gives `(_root, _by)`: a blocked row and, if another of the given rows would take the obstacle away, that one. */
+  query: SQL;
+  /** The links that it reads, beside those on the way to them. */
+  links: Link[];
+  table: Table;
+  /** Of a restricting link. */
+  link?: Link;
+  kept?: KeptSite;
+}
 
-export const canBeBlocked = ({ rule, steps }: Pick<GroupSet, "rule" | "steps">): boolean =>
-  removesRows({ steps }) && (rule.cascade.links.some(restricts) || readsOwnDescendants(rule));
+export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
+  const { rule } = groupSet;
+  const top = topOf(rule);
+  const table = top?.groupSet.rule.table ?? rule.table;
+  const rowsIn = (home: Table, links: Link[]): SQL =>
+    sql`_reach join ${aliased(home)} on ${viaAny("_reach", numbersOf(links))} and ${isAt(home.name, "_reach")}`;
+  const obstacles = [
+    ...linksOf(groupSet)
+      .filter(restricts)
+      .map((link) => restrictedBy(groupSet, link)),
+    ...keptSites(groupSet).map(
+      (kept): Obstacle => ({
+        ...kept,
+        kept,
+        query: sql`select _reach._root, null::bigint from ${rowsIn(kept.table, kept.links)} where ${kept.condition}`,
+      }),
+    ),
+  ];
+
+  const back = intoOwnTable({ table, steps: groupSet.steps }).filter(deletes);
+  if (goesLeavesFirst(rule) && back.length > 0) {
+    const given = sql`${rowsIn(table, back)} left join _reach as _own on _own._link = 0 and ${isAt(table.name, "_own")}`;
+    const query = sql`select _reach._root, _own._root from ${sourceOf(groupSet, given)} where ${matchesWithin(groupSet, undefined)}`;
+    obstacles.push({ query, links: back, table });
+  }
+  // The policy's row itself goes only by its own delete, and then last.
+  const early = top ? back : back.filter(({ stage }) => stage !== stageOfRemoval(groupSet));
+  if (early.length > 0) {
+    const isItself = top
+      ? hasKeyIn(table, [top.row.key])
+      : sql`exists (select from _reach as _own where _own._link = 0 and _own._root = _reach._root and ${isAt(table.name, "_own")})`;
+    obstacles.push({
+      query: sql`select _reach._root, null::bigint from ${rowsIn(table, early)} where ${isItself}`,
+      links: early,
+      table,
+    });
+  }
+  return obstacles;
+}
+
+const stageOfRemoval = ({ steps }: GroupSet): number | undefined =>
+  steps.filter(isDatabaseStep).find((step) => removesRows({ steps: [step] }))?.family?.links[0]?.stage;
+
+/** A child blocks nothing if it goes by then, or if an earlier step has cleared its reference. */
+function restrictedBy(groupSet: GroupSet, link: Link): Obstacle {
+  const { rule } = groupSet;
+  const earlier = linksOf(groupSet).filter(
+    ({ stage, child }) => stage <= link.stage && overlaps(child, link.child),
+  );
+  const clearing = groupSet.steps
+    .filter(isDatabaseStep)
+    .filter(({ writes = {} }) => link.pairs.some(({ theirs }) => writes[theirs] === "null"))
+    .flatMap(({ family }) =>
+      earlier.filter((each) => each.effect === "write" && family?.links.includes(each)),
+    );
+  const removing = earlier.filter(deletes);
+  const isOwn = link.stage === stageOfRemoval(groupSet) && overlaps(link.child, rule.table);
+  const parents = sql`from _reach ${parentsIn(link, "_reach")}`;
+  const obstacle = { link, table: link.child, links: [link, ...removing, ...clearing] };
+  if (removing.length + clearing.length === 0 && !isOwn) {
+    return {
+      ...obstacle,
+      query: sql`select _reach._root, null::bigint ${parents} where exists (select from ${childOf(link)} where ${linkMatches(link)})`,
+    };
+  }
+
+  const isPassedOver =
+    rule.keep.length > 0 && overlaps(link.child, rule.table)
+      ? sql`exists (select from ${aliased(rule.table)} where ${isAt(rule.table.name, "_other")} and ${isKept(groupSet)})`
+      : sql`false`;
+  const frees = any([
+    viaAny("_other", [...(isOwn ? [0] : []), ...numbersOf(removing)]),
+    ...(clearing.length > 0 ? [sql`(${viaAny("_other", numbersOf(clearing))} and not ${isPassedOver})`] : []),
+  ]);
+  const query = sql`select _reach._root, min(_other._root) ${parents} join ${childOf(link)} on ${linkMatches(link)}
+    left join (select * from _reach as _other where ${frees}) as _other on ${isAt("_child", "_other")}
+    group by _reach._root, _child.tableoid, _child.ctid having bool_or(_other._root = _reach._root) is not true`;
+  return { ...obstacle, query };
+}
+
+export const canBeBlocked = (groupSet: GroupSet): boolean => obstaclesOf(groupSet).length > 0;
 
 /** The links that are read to tell whether a row is blocked. */
-export function blockingLinks(rule: Rule): Link[] {
-  const restricting = rule.cascade.links.filter(restricts);
-  const targets = restricting.flatMap(({ from, child }) => [from, child]);
-  if (readsOwnDescendants(rule)) targets.push(rule.table);
-  return [...towards(rule.cascade, targets), ...restricting];
-}
+export const blockingLinks = (groupSet: GroupSet): Link[] =>
+  towards(
+    linksOf(groupSet),
+    obstaclesOf(groupSet).flatMap(({ links }) => links),
+  );
 
 /**
- * `_blocked (_root, _link, _oid, _tid)`, for a `with recursive`: the given rows that cannot be deleted, the
- * link that says so (0 for a kept row) and, where it may be one of the policy's own, the row that blocks it.
+ * For a `with recursive`. `_waits (_root, _by, _obstacle)`: what is in the way of each of the given rows. `_stuck`: the
+ * part of that which stays, if all of them that can go do, together or in some order.
  */
-function blocked(groupSet: GroupSet, rowSet: RowSet): SQL {
-  const { rule } = groupSet;
-  const links = blockingLinks(rule);
-  const reasons = links.filter(restricts).map((link) => restrictedBy(rule, link));
-  const own = sql`_reach join ${aliased(rule.table)} on ${isAt(rule.table.name, "_reach")}`;
-  const isDescendant = viaAny(
-    "_reach",
-    reentries(rule.cascade).map(({ number }) => number),
+export function stuck(groupSet: GroupSet, rows: RowSet): SQL {
+  const obstacles = obstaclesOf(groupSet).map(
+    ({ query }, index) => sql`select *, ${integer(index)} from (${query}) as _each`,
   );
-  if (threatensKept(rule)) {
-    reasons.push(sql`select _reach._root, 0, null::oid, null::tid from ${own}
-      where ${isDescendant} and ${isKept(groupSet)}`);
-  }
-  if (goesLeavesFirst(rule)) {
-    const others = sql`${own} join _reach as _top on _top._root = _reach._root and _top._link = 0
-      and not (${isAt(rule.table.name, "_top")})`;
-    reasons.push(sql`select _reach._root, _reach._link, _reach._oid, _reach._tid from ${sourceOf(groupSet, others)}
-      where ${matchesWithin(groupSet, isDescendant)}`);
-  }
-  return sql`${reach(rule.cascade, links.filter(deletes), rowSet)},
-    _blocked (_root, _link, _oid, _tid) as (${unionAll(reasons)})`;
+  const waits = obstacles.length > 0 ? unionAll(obstacles) : sql`select 0::bigint, 0::bigint, 0 where false`;
+  // A join would go over all the waits at each step of a chain. In one jsonb value they are found by their key.
+  return sql`${reach(
+    blockingLinks(groupSet).filter((link) => !restricts(link)),
+    rows,
+  )},
+    _waits (_root, _by, _obstacle) as materialized (
+      select * from (${waits}) as _all (_root, _by, _obstacle) where _by is distinct from _root),
+    _waiting (_for) as materialized (
+      select jsonb_object_agg(_by, _roots) from (select _by, jsonb_agg(_root) as _roots from _waits where _by is not null group by _by) as _lists),
+    _staying (_root) as (
+      select _root from _waits where _by is null
+      union select jsonb_array_elements((table _waiting) -> _root::text)::bigint from _staying),
+    _stuck as (select _root, _obstacle from _waits where _by is null
+      union select _waits._root, _obstacle from _waits join _staying on _staying._root = _waits._by)`;
 }
 
-function restrictedBy({ cascade, table }: Rule, link: Link): SQL {
-  const parents = sql`from _reach ${parentsOf(cascade, link, "_reach")}`;
-  const deleted = [table, ...cascade.links.filter(deletes).map(({ child }) => child)];
-  if (!deleted.some((each) => overlaps(each, link.child))) {
-    return sql`select _reach._root, ${integer(link.number)}, null::oid, null::tid ${parents}
-      where exists (select from ${only(link.child)} as _child where ${keyMatches(link)})`;
-  }
-  // A child that goes in the same delete blocks nothing.
-  return sql`select _reach._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${parents}
-    join ${only(link.child)} as _child on ${keyMatches(link)}
-    where not exists (select from _reach as _deleted where _deleted._root = _reach._root and ${isAt("_child", "_deleted")})`;
-}
-
-export const blockedRoots = (groupSet: GroupSet, rowSet: RowSet): SQL =>
-  sql`with recursive ${blocked(groupSet, rowSet)}\nselect distinct _root from _blocked`;
+export const blockedRoots = (groupSet: GroupSet, rows: RowSet): SQL =>
+  sql`with recursive ${stuck(groupSet, rows)}\ntable _staying`;
 
 /** Takes no lock, so it only saves a batch from trying. */
 export async function withoutBlocked<T extends Candidate>(
@@ -96,49 +181,4 @@ export async function withoutBlocked<T extends Candidate>(
 ): Promise<T[]> {
   if (!canBeBlocked(groupSet) || rows.length === 0) return rows;
   return without(tx, rows, blockedRoots(groupSet, rowSetByKey(groupSet.rule.table, rows)));
-}
-
-/**
- * `_stuck (_root, _link)`, for a `with recursive` that defines `_matched`: the rows still blocked when a run
- * is over. A row that only other expired rows block is freed as they go, unless one of those is stuck.
- */
-export function stuck(groupSet: GroupSet): SQL {
-  if (!canBeBlocked(groupSet)) return sql`_stuck (_root, _link) as (select 0::bigint, 0 where false)`;
-  return sql`${blocked(groupSet, { relation: sql`_matched` })},
-    _waits as materialized (
-      select _blocked._root, _link, _matched._root as _by from _blocked left join _matched using (_oid, _tid)),
-    _stuck (_root, _link) as (
-      select _root, _link from _waits where _by is null
-      union select _waits._root, _waits._link from _waits join _stuck on _stuck._root = _waits._by)`;
-}
-
-export async function blockerOf(
-  tx: Transaction,
-  rule: Rule,
-  linkNumber: number,
-  rows: number,
-): Promise<Blocker> {
-  const link = rule.cascade.links[linkNumber - 1];
-  if (!link) return { rows, table: displayName(rule.table) };
-  const isOwnKind = overlaps(link.child, link.from) || overlaps(link.child, rule.table);
-  const blocker = { rows, table: displayName(link.child), key: link.key.name };
-  return isOwnKind
-    ? blocker
-    : { ...blocker, with: [blocker.table, ...(await restrictingBelow(tx, rule, link.child))] };
-}
-
-/** The tables that would block in their turn, were `table` deleted from. */
-async function restrictingBelow(tx: Transaction, rule: Rule, table: Table): Promise<string[]> {
-  const found = await tx.rows<TableName>(sql`
-    with recursive below (oid, restricts) as (
-      select ${table.oid}::text::oid, false
-      union
-      select conrelid, confdeltype <> 'c' from below join pg_constraint on confrelid = below.oid
-      where contype = 'f' and conparentid = 0 and confdeltype in ('a', 'r', 'c')
-        and conrelid not in (confrelid, ${rule.table.oid}::text::oid, ${table.oid}::text::oid)
-    )
-    select n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible
-    from below join pg_class c using (oid) join pg_namespace n on n.oid = c.relnamespace
-    where restricts order by 1, 2`);
-  return found.map(displayName);
 }

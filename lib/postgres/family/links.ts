@@ -1,26 +1,38 @@
-import type { Catalog, ForeignKey, KeyAction, Table } from "../catalog/catalog.ts";
-import { BindError } from "../rule/binder.ts";
+import { type SQL, sql } from "drizzle-orm";
+import { displayName, type ForeignKey, type KeyAction, overlaps, type Table } from "../catalog/catalog.ts";
+import { filtered, matching } from "../rule/join.ts";
+import type { Pair } from "../rule/rule.ts";
+import { all, only, qualified } from "../sql.ts";
 
-/** A foreign key that points at rows which a statement deletes, or at values which it overwrites. */
+/** A way from rows that a statement deletes or overwrites to other rows: a foreign key, a `belongsTo` or `related`. */
 export interface Link {
-  /** From 1. In SQL, 0 stands for the policy's own rows. */
+  /** Unique within a rule. In SQL, 0 stands for the family's own rows. */
   number: number;
-  key: ForeignKey;
-  /** The table being changed when the key comes into play. */
+  /** The place of its step among the database steps. */
+  stage: number;
+  /** The numbers of the links whose rows bring it into play. */
+  causes: number[];
+  /** Absent from the link to an action's `related` rows. */
+  key?: ForeignKey;
+  /** The table being changed when it comes into play. */
   from: Table;
   /** The table that the key names: `from`, or one of its ancestors or partitions. */
   parent: Table;
   child: Table;
+  pairs: Pair[];
+  /** Which rows count on each side, with only that table in scope. */
+  filter?: SQL;
+  parentFilter?: SQL;
   on: "delete" | "update";
-  /** `with`: the engine deletes the children itself. `follow`: they take the parent's new values. */
-  effect: KeyAction | "with" | "follow";
+  /** `with` and `write`: the engine does it itself. `follow`: the children take the parent's new values. */
+  effect: KeyAction | "with" | "write" | "follow";
+  /** The child's columns that it overwrites. */
+  writes: string[];
 }
 
-/** Every key that deleting from `root` touches, directly or below a cascade. */
-export interface Cascade {
+/** Some rows of `root`, and all that one step reaches from them. */
+export interface Family {
   root: Table;
-  /** Where the statement is an update: the columns that it writes. */
-  written?: string[];
   links: Link[];
 }
 
@@ -28,108 +40,78 @@ export const deletes = ({ effect }: Link): boolean => effect === "cascade" || ef
 
 export const restricts = ({ effect }: Link): boolean => effect === "restrict";
 
-/** The child's columns that the key writes. */
-export function overwritten(link: Link): string[] {
-  if (deletes(link) || restricts(link)) return [];
-  return link.on === "delete" ? link.key.resetColumns : link.key.childColumns;
-}
-
-export const overlaps = (a: Table, b: Table): boolean =>
-  a.oid === b.oid || a.descendants.includes(b.oid) || b.descendants.includes(a.oid);
-
-/** The links by which the delete comes back to the policy's own table. */
-export const reentries = ({ root, links }: Cascade): Link[] =>
-  links.filter((link) => deletes(link) && overlaps(link.child, root));
-
-export async function readCascade(
-  catalog: Catalog,
-  root: Table,
-  alongWith: Table[],
-  detached: ForeignKey[],
-): Promise<Cascade> {
-  const links: Link[] = [];
-  const listed = (table: Table): boolean => alongWith.some((each) => overlaps(each, table));
-  const tables = new Set([root]);
-  const visited = new Set<Table>();
-
-  async function follow(): Promise<void> {
-    for (const from of tables) {
-      if (visited.has(from)) continue;
-      visited.add(from);
-      for (const key of from.referencedBy.filter(
-        (each) => each.onDelete !== "restrict" || !detached.includes(each),
-      )) {
-        const [parent, child] = [await catalog.table(key.parent), await catalog.table(key.child)];
-        // A key from a listed table to itself, such as `duplicate_of`, can lead to another owner's rows.
-        const isSideways = from !== root && overlaps(from, child);
-        const effect = key.onDelete === "restrict" && listed(child) && !isSideways ? "with" : key.onDelete;
-        const link: Link = { number: links.length + 1, key, from, parent, child, on: "delete", effect };
-        links.push(link);
-        if (deletes(link)) tables.add(child);
-      }
-    }
-  }
-
-  await follow();
-  // A key that sets null marks a mention, not ownership: `with` follows it only for want of another.
-  for (const link of links) {
-    if (!listed(link.child) || links.some((other) => deletes(other) && other.child === link.child)) continue;
-    const rival = links.find((other) => other !== link && other.child === link.child);
-    if (rival) {
-      throw new BindError(
-        `"with" cannot tell whether "${link.key.name}" or "${rival.key.name}" says whose the rows of ` +
-          `"${link.child.name}" are. Make that key ON DELETE CASCADE or RESTRICT.`,
-      );
-    }
-    link.effect = "with";
-    tables.add(link.child);
-    await follow();
-  }
-  for (const link of [...links]) await followUpdates(catalog, links, link.child, overwritten(link));
-  return { root, links };
-}
-
-/** The keys by which an update of these columns writes to other rows. */
-export async function readOverwrites(catalog: Catalog, root: Table, written: string[]): Promise<Cascade> {
-  const links: Link[] = [];
-  await followUpdates(catalog, links, root, written);
-  return { root, written, links };
-}
-
-async function followUpdates(catalog: Catalog, links: Link[], from: Table, written: string[]): Promise<void> {
-  for (const key of from.referencedBy) {
-    const isKnown = links.some((link) => link.on === "update" && link.key === key);
-    if (isKnown || key.onUpdate === "restrict" || !refersTo(key, written)) continue;
-    const [parent, child] = [await catalog.table(key.parent), await catalog.table(key.child)];
-    const effect = key.onUpdate === "cascade" ? "follow" : key.onUpdate;
-    links.push({ number: links.length + 1, key, from, parent, child, on: "update", effect });
-    await followUpdates(catalog, links, child, key.childColumns);
-  }
-}
+export const numbersOf = (links: Link[]): number[] => links.map(({ number }) => number);
 
 export const refersTo = (key: ForeignKey, columns: string[]): boolean =>
   key.parentColumns.some((name) => columns.includes(name));
 
-/** The numbers of the links whose rows bring `link` into play. */
-export function causesOf({ root, written = [], links }: Cascade, link: Link): number[] {
-  const causes = links.filter(
-    (each) =>
-      each.child === link.from &&
-      (link.on === "delete" ? deletes(each) : refersTo(link.key, overwritten(each))),
-  );
-  const isFirst = link.from === root && (link.on === "delete" || refersTo(link.key, written));
-  return [...(isFirst ? [0] : []), ...causes.map(({ number }) => number)];
+/** `wanted`, and all the links on the way to them, in the order of `links`. */
+export function towards(links: Link[], wanted: Link[]): Link[] {
+  const byNumber = new Map(links.map((link) => [link.number, link]));
+  const found = new Set(numbersOf(wanted));
+  for (const number of found) for (const cause of byNumber.get(number)?.causes ?? []) found.add(cause);
+  return links.filter(({ number }) => found.has(number));
 }
 
-/** The deleting links that lead to any of `targets`. */
-export function towards({ links }: Cascade, targets: Table[]): Link[] {
-  const wanted = new Set(targets);
-  const found = new Set<Link>();
-  for (const table of wanted) {
-    for (const link of links.filter((each) => deletes(each) && overlaps(each.child, table))) {
-      found.add(link);
-      wanted.add(link.from);
+/** The links that lead on from `top`'s rows, which become the family's own. */
+export function below(links: Link[], top: Link): Link[] {
+  const found = new Set([top.number]);
+  const reached = new Set<Link>();
+  for (const number of found) {
+    for (const link of links.filter(({ causes }) => causes.includes(number))) {
+      found.add(link.number);
+      reached.add(link);
     }
   }
-  return links.filter((link) => found.has(link));
+  const numbers = numbersOf([...reached]);
+  return links
+    .filter((link) => reached.has(link))
+    .map((link) => ({
+      ...link,
+      causes: [
+        ...(link.causes.includes(top.number) ? [0] : []),
+        ...link.causes.filter((cause) => numbers.includes(cause)),
+      ],
+    }));
 }
+
+/** Each after its causes. Undefined where they form a circle. */
+export function inOrder(links: Link[]): Link[] | undefined {
+  const done = new Set([0]);
+  const ordered: Link[] = [];
+  while (ordered.length < links.length) {
+    const ready = links.filter(
+      ({ number, causes }) => !done.has(number) && causes.every((cause) => done.has(cause)),
+    );
+    if (ready.length === 0) return undefined;
+    for (const link of ready) done.add(link.number);
+    ordered.push(...ready);
+  }
+  return ordered;
+}
+
+/** The rows that a link covers. A foreign key leaves out inheritance children. */
+export const coveredBy = ({ key }: Link, table: Table): SQL =>
+  key && !key.declared ? only(table) : qualified(table);
+
+export const childOf = (link: Link): SQL => filtered(coveredBy(link, link.child), "_child", link.filter);
+
+export const parentOf = (link: Link): SQL =>
+  filtered(coveredBy(link, link.parent), "_parent", link.parentFilter);
+
+/** Joins `_child` to `_parent`. A row is not related to itself. */
+export function linkMatches({ key, pairs, child, parent, effect }: Link): SQL {
+  const mayBeSame = !key && effect === "with" && overlaps(child, parent);
+  return all([
+    matching(pairs, "_child", "_parent"),
+    mayBeSame ? sql`(_child.tableoid, _child.ctid) <> (_parent.tableoid, _parent.ctid)` : undefined,
+  ]);
+}
+
+const DELETED_FROM = "table ";
+
+/** The name under which a run counts the rows that it deletes from another table, and the guard budgets them. */
+export const deletedFrom = (table: Table): string => DELETED_FROM + displayName(table);
+
+export const tableCountedAs = (count: string): string | undefined =>
+  count.startsWith(DELETED_FROM) ? count.slice(DELETED_FROM.length) : undefined;

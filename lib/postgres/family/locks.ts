@@ -1,32 +1,26 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { Table } from "../catalog/catalog.ts";
+import { overlaps, type Table } from "../catalog/catalog.ts";
 import { asRowSet, isAt, type RowSet, rowsOf } from "../rows.ts";
 import { groupSettings, isInGroup, newestFirst } from "../rule/predicate.ts";
 import {
-  type DatabaseStep,
   type GroupSet,
+  isDatabaseStep,
   isOutsideStep,
   type Join,
   keepsNewest,
+  linksOf,
   type Need,
   needsToLock,
-  type OutsideStep,
   protections,
   type Rule,
+  relatedJoin,
+  type Step,
 } from "../rule/rule.ts";
-import { aliased, all, atMost, column, list, qualified, unionAll } from "../sql.ts";
-import { threatensKept } from "./blockers.ts";
-import {
-  type Cascade,
-  causesOf,
-  deletes,
-  type Link,
-  overlaps,
-  reentries,
-  restricts,
-  towards,
-} from "./links.ts";
-import { numbersOf, reach, viaAny } from "./reach.ts";
+import { aliased, all, atMost, column, list, name, qualified, unionAll } from "../sql.ts";
+import { keepsOn } from "./graph.ts";
+import { keptSites } from "./kept.ts";
+import { type Link, numbersOf, restricts, towards } from "./links.ts";
+import { reach, reached, viaAny } from "./reach.ts";
 
 /*
  * No lock is waited for. Each query here takes what is free and names the `_root`s for which something was
@@ -58,23 +52,10 @@ const lock = (what: string, table: Table, busyRoots: (rows: RowSet) => SQL): Loc
   query: (rows) => sql`select to_json(array(${busyRoots(rows)})) as busy`,
 });
 
-const relatedRows = (table: Table, join: Join, rowSet: RowSet): SQL =>
+const relatedRows = (join: Join, rows: RowSet): SQL =>
   sql`select _batch._root, ${column(join.alias, "tableoid")}, ${column(join.alias, "ctid")}
-    from ${rowsOf(table, rowSet)}
-    join ${aliased(join.table, join.alias)} on ${join.on}`;
-
-/** The rows that a step may write on account of the given ones. */
-export function rowsWritten(
-  { rule }: GroupSet,
-  { related }: DatabaseStep,
-  rows: RowSet,
-  limit?: number,
-): RowSet {
-  if (!related) return rows;
-  return asRowSet(
-    sql`${relatedRows(rule.table, related.join, rows)} where ${related.pending} ${atMost(limit)}`,
-  );
-}
+    from ${rowsOf(join.own, rows)}
+    join ${join.from} on ${join.on}`;
 
 /**
  * What must stand still once the policy's own rows are locked. Each is a statement of its own, so that it sees
@@ -84,19 +65,22 @@ export function locksOf(groupSet: GroupSet, limit?: number): Lock[] {
   const { rule, steps } = groupSet;
   const newest = lock("the newest rows, which are kept", rule.table, (rows) => lockNewest(groupSet, rows));
   return [
-    ...lockProtections(rule, (rows) => rows),
+    ...lockProtections(protections(rule.keep), (rows) => rows),
     ...(keepsNewest(rule) ? [newest] : []),
-    ...steps.flatMap((step) =>
-      isOutsideStep(step) ? lockNaming(rule, step) : lockChanged(groupSet, step, limit),
-    ),
+    ...steps.flatMap((step) => lockRelated(rule, step, limit)),
+    ...lockFamily(groupSet),
   ];
 }
 
 /** All the related rows, not just those that protect now: an update can turn any of them into a star. */
-const lockProtections = (rule: Rule, protectedRows: (rows: RowSet) => RowSet): Lock[] =>
-  protections(rule).map((join) =>
+export const lockProtections = (joins: Join[], protectedRows: (rows: RowSet) => RowSet): Lock[] =>
+  joins.map((join) =>
     lock("the rows that could protect them", join.table, (rows) =>
-      lockWanted(join.table, "share", relatedRows(rule.table, join, protectedRows(rows))),
+      lockWanted(
+        join.table,
+        "share",
+        relatedRows({ ...join, from: aliased(join.table, join.alias) }, protectedRows(rows)),
+      ),
     ),
   );
 
@@ -113,62 +97,64 @@ function lockNewest(groupSet: GroupSet, rowSet: RowSet): SQL {
     where ${all([isInGroup(groupSet), sql`_g._n in (table _busy)`])}`;
 }
 
-/** A row that names a resource must not pass to another owner while the call is under way. */
-function lockNaming(rule: Rule, { join }: OutsideStep): Lock[] {
+/** The related rows that a step writes, or that name what it deletes: none may pass to another owner meanwhile. */
+function lockRelated(rule: Rule, step: Step, limit?: number): Lock[] {
+  const join = relatedJoin(step);
   if (!join) return [];
-  const naming = (rows: RowSet): SQL => relatedRows(rule.table, join, rows);
+  const pending = isDatabaseStep(step) ? sql`where ${step.related?.pending} ${atMost(limit)}` : sql``;
+  const related = (rows: RowSet): SQL => sql`${relatedRows(join, rows)} ${pending}`;
+  const keeps = overlaps(join.table, rule.table) ? rule.keep : keepsOn(rule.graph.keeps, join.table);
   return [
-    lock("the rows that name resources", join.table, (rows) =>
-      lockWanted(join.table, "update", naming(rows)),
-    ),
-    ...(overlaps(join.table, rule.table) ? lockProtections(rule, (rows) => asRowSet(naming(rows))) : []),
+    lock("the related rows", join.table, (rows) => lockWanted(join.table, "update", related(rows))),
+    ...lockProtections(protections(keeps), (rows) => asRowSet(related(rows))),
   ];
 }
 
-/** The other rows that a step changes, where undo copies them, we delete them, or a keep rule may apply to them. */
-function lockChanged(groupSet: GroupSet, step: DatabaseStep, limit?: number): Lock[] {
-  const { rule } = groupSet;
-  const { related, cascade } = step;
-  const written = (rows: RowSet): RowSet => rowsWritten(groupSet, step, rows, limit);
-  const locks: Lock[] = [];
-  if (related) {
-    const { table } = related.join;
-    locks.push(
-      lock("the related rows", table, (rows) =>
-        lockWanted(table, "update", sql`select * from ${written(rows).relation}`),
-      ),
-    );
-    if (overlaps(table, rule.table)) locks.push(...lockProtections(rule, written));
-  }
-  if (!cascade) return locks;
-
-  const reachesKept = step.role === "remove" && threatensKept(rule);
-  const isOurs = reachesKept || cascade.links.some(({ effect }) => effect === "with");
-  const links = cascade.links.filter((link) =>
-    rule.policy.undo ? !restricts(link) : isOurs && deletes(link),
+/** The rows of the family that undo copies, that name resources or that may be kept, and all on the way to them. */
+function lockFamily(groupSet: GroupSet): Lock[] {
+  const { rule, steps } = groupSet;
+  const all = linksOf(groupSet);
+  const sites = keptSites(groupSet);
+  const wanted = [
+    ...(rule.policy.undo ? all.filter(({ effect }) => effect !== "write" && effect !== "restrict") : []),
+    ...sites.flatMap(({ links }) => links),
+    ...steps.flatMap((step) => (isOutsideStep(step) ? step.below?.links : step.mustLock) ?? []),
+    // PostgreSQL would cascade where we say that a row blocks, so no such row may arrive.
+    ...all.filter((link) => restricts(link) && link.key?.onDelete === "cascade"),
+  ];
+  const links = towards(all, wanted).filter((link) => !restricts(link));
+  if (links.length === 0) return [];
+  const protecting = sites.flatMap((site) =>
+    lockProtections(site.joins, (rows) => reached(all, numbersOf(site.links), rows)),
   );
-  if (links.length > 0) locks.push(lockReach(cascade, links, written));
-  const descendants = (rows: RowSet): RowSet =>
-    asRowSet(sql`with recursive ${reach(cascade, towards(cascade, [rule.table]), rows)}
-      select _root, _oid, _tid from _reach where ${viaAny("_reach", numbersOf(reentries(cascade)))}`);
-  return reachesKept ? [...locks, ...lockProtections(rule, descendants)] : locks;
+  return [lockReach(links), ...protecting];
+}
+
+/** Locks each table's rows among those of `relation`, and names the `_root`s for which some were busy. */
+export function lockEach(tables: [Table, number[]][], relation: string, root: string): SQL {
+  return unionAll(
+    tables.map(([table, via]) => {
+      const wanted = sql`select ${name(root)}, _oid, _tid from ${name(relation)} where ${viaAny(relation, via)}`;
+      return sql`(${lockWanted(table, "update", wanted)})`;
+    }),
+  );
 }
 
 /** Finds and locks in one statement, so that no address can pass to another row in between. */
-function lockReach(cascade: Cascade, links: Link[], start: (rows: RowSet) => RowSet): Lock {
-  const missed = [...new Set(links.map(({ child }) => child))].map((table) => {
-    const numbers = numbersOf(links.filter(({ child }) => child === table));
-    return sql`(${lockWanted(table, "update", sql`select _root, _oid, _tid from _reach where ${viaAny("_reach", numbers)}`)})`;
-  });
+function lockReach(links: Link[]): Lock {
+  const tables = [...new Set(links.map(({ child }) => child))].map((table): [Table, number[]] => [
+    table,
+    numbersOf(links.filter(({ child }) => child === table)),
+  ]);
   return {
-    what: "what foreign keys lead to",
+    what: "their families",
     needs: links.flatMap(({ parent, child }) => [
       { table: parent, privilege: "SELECT" },
       ...needsToLock(child),
     ]),
-    repeats: links.some((link) => causesOf(cascade, link).some((number) => number > 0)),
-    query: (rows) => sql`with recursive ${reach(cascade, links, start(rows))},
-        _busy as materialized (${unionAll(missed)})
+    repeats: links.some(({ causes }) => causes.some((number) => number > 0)),
+    query: (rows) => sql`with recursive ${reach(links, rows)},
+        _busy as materialized (${lockEach(tables, "_reach", "_root")})
       select to_json(array(table _busy)) as busy,
         (select count(*) from _reach where _link > 0 and _root not in (table _busy)) as rows`,
   };

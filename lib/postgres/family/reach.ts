@@ -1,34 +1,21 @@
 import { type SQL, sql } from "drizzle-orm";
-import { isAt, type RowSet } from "../rows.ts";
-import { all, column, integer, joins, list, only, unionAll } from "../sql.ts";
-import { type Cascade, causesOf, type Link } from "./links.ts";
+import type { Transaction } from "../client/database.ts";
+import { asRowSet, isAt, type RowSet } from "../rows.ts";
+import { column, integer, list, unionAll } from "../sql.ts";
+import { childOf, type Link, linkMatches, numbersOf, parentOf, restricts, towards } from "./links.ts";
 
 /** `_reach._link` is one of these. */
 export const viaAny = (relation: string, numbers: number[]): SQL =>
-  sql`${column(relation, "_link")} in (${list(numbers.map(integer))})`;
+  numbers.length > 0 ? sql`${column(relation, "_link")} in (${list(numbers.map(integer))})` : sql`false`;
 
-export const numbersOf = (links: Link[]): number[] => links.map(({ number }) => number);
-
-/** The rows of `relation` that the link's key points at, as `_parent`. */
-export const parentsOf = (cascade: Cascade, link: Link, relation: string): SQL =>
-  sql`join ${only(link.parent)} as _parent
-    on ${viaAny(relation, causesOf(cascade, link))} and ${isAt("_parent", relation)}`;
-
-export const keyMatches = ({ key }: Pick<Link, "key">): SQL =>
-  all(
-    key.childColumns.map((name, index) =>
-      joins(
-        column("_child", name),
-        column("_parent", key.parentColumns[index] ?? name),
-        key.temporal && index === key.childColumns.length - 1,
-      ),
-    ),
-  );
+/** The rows of `relation` that the link leads on from, as `_parent`. */
+export const parentsIn = (link: Link, relation: string): SQL =>
+  sql`join ${parentOf(link)} on ${viaAny(relation, link.causes)} and ${isAt("_parent", relation)}`;
 
 /** One step down a link, from the rows of `_level`. */
-export const descent = (cascade: Cascade, link: Link): SQL =>
-  sql`from _level ${parentsOf(cascade, link, "_level")}
-    join ${only(link.child)} as _child on ${keyMatches(link)}`;
+export const descent = (link: Link): SQL =>
+  sql`from _level ${parentsIn(link, "_level")}
+    join ${childOf(link)} on ${linkMatches(link)}`;
 
 /** The body of the recursive query `self`: `start`, then each of `levels`, which read the last as `_level`. */
 export const recursion = (self: string, start: SQL, levels: SQL[]): SQL =>
@@ -40,21 +27,55 @@ export const recursion = (self: string, start: SQL, levels: SQL[]): SQL =>
  * `_reach (_root, _link, _oid, _tid)`, for a `with recursive`: the given rows, and every row that `links`
  * lead to from each. Whole levels are joined at a time, so a missing index costs one scan, not one a row.
  */
-export function reach(cascade: Cascade, links: Link[], rowSet: RowSet): SQL {
+export function reach(links: Link[], rowSet: RowSet): SQL {
   const start = sql`select _root, 0, _oid, _tid from ${rowSet.relation}`;
   const levels = links.map(
     (link) =>
-      sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${descent(cascade, link)}`,
+      sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${descent(link)}`,
   );
   return sql`_reach (_root, _link, _oid, _tid) as materialized (${recursion("_reach", start, levels)})`;
 }
 
-/** `_above (_id, _oid, _tid)`, for a `with recursive`: the rows of `start`, and all that they hang on by `links`. */
-export function ancestors(links: Link[], start: SQL): SQL {
-  const levels = links.map(
-    (link) => sql`select _level._id, _parent.tableoid, _parent.ctid
-      from _level join ${only(link.child)} as _child on ${isAt("_child", "_level")}
-      join ${only(link.parent)} as _parent on ${keyMatches(link)}`,
+/** The rows that the links `via` lead to, each under the number of the row that it hangs on. */
+export function reached(links: Link[], via: number[], rows: RowSet): RowSet {
+  const path = towards(
+    links,
+    links.filter(({ number }) => via.includes(number)),
   );
-  return sql`_above (_id, _oid, _tid) as (${recursion("_above", start, levels)})`;
+  if (path.length === 0) return rows;
+  return asRowSet(
+    sql`with recursive ${reach(path, rows)} select _root, _oid, _tid from _reach where ${viaAny("_reach", via)}`,
+  );
+}
+
+/**
+ * `_above (_id, _link, _oid, _tid)`, for a `with recursive`: the rows of `start`, and all that they hang on by `links`.
+ * `_link` is the one by which the way up came to the row, or 0 for those of `start`.
+ */
+export function ancestors(links: Link[], start: SQL): SQL {
+  const levels = links.map((link) => {
+    const leadsOn = [0, ...numbersOf(links.filter(({ causes }) => causes.includes(link.number)))];
+    return sql`select _level._id, ${integer(link.number)}, _parent.tableoid, _parent.ctid
+      from _level join ${childOf(link)} on ${viaAny("_level", leadsOn)} and ${isAt("_child", "_level")}
+      join ${parentOf(link)} on ${linkMatches(link)}`;
+  });
+  return sql`_above (_id, _link, _oid, _tid) as (${recursion("_above", sql`select _id, 0, _oid, _tid from ${start}`, levels)})`;
+}
+
+/** Whether the rows' families, the rows included, have more than `most` rows. It stops counting there. */
+export async function outnumbers(
+  tx: Transaction,
+  links: Link[],
+  rows: RowSet,
+  most: number,
+): Promise<boolean> {
+  const changing = links.filter((link) => !restricts(link));
+  if (changing.length === 0) return false;
+  return (
+    (
+      await tx.rows(
+        sql`with recursive ${reach(changing, rows)} select from _reach offset ${integer(most)} limit 1`,
+      )
+    ).length > 0
+  );
 }

@@ -51,7 +51,7 @@ export async function bindOutside(
 }
 
 export async function bindResourceColumns(binder: Binder, action: Action): Promise<ResourceColumn[]> {
-  const join = action.related && (await bindJoin(binder, action.related));
+  const join = action.related && (await bindJoin(binder, action.related, { sparesKept: true }));
   const inEither = (reference: Reference) =>
     bindValue(
       binder,

@@ -1,11 +1,10 @@
 import { sql } from "drizzle-orm";
 import { resourceNamesOf } from "../../actions/index.ts";
 import type { Warning } from "../../checks/warning.ts";
-import type { Policy } from "../../policy/types.ts";
 import type { Table } from "../catalog/catalog.ts";
 import { rowSetOf } from "../rows.ts";
 import { BindError, type Binder, findTable, probe } from "../rule/binder.ts";
-import { isOutsideStep, type Rule, wholeRule } from "../rule/rule.ts";
+import { deletedTables, isOutsideStep, type OutsideStep, type Rule, wholeRule } from "../rule/rule.ts";
 import { bindResourceColumns, type ResourceColumn } from "./columns.ts";
 import { survivorsQuery } from "./survivors.ts";
 
@@ -20,46 +19,65 @@ export async function readResourceColumns(
   const warnings: Warning[] = [];
 
   async function add(by: Binder, source: ResourceColumn): Promise<void> {
-    if (!isWanted(source.store)) return;
+    if (
+      !isWanted(source.store) ||
+      sources.some(
+        (known) => source.other && known.other && isSameColumn(known, source) && isSameJoin(known, source),
+      )
+    )
+      return;
     await probe(by, sql`${survivorsQuery(wholeRule(rule), source, rowSetOf([]), [])} limit 0`);
     sources.push(source);
   }
-  for (const source of steps.flatMap((step) => step.columns)) {
+  const listed = steps.filter(({ below }) => !below).flatMap((step) => step.columns);
+  for (const source of listed) {
     await binder.part(["actions"], () => add(binder, source));
   }
 
-  for (const other of binder.file.policies.filter(({ name }) => name !== rule.policy.name)) {
-    for (const action of other.actions) {
-      if (!resourceNamesOf(action).some(({ store }) => isWanted(store))) continue;
+  const others = [
+    ...binder.file.tables.map(({ name, resources }) => ({
+      who: `"${name}"`,
+      table: name,
+      actions: resources,
+    })),
+    ...binder.file.policies
+      .filter(({ name }) => name !== rule.policy.name)
+      .map((each) => ({ ...each, who: `policy "${each.name}"` })),
+  ];
+  for (const { who, table, actions } of others) {
+    for (const action of actions.filter((each) =>
+      resourceNamesOf(each).some(({ store }) => isWanted(store)),
+    )) {
       try {
-        const theirs = await binderFor(binder, other);
+        const theirs = await binderFor(binder, table);
         for (const source of await bindResourceColumns(theirs, action)) {
           // The rule's own view of a column wins, or the rows whose resources it deletes would count as survivors.
-          const twins = steps.flatMap((step) => step.columns).filter((own) => isSameColumn(own, source));
+          const twins = listed.filter((own) => isSameColumn(own, source));
           if (twins.length > 0 && (!source.join || twins.some((own) => isSameJoin(own, source)))) continue;
           await add(theirs, { ...source, other: { needsOwner: twins.length > 0 } });
-          if (
-            source.folders &&
-            steps.some(({ store, columns }) => store === source.store && !columns[0]?.folders)
-          ) {
-            const message = `an object stays while it lies in the folder of a row of policy "${other.name}", though the row that names it goes.`;
+          const isKeyed = ({ store, columns }: OutsideStep): boolean =>
+            store === source.store && !columns[0]?.folders;
+          if (source.folders && steps.some(isKeyed) && !deletedTables(rule).includes(holderOf(source))) {
+            const message = `an object stays while it lies in the folder of a row of ${who}, though the row that names it goes.`;
             warnings.push({ path: ["actions"], message });
           }
         }
       } catch (error) {
         if (!(error instanceof BindError)) throw error;
-        const message = `what the rows of policy "${other.name}" name cannot be read, so it is not spared: ${error.message}`;
-        warnings.push({ path: ["actions"], message });
+        warnings.push({
+          path: ["actions"],
+          message: `what the rows of ${who} name cannot be read, so it is not spared: ${error.message}`,
+        });
       }
     }
   }
   return { resourceColumns: sources, warnings };
 }
 
-async function binderFor(binder: Binder, policy: Policy): Promise<Binder> {
+async function binderFor(binder: Binder, table: string): Promise<Binder> {
   return {
     ...binder,
-    table: await findTable(binder.catalog, policy.table),
+    table: await findTable(binder.catalog, table),
     denied(object) {
       throw new BindError(`this role may not read ${object}.`);
     },

@@ -1,8 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../client/database.ts";
-import { type RowSet, rowsOf } from "../rows.ts";
+import { reached } from "../family/reach.ts";
+import { keyOf, type RowSet, rowsOf } from "../rows.ts";
 import { type GroupSet, isOutsideStep, type OutsideStep } from "../rule/rule.ts";
-import { aliased } from "../sql.ts";
+import { all, integer, unionAll } from "../sql.ts";
 import type { ResourceColumn } from "./columns.ts";
 import type { Resource } from "./service.ts";
 
@@ -17,8 +18,9 @@ export function namesOf({ value, type }: ResourceColumn): SQL {
   return sql`cross join lateral (${names}) as _names (_name, _is_name)`;
 }
 
-/** What the given rows name. A null or empty reference names nothing. */
+/** `_references (_root, container, name, isName, holder)`: what the rows name, and the key of the row that says so. A null or empty reference names nothing. */
 export function referencesQuery(step: OutsideStep, rowSet: RowSet): SQL {
+  const rows = step.below ? reached(step.below.links, step.below.via, rowSet) : rowSet;
   const queries = step.columns
     .filter(({ store }) => store === step.store)
     .map((source) => {
@@ -28,12 +30,12 @@ export function referencesQuery(step: OutsideStep, rowSet: RowSet): SQL {
             then substr(_names._name, length(${scheme}::text) + 1) else _names._name end`
         : sql`_names._name`;
       return sql`select _batch._root, ${container} collate "C" as container, (${name}) collate "C" as name,
-          _names._is_name as "isName"
-        from ${rowsOf(table, rowSet)} ${join ? sql`join ${aliased(join.table, join.alias)} on ${join.on}` : sql``}
+          _names._is_name as "isName", ${keyOf(join?.table ?? table, join?.alias)} as holder
+        from ${rowsOf(table, rows)} ${join ? sql`join ${join.from} on ${join.on}` : sql``}
         ${namesOf(source)}
         where _names._name <> '' and ${container} <> ''`;
     });
-  return sql`select distinct * from (${sql.join(queries, sql`\nunion all\n`)}) as _references`;
+  return sql`(${unionAll(queries)}) as _references`;
 }
 
 /** One thing that a row names. `isName` is false of JSON that is neither text nor a number. */
@@ -42,19 +44,29 @@ export interface Named extends Resource {
   isName: boolean;
 }
 
-/** What each of the rows names, in their order. */
+/** No more of them come to this process at once. A row that has more is done a page at a time. */
+export const MOST_REFERENCES = 5_000;
+
+/** What each of the rows names, in their order, where `isDue`. Undefined where that is too much. */
 export async function readNamed(
   tx: Transaction,
   { steps }: GroupSet,
   rows: RowSet,
   count: number,
-): Promise<Named[][]> {
+  isDue?: (step: OutsideStep) => SQL,
+): Promise<Named[][] | undefined> {
   const named = Array.from({ length: count }, (): Named[] => []);
   for (const step of steps.filter(isOutsideStep)) {
-    const found = await tx.rows<Omit<Named, "step"> & { _root: number }>(
-      sql`${referencesQuery(step, rows)} order by 1, 2, 3`,
-    );
-    for (const { _root, ...resource } of found) named[_root - 1]?.push({ ...resource, step });
+    const found = await tx.rows<Omit<Named, "step"> & { _root: number }>(sql`
+      select _root, container, name, "isName" from (
+        select * from ${referencesQuery(step, rows)} where ${all([isDue?.(step)])} limit (select ${integer(MOST_REFERENCES + 1)})) as _some
+      order by 1, 2, 3`);
+    if (found.length > MOST_REFERENCES) return undefined;
+    for (const { _root, ...resource } of found) {
+      const own = named[_root - 1];
+      const last = own?.at(-1);
+      if (last?.step !== step || resourceId(last) !== resourceId(resource)) own?.push({ ...resource, step });
+    }
   }
   return named;
 }

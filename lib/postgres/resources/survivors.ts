@@ -1,10 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Claimed } from "../batch/claimed.ts";
-import { overlaps, towards } from "../family/links.ts";
-import { ancestors } from "../family/reach.ts";
+import { overlaps, type Table } from "../catalog/catalog.ts";
+import { projected } from "../family/graph.ts";
+import { deletes, type Link, numbersOf, towards } from "../family/links.ts";
+import { ancestors, viaAny } from "../family/reach.ts";
 import { isAt, type RowSet } from "../rows.ts";
 import { groupsOf, isExpired, isInGroup, isKept, isPending } from "../rule/predicate.ts";
-import { type GroupSet, isDatabaseStep, removesRows, stampsIn } from "../rule/rule.ts";
+import { type GroupSet, isDatabaseStep, linksOf, removesRows, stampsIn, topOf } from "../rule/rule.ts";
 import { aliased, all, any, column, qualified, texts } from "../sql.ts";
 import type { ResourceColumn } from "./columns.ts";
 import { namesOf, resourceId } from "./references.ts";
@@ -12,10 +14,15 @@ import type { Resource } from "./service.ts";
 
 /* Which outside things a surviving row still names, by any column in the file and in any spelling. */
 
-/** `named`: by its own name. `inside`: it lies in a surviving row's folder. `undecided`: that row is locked. */
-export type Sharing = "named" | "inside" | "undecided";
+/**
+ * `named`: a surviving row names it. `inside`: it lies in such a row's folder. `undecided`: that row is locked.
+ * `ours`: only rows that go with the claimed ones name it. What nothing names has none of these.
+ */
+export type Sharing = "ours" | "undecided" | "named" | "inside";
 
-/** By `resourceId`, for those of `wanted` that a row other than the claimed ones names. */
+const STRONGEST_LAST: (Sharing | undefined)[] = ["ours", "undecided", "named", "inside"];
+
+/** By `resourceId`. */
 export async function findShared(
   { tx, rows }: Claimed,
   groupSet: GroupSet,
@@ -24,19 +31,18 @@ export async function findShared(
 ): Promise<Map<string, Sharing>> {
   const shared = new Map<string, Sharing>();
   for (const source of groupSet.rule.resourceColumns.filter((each) => each.store === store)) {
-    const spelt = wanted.map((resource) => ({ resource, spellings: spellingsOf(source, resource) }));
-    const distinct = new Map(
-      spelt.flatMap(({ spellings }) => spellings.map((each) => [resourceId(each), each])),
+    const found = await tx.rows<Resource & { locked: boolean | null }>(
+      survivorsQuery(groupSet, source, rows, wanted),
     );
-    const found = await tx.rows<Resource & { locked: boolean }>(
-      survivorsQuery(groupSet, source, rows, [...distinct.values()]),
-    );
-    const isLocked = new Map(found.map((each) => [resourceId(each), each.locked]));
-    for (const { resource, spellings } of spelt) {
-      const [id, locks] = [resourceId(resource), spellings.map((each) => isLocked.get(resourceId(each)))];
-      if (locks.includes(true) && shared.get(id) !== "inside")
-        shared.set(id, source.folders ? "inside" : "named");
-      else if (locks.includes(false) && !shared.has(id)) shared.set(id, "undecided");
+    const sharingOf = (locked: boolean | null): Sharing =>
+      locked === null ? "ours" : !locked ? "undecided" : source.folders ? "inside" : "named";
+    const bySpelling = new Map(found.map((each) => [resourceId(each), sharingOf(each.locked)]));
+    for (const resource of bySpelling.size > 0 ? wanted : []) {
+      const id = resourceId(resource);
+      for (const sharing of spellingsOf(source, resource).map((each) => bySpelling.get(resourceId(each)))) {
+        if (sharing && STRONGEST_LAST.indexOf(sharing) > STRONGEST_LAST.indexOf(shared.get(id)))
+          shared.set(id, sharing);
+      }
     }
   }
   return shared;
@@ -56,8 +62,45 @@ function spellingsOf({ folders, scheme }: ResourceColumn, { container, name }: R
 }
 
 /**
- * One surviving row for each spelling that has any. It is share-locked, or else two batches could each spare a
- * thing for the other's sake. The policy's own SQL is tested apart from the join, with only its table in scope.
+ * For a `with recursive`. `_naming`: the rows that name any of `wanted` by this column, each with the row of `table`
+ * that it is joined to. `_above`: all that they hang on, by the links that the steps delete along.
+ */
+export function namingRows(
+  groupSet: GroupSet,
+  source: ResourceColumn,
+  wanted: Resource[],
+): { definitions: SQL; holder: Table; links: Link[] } {
+  const { table, join } = source;
+  const [holder, alias] = join ? [join.table, join.alias] : [table, table.name];
+  const spellings = [
+    ...new Map(
+      wanted.flatMap((each) => spellingsOf(source, each)).map((each) => [resourceId(each), each]),
+    ).values(),
+  ];
+  const names = spellings.map(({ name }) => name);
+  const isOwned = join && all([join.on, join.filter && projected(join.filter, holder, alias)]);
+  const deleting = linksOf(groupSet).filter(deletes);
+  const links = towards(
+    deleting,
+    deleting.filter(({ child }) => overlaps(child, holder)),
+  );
+  const definitions = sql`_naming as materialized (
+      select row_number() over () as _id, _wanted.*,
+        ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
+        ${column(table.name, "tableoid")} as _owner_oid, ${column(table.name, "ctid")} as _owner_tid
+      from ${join ? sql`${aliased(holder, alias)} left join ${aliased(table)} on ${isOwned}` : aliased(table)}
+      ${namesOf(source)}
+      join unnest(${texts(spellings.map(({ container }) => container))}, ${texts(names)}) as _wanted (_container, _name)
+        on _names._name = _wanted._name
+      where ${all([byIndex(source, names), sql`coalesce(${source.container} = _wanted._container, true)`])}),
+    ${ancestors(links, sql`_naming`)}`;
+  return { definitions, holder, links };
+}
+
+/**
+ * For each spelling that some row has: null where all such rows go, or else whether a surviving one could be
+ * share-locked. Without that lock, two batches could each spare a thing for the other's sake. The policy's own SQL is
+ * tested apart from the join, with only its table in scope.
  */
 export function survivorsQuery(
   groupSet: GroupSet,
@@ -66,46 +109,35 @@ export function survivorsQuery(
   wanted: Resource[],
 ): SQL {
   const { rule } = groupSet;
-  const { table, join, other } = source;
-  const [holder, alias] = join ? [join.table, join.alias] : [table, table.name];
-  const names = wanted.map(({ name }) => name);
-  const naming = sql`select row_number() over () as _id, _wanted.*,
-      ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
-      ${column(table.name, "tableoid")} as _owner_oid, ${column(table.name, "ctid")} as _owner_tid
-    from ${join ? sql`${aliased(holder, alias)} left join ${aliased(table)} on ${join.on}` : aliased(table)}
-    ${namesOf(source)}
-    join unnest(${texts(wanted.map(({ container }) => container))}, ${texts(names)}) as _wanted (_container, _name)
-      on _names._name = _wanted._name
-    where ${all([byIndex(source, names), sql`coalesce(${source.container} = _wanted._container, true)`])}`;
-
-  /** The policy's own SQL, for the row of its table that lies at this address. */
-  const ofRow = (oid: SQL, tid: SQL, condition: SQL): SQL =>
-    sql`exists (select from (select _naming.${oid} as _oid, _naming.${tid} as _tid) as _at
-      join ${aliased(rule.table)} on ${isAt(rule.table.name, "_at")} where ${condition})`;
-  const deletes = removesRows(groupSet);
-  const links = deletes ? towards(rule.cascade, [holder]) : [];
-  const isDone = [
-    links.length > 0 || (deletes && overlaps(holder, rule.table))
-      ? sql`exists (select from _deleted where _deleted._id = _naming._id)`
-      : undefined,
-    other?.needsOwner ? sql`_owner_tid is null` : undefined,
-    other
-      ? undefined
-      : sql`exists (select from ${claimed.relation} where (_batch._oid, _batch._tid) = (_owner_oid, _owner_tid))`,
-    other ? undefined : ofRow(sql`_owner_oid`, sql`_owner_tid`, isFinished(groupSet)),
+  const { join, other } = source;
+  const { definitions, holder, links } = namingRows(groupSet, source, wanted);
+  const own = topOf(rule)?.groupSet ?? groupSet;
+  const ofRow = (oid: string, tid: string, condition: SQL): SQL =>
+    sql`exists (select from (select ${column("_naming", oid)} as _oid, ${column("_naming", tid)} as _tid) as _at
+      join ${aliased(own.rule.table)} on ${isAt(own.rule.table.name, "_at")} where ${condition})`;
+  const fromClaimed = [
+    ...(removesRows(groupSet) ? [0] : []),
+    ...numbersOf(links.filter(({ causes }) => causes.includes(0))),
   ];
-  const mayBeKept = join && rule.keep.length > 0 && overlaps(holder, rule.table);
-  const survives = any([
-    all(isDone.map((condition) => condition && sql`not (${condition})`)),
-    ...(mayBeKept ? [ofRow(sql`_oid`, sql`_tid`, isKept(groupSet))] : []),
-  ]);
-  const lock = sql`exists (select from ${qualified(holder)} as _row where ${isAt("_row", "_survivor")} for share skip locked)`;
-  return sql`with recursive _naming as materialized (${naming}),
-      ${ancestors(links, sql`select _id, _oid, _tid from _naming`)},
-      _deleted as (select _id from _above join ${claimed.relation} using (_oid, _tid)),
-      _survivor as materialized (select distinct on (_container, _name) * from _naming where ${survives})
-    select _container as container, _name as name, ${holder.lockable && wanted.length > 0 ? lock : sql`true`} as locked
-    from _survivor`;
+  const goes = [
+    sql`_id in (select _id from _above join ${claimed.relation} using (_oid, _tid) where ${viaAny("_above", fromClaimed)})`,
+    ...(other?.needsOwner ? [sql`_owner_tid is null`] : []),
+    ...(other
+      ? []
+      : [
+          sql`((_owner_oid, _owner_tid) in (select _oid, _tid from ${claimed.relation})) is true`,
+          ofRow("_owner_oid", "_owner_tid", isFinished(own)),
+        ]),
+  ];
+  const mayBeKept = join && own.rule.keep.length > 0 && overlaps(holder, own.rule.table);
+  const survives = any([sql`not ${any(goes)}`, ...(mayBeKept ? [ofRow("_oid", "_tid", isKept(own))] : [])]);
+  const lock = sql`exists (select from ${qualified(holder)} as _row where ${isAt("_row", "_first")} for share skip locked)`;
+  return sql`with recursive ${definitions},
+      _first as materialized (
+        select distinct on (_container, _name) *, ${survives} as _survives from _naming order by _container, _name, _survives desc)
+    select _container as container, _name as name,
+      case when _survives then ${holder.lockable && wanted.length > 0 ? lock : sql`true`} end as locked
+    from _first`;
 }
 
 /** The policy is through with the row, which names its resources only because nothing cleared them. */

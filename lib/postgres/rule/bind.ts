@@ -5,9 +5,11 @@ import { lookupsOf } from "../../policy/lookups.ts";
 import type { Action, Path, Policy, PolicyFile } from "../../policy/types.ts";
 import { isLookup } from "../../policy/values/setting.ts";
 import { methodOf } from "../batch/method.ts";
-import { type Catalog, type Column, displayName, type Table } from "../catalog/catalog.ts";
+import { type Catalog, type Column, displayName, overlaps, type Table } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
-import { threatensKept } from "../family/blockers.ts";
+import { type Graph, keepsOn } from "../family/graph.ts";
+import { deletes } from "../family/links.ts";
+import { bindTables } from "../family/tables.ts";
 import { readResourceColumns } from "../resources/declared.ts";
 import { aliased, column, fragment } from "../sql.ts";
 import {
@@ -21,7 +23,8 @@ import {
 } from "./binder.ts";
 import { bindKeep } from "./keep.ts";
 import { groupsAsTable } from "./lookups.ts";
-import { isDatabaseStep, type Rule, type Step, wholeRule } from "./rule.ts";
+import { withResources } from "./order.ts";
+import { isDatabaseStep, linksOf, type Rule, type Step, wholeRule } from "./rule.ts";
 import { bindTiming, defaultsToNow } from "./timing.ts";
 
 /**
@@ -36,11 +39,17 @@ export async function bindPolicy(
 ): Promise<{ rule?: Rule; problems: Problem[] }> {
   const problems: Problem[] = [];
   const denied = new Set<string>();
-  let place: Path = ["policies", policy.name];
+  let place: Path = [];
 
   function note(message: string, remedy?: string): void {
     if (problems.some((problem) => problem.message === message)) return;
-    problems.push({ ...file.locate(place), severity: "error", policy: policy.name, message, remedy });
+    problems.push({
+      ...file.locate(place),
+      severity: "error",
+      policy: place[0] === "tables" ? undefined : policy.name,
+      message: place[0] === "tables" ? `tables.${place[1]}: ${message}` : message,
+      remedy,
+    });
   }
   async function part<T>(path: Path, bind: () => T | Promise<T>): Promise<T | undefined> {
     const outer = place;
@@ -56,20 +65,24 @@ export async function bindPolicy(
     }
   }
 
+  const graph: Graph = { declared: [], keeps: [], resources: [] };
+  const common = {
+    tx,
+    catalog,
+    graph,
+    file,
+    policy,
+    part,
+    resourceNamesOf,
+    denied: (object: string) => denied.add(object),
+  };
+  await bindTables(common);
+  place = ["policies", policy.name];
   const table = await part(["table"], async () =>
     requireLocal(requireVisible(await findTable(catalog, policy.table))),
   );
   if (!table) return { problems };
-  const binder: Binder = {
-    tx,
-    catalog,
-    file,
-    policy,
-    table,
-    part,
-    resourceNamesOf,
-    denied: (object) => denied.add(object),
-  };
+  const binder: Binder = { ...common, table };
   const rule = await bindRule(binder, policy);
   if (problems.length > 0) return { problems };
   Object.assign(rule, await readResourceColumns(binder, rule));
@@ -127,10 +140,11 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
     at: expire.at && (await part(["expire", "at"], () => bindTiming(binder, expire.at ?? []))),
     groupBy: await each("groupBy", policy.groupBy, (wanted) => bindGroupColumn(binder, wanted)),
     keep: await each("keep", policy.keep, (keep) => bindKeep(binder, keep)),
-    steps: await each<Action, Step>("actions", policy.actions, async (action, earlier) =>
-      (await kindOf(action).load()).bind(binder, action, earlier.filter(isDatabaseStep)),
-    ),
-    cascade: { root: table, links: [] },
+    steps: await each<Action, Step>("actions", policy.actions, async (action, earlier) => ({
+      ...(await (await kindOf(action).load()).bind(binder, action, earlier.filter(isDatabaseStep))),
+      path: ["actions", policy.actions.indexOf(action)],
+    })),
+    graph: binder.graph,
     guard:
       policy.guard ??
       ((await part(["expire", "at"], () => defaultsToNow(table, expire.at ?? [])))
@@ -140,13 +154,19 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
     warnings: [],
     cutoffs: new Map(),
   };
-  rule.cascade =
-    rule.steps.filter(isDatabaseStep).find(({ role }) => role === "remove")?.cascade ?? rule.cascade;
+  for (const keep of keepsOn(binder.graph.keeps, table)) {
+    await part(["table"], () =>
+      compiles(binder, aliased(table), keep.condition, 'a keep rule of "tables" does not fit this table'),
+    );
+    rule.keep.push(keep);
+  }
+  rule.steps = await withResources(binder, rule.steps);
   if (rule.groupBy.length === policy.groupBy.length) await checkLookups(binder, rule);
 
+  const cascadesWithin = linksOf(rule).some((link) => deletes(link) && overlaps(link.child, table));
   const looksUpNewest = rule.keep.some((keep) => keep.kind === "newest" && isLookup(keep.count));
   await part(["keep"], () => {
-    if (!threatensKept(rule) || rule.groupBy.length === 0 || !looksUpNewest) return;
+    if (!cascadesWithin || rule.groupBy.length === 0 || !looksUpNewest) return;
     throw new BindError(
       "a delete cascades within this table and may reach other groups, so keep.newest must be a plain number.",
     );

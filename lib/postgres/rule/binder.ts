@@ -4,11 +4,13 @@ import type { Action, Path, Policy, PolicyFile, ResourceName } from "../../polic
 import { type Catalog, type Column, displayName, type Table, type TableName } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
 import { DatabaseError } from "../client/errors.ts";
+import type { Graph } from "../family/graph.ts";
 
 /** What resolving one part of a policy can draw on. A part that does not fit throws a `BindError`. */
 export interface Binder {
   tx: Transaction;
   catalog: Catalog;
+  graph: Graph;
   file: PolicyFile;
   policy: Policy;
   /** The policy's own table. */

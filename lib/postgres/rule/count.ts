@@ -1,8 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
+import { components } from "../../core/components.ts";
 import type { Blocker } from "../../core/results.ts";
 import type { Table } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
-import { blockerOf, canBeBlocked, stuck } from "../family/blockers.ts";
+import { canBeBlocked, stuck } from "../family/blockers.ts";
+import { blockerOf } from "../family/remedy.ts";
 import { asTexts, type Candidate, describeKey, isAt, keyOf } from "../rows.ts";
 import { aliased, all, column, integer, qualified, text, texts } from "../sql.ts";
 import { groupColumns } from "./groups.ts";
@@ -56,8 +58,8 @@ export function unblocked(groupSet: GroupSet): SQL {
       select row_number() over () as _root, ${column(table.name, "tableoid")} as _oid,
         ${column(table.name, "ctid")} as _tid, ${dueSince(groupSet)} as _due, ${dateOf(groupSet)} as _date
       from ${sourceOf(groupSet)} where ${matches(groupSet)}),
-    ${stuck(groupSet)},
-    _unblocked as (select * from _matched where not exists (select from _stuck where _stuck._root = _matched._root))`;
+    ${stuck(groupSet, { relation: sql`_matched` })},
+    _unblocked as (select * from _matched where not exists (select from _staying where _staying._root = _matched._root))`;
 }
 
 const dateOf = ({ rule }: GroupSet): SQL => (rule.age ?? rule.at)?.moment ?? sql`null::timestamptz`;
@@ -85,12 +87,12 @@ export async function readBacklog(tx: Transaction, groupSet: GroupSet): Promise<
   const [found] = await tx.rows<{
     rows: number;
     blocked: number;
-    blockers: [link: number, rows: number][];
+    blockers: [obstacle: number, rows: number][];
     oldest: { key: string; date: string; overdue: number | null } | null;
   }>(sql`with recursive ${unblocked(groupSet)}
     select (select count(*) from _unblocked) as rows,
-      (select count(distinct _root) from _stuck) as blocked,
-      to_json(array(select json_build_array(_link, count(*)) from _stuck group by _link order by _link)) as blockers,
+      (select count(*) from _staying) as blocked,
+      to_json(array(select json_build_array(_obstacle, count(*)) from _stuck group by _obstacle order by _obstacle)) as blockers,
       (select json_build_object('key', ${keyOf(rule.table)}, 'date', _oldest._date,
           'overdue', case when _oldest._due between '0001-01-01' and ${now}
             then extract(epoch from ${now} - _oldest._due) end)
@@ -98,7 +100,8 @@ export async function readBacklog(tx: Transaction, groupSet: GroupSet): Promise<
         join ${aliased(rule.table)} on ${isAt(rule.table.name, "_oldest")}) as oldest`);
   const oldest = found?.oldest ?? undefined;
   const blockers: Blocker[] = [];
-  for (const [link, rows] of found?.blockers ?? []) blockers.push(await blockerOf(tx, rule, link, rows));
+  for (const [obstacle, rows] of found?.blockers ?? [])
+    blockers.push(await blockerOf(tx, groupSet, obstacle, rows));
   return {
     rows: found?.rows ?? 0,
     blocked: found?.blocked ?? 0,
@@ -127,5 +130,23 @@ export function findLeftovers(
       ? sql`with recursive ${unblocked(groupSet)} ${rows}
           from _unblocked join ${aliased(rule.table)} on ${isAt(rule.table.name, "_unblocked")} where ${all([among])} ${limit}`
       : sql`${rows} from ${sourceOf(groupSet)} where ${all([among, matches(groupSet)])} ${limit}`,
+  );
+}
+
+/** All the expired rows that are not blocked, in an order in which they can go. */
+export async function findInOrder(tx: Transaction, groupSet: GroupSet): Promise<Candidate[]> {
+  const { rule } = groupSet;
+  const rows = await tx.rows<
+    Candidate & { n: number; after: number[] | null }
+  >(sql`with recursive ${unblocked(groupSet)}
+    select ${keyOf(rule.table)} as key, ${asTexts(groupColumns(rule))} as group, _unblocked._root as n, _first._roots as after
+    from _unblocked join ${aliased(rule.table)} on ${isAt(rule.table.name, "_unblocked")}
+    left join (select _root, json_agg(_by) as _roots from _waits group by _root) as _first on _first._root = _unblocked._root`);
+  const byNumber = new Map(rows.map((row) => [row.n, row]));
+  return components(rows, ({ after }) => (after ?? []).flatMap((n) => byNumber.get(n) ?? [])).flatMap(
+    (members) =>
+      members.map(({ key, group }) =>
+        members.length > 1 ? { key, group, cycle: members[0]?.key } : { key, group },
+      ),
   );
 }

@@ -1,60 +1,111 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Relation } from "../../policy/types.ts";
 import { displayName, type ForeignKey, type Table } from "../catalog/catalog.ts";
-import { aliased, all, column, joins } from "../sql.ts";
+import { anyKeeps, type Graph, keepsOn, keysFrom, keysInto, projected } from "../family/graph.ts";
+import { aliased, all, cast, column, fragment, name, qualified } from "../sql.ts";
 import { BindError, type Binder, compiles, findColumn, findTable } from "./binder.ts";
-import type { Join } from "./rule.ts";
+import type { Join, Pair } from "./rule.ts";
 
-type Pairs = Join["pairs"];
+/** `theirs` are the child's columns. */
+export const pairsOf = ({ childColumns, parentColumns, temporal, declared }: ForeignKey): Pair[] =>
+  childColumns.map((theirs, index) => ({
+    theirs,
+    ours: parentColumns[index] ?? theirs,
+    oursAs: declared?.casts[index],
+    isPeriod: temporal && index === childColumns.length - 1,
+  }));
 
-export async function bindJoin(binder: Binder, relation: Relation): Promise<Join> {
+export const sideOf = (alias: string, name: string, type?: string): SQL =>
+  type ? cast(column(alias, name), type) : column(alias, name);
+
+export const matching = (pairs: Pair[], their: string, our: string): SQL =>
+  all(
+    pairs.map(
+      ({ theirs, ours, theirsAs, oursAs, isPeriod }) =>
+        sql`${sideOf(their, theirs, theirsAs)} ${sql.raw(isPeriod ? "&&" : "=")} ${sideOf(our, ours, oursAs)}`,
+    ),
+  );
+
+/** `rows` is a table. The planner sees through this, so an index that the filter can use still serves. */
+export const filtered = (rows: SQL, alias: string, filter?: SQL): SQL =>
+  sql`${filter ? sql`(select tableoid, ctid, * from ${rows} where ${filter})` : rows} as ${name(alias)}`;
+
+/** An action passes over related rows that `tables` keeps, where it says so with `sparesKept`. */
+export async function bindJoin(
+  binder: Binder,
+  relation: Relation,
+  { sparesKept = false } = {},
+): Promise<Join> {
   const own = binder.table;
   const table = await findTable(binder.catalog, relation.table);
-  const keys = keysBetween(own, table);
-  const pairs = relation.join ? statedPairs(own, table, relation.join) : onlyKey(own, table, keys);
+  const ways = waysBetween(binder.graph, own, table);
+  const stated = relation.join ? statedPairs(own, table, relation.join) : onlyWay(own, table, ways);
+  const isSame = (a: Pair, b: Pair): boolean => a.theirs === b.theirs && a.ours === b.ours;
+  const way = ways.find((each) => each.pairs.every((pair) => stated.some((other) => isSame(pair, other))));
+  const pairs = stated.map((pair) => way?.pairs.find((other) => isSame(pair, other)) ?? pair);
   const alias = table.name === own.name ? "_related" : table.name;
-  const within = (pair: Pairs[number]): boolean =>
-    pairs.some(({ theirs, ours }) => theirs === pair.theirs && ours === pair.ours);
-  const behind = keys.find((each) => each.pairs.every(within));
-  const period = behind?.key.temporal ? behind.pairs.at(-1)?.theirs : undefined;
-  const on = all(
-    pairs.map(({ theirs, ours }) => joins(column(alias, theirs), column(own.name, ours), theirs === period)),
+
+  if (relation.where) await compiles(binder, aliased(table), fragment(relation.where));
+  // Several `belongsTo` on the same columns, such as one for each subclass, are one way.
+  const wheres = ways.filter(({ key }) => key.name === way?.key.name).map(({ key }) => key.declared?.where);
+  const declared =
+    way && !wheres.includes(undefined) ? wheres.map((where) => `(\n${where}\n)`).join(" or ") : undefined;
+  const kept = sparesKept ? keepsOn(binder.graph.keeps, table) : [];
+  const conditions = [relation.where, way?.isToChild && declared].flatMap((text) =>
+    text ? [fragment(text)] : [],
   );
+  if (kept.length > 0) conditions.push(sql`not ${anyKeeps(kept)}`);
+  const filter = conditions.length > 0 ? all(conditions) : undefined;
+  const ownFilter = declared && !way?.isToChild ? fragment(declared) : undefined;
+  const on = all([matching(pairs, alias, own.name), ownFilter && projected(ownFilter, own, own.name)]);
   if (relation.join) {
     await compiles(binder, sql`${aliased(own)}, ${aliased(table, alias)}`, on, "the join does not compile");
   }
-  return { table, alias, pairs, on, key: behind?.key };
+  const from = filter ? filtered(qualified(table), alias, filter) : aliased(table, alias);
+  return { own, table, alias, pairs, filter, ownFilter, from, on, key: way?.key };
 }
 
-function keysBetween(own: Table, related: Table): { key: ForeignKey; pairs: Pairs }[] {
+interface Way {
+  key: ForeignKey;
+  pairs: Pair[];
+  isToChild: boolean;
+}
+
+function waysBetween(graph: Graph, own: Table, related: Table): Way[] {
   const shared = (ours: ForeignKey[], theirs: ForeignKey[]): ForeignKey[] =>
     ours.filter((key) => theirs.some(({ name, child }) => name === key.name && child === key.child));
-  const zip = (theirs: string[], ours: string[]): Pairs =>
-    theirs.map((name, index) => ({ theirs: name, ours: ours[index] ?? name }));
+  const reversed = ({ theirs, ours, oursAs, isPeriod }: Pair): Pair => ({
+    theirs: ours,
+    ours: theirs,
+    theirsAs: oursAs,
+    isPeriod,
+  });
   return [
-    ...shared(own.referencedBy, related.references).map((key) => ({
+    ...shared(keysInto(graph, own), keysFrom(graph, related)).map((key) => ({
       key,
-      pairs: zip(key.childColumns, key.parentColumns),
+      pairs: pairsOf(key),
+      isToChild: true,
     })),
-    ...shared(own.references, related.referencedBy).map((key) => ({
+    ...shared(keysFrom(graph, own), keysInto(graph, related)).map((key) => ({
       key,
-      pairs: zip(key.parentColumns, key.childColumns),
+      pairs: pairsOf(key).map(reversed),
+      isToChild: false,
     })),
   ];
 }
 
-function statedPairs(own: Table, related: Table, join: Record<string, string>): Pairs {
+function statedPairs(own: Table, related: Table, join: Record<string, string>): Pair[] {
   return Object.entries(join).map(([theirs, ours]) => ({
     theirs: findColumn(related, theirs).name,
     ours: findColumn(own, ours).name,
   }));
 }
 
-function onlyKey(own: Table, related: Table, keys: { pairs: Pairs }[]): Pairs {
-  const spell = (pairs: Pairs): string =>
+function onlyWay(own: Table, related: Table, ways: Way[]): Pair[] {
+  const spell = (pairs: Pair[]): string =>
     `join: { ${pairs.map(({ theirs, ours }) => `${theirs}: ${ours}`).join(", ")} }`;
-  const options = [...new Set(keys.map(({ pairs }) => spell(pairs)))];
-  if (keys[0] && options.length === 1) return keys[0].pairs;
+  const options = [...new Set(ways.map(({ pairs }) => spell(pairs)))];
+  if (ways[0] && options.length === 1) return ways[0].pairs;
   const tables = `"${displayName(related)}" and "${displayName(own)}"`;
   throw new BindError(
     options.length === 0

@@ -15,7 +15,8 @@ export async function bindKeep(binder: Binder, keep: Keep): Promise<KeepRule> {
   }
   const join = await bindJoin(binder, keep.related);
   const matches = all([join.on, keep.where ? fragment(keep.where) : undefined]);
-  const condition = sql`exists (select from ${aliased(requireVisible(join.table), join.alias)} where ${matches})`;
+  requireVisible(join.table);
+  const condition = sql`exists (select from ${join.from} where ${matches})`;
   if (keep.where) {
     const isNamesake = join.table.oid !== binder.table.oid && join.table.name === binder.table.name;
     if (isNamesake && namesIn(keep.where).includes(join.table.name)) {

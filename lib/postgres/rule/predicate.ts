@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { isLookup } from "../../policy/values/setting.ts";
-import { overlaps } from "../family/links.ts";
+import { overlaps } from "../catalog/catalog.ts";
 import { identity } from "../rows.ts";
 import {
   ALWAYS,
@@ -54,8 +54,8 @@ function hasWork({ steps }: GroupSet, toWrite: (related: RelatedWrite) => SQL): 
   return any(
     steps.filter(isDatabaseStep).flatMap(({ pending, related }) => {
       if (!related) return pending ? [pending] : [];
-      const { table, alias, on } = related.join;
-      return [sql`exists (select from ${aliased(table, alias)} where ${on} and ${toWrite(related)})`];
+      const { from, on } = related.join;
+      return [sql`exists (select from ${from} where ${on} and ${toWrite(related)})`];
     }),
   );
 }

@@ -1,13 +1,14 @@
 import type { SQL } from "drizzle-orm";
 import type { Warning } from "../../checks/warning.ts";
-import type { Action, Guard, Policy, Setting, Written } from "../../policy/types.ts";
+import type { Action, Guard, Path, Policy, Setting, Written } from "../../policy/types.ts";
 import type { Undo } from "../../undo/change.ts";
 import type { Claimed } from "../batch/claimed.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../catalog/catalog.ts";
-import { type Cascade, deletes } from "../family/links.ts";
+import type { Graph } from "../family/graph.ts";
+import { deletes, type Family, type Link } from "../family/links.ts";
 import type { ResourceColumn } from "../resources/columns.ts";
 import type { Service } from "../resources/service.ts";
-import type { Address, RowSet } from "../rows.ts";
+import type { Address, Candidate, RowSet } from "../rows.ts";
 import type { Group } from "./groups.ts";
 
 /** A policy whose names have been resolved against the catalog. */
@@ -18,10 +19,12 @@ export interface Rule {
   age?: Timing;
   at?: Timing;
   groupBy: Column[];
+  /** The policy's own, in its order, and then those that `tables` and a scope add. */
   keep: KeepRule[];
   steps: Step[];
-  /** What deleting a row reaches. Without a `delete`, it has no links. */
-  cascade: Cascade;
+  graph: Graph;
+  /** Where it is the rule for one part of a large family: the row that the part hangs on. */
+  above?: { groupSet: GroupSet; row: Candidate };
   guard: Guard | false;
   /** Wherever the file says that rows name what the steps delete outside. */
   resourceColumns: ResourceColumn[];
@@ -50,25 +53,43 @@ export interface Timing {
   column?: string;
 }
 
+/** Two columns that join, each with the type that it is cast to, if any. */
+export interface Pair {
+  theirs: string;
+  ours: string;
+  theirsAs?: string;
+  oursAs?: string;
+  /** They join where they overlap. */
+  isPeriod?: boolean;
+}
+
 /** How a related table meets the policy's own. */
 export interface Join {
+  /** The table on our side. */
+  own: Table;
   table: Table;
   alias: string;
-  pairs: { theirs: string; ours: string }[];
+  pairs: Pair[];
+  /** Which of the related rows count, with only their table in scope. */
+  filter?: SQL;
+  /** The same for our rows. It is part of `on`. */
+  ownFilter?: SQL;
+  /** The rows that count, under `alias`. */
+  from: SQL;
   on: SQL;
-  /** The foreign key behind it, in either direction. */
+  /** The key behind it, in either direction. */
   key?: ForeignKey;
 }
 
-export type KeepRule =
-  | { kind: "where"; condition: SQL }
-  | { kind: "related"; condition: SQL; join: Join }
-  | { kind: "newest"; count: Setting<number> };
+/** A keep rule that looks at one row at a time. */
+export type RowKeep = { kind: "where"; condition: SQL } | { kind: "related"; condition: SQL; join: Join };
+
+export type KeepRule = RowKeep | { kind: "newest"; count: Setting<number> };
 
 export const leavesDatabase = (rule: Rule): boolean => rule.steps.some(isOutsideStep);
 
-export const protections = (rule: Rule): Join[] =>
-  rule.keep.flatMap((keep) => (keep.kind === "related" ? [keep.join] : []));
+export const protections = (rules: KeepRule[]): Join[] =>
+  rules.flatMap((keep) => (keep.kind === "related" ? [keep.join] : []));
 
 export const keepsNewest = (rule: Rule): boolean => rule.keep.some((keep) => keep.kind === "newest");
 
@@ -83,10 +104,21 @@ export function soleTiming({ policy: { expire }, age, at }: Rule): Timing | unde
   return at ? undefined : age;
 }
 
-export const deletedTables = (rule: Rule): Table[] =>
-  removesRows(rule)
-    ? [...new Set([rule.table, ...rule.cascade.links.filter(deletes).map(({ child }) => child)])]
-    : [];
+/** The links that these steps follow, as one graph. */
+export const linksOf = ({ steps }: { steps: Step[] }): Link[] =>
+  steps.filter(isDatabaseStep).flatMap(({ family }) => family?.links ?? []);
+
+export const deletedTables = (rule: Rule): Table[] => [
+  ...new Set([
+    ...(removesRows(rule) ? [rule.table] : []),
+    ...linksOf(rule)
+      .filter(deletes)
+      .map(({ child }) => child),
+  ]),
+];
+
+/** The policy's own rule and row, for a part of that row's family. */
+export const topOf = ({ above }: Rule): Rule["above"] => above && (topOf(above.groupSet.rule) ?? above);
 
 /** A group with its lookups read. */
 export interface SettledGroup extends Group {
@@ -119,6 +151,10 @@ export type Step = DatabaseStep | OutsideStep;
 
 interface AnyStep {
   action: Action;
+  /** Where it stands in the policy. */
+  path?: Path;
+  /** It commits before the calls of the steps after it. */
+  commitsFirst?: boolean;
   /** The privileges that its own statements take. */
   needs: Need[];
   /** About data that it could lose. */
@@ -138,8 +174,14 @@ export interface DatabaseStep extends AnyStep {
   related?: RelatedWrite;
   /** The columns that it writes, in the related table if it has one. */
   writes?: Record<string, Written>;
-  /** What foreign keys do when it runs. */
-  cascade?: Cascade;
+  /** The other rows that it reaches, by itself or through foreign keys. */
+  family?: Family;
+  /** It finds rows in one statement and changes them by address, so these must be locked. */
+  mustLock?: Link[];
+  /** The guard judges each table of its family too. */
+  guardsFamily?: boolean;
+  /** Where it may take a large family apart: the step for the rows that one of its links leads to. */
+  apart?(link: Link): DatabaseStep;
   /** Matching rows that it treats in a way which the policy's author may not expect. */
   oddRows?: { condition: SQL; words: string };
   /** Where one statement can test the rule and act: that statement, for the policy's table joined to `using`. */
@@ -172,6 +214,8 @@ export interface OutsideStep extends AnyStep {
   role: "outside";
   /** Where the names are in a related table. */
   join?: Join;
+  /** Where the names are in the family, by `tables`: the links on the way, and the numbers of those that end there. */
+  below?: { table: Table; links: Link[]; via: number[] };
   /** What it deletes from. */
   store: string;
   columns: ResourceColumn[];
@@ -182,8 +226,9 @@ export const isOutsideStep = (step: Step): step is OutsideStep => step.role === 
 
 export const isDatabaseStep = (step: Step): step is DatabaseStep => step.role !== "outside";
 
+/** They delete the policy's own row. */
 export const removesRows = ({ steps }: { steps: Step[] }): boolean =>
-  steps.some(({ role }) => role === "remove");
+  steps.some(({ role, action }) => role === "remove" && !action.related);
 
 /** PostgreSQL lets only a role that may update a table lock its rows. */
 export const needsToLock = (table: Table): Need[] => [
@@ -196,3 +241,13 @@ export const stampsIn = (writes: Record<string, Written> = {}): string[] =>
 
 export const relatedJoin = (step: Step): Join | undefined =>
   isOutsideStep(step) ? step.join : step.related?.join;
+
+export const rowsPerOutsideJob = ({ steps }: Rule): number =>
+  Math.min(...steps.filter(isOutsideStep).map((step) => step.service.rowsPerJob));
+
+/** The same actions are on in both, though the rule may have been read again in between. */
+export const hasSameSteps = (a: GroupSet, b: GroupSet): boolean =>
+  a.steps.map(({ path }) => path).join() === b.steps.map(({ path }) => path).join();
+
+export const pathOfDelete = ({ steps }: Rule): Path =>
+  steps.findLast(({ role }) => role === "remove")?.path ?? [];

@@ -1,9 +1,10 @@
 import { sql } from "drizzle-orm";
 import type { Policy } from "../../policy/types.ts";
-import { overlaps, reentries } from "../family/links.ts";
+import { overlaps } from "../catalog/catalog.ts";
+import { restricts } from "../family/links.ts";
 import { all, cast, fragment, text } from "../sql.ts";
 import { groupColumns, type Scope } from "./groups.ts";
-import { type Rule, relatedJoin } from "./rule.ts";
+import { linksOf, type RowKeep, type Rule, relatedJoin } from "./rule.ts";
 
 /** What a scope's values stand for under a policy. A run goes on under a changed policy only if this holds. */
 export function meaningOf({ group, tenant }: Scope, policy: Policy): string | null {
@@ -19,9 +20,17 @@ export function confine(rule: Rule, { group, tenant }: Scope): Rule {
     group === undefined ? undefined : column ? sql`${value} = ${cast(text(group), column.type)}` : sql`false`,
     tenant === undefined ? undefined : sql`${fragment(rule.policy.tenant ?? "null")} = ${tenant}`,
   ]);
-  const reachesOthers =
-    reentries(rule.cascade).length > 0 ||
-    rule.steps.map(relatedJoin).some((join) => join && overlaps(join.table, rule.table));
-  const strangers = { kind: "where" as const, condition: sql`((${inScope}) is not true)` };
-  return { ...rule, inScope, keep: reachesOthers ? [...rule.keep, strangers] : rule.keep };
+  const reached = [
+    ...linksOf(rule)
+      .filter((link) => !restricts(link))
+      .map(({ child }) => child),
+    ...rule.steps.map((step) => relatedJoin(step)?.table),
+  ];
+  if (!reached.some((table) => table && overlaps(table, rule.table))) return { ...rule, inScope };
+  const strangers: RowKeep = { kind: "where", condition: sql`((${inScope}) is not true)` };
+  const keeps = [
+    ...rule.graph.keeps,
+    { table: rule.table, rule: strangers, words: "outside this run's group or tenant" },
+  ];
+  return { ...rule, inScope, keep: [...rule.keep, strangers], graph: { ...rule.graph, keeps } };
 }

@@ -1,5 +1,6 @@
 import { initial } from "./0001-initial.ts";
 import { runDetails } from "./0002-run-details.ts";
+import { partial } from "./0003-partial-rows.ts";
 
 export interface Migration {
   name: string;
@@ -15,4 +16,5 @@ export interface Migration {
 export const MIGRATIONS: Migration[] = [
   { name: "0001-initial", additive: true, statements: initial },
   { name: "0002-run-details", additive: true, statements: runDetails },
+  { name: "0003-partial-rows", additive: true, statements: partial },
 ];

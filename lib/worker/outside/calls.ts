@@ -8,9 +8,12 @@ import { readNamed } from "../../postgres/resources/references.ts";
 import type { Item, Service } from "../../postgres/resources/service.ts";
 import type { Candidate } from "../../postgres/rows.ts";
 import type { GroupSet } from "../../postgres/rule/rule.ts";
+import { forgetPartial } from "../../state/partial.ts";
 import { bookTurn } from "../../state/quotas.ts";
 import { commitBatch } from "../commit.ts";
+import { patientWith } from "../large.ts";
 import { failuresOf, type Outcome, type RowFailure, type TaskOf, type Turn } from "../task.ts";
+import type { Ledger } from "./ledger.ts";
 import { byCall, type RowTargets, summaryOf, type Target } from "./rounds.ts";
 import { spare } from "./spare.ts";
 import { stagesOf } from "./stages.ts";
@@ -31,14 +34,14 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
   for (const { step } of callsFor(groupSet, planned)) await waitForTurn(turn, step.service);
   const isLast = laterRounds.length === 0;
 
-  return commitBatch(turn, async (tx, undo) => {
+  return commitBatch(patientWith(turn, groupSet, task.rows), async (tx, undo) => {
     const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, task.rows);
     const { ready, spared } = await spare(
       claimed,
       groupSet,
-      await stillAsPlanned(claimed, groupSet, planned),
+      await stillAsPlanned(claimed, groupSet, planned, task.ledger),
     );
-    const going = claimed.only(ready.map(({ row }) => row.key));
+    const going = await claimed.only(ready.map(({ row }) => row.key));
 
     // The database steps run ahead of the calls, so that a row which cannot be finished loses nothing.
     const { answers, counts } = await tx.savepoint(async (trial) => {
@@ -50,7 +53,8 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
       return { answers };
     });
     const served = going.members.filter((key) => !answers.failures.has(key));
-    const finished = going.only(isLast ? served : []);
+    const finished = await going.only(isLast ? served : []);
+    if (task.ledger && !turn.part) await forgetPartial(tx, turn.rule, finished.members);
     const waiting = new Set(claimed.members);
     for (const key of going.members) waiting.delete(key);
     return {
@@ -69,10 +73,12 @@ async function stillAsPlanned(
   claimed: Claim,
   groupSet: GroupSet,
   planned: RowTargets[],
+  ledger?: Ledger,
 ): Promise<RowTargets[]> {
   const { steps } = stagesOf(groupSet).before;
   const early = steps.length > 0 ? await claimed.matching(steps) : new Set();
-  const named = await readNamed(claimed.tx, groupSet, claimed.rows, claimed.size);
+  const named = await readNamed(claimed.tx, groupSet, claimed.rows, claimed.size, ledger?.isDue);
+  if (!named) return [];
   const now = new Map(claimed.members.map((key, index) => [key, summaryOf(named[index])]));
   return planned.filter(({ row, named: then }) => now.get(row.key) === then && !early.has(row.key));
 }
@@ -82,7 +88,7 @@ interface Call extends Pick<Target, "step" | "container"> {
   items: { item: Item; owners: Candidate[] }[];
 }
 
-function callsFor(groupSet: GroupSet, rows: RowTargets[]): Call[] {
+export function callsFor(groupSet: GroupSet, rows: RowTargets[]): Call[] {
   const ownerOf = new Map(rows.flatMap(({ row, targets }) => targets.map((target) => [target, row])));
   return byCall(groupSet, [...ownerOf.keys()]).flatMap(({ step, container, targets }) => {
     const owned = targets.flatMap((target) =>
@@ -104,7 +110,7 @@ interface Answers {
 }
 
 /** Makes the calls in the order of the actions. Once a row has failed, nothing more that it names is deleted. */
-async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTargets[]): Promise<Answers> {
+export async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTargets[]): Promise<Answers> {
   const empty = rows.flatMap(({ targets }) => targets).filter(({ items }) => items.length === 0);
   const answers: Answers = { resources: { deleted: 0, gone: empty.length }, counts: {}, failures: new Map() };
   for (const { step, container, items } of callsFor(groupSet, rows)) {
@@ -137,7 +143,7 @@ async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTargets[]): P
 }
 
 /** Outside the transaction, so that no row stays locked meanwhile. */
-async function waitForTurn({ engine }: Turn, { quota }: Service): Promise<void> {
+export async function waitForTurn({ engine }: Turn, { quota }: Service): Promise<void> {
   if (!quota) return;
   const spacingMs = (QUOTA_MARGIN * 1000) / quota.callsPerSecond;
   await sleep(await engine.database.transaction((tx) => bookTurn(tx, quota.name, spacingMs)));

@@ -4,7 +4,9 @@ import { type Named, readNamed, resourceId } from "../../postgres/resources/refe
 import type { Clients, Item } from "../../postgres/resources/service.ts";
 import { type Candidate, rowSetByKey } from "../../postgres/rows.ts";
 import { type GroupSet, isOutsideStep, type OutsideStep } from "../../postgres/rule/rule.ts";
+import { divide, isTooLarge } from "../large.ts";
 import { failuresOf, type Outcome, type RowFailure, type Task, type TaskOf, type Turn } from "../task.ts";
+import { openLedger } from "./ledger.ts";
 
 /** Something that a row names, as the items that a call deletes. An empty folder has none. */
 export interface Target extends Named {
@@ -28,19 +30,23 @@ export interface Round {
 /** Rows stay locked during all the calls of a round, each of which may take ten seconds. */
 const MOST_CALLS = 4;
 /** Listing goes on for about so long before what it found is deleted, so that a deadline wastes little. */
-const LISTING_MS = 1_000;
+export const LISTING_MS = 1_000;
 
 export const summaryOf = (named: Named[] = []): string => named.map(resourceId).join();
 
 /** Reads what the rows name, lists folders and versions, and packs it into rounds. It takes no lock. */
-export async function planCalls({ engine, failed }: Turn, task: TaskOf<"plan">): Promise<Outcome> {
-  const { groupSet } = task;
+export async function planCalls(turn: Turn, task: TaskOf<"plan">): Promise<Outcome> {
+  const { engine, failed } = turn;
+  const { groupSet, ledger } = task;
   const { table } = groupSet.rule;
   const rows = task.rows.filter(({ key }) => !failed.has(key));
+  if (await isTooLarge(turn, groupSet, rows)) return divide(turn, groupSet, { ...task, rows });
   const named = await engine.database.transaction(
-    (tx) => readNamed(tx, groupSet, rowSetByKey(table, rows), rows.length),
+    (tx) => readNamed(tx, groupSet, rowSetByKey(table, rows), rows.length, ledger?.isDue),
     { revisits: true },
   );
+  if (!named)
+    return divide(turn, groupSet, { ...task, rows }, (row) => openLedger(turn, groupSet, row, ledger));
 
   const [planned, failedRows]: [RowTargets[], RowFailure[]] = [[], []];
   const until = Date.now() + LISTING_MS;
@@ -61,6 +67,7 @@ export async function planCalls({ engine, failed }: Turn, task: TaskOf<"plan">):
       kind: "calls",
       groupSet,
       rounds,
+      ledger,
       rows: rounds[0]?.rows.map(({ row }) => row) ?? [],
     }),
   );
@@ -68,7 +75,7 @@ export async function planCalls({ engine, failed }: Turn, task: TaskOf<"plan">):
   return { failedRows, next: left.length > 0 ? [...calls, { ...task, rows: left }] : calls };
 }
 
-async function targetsOf(clients: Clients, named: Named[]): Promise<Target[]> {
+export async function targetsOf(clients: Clients, named: Named[]): Promise<Target[]> {
   for (const each of named) {
     const objection = each.isName ? each.step.service.objection?.(each) : "it gives JSON that is not a name";
     if (objection) throw new RetentionError("permanent", objection);

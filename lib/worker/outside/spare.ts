@@ -17,8 +17,9 @@ export async function spare(
   claimed: Claim,
   groupSet: GroupSet,
   rows: RowTargets[],
-): Promise<{ ready: RowTargets[]; spared: number }> {
-  const going = claimed.only(rows.map(({ row }) => row.key));
+): Promise<{ ready: RowTargets[]; spared: number; isNamed(target: Target): boolean }> {
+  const going = await claimed.only(rows.map(({ row }) => row.key));
+  const members = new Set(going.members);
   const shared = new Map<string, Sharing>();
   for (const [store, targets] of groupBy(
     rows.flatMap((each) => each.targets),
@@ -32,7 +33,9 @@ export async function spare(
   }
   const has = (target: Target, sharing: Sharing): boolean =>
     target.items.some((item) => shared.get(itemId(target, item)) === sharing);
-  const decided = rows.filter(({ targets }) => !targets.some((target) => has(target, "undecided")));
+  const decided = rows.filter(
+    ({ row, targets }) => members.has(row.key) && !targets.some((target) => has(target, "undecided")),
+  );
   if (decided.length < rows.length) return spare(claimed, groupSet, decided);
 
   const spared = new Set<string>();
@@ -40,10 +43,14 @@ export async function spare(
     // A folder that contains a surviving row's folder, or lies in one, stays whole.
     const items = has(target, "inside")
       ? []
-      : target.items.filter((item) => !shared.has(itemId(target, item)));
+      : target.items.filter((item) => (shared.get(itemId(target, item)) ?? "ours") === "ours");
     if (items.length < target.items.length) spared.add(target.step.store + resourceId(target));
     return items.length > 0 || target.items.length === 0 ? [{ ...target, items }] : [];
   };
   const ready = rows.map((each) => ({ ...each, targets: each.targets.flatMap(narrow) }));
-  return { ready, spared: spared.size };
+  return {
+    ready,
+    spared: spared.size,
+    isNamed: (target) => target.items.every((item) => shared.has(itemId(target, item))),
+  };
 }

@@ -1,6 +1,7 @@
 import { claim } from "../../postgres/batch/claim.ts";
 import type { GroupSet } from "../../postgres/rule/rule.ts";
 import { commitBatch } from "../commit.ts";
+import { patientWith } from "../large.ts";
 import type { Outcome, TaskOf, Turn } from "../task.ts";
 import { planCalls } from "./rounds.ts";
 
@@ -8,17 +9,11 @@ const RELATED_ROWS_PER_BATCH = 2_000;
 /** Ends the turns should a trigger undo each of them. The row then counts as busy. */
 const MOST_TURNS = 1_000;
 
-/**
- * What is deleted outside cannot be brought back, so the steps listed before the first call commit first. A copy must
- * be made exactly once, which only the transaction that finishes the row can promise: it stays for that one.
- */
-export function stagesOf(whole: GroupSet): { before: GroupSet; after: GroupSet } {
-  const border = whole.steps.findIndex(({ role }) => role === "outside" || role === "accompany");
-  return {
-    before: { ...whole, steps: whole.steps.slice(0, border) },
-    after: { ...whole, steps: whole.steps.slice(border) },
-  };
-}
+/** What is deleted outside cannot be brought back, so some steps commit before the first call. */
+export const stagesOf = (whole: GroupSet): { before: GroupSet; after: GroupSet } => ({
+  before: { ...whole, steps: whole.steps.filter(({ commitsFirst }) => commitsFirst) },
+  after: { ...whole, steps: whole.steps.filter(({ commitsFirst }) => !commitsFirst) },
+});
 
 /** Takes the rows through the first stage, their related rows a batch at a time, and hands them on to the calls. */
 export async function actBeforeCalls(turn: Turn, groupSet: GroupSet, task: TaskOf<"rows">): Promise<Outcome> {
@@ -27,13 +22,13 @@ export async function actBeforeCalls(turn: Turn, groupSet: GroupSet, task: TaskO
   if (before.steps.length === 0) return planCalls(turn, { kind: "plan", rows, groupSet });
   const limit = turn.pace.batchSize ?? RELATED_ROWS_PER_BATCH;
 
-  return commitBatch(turn, async (tx, undo) => {
+  return commitBatch(patientWith(turn, before, rows), async (tx, undo) => {
     const { claimed, busy } = await claim(tx, before, rows, limit);
     const counts = await claimed.act({ undo, limit });
     const unfinished = await claimed.matching(groupSet.steps);
     const goesOn = turns < MOST_TURNS && (await claimed.matching(before.steps)).size > 0;
     return {
-      rows: claimed.only(claimed.members.filter((key) => !unfinished.has(key))).counts(),
+      rows: claimed.counts(unfinished),
       counts,
       busy,
       next: [goesOn ? { ...task, turns: turns + 1 } : { kind: "plan", rows, groupSet }],

@@ -1,0 +1,108 @@
+import { type SQL, sql } from "drizzle-orm";
+import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import {
+  coveredBy,
+  type Family,
+  inOrder,
+  type Link,
+  numbersOf,
+  towards,
+} from "../../postgres/family/links.ts";
+import { reach, viaAny } from "../../postgres/family/reach.ts";
+import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
+import { sideOf } from "../../postgres/rule/join.ts";
+import { type Need, needsToLock } from "../../postgres/rule/rule.ts";
+import { aliased, all, column, list, name, qualified, unionAll } from "../../postgres/sql.ts";
+
+/* One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */
+
+interface Deletion {
+  /** Where nothing is `counted`, a plain delete. Otherwise it gives `counts`: of the rows themselves, then of each. */
+  statement(rows: RowSet): SQL;
+  counted: Table[];
+  mustLock: Link[];
+  needs: Need[];
+}
+
+const isOurs = ({ effect }: Link): boolean => effect === "with";
+
+export function deletionOf({ root, links }: Family, takesRoot: boolean): Deletion {
+  const own = (rows: RowSet): SQL => sql`delete from ${aliased(root)} where ${isAmong(root, rows)}`;
+  const path = towards(links, links.filter(isOurs));
+  if (path.length === 0) return { statement: own, counted: [], mustLock: [], needs: [] };
+
+  const ordered = path.every((link) => isPlainKey(link) && !overlaps(link.child, root))
+    ? inOrder(path)
+    : undefined;
+  const deleted = [...new Set(path.filter(isOurs).map(({ child }) => child))];
+  const counted = ordered ? ordered.filter(isOurs).map(({ child }) => child) : deleted;
+  const countOf = (index: number | string): SQL => sql`(select count(*) from ${name(`_deleted_${index}`)})`;
+  return {
+    counted,
+    mustLock: ordered ? [] : path,
+    needs: [
+      ...deleted.map((table): Need => ({ table, privilege: "DELETE" })),
+      ...path.flatMap((link): Need[] =>
+        isOurs(link) ? [{ table: link.child, privilege: "SELECT" }] : needsToLock(link.child),
+      ),
+    ],
+    statement(rows) {
+      const family = ordered
+        ? byKeys(root, ordered, rows)
+        : byAddresses(root, path, deleted, rows, takesRoot);
+      const parts = ordered ? numbersOf(ordered.filter(isOurs)) : deleted.map((_, index) => index);
+      return sql`with recursive ${list(family)},
+        _deleted_own as (${takesRoot ? sql`${own(rows)} returning 1` : sql`select where false`})
+        select to_json(array[${list(["own", ...parts].map(countOf))}]) as counts`;
+    },
+  };
+}
+
+/** Its children can be found from the values of their parent's row alone. */
+const isPlainKey = ({ parent, from, pairs, parentFilter }: Link): boolean =>
+  parent === from &&
+  (parent.partitioned || parent.descendants.length === 0) &&
+  !parentFilter &&
+  !pairs.some(({ isPeriod }) => isPeriod);
+
+/**
+ * From the top down, each table by the keys of the rows that have just been deleted or locked above it. So no row is
+ * visited twice, and one that passes to another parent meanwhile stays, with all that hangs on it.
+ */
+function byKeys(root: Table, links: Link[], rows: RowSet): SQL[] {
+  const passedOn = (alias: string, number: number): SQL => {
+    const referred = links
+      .filter(({ causes }) => causes.includes(number))
+      .flatMap(({ pairs }) => pairs.map(({ ours }) => ours));
+    return referred.length > 0 ? list([...new Set(referred)].map((each) => column(alias, each))) : sql`1`;
+  };
+  const levels = links.map((link) => {
+    const { child, pairs, causes, number } = link;
+    const parents = causes.map(
+      (cause) =>
+        sql`select ${list(pairs.map(({ ours, oursAs }) => sideOf("_parent", ours, oursAs)))} from ${name(`_deleted_${cause}`)} as _parent`,
+    );
+    const keys = list(pairs.map(({ theirs, theirsAs }) => sideOf(child.name, theirs, theirsAs)));
+    const found = sql`from ${coveredBy(link, child)} where ${all([sql`(${keys}) in (${unionAll(parents)})`, link.filter])}`;
+    const values = passedOn(child.name, number);
+    const query = isOurs(link)
+      ? sql`delete ${found} returning ${values}`
+      : sql`select ${values} ${found} for update of ${name(child.name)}`;
+    return sql`${name(`_deleted_${number}`)} as (${query})`;
+  });
+  return [
+    sql`_deleted_0 as (select ${passedOn(root.name, 0)} from ${aliased(root)} where ${isAmong(root, rows)})`,
+    ...levels,
+  ];
+}
+
+/** For tables that lead back to themselves. All the rows are locked by now, so their addresses stand. */
+function byAddresses(root: Table, links: Link[], tables: Table[], rows: RowSet, takesRoot: boolean): SQL[] {
+  const deletions = tables.map((table, index) => {
+    const numbers = numbersOf(links.filter((link) => isOurs(link) && link.child === table));
+    const addresses = sql`select _oid, _tid from _reach where ${viaAny("_reach", numbers)}
+      ${takesRoot && overlaps(table, root) ? sql`except select _oid, _tid from _reach where _link = 0` : sql``}`;
+    return sql`${name(`_deleted_${index}`)} as (delete from ${qualified(table)} where ${isAtAny(table, addresses)} returning 1)`;
+  });
+  return [reach(links, rows), ...deletions];
+}

@@ -1,0 +1,41 @@
+import * as z from "zod";
+import { traitsOf } from "../../actions/index.ts";
+import type { Action, TableFacts } from "../types.ts";
+import { action } from "./action.ts";
+import { byColumn, expression, listOf, mapping, name, refuse } from "./fields.ts";
+import { keep } from "./keep.ts";
+
+const belongsTo = mapping({
+  table: name.describe("The table that its rows belong to."),
+  join: byColumn(name).describe("This table's column to that table's."),
+  where: expression.optional().describe("Only for these rows, such as owner_type = 'Post'."),
+});
+
+const facts = mapping({
+  resources: listOf(action)
+    .optional()
+    .describe("Outside actions for every row of this table that any policy deletes."),
+  belongsTo: listOf(belongsTo).optional().describe("Links that have no foreign key."),
+  keep: listOf(keep).optional().describe("Rules that bind every policy."),
+}).transform(({ resources = [], belongsTo = [], keep = [] }, context): Omit<TableFacts, "name"> => {
+  for (const [index, each] of resources.entries()) {
+    const fault = resourceFault(each);
+    if (fault) refuse(context, fault, ["resources", index]);
+  }
+  for (const [index, { kind }] of keep.entries()) {
+    if (kind === "newest")
+      refuse(context, "needs a policy's age and groups. Put it in the policy.", ["keep", index, "newest"]);
+  }
+  return { resources, belongsTo, keep };
+});
+
+function resourceFault(each: Action): string | undefined {
+  if (traitsOf(each).role !== "outside")
+    return `is ${each.kind}, and only an action outside the database fits here.`;
+  if (each.related) return 'takes no related. Put it under that table, in "tables".';
+  return each.if === true ? undefined : "takes no if: a row goes only when its resources have.";
+}
+
+export const tables = z
+  .record(z.string(), facts)
+  .transform((written): TableFacts[] => Object.entries(written).map(([name, rest]) => ({ name, ...rest })));

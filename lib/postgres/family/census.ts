@@ -1,0 +1,61 @@
+import { sql } from "drizzle-orm";
+import { addCounts } from "../../core/lists.ts";
+import type { Transaction } from "../client/database.ts";
+import { describeKey, isAt, keyOf, type RowSet } from "../rows.ts";
+import { unblocked } from "../rule/count.ts";
+import { type DatabaseStep, type GroupSet, isDatabaseStep, removesRows } from "../rule/rule.ts";
+import { aliased } from "../sql.ts";
+import { deletedFrom, deletes, numbersOf, restricts } from "./links.ts";
+import { reach, viaAny } from "./reach.ts";
+
+/** For a query that follows `unblocked`. */
+export const UNBLOCKED: RowSet = { relation: sql`_unblocked as _batch` };
+
+/** What a step reaches from all the rows that it would act on. */
+export interface Census {
+  /** By the link's number. A row that several links lead to counts once, and as deleted if any deletes it. */
+  rows: Record<number, number>;
+  /** The row with whom the most others are deleted. */
+  largest?: { key: string; rows: number };
+}
+
+export async function takeCensus(tx: Transaction, groupSet: GroupSet, step: DatabaseStep): Promise<Census> {
+  const { table } = groupSet.rule;
+  const links = step.family?.links.filter((link) => !restricts(link)) ?? [];
+  if (links.length === 0) return { rows: {} };
+  const deleting = numbersOf(links.filter(deletes));
+  const isDeleted = viaAny("_reach", removesRows({ steps: [step] }) ? [0, ...deleting] : deleting);
+  const [found] = await tx.rows<{
+    rows: Census["rows"] | null;
+    largest: Required<Census>["largest"] | null;
+  }>(sql`
+    with recursive ${unblocked(groupSet)}
+    select * from (with recursive ${reach(links, UNBLOCKED)} select
+      (select json_object_agg(_link, _rows) from (
+        select _link, count(*) as _rows from (
+          select distinct on (_oid, _tid) _link from _reach where _link > 0 or ${isDeleted}
+          order by _oid, _tid, ${isDeleted} desc, _link) as _once
+        group by _link) as _links) as rows,
+      (select json_build_object('key', ${keyOf(table)}, 'rows', _rows) from (
+          select _root, count(*) as _rows from _reach where ${viaAny("_reach", deleting)} group by 1 order by 2 desc, 1 limit 1) as _most
+        join _unblocked using (_root) join ${aliased(table)} on ${isAt(table.name, "_unblocked")}) as largest) as _census`);
+  const largest = found?.largest ?? undefined;
+  return {
+    rows: found?.rows ?? {},
+    largest: largest && { ...largest, key: describeKey(table, largest.key) },
+  };
+}
+
+/** How many rows each table that the guard judges beside the policy's own would lose, by `deletedFrom`. */
+export async function countGuarded(tx: Transaction, groupSet: GroupSet): Promise<Record<string, number>> {
+  const counts: Record<string, number>[] = [];
+  for (const step of groupSet.steps.filter(isDatabaseStep).filter(({ guardsFamily }) => guardsFamily)) {
+    const { rows } = await takeCensus(tx, groupSet, step);
+    counts.push(
+      ...(step.family?.links ?? [])
+        .filter(deletes)
+        .map(({ child, number }) => ({ [deletedFrom(child)]: rows[number] ?? 0 })),
+    );
+  }
+  return addCounts(...counts);
+}

@@ -1,0 +1,92 @@
+import { and, eq, type SQL, sql } from "drizzle-orm";
+import type { Transaction } from "../postgres/client/database.ts";
+import type { Resource } from "../postgres/resources/service.ts";
+import type { Candidate } from "../postgres/rows.ts";
+import { type Rule, topOf } from "../postgres/rule/rule.ts";
+import { integer, texts } from "../postgres/sql.ts";
+import { partialResources, partialRows } from "./schema.ts";
+import type { ResourceState } from "./types.ts";
+
+/* Progress on rows that are too large for one transaction. It outlasts a deadline, a crash and the run. */
+
+const ownerOf = (rule: Rule): { policy: string; subject: string } => {
+  const { policy, table } = topOf(rule)?.groupSet.rule ?? rule;
+  return { policy: policy.name, subject: JSON.stringify([table.schema, table.name, table.key]) };
+};
+
+function isOwnedBy(rule: Rule): SQL | undefined {
+  const { policy, subject } = ownerOf(rule);
+  return and(eq(partialRows.policy, policy), eq(partialRows.subject, subject));
+}
+
+/** Records the policy's row that `row` is, or is a part of. Returns the record's id. */
+export async function notePartial(
+  tx: Transaction,
+  runId: string,
+  rule: Rule,
+  row: Candidate,
+  begun: boolean,
+): Promise<number> {
+  const [noted] = await tx
+    .insert(partialRows)
+    .values({ ...ownerOf(rule), key: (topOf(rule)?.row ?? row).key, runId, begun })
+    .onConflictDoUpdate({
+      target: [partialRows.policy, partialRows.subject, partialRows.key],
+      set: { runId, begun: sql`partial_rows.begun or excluded.begun` },
+    })
+    .returning({ id: partialRows.id });
+  return noted?.id ?? 0;
+}
+
+/** All the policy's, or only those that one run has worked on. */
+export function readPartial(
+  tx: Transaction,
+  rule: Rule,
+  runId?: string,
+): Promise<{ key: string; begun: boolean }[]> {
+  return tx
+    .select()
+    .from(partialRows)
+    .where(and(isOwnedBy(rule), runId ? eq(partialRows.runId, runId) : undefined));
+}
+
+export async function forgetPartial(tx: Transaction, rule: Rule, keys: string[]): Promise<void> {
+  if (keys.length === 0) return;
+  await tx.affect(sql`with forgotten as (delete from ${partialRows} where ${isOwnedBy(rule)} and key = any(${texts(keys)}) returning id)
+    delete from ${partialResources} where row_id in (table forgotten)`);
+}
+
+const digestOf = (step: string): SQL =>
+  sql`md5(json_build_array(${step}::text, _references.container, _references.name, _references.holder)::text)::uuid`;
+
+/** Of a row of `_references`: the call for it has not been made. */
+export const isStillDue = (rowId: number, step: string): SQL =>
+  sql`not exists (select from ${partialResources} where row_id = ${rowId} and digest = ${digestOf(step)} and state = 'done')`;
+
+/** Adds those of `_references` that are new, and has what was spared looked at again. */
+export async function addDue(tx: Transaction, rowId: number, step: string, references: SQL): Promise<void> {
+  await tx.affect(sql`insert into ${partialResources} (row_id, digest, step, container, name, state)
+    select distinct on (2) ${rowId}::bigint, ${digestOf(step)}, ${step}::text, container, name, 'due' from ${references} where "isName" order by 2
+    on conflict (row_id, digest) do update set state = case partial_resources.state when 'spared' then 'again' else 'due' end
+      where partial_resources.state in ('spared', 'unnamed')`);
+}
+
+export interface Due extends Resource {
+  digest: string;
+  state: ResourceState;
+}
+
+/** Some that one step has still to delete, all from one container. */
+export function readDue(tx: Transaction, rowId: number, step: string, most: number): Promise<Due[]> {
+  const due = sql`from ${partialResources} where row_id = ${rowId} and step = ${step} and state in ('due', 'again')`;
+  return tx.rows(
+    sql`select digest, container, name, state ${due} and container = (select min(container) ${due}) limit ${integer(most)}`,
+  );
+}
+
+/** Each passes to its `state`. */
+export async function markDue(tx: Transaction, rowId: number, settled: Due[]): Promise<void> {
+  await tx.affect(sql`update ${partialResources} set state = _state
+    from unnest(${texts(settled.map(({ digest }) => digest))}::uuid[], ${texts(settled.map(({ state }) => state))}) as _settled (_digest, _state)
+    where row_id = ${rowId} and digest = _digest`);
+}
