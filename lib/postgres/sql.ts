@@ -65,3 +65,10 @@ export function asText(alias: string, { name: wanted, keepsSpaces }: Column): SQ
 /** A row as `text[]`. */
 export const image = (alias: string, columns: Column[]): SQL =>
   sql`array[${list(columns.map((each) => asText(alias, each)))}]::text[]`;
+
+/**
+ * Two lists of rows, joined in linear time. The planner takes such lists for a row or two, and would read one again
+ * for each row of the other. A full join it can only hash or merge, and `offset 0` keeps it full.
+ */
+export const paired = (left: SQL, right: SQL, columns: string): SQL =>
+  sql`(select * from (${left}) as _left full join (${right}) as _right using (${sql.raw(columns)}) offset 0)`;

@@ -12,7 +12,7 @@ import {
   removesRows,
   topOf,
 } from "../rule/rule.ts";
-import { aliased, any, integer, unionAll } from "../sql.ts";
+import { aliased, any, integer, paired, unionAll } from "../sql.ts";
 import { type KeptSite, keptSites } from "./kept.ts";
 import { childOf, deletes, type Link, linkMatches, numbersOf, restricts, towards } from "./links.ts";
 import { parentsIn, reach, viaAny } from "./reach.ts";
@@ -56,6 +56,8 @@ interface Obstacle {
   kept?: KeptSite;
 }
 
+const GIVEN = sql`select _root as _by, _oid, _tid from _reach where _link = 0`;
+
 export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
   const { rule } = groupSet;
   const top = topOf(rule);
@@ -77,21 +79,19 @@ export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
 
   const back = intoOwnTable({ table, steps: groupSet.steps }).filter(deletes);
   if (goesLeavesFirst(rule) && back.length > 0) {
-    const given = sql`${rowsIn(table, back)} left join _reach as _own on _own._link = 0 and ${isAt(table.name, "_own")}`;
-    const query = sql`select _reach._root, _own._root from ${sourceOf(groupSet, given)} where ${matchesWithin(groupSet, undefined)}`;
+    const due = sql`select _reach._root, _reach._oid, _reach._tid from ${sourceOf(groupSet, rowsIn(table, back))}
+      where ${matchesWithin(groupSet, undefined)}`;
+    const query = sql`select _root, _by from ${paired(due, GIVEN, "_oid, _tid")} as _due where _root is not null`;
     obstacles.push({ query, links: back, table });
   }
   // The policy's row itself goes only by its own delete, and then last.
   const early = top ? back : back.filter(({ stage }) => stage !== stageOfRemoval(groupSet));
   if (early.length > 0) {
-    const isItself = top
-      ? hasKeyIn(table, [top.row.key])
-      : sql`exists (select from _reach as _own where _own._link = 0 and _own._root = _reach._root and ${isAt(table.name, "_own")})`;
-    obstacles.push({
-      query: sql`select _reach._root, null::bigint from ${rowsIn(table, early)} where ${isItself}`,
-      links: early,
-      table,
-    });
+    const led = sql`select _root, _oid, _tid from _reach where ${viaAny("_reach", numbersOf(early))}`;
+    const query = top
+      ? sql`select _reach._root, null::bigint from ${rowsIn(table, early)} where ${hasKeyIn(table, [top.row.key])}`
+      : sql`select _root, null::bigint from (${led} intersect ${GIVEN}) as _itself`;
+    obstacles.push({ query, links: early, table });
   }
   return obstacles;
 }
@@ -130,9 +130,11 @@ function restrictedBy(groupSet: GroupSet, link: Link): Obstacle {
     viaAny("_other", [...(isOwn ? [0] : []), ...numbersOf(removing)]),
     ...(clearing.length > 0 ? [sql`(${viaAny("_other", numbersOf(clearing))} and not ${isPassedOver})`] : []),
   ]);
-  const query = sql`select _reach._root, min(_other._root) ${parents} join ${childOf(link)} on ${linkMatches(link)}
-    left join (select * from _reach as _other where ${frees}) as _other on ${isAt("_child", "_other")}
-    group by _reach._root, _child.tableoid, _child.ctid having bool_or(_other._root = _reach._root) is not true`;
+  const children = sql`select _reach._root, _child.tableoid as _oid, _child.ctid as _tid
+    ${parents} join ${childOf(link)} on ${linkMatches(link)}`;
+  const freed = sql`select _root as _by, _oid, _tid from _reach as _other where ${frees}`;
+  const query = sql`select _root, min(_by) from ${paired(children, freed, "_oid, _tid")} as _children
+    where _root is not null group by _root, _oid, _tid having bool_or(_by = _root) is not true`;
   return { ...obstacle, query };
 }
 
@@ -166,8 +168,9 @@ export function stuck(groupSet: GroupSet, rows: RowSet): SQL {
     _staying (_root) as (
       select _root from _waits where _by is null
       union select jsonb_array_elements((table _waiting) -> _root::text)::bigint from _staying),
-    _stuck as (select _root, _obstacle from _waits where _by is null
-      union select _waits._root, _obstacle from _waits join _staying on _staying._root = _waits._by)`;
+    _stuck as (select distinct _root, _obstacle
+      from ${paired(sql`table _waits`, sql`select _root as _by, true as _stays from _staying`, "_by")} as _each
+      where _root is not null and (_by is null or _stays))`;
 }
 
 export const blockedRoots = (groupSet: GroupSet, rows: RowSet): SQL =>

@@ -6,7 +6,7 @@ import type { Transaction } from "../client/database.ts";
 import { canBeBlocked, stuck } from "../family/blockers.ts";
 import { blockerOf } from "../family/remedy.ts";
 import { asTexts, type Candidate, describeKey, isAt, keyOf } from "../rows.ts";
-import { aliased, all, column, integer, qualified, text, texts } from "../sql.ts";
+import { aliased, all, column, integer, paired, qualified, text, texts } from "../sql.ts";
 import { groupColumns } from "./groups.ts";
 import { groupNumber, matches, sourceOf } from "./predicate.ts";
 import type { GroupSet, SettledGroup } from "./rule.ts";
@@ -59,7 +59,7 @@ export function unblocked(groupSet: GroupSet): SQL {
         ${column(table.name, "ctid")} as _tid, ${dueSince(groupSet)} as _due, ${dateOf(groupSet)} as _date
       from ${sourceOf(groupSet)} where ${matches(groupSet)}),
     ${stuck(groupSet, { relation: sql`_matched` })},
-    _unblocked as (select * from _matched where not exists (select from _staying where _staying._root = _matched._root))`;
+    _unblocked as (select * from ${paired(sql`table _matched`, sql`select _root, true as _stays from _staying`, "_root")} as _each where _stays is null)`;
 }
 
 const dateOf = ({ rule }: GroupSet): SQL => (rule.age ?? rule.at)?.moment ?? sql`null::timestamptz`;
@@ -139,9 +139,9 @@ export async function findInOrder(tx: Transaction, groupSet: GroupSet): Promise<
   const rows = await tx.rows<
     Candidate & { n: number; after: number[] | null }
   >(sql`with recursive ${unblocked(groupSet)}
-    select ${keyOf(rule.table)} as key, ${asTexts(groupColumns(rule))} as group, _unblocked._root as n, _first._roots as after
-    from _unblocked join ${aliased(rule.table)} on ${isAt(rule.table.name, "_unblocked")}
-    left join (select _root, json_agg(_by) as _roots from _waits group by _root) as _first on _first._root = _unblocked._root`);
+    select ${keyOf(rule.table)} as key, ${asTexts(groupColumns(rule))} as group, _each._root as n, _each._first as after
+    from ${paired(sql`table _unblocked`, sql`select _root, json_agg(_by) as _first from _waits group by _root`, "_root")} as _each
+    join ${aliased(rule.table)} on ${isAt(rule.table.name, "_each")}`);
   const byNumber = new Map(rows.map((row) => [row.n, row]));
   return components(rows, ({ after }) => (after ?? []).flatMap((n) => byNumber.get(n) ?? [])).flatMap(
     (members) =>
