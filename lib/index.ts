@@ -64,8 +64,11 @@ export function check(options: PolicyOptions = {}): Promise<CheckReport> {
 }
 
 /** Undoes a run of policies that have `undo`, and pauses them. `config` is accepted, and not read. */
-export function restore(options: PolicyOptions & { runId: string }): Promise<RestoreReport> {
-  return call("restore", options, TAKES.file);
+export function restore(
+  options: PolicyOptions &
+    Pick<WorkOptions, "onEvent"> & { runId: string; keys?: (string | number | bigint)[] },
+): Promise<RestoreReport> {
+  return call("restore", options, { ...TAKES.file, onEvent: TAKES.work.onEvent });
 }
 
 /** Stops policies at their next batch, until they are resumed. */

@@ -100,7 +100,7 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
         observe,
         memory: newMemory(),
       });
-      return perform({ database, engine, runner: () => inProcess(engine(), limits) }, name, request);
+      return perform({ database, engine, observe, runner: () => inProcess(engine(), limits) }, name, request);
     },
     database,
     async remote() {

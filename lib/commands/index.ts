@@ -1,4 +1,5 @@
 import * as z from "zod";
+import type { RunEvent } from "../core/results.ts";
 import type { Database } from "../postgres/client/database.ts";
 import { approve } from "../run/approve.ts";
 import type { Engine, Runner } from "../run/engine.ts";
@@ -19,6 +20,7 @@ export interface Host {
   database(): Database;
   engine(): Engine;
   runner(): Runner;
+  observe?(event: RunEvent): void;
 }
 
 export interface Command<Shape extends z.ZodRawShape, Result> {
@@ -35,13 +37,13 @@ const command = <Shape extends z.ZodRawShape, Result>(
 const text = z.string("a string");
 const policies = z.array(z.string("a list of names"), "a list of names").optional();
 /** `group: feed.id` with no id must not become a run over every group. Nor may a rounded number name another. */
-const value = z
+const scalar = z
   .union(
     [z.string(), z.number().refine((number) => Math.abs(number) <= Number.MAX_SAFE_INTEGER), z.bigint()],
     "a string, a bigint or an exact number",
   )
-  .transform(String)
-  .exactOptional();
+  .transform(String);
+const value = scalar.exactOptional();
 const selection = { policies, group: value, tenant: value };
 
 /** Each command, once. */
@@ -71,8 +73,13 @@ export const COMMANDS = {
     pause(host.engine(), request.policies, request.reason),
   ),
   resume: command({ policies }, (host, request) => resume(host.engine(), request.policies)),
-  restore: command({ runId: text, policies }, (host, request) =>
-    restore(host.database(), request.runId, request.policies),
+  restore: command(
+    {
+      runId: text,
+      policies,
+      keys: z.array(scalar, "a list of keys").min(1, "a list of keys").exactOptional(),
+    },
+    (host, request) => restore(host.database(), request, host.observe),
   ),
   migrate: command({}, (host) => migrate(host.database())),
   jobErrors: command({ jobs: z.array(z.int().positive()) }, (host, { jobs }) =>

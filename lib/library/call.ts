@@ -55,7 +55,12 @@ export async function call<Name extends CommandName>(
   const limits = { deadline: deadline === undefined ? undefined : Number(deadline), signal, workers };
   try {
     return await perform(
-      { database: () => databaseOn(client), engine, runner: () => inProcess(engine(), limits) },
+      {
+        database: () => databaseOn(client),
+        engine,
+        runner: () => inProcess(engine(), limits),
+        observe: (event) => tell(options, event),
+      },
       name,
       request,
     );

@@ -38,6 +38,9 @@ export async function parseKey(tx: Transaction, table: Table, typed: string): Pr
   }
 }
 
+/** The same where the table is not known, so that it must be spelt as PostgreSQL would. */
+export const keyAsTyped = (typed: string): string => JSON.stringify(valuesIn(typed) ?? [typed]);
+
 function valuesIn(typed: string): string[] | undefined {
   try {
     return typedKey.parse(JSON.parse(typed));

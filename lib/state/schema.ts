@@ -170,7 +170,23 @@ export const undoChanges = retention.table(
   (table) => [index().on(table.runId, table.policy), index().on(table.expiresAt)],
 );
 
-/** No foreign key to `undo_changes`: its check on every row would double the cost of `undo`. */
+/** A change's rows, many to a value, which PostgreSQL compresses. The arrays are `undo_rows`' columns, as text. */
+export const undoChunks = retention.table(
+  "undo_chunks",
+  {
+    changeId: count("change_id")
+      .notNull()
+      .references(() => undoChanges.id, { onDelete: "cascade" }),
+    /** Of its first row. */
+    position: integer("position").notNull(),
+    roots: text("roots").array().notNull(),
+    before: text("before").array().notNull(),
+    after: text("after").array().notNull(),
+  },
+  (table) => [primaryKey({ columns: [table.changeId, table.position] })],
+);
+
+/** A change's rows one by one: as format 1 wrote them, and as a chunk is unpacked when some of its rows must go. */
 export const undoRows = retention.table(
   "undo_rows",
   {

@@ -1,25 +1,59 @@
 import { and, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
-import { all, name, texts } from "../postgres/sql.ts";
+import { ALWAYS, all, any, integer, name, texts } from "../postgres/sql.ts";
 import type { Change, Undo } from "../undo/change.ts";
 import { isOf } from "./runs.ts";
-import { undoChanges, undoRows } from "./schema.ts";
+import { undoChanges, undoChunks, undoRows } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
+
+/** A value may have 1 GB, and the server holds each in memory several times over. */
+const CHUNK_BYTES = 8_000_000;
+
+/** Several times quicker than the default, but a build option of the server. */
+const PREFER_LZ4 = sql`select set_config(name, 'lz4', true) from pg_settings
+  where name = 'default_toast_compression' and 'lz4' = any(enumvals)`;
 
 /** Keeps what a policy's batches change for `interval`. The rows never leave the database. */
 export function undoFor(id: RunPolicyId, interval: string): Undo {
   return async (tx, recordings) => {
     const expiresAt = sql`now() + ${interval}::text::interval`;
-    const records = await tx
-      .insert(undoChanges)
-      .values(recordings.map(({ change }) => ({ ...id, change, expiresAt })))
-      .returning({ id: undoChanges.id });
+    const [records] = await Promise.all([
+      tx
+        .insert(undoChanges)
+        .values(recordings.map(({ change }) => ({ ...id, change, expiresAt })))
+        .returning({ id: undoChanges.id }),
+      tx.affect(PREFER_LZ4),
+    ]);
     return recordings.map(
-      ({ rows }, index) => sql`${name(`_record_${index}`)} as (
-        insert into ${undoRows} (change_id, position, root, before, after)
-        select ${records[index]?.id}::bigint, row_number() over (), _key, _before, _after from (${rows}) as _changed)`,
+      ({ rows }, index) => sql`${name(`_record_${index}`)} as (${pack(records[index]?.id, rows)})`,
     );
   };
+}
+
+const pack = (changeId: number | undefined, rows: SQL): SQL =>
+  sql`insert into ${undoChunks} (change_id, position, roots, before, after)
+    select ${changeId}::bigint, min(_position), array_agg(_key), array_agg(_before), array_agg(_after)
+    from (
+      select *, count(*) over _so_far as _position,
+        sum(coalesce(octet_length(_before), 0) + coalesce(octet_length(_after), 0)) over _so_far as _bytes
+      from (select _key, _before::text, _after::text from (${rows}) as _changed offset 0) as _texts
+      window _so_far as (rows unbounded preceding)) as _measured
+    group by _bytes / ${integer(CHUNK_BYTES)}`;
+
+const rowsIn = (chunks: SQL): SQL =>
+  sql`select change_id, (position + _n - 1)::int as position, _root as root, _before::text[] as before, _after::text[] as after
+    from ${chunks}, unnest(roots, before, after) with ordinality as _row (_root, _before, _after, _n)`;
+
+/** `saved (change_id, position, root, before, after)`: the rows of every record, packed or not. */
+export const SAVED_ROWS = sql`(select change_id, position, root, before, after from ${undoRows}
+  union all ${rowsIn(sql`${undoChunks}`)}) as saved`;
+
+const isAnyOf = (changeIds: number[]): SQL => sql`change_id = any(${texts(changeIds.map(String))}::bigint[])`;
+
+/** Moves these records' rows to `undo_rows`, from where they can leave one by one. */
+export async function unpack(tx: Transaction, changeIds: number[]): Promise<void> {
+  await tx.affect(sql`with _packed as (delete from ${undoChunks} where ${isAnyOf(changeIds)} returning *)
+    insert into ${undoRows} (change_id, position, root, before, after) ${rowsIn(sql`_packed`)}`);
 }
 
 export interface UndoRecord {
@@ -37,12 +71,25 @@ export async function restorablePolicies(tx: Store, runId: string): Promise<stri
   return rows.map(({ policy }) => policy);
 }
 
-/** The batches that still have rows to restore, and the records of each: all latest first. */
-export async function undoBatches(tx: Transaction, id: RunPolicyId): Promise<UndoRecord[][]> {
+/** An inheritance child's rows have their table's oid after their key. */
+const isFor = (keys?: string[]): SQL =>
+  keys
+    ? any(keys.map((key) => sql`(root = ${key} or starts_with(root, ${`${key.slice(0, -1)},`}))`))
+    : ALWAYS;
+
+/** The batches that still have rows to restore, for these keys if any are given, and the records of each: all latest first. */
+export async function undoBatches(
+  tx: Transaction,
+  id: RunPolicyId,
+  keys?: string[],
+): Promise<UndoRecord[][]> {
+  const hasRows = keys
+    ? sql`exists (select from ${SAVED_ROWS} where change_id = id and ${isFor(keys)} offset 0)`
+    : sql`(exists (select from ${undoChunks} where change_id = id) or exists (select from ${undoRows} where change_id = id))`;
   const batches = await tx.rows<{ records: UndoRecord[] }>(sql`
     select json_agg(json_build_object('id', id, 'change', change) order by id desc) as records
     from ${undoChanges}
-    where ${isOf(undoChanges, id)} and ${isLive} and exists (select from ${undoRows} where change_id = id)
+    where ${isOf(undoChanges, id)} and ${isLive} and ${hasRows}
     group by batch order by max(id) desc`);
   return batches.map(({ records }) => records);
 }
@@ -53,42 +100,50 @@ export interface Part {
   position?: number;
 }
 
-const inPart = ({ id }: UndoRecord, { roots, position }: Part): SQL =>
+const inPart = (changeIds: number[], { roots, position }: Part): SQL =>
   all([
-    sql`change_id = ${id}`,
+    isAnyOf(changeIds),
     sql`root = any(${texts(roots)})`,
     position === undefined ? undefined : sql`position = ${position}`,
   ]);
 
-export const savedRows = (record: UndoRecord, part: Part): SQL =>
-  sql`(select position as _position, before as _before, after as _after from ${undoRows} where ${inPart(record, part)})`;
+const idsOf = (records: UndoRecord[]): number[] => records.map(({ id }) => id);
 
-export const savedRowsBesides = (record: UndoRecord, part: Part | undefined): SQL =>
-  sql`(select before as _before from ${undoRows}
-    where change_id = ${record.id} ${part ? sql`and not (${inPart(record, part)})` : sql``})`;
+export const savedRows = ({ id }: UndoRecord, part: Part): SQL =>
+  sql`(select position as _position, root as _root, before as _before, after as _after from ${undoRows} where ${inPart([id], part)})`;
 
-export async function rootsOf(tx: Transaction, records: UndoRecord[]): Promise<string[]> {
+/** The rows of `records`, but for those of `others` that are in `part`. */
+export const savedRowsBesides = (records: UndoRecord[], others: UndoRecord[], part: Part): SQL =>
+  sql`(select before as _before from ${SAVED_ROWS} where ${isAnyOf(idsOf(records))} and not (${inPart(idsOf(others), part)}))`;
+
+/** Unpacks the records, and gives the policy's rows that they are about. */
+export async function openRecords(
+  tx: Transaction,
+  records: UndoRecord[],
+  keys?: string[],
+): Promise<string[]> {
+  await unpack(tx, idsOf(records));
   const rows = await tx.rows<{ root: string }>(
-    sql`select distinct root from ${undoRows} where change_id in ${records.map(({ id }) => id)} order by root`,
+    sql`select distinct root from ${undoRows} where ${isAnyOf(idsOf(records))} and ${isFor(keys)} order by root`,
   );
   return rows.map(({ root }) => root);
 }
 
 export async function positionsOf(tx: Transaction, record: UndoRecord, part: Part): Promise<number[]> {
   const rows = await tx.rows<{ position: number }>(
-    sql`select position from ${undoRows} where ${inPart(record, part)} order by position`,
+    sql`select position from ${undoRows} where ${inPart([record.id], part)} order by position`,
   );
   return rows.map(({ position }) => position);
 }
 
 /** Restored rows leave the record in the same transaction, so that a second restore cannot repeat them. */
 export function forget(tx: Transaction, record: UndoRecord, part: Part): Promise<number> {
-  return tx.affect(sql`delete from ${undoRows} where ${inPart(record, part)}`);
+  return tx.affect(sql`delete from ${undoRows} where ${inPart([record.id], part)}`);
 }
 
-export async function countSaved(tx: Transaction, id: RunPolicyId): Promise<number> {
+export async function countSaved(tx: Transaction, id: RunPolicyId, keys?: string[]): Promise<number> {
   const [saved] = await tx.rows<{ rows: number }>(sql`
-    select count(*) as rows from ${undoRows} join ${undoChanges} on id = change_id
-    where ${isOf(undoChanges, id)} and ${isLive}`);
+    select count(*) as rows from ${SAVED_ROWS}
+    where change_id = any(array(select id from ${undoChanges} where ${isOf(undoChanges, id)} and ${isLive})) and ${isFor(keys)}`);
   return saved?.rows ?? 0;
 }

@@ -1,11 +1,13 @@
+import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { addCounts } from "../core/lists.ts";
 import type { Claimed } from "../postgres/batch/claimed.ts";
 import type { Catalog, Table } from "../postgres/catalog/catalog.ts";
 import { deletedFrom, deletes, type Family, numbersOf } from "../postgres/family/links.ts";
 import { reach, viaAny } from "../postgres/family/reach.ts";
-import { isAt } from "../postgres/rows.ts";
-import { image, list, only } from "../postgres/sql.ts";
+import { isAt, keyOf } from "../postgres/rows.ts";
+import { image, list, only, paired } from "../postgres/sql.ts";
+import type { Change } from "./change.ts";
 import { changeTo, type Recording, storedColumns, type Undo } from "./change.ts";
 import { recordOverwrites } from "./record-overwrites.ts";
 
@@ -36,9 +38,8 @@ export async function recordDeletion(
   const deleted = (table: Table, numbers: number[], root: boolean): Recording[] =>
     (homes.get(table) ?? []).map((home) => ({
       change: { ...changeTo(home, "delete", storedColumns(home)), root },
-      rows: sql`select _keys._key, ${image("_row", storedColumns(home))} as _before, null::text[] as _after
-        from _deleted join ${only(home)} as _row on ${viaAny("_deleted", numbers)} and ${isAt("_row", "_deleted")}
-        join _keys on _keys._root = _deleted._root`,
+      rows: sql`select _deleted._key, ${image("_row", storedColumns(home))} as _before, null::text[] as _after
+        from _deleted join ${only(home)} as _row on ${viaAny("_deleted", numbers)} and ${isAt("_row", "_deleted")}`,
     }));
   const taken = sql`from _reach ${takesRoot ? sql`` : sql`where _link > 0`}`;
   const overwrites = recordOverwrites(family.links, sql`select *, null::jsonb ${taken}`, sql`_keys`);
@@ -51,7 +52,8 @@ export async function recordDeletion(
     sql`with recursive ${list([
       reach(links, rows),
       sql`_keys as (select * from ${keys})`,
-      sql`_deleted as (select distinct on (_oid, _tid) * ${taken} order by _oid, _tid, _link, _root)`,
+      sql`_deleted as (select distinct on (_oid, _tid) * from ${paired(sql`select * ${taken}`, sql`table _keys`, "_root")} as _each
+        where _link is not null order by _oid, _tid, _link, _root)`,
       ...overwrites.definitions,
       ...records,
     ])} select _link as link, count(*) as rows from _deleted group by _link`,
@@ -59,3 +61,9 @@ export async function recordDeletion(
   const byLink = new Map(counts.map(({ link, rows: count }) => [link, count]));
   return addCounts(...links.map(({ number, child }) => ({ [deletedFrom(child)]: byLink.get(number) ?? 0 })));
 }
+
+/** A delete that takes nothing else is recorded from its own `returning`, so that no row is read twice. */
+export const sweptDeletion = (table: Table): { change: Change; returning: SQL } => ({
+  change: { ...changeTo(table, "delete", storedColumns(table)), root: true },
+  returning: sql`${keyOf(table)} as _key, ${image(table.name, storedColumns(table))} as _before, null::text[] as _after`,
+});

@@ -1,6 +1,6 @@
-import { asFailure, type RetentionError, refused } from "../core/errors.ts";
-import { halves } from "../core/lists.ts";
-import type { RestoreReport } from "../core/results.ts";
+import { asFailure, type RetentionError } from "../core/errors.ts";
+import { groupBy, halves } from "../core/lists.ts";
+import type { RestoreReport, RunEvent } from "../core/results.ts";
 import { displayName, readCatalog, type Table } from "../postgres/catalog/catalog.ts";
 import { checkConstraints, type Database, type Transaction } from "../postgres/client/database.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
@@ -8,21 +8,28 @@ import { MOST_ERRORS, requireRun } from "../run/report.ts";
 import { takeLock } from "../state/lock.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { addPauses } from "../state/pauses.ts";
-import { readRunPolicies } from "../state/runs.ts";
 import type { RunPolicyId } from "../state/types.ts";
 import {
   countSaved,
   forget,
+  openRecords,
   type Part,
   positionsOf,
-  restorablePolicies,
-  rootsOf,
   savedRows,
   savedRowsBesides,
   type UndoRecord,
   undoBatches,
 } from "../state/undo.ts";
-import { type Reversal, reinsert, requireParents, reversalOf, revert, withdraw } from "./reverse.ts";
+import { chooseParts } from "./choose.ts";
+import {
+  type Reversal,
+  reinsert,
+  requireParents,
+  reversalOf,
+  revert,
+  turnedAway,
+  withdraw,
+} from "./reverse.ts";
 
 type PolicyRestore = RestoreReport["policies"][number];
 type Entry = UndoRecord & Reversal;
@@ -37,63 +44,86 @@ interface Restoring {
   conflicts: string[];
 }
 
+export interface RestoreRequest {
+  runId: string;
+  policies?: string[];
+  /** Only these of the policy's rows, each with its family. */
+  keys?: string[];
+}
+
 /**
  * Undoes a run from its undo records alone, so it works whatever the policy file says now. It first pauses
  * each policy, or the next run would take the rows again.
  */
-export async function restore(database: Database, runId: string, names?: string[]): Promise<RestoreReport> {
+export async function restore(
+  database: Database,
+  request: RestoreRequest,
+  observe?: (event: RunEvent) => void,
+): Promise<RestoreReport> {
   const { run, parts } = await database.transaction(async (tx) => {
-    const run = await requireRun(tx, runId);
+    const run = await requireRun(tx, request.runId);
     await applyMigrations(tx, "additive");
-    const restorable = await restorablePolicies(tx, run.id);
-    const lacking = names ? names.find((name) => !restorable.includes(name)) : restorable.length === 0;
-    if (lacking) {
-      throw refused(
-        `Run ${run.id} has no undo records${names ? ` of policy "${lacking}"` : ""}: ` +
-          'it changed nothing, "undo" was off, or they have expired.',
-      );
-    }
-    await addPauses(tx, names ?? restorable, `restored run ${run.id}`);
-    const all = await readRunPolicies(tx, run.id);
-    return { run, parts: all.filter(({ policy }) => (names ?? restorable).includes(policy)) };
+    const parts = await chooseParts(tx, { ...request, runId: run.id });
+    await addPauses(
+      tx,
+      parts.map(({ policy }) => policy),
+      `restored run ${run.id}`,
+    );
+    return { run, parts };
   });
 
   const policies: PolicyRestore[] = [];
   const contested: Restoring["contested"] = new Map();
-  for (const { policy, resourcesDeleted } of parts.toReversed()) {
-    policies.unshift({
-      name: policy,
-      ...(await restorePolicy(database, { runId: run.id, policy }, contested)),
-      resourcesDeleted,
-    });
+  for (const { policy, resourcesDeleted, keys } of parts.toReversed()) {
+    const state = {
+      database,
+      id: { runId: run.id, policy },
+      contested,
+      tables: new Map(),
+      restored: 0,
+      conflicts: [],
+    };
+    policies.unshift({ name: policy, ...(await restorePolicy(state, keys, observe)), resourcesDeleted });
   }
   return { runId: run.id, policies };
 }
 
 /** A row that failed may only have lacked one that came back later, so passes go on while they gain. */
 async function restorePolicy(
-  database: Database,
-  id: RunPolicyId,
-  contested: Restoring["contested"],
+  state: Restoring,
+  keys?: string[],
+  observe?: (event: RunEvent) => void,
 ): Promise<Omit<PolicyRestore, "name" | "resourcesDeleted">> {
-  const state: Restoring = { database, id, contested, tables: new Map(), restored: 0, conflicts: [] };
+  const { database, id } = state;
+  if (keys) contest(state, (await database.transaction((tx) => readEntries(tx, id))).flat());
+  let batch = 0;
   do {
     Object.assign(state, { restored: 0, conflicts: [] });
-    for (const entries of await database.transaction((tx) => readEntries(tx, id))) {
-      await restoreFamilies(state, entries, await database.transaction((tx) => rootsOf(tx, entries)));
+    const batches = await database.transaction((tx) => readEntries(tx, id, keys));
+    for (const entries of batches) {
+      const [started, before] = [performance.now(), state.restored];
+      await restoreFamilies(
+        state,
+        entries,
+        await database.transaction((tx) => openRecords(tx, entries, keys)),
+      );
+      if (state.restored === before) continue;
+      const durationMs = Math.round(performance.now() - started);
+      observe?.({ type: "batch", ...id, batch: ++batch, rows: state.restored - before, durationMs });
+      observe?.({ type: "progress", ...id, share: Math.min(1, batch / batches.length) });
     }
   } while (state.restored > 0);
   return {
     tables: [...state.tables.values()],
-    conflicts: await database.transaction((tx) => countSaved(tx, id)),
-    conflictDetails: state.conflicts.slice(0, MOST_ERRORS),
+    conflicts: await database.transaction((tx) => countSaved(tx, id, keys)),
+    conflictDetails: state.conflicts,
   };
 }
 
-async function readEntries(tx: Transaction, id: RunPolicyId): Promise<Entry[][]> {
+async function readEntries(tx: Transaction, id: RunPolicyId, keys?: string[]): Promise<Entry[][]> {
   const catalog = await readCatalog(tx);
   const batches: Entry[][] = [];
-  for (const records of await undoBatches(tx, id)) {
+  for (const records of await undoBatches(tx, id, keys)) {
     const entries: Entry[] = [];
     for (const record of records) entries.push({ ...record, ...(await reversalOf(catalog, record.change)) });
     batches.push(entries);
@@ -101,18 +131,52 @@ async function readEntries(tx: Transaction, id: RunPolicyId): Promise<Entry[][]>
   return batches;
 }
 
+function contest({ contested }: Restoring, entries: Entry[]): void {
+  for (const entry of entries) if (entry.change.kind !== "insert") contested.set(entry.id, entry);
+}
+
 /** A family is one of the policy's rows, with all that changed on its account. */
 async function restoreFamilies(state: Restoring, entries: Entry[], roots: string[]): Promise<void> {
-  if (roots.length === 0 || !(await conflictIn(state, entries, { roots }))) return;
-  for (const entry of entries) if (entry.change.kind !== "insert") state.contested.set(entry.id, entry);
+  const conflict = roots.length > 0 && (await conflictIn(state, entries, { roots }));
+  if (!conflict) return;
+  contest(state, entries);
+  const taken =
+    conflict.code === UNIQUE_VIOLATION ? await takenAmong(state, entries, roots) : new Set<string>();
+  if (taken.size > 0) {
+    // Only those that the report will name are tried, to learn the cause of each.
+    for (const root of taken)
+      if (state.conflicts.length < MOST_ERRORS) await restoreRowByRow(state, entries, root);
+    return restoreFamilies(
+      state,
+      entries,
+      roots.filter((root) => !taken.has(root)),
+    );
+  }
   for (const half of halves(roots)) await restoreFamilies(state, entries, half);
-  if (roots.length > 1) return;
+  if (roots.length === 1) await restoreRowByRow(state, entries, roots[0] ?? "");
+}
+
+const UNIQUE_VIOLATION = "23505";
+
+/** The policy's rows whose key, or another unique value, is in use again. One trial finds them all, where halving would take many. */
+async function takenAmong({ database }: Restoring, entries: Entry[], roots: string[]): Promise<Set<string>> {
+  const taken = new Set<string>();
+  for (const entry of entries.filter(({ change }) => change.root))
+    for (const root of await turnedAway(database, entry, savedRows(entry, { roots }))) taken.add(root);
+  return taken;
+}
+
+async function restoreRowByRow(state: Restoring, entries: Entry[], root: string): Promise<void> {
+  const roots = [root];
   for (const entry of entries) {
     for (const position of await state.database.transaction((tx) => positionsOf(tx, entry, { roots }))) {
       const conflict = await conflictIn(state, [entry], { roots, position });
       if (!conflict) continue;
-      const key = roots.flatMap((root): string[] => JSON.parse(root)).join(", ");
-      state.conflicts.push(`${displayName(entry.table)}, for the row with key ${key}: ${conflict.message}`);
+      const key: string[] = JSON.parse(root);
+      if (state.conflicts.length < MOST_ERRORS)
+        state.conflicts.push(
+          `${displayName(entry.table)}, for the row with key ${key.join(", ")}: ${conflict.message}`,
+        );
       // Without the policy's own row nothing else of the family belongs, and its tombstone still stands.
       if (entry.change.root) return;
     }
@@ -130,13 +194,13 @@ async function conflictIn(
   try {
     const counts = await state.database.transaction(async (tx) => {
       await takeLock(tx, "restore", state.id.runId);
-      for (const parents of state.contested.values()) {
-        const away = savedRowsBesides(
-          parents,
-          entries.some(({ id }) => id === parents.id) ? part : undefined,
-        );
-        for (const entry of entries)
-          await requireParents(tx, [entry, savedRows(entry, part)], [parents, away]);
+      for (const alike of groupBy(state.contested.values(), ({ change }) =>
+        JSON.stringify(change),
+      ).values()) {
+        const away = savedRowsBesides(alike, entries, part);
+        for (const parents of alike.slice(0, 1))
+          for (const entry of entries)
+            await requireParents(tx, [entry, savedRows(entry, part)], [parents, away]);
       }
       // A delete is a policy's last action, so its rows come back first.
       const deletions = entries.filter(({ change }) => change.kind === "delete");

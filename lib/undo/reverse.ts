@@ -1,8 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type RetentionError, refused } from "../core/errors.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/catalog.ts";
-import type { Transaction } from "../postgres/client/database.ts";
-import { RowFault } from "../postgres/client/errors.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
+import { DatabaseError, RowFault } from "../postgres/client/errors.ts";
 import { refersTo } from "../postgres/family/links.ts";
 import { isAt } from "../postgres/rows.ts";
 import { matching, pairsOf } from "../postgres/rule/join.ts";
@@ -19,7 +19,7 @@ export interface Reversal {
   referrers: { key: ForeignKey; child: Table }[];
 }
 
-/** A relation of `(_position, _before, _after)`. */
+/** A relation of `(_position, _root, _before, _after)`. */
 type Saved = SQL;
 
 export async function reversalOf(catalog: Catalog, change: Change): Promise<Reversal> {
@@ -44,17 +44,40 @@ export async function reversalOf(catalog: Catalog, change: Change): Promise<Reve
 const savedValue = (row: SQL, { columns }: Reversal, wanted: Column): SQL =>
   cast(sql`${row}[${integer(columns.indexOf(wanted) + 1)}]`, wanted.type);
 
+function insertionOf(reversal: Reversal, saved: Saved): SQL {
+  const columns = reversal.columns.filter(({ generated }) => !generated);
+  return sql`insert into ${qualified(reversal.table)} as _row (${list(columns.map((each) => name(each.name)))})
+    overriding system value
+    select ${list(columns.map((each) => savedValue(sql`_saved._before`, reversal, each)))}
+    from ${saved} as _saved order by _position`;
+}
+
+/** The `_root`s of deleted rows that a unique index would not let back in. None where a trial cannot tell. */
+export async function turnedAway(database: Database, reversal: Reversal, saved: Saved): Promise<string[]> {
+  const key = reversal.columns.filter((each) => reversal.table.key.includes(each.name));
+  if (key.length === 0) return [];
+  const savedKey = list(key.map((each) => savedValue(sql`_saved._before`, reversal, each)));
+  try {
+    return await database.transaction(async (tx) => {
+      const away = await tx.rows<{ _root: string }>(sql`
+        with _inserted as (${insertionOf(reversal, saved)} on conflict do nothing
+          returning ${list(key.map((each) => column("_row", each.name)))})
+        select _root from ${saved} as _saved where ((${savedKey}) in (table _inserted)) is not true order by _root`);
+      await tx.rollback();
+      return away.map(({ _root }) => _root);
+    });
+  } catch (error) {
+    if (error instanceof DatabaseError && error.kind === "permanent") return [];
+    throw error;
+  }
+}
+
 /** One statement, at whose end the keys are checked, so that rows which point at each other come back. */
 export async function reinsert(tx: Transaction, deletions: [Reversal, Saved][]): Promise<void> {
-  const inserts = deletions.map(([reversal, saved], index) => {
-    const columns = reversal.columns.filter(({ generated }) => !generated);
-    return sql`${name(`_insert_${index}`)} as (
-      insert into ${qualified(reversal.table)} (${list(columns.map((each) => name(each.name)))})
-      overriding system value
-      select ${list(columns.map((each) => savedValue(sql`_saved._before`, reversal, each)))}
-      from ${saved} as _saved order by _position
-      returning 1)`;
-  });
+  const inserts = deletions.map(
+    ([reversal, saved], index) =>
+      sql`${name(`_insert_${index}`)} as (${insertionOf(reversal, saved)} returning 1)`,
+  );
   const isShort = deletions.map(
     ([, saved], index) =>
       sql`(select count(*) from ${name(`_insert_${index}`)}) < (select count(*) from ${saved} as _saved)`,

@@ -65,8 +65,8 @@ async function takePiece(turn: Turn, task: TaskOf<"piece">): Promise<Outcome> {
 async function sweepPiece(turn: Turn, searching: TaskOf<"search">): Promise<Outcome> {
   const { piece, groupSet } = searching;
   try {
-    const outcome = await commitBatch(turn, async (tx) => {
-      const rows = await sweep(tx, groupSet, piece.within);
+    const outcome = await commitBatch(turn, async (tx, undo) => {
+      const rows = await sweep(tx, groupSet, piece.within, undo);
       return rows ? { rows } : { next: [searching] };
     });
     if (outcome.held) return andThen(outcome, { kind: "piece", piece, groups: groupSet.groups });
@@ -134,7 +134,7 @@ async function actOnRows(turn: Turn, groupSet: GroupSet, task: TaskOf<"rows">): 
 
   return commitBatch(patientWith(turn, groupSet, rows), async (tx, undo) => {
     if (needsNoLock && !(turn.contended && table.lockable)) {
-      const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)));
+      const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)), undo);
       // A row that the statement missed may only have moved since it was found.
       const missed = sum([...(swept?.values() ?? [])]) < rows.length;
       return { rows: swept, ...(missed && { busy: rows, trouble: "busy" }) };

@@ -121,7 +121,7 @@ test("a real subscriber keeps up through the advised steps, at the first run and
     const cli = (...argv) => invoke([...argv, "--config", config, "--database-url", servers[0].url]);
     const state = async (sql) =>
       JSON.stringify(
-        await sql`select (select count(*) from sessions), (select count(*) from retention.undo_rows),
+        await sql`select (select count(*) from sessions), (select count(*) from retention.undo_chunks, unnest(roots)),
           (select count(*) from retention.run_policies), (select count(*) from retention.migrations)`.values(),
       );
     async function followAdvice() {

@@ -53,11 +53,11 @@ test("where a call half succeeds, the rows that succeeded commit", async () => {
     rows: 2,
     failed: 1,
   });
-  expect([await db.ids("items"), bucket.keys(), await db.count("retention.undo_rows")]).toEqual([
-    [2],
-    ["k2"],
-    2,
-  ]);
+  expect([
+    await db.ids("items"),
+    bucket.keys(),
+    await db.count("retention.undo_chunks, unnest(roots)"),
+  ]).toEqual([[2], ["k2"], 2]);
 });
 
 test("an object that a live row names too is spared", async () => {

@@ -124,13 +124,13 @@ test("undo records expire, and old runs after them", async () => {
   const { runId } = await db.run(undoable);
   await db.sql`update retention.runs set started_at = now() - interval '91 days'`;
   await db.run(undoable);
-  expect(await db.count("retention.undo_rows")).toBe(2);
+  expect(await db.count("retention.undo_chunks, unnest(roots)")).toBe(2);
 
   await db.sql`update retention.undo_changes set expires_at = now()`;
   await expect(db.restore(runId)).rejects.toThrow(/no undo records/);
   await db.run(undoable);
   expect([
-    await db.count("retention.undo_rows"),
+    await db.count("retention.undo_chunks, unnest(roots)"),
     await db.count(`retention.runs where id = '${runId}'`),
   ]).toEqual([0, 0]);
 });

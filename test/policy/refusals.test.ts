@@ -65,7 +65,6 @@ test.each([
   ["{ delete: false }", "cannot be false"],
   ["{ if: true }", "needs one of"],
   ["{ set: { a: 1 }, delete: true }", "in one item"],
-  ["{ delete: true, related: r }", "does not go with delete"],
   ["delete, { set: { a: 1 } }", "actions[1] comes after delete"],
   ["{ copy: { into: x, columns: { a: a } } }", "no action after it"],
   ["{ set: {} }", "set is empty."],

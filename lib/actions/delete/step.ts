@@ -3,14 +3,14 @@ import { addCounts } from "../../core/lists.ts";
 import type { Action } from "../../policy/types.ts";
 import { displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
-import { below, deletedFrom, deletes, type Family } from "../../postgres/family/links.ts";
+import { below, deletedFrom, deletes, type Family, restricts } from "../../postgres/family/links.ts";
 import { outnumbers } from "../../postgres/family/reach.ts";
 import { readDeleted } from "../../postgres/family/read.ts";
 import { BindError, type Binder, findTable } from "../../postgres/rule/binder.ts";
 import { bindJoin } from "../../postgres/rule/join.ts";
 import { type DatabaseStep, type Need, needsToLock } from "../../postgres/rule/rule.ts";
 import { ALWAYS, aliased, all, column } from "../../postgres/sql.ts";
-import { type Homes, readHomes, recordDeletion } from "../../undo/record-deletion.ts";
+import { type Homes, readHomes, recordDeletion, sweptDeletion } from "../../undo/record-deletion.ts";
 import type { DeleteDetails } from "./index.ts";
 import { deletionOf } from "./statement.ts";
 
@@ -73,6 +73,10 @@ function stepFor(action: Action & DeleteDetails, family: Family, homes: Homes): 
       isPlain && !root.intercepts.delete && !(action.gradually && links.some(deletes))
         ? (using, where) =>
             sql`delete from ${aliased(root)}${using ? sql`\nusing ${using}` : sql``}\nwhere ${where}`
+        : undefined,
+    sweptChange:
+      links.every(restricts) && homes.get(root)?.length === 1 && !action.gradually
+        ? sweptDeletion(root)
         : undefined,
     apart:
       action.gradually &&

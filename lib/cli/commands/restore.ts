@@ -12,10 +12,18 @@ export function addRestore(program: Command, session: Session): void {
         "Newer rows and values are never overwritten, so it is safe to repeat. Needs no policy file.",
     )
     .argument("<run>", "the run's id, from run or status", runId)
+    .option("--key <key>", "only this row and its family (may be repeated)", (key, keys: string[] = []) => [
+      ...keys,
+      key,
+    ])
     .addHelpText("after", examples("restore 6f1c2a9e-3b7d-4c55-9a10-8e2f4d6b7c01"))
-    .action(async (run: string) => {
-      const report = await session.output.during("Restoring", () =>
-        session.ask("restore", { runId: run, policies: session.flags.policy }),
+    .action(async (run: string, { key }: { key?: string[] }) => {
+      const report = await session.output.during("Restoring", ({ observe }) =>
+        session.ask(
+          "restore",
+          { runId: run, policies: session.flags.policy, ...(key && { keys: key }) },
+          { observe },
+        ),
       );
       session.output.answer(report, restoreView(report, session.hint));
     });

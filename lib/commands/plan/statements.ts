@@ -31,7 +31,7 @@ export function statementsOf(groupSet: GroupSet): string[] {
     ["Leave out blocked rows.", blocked?.(ROWS)],
     ...steps.map(
       (step): Explained => [
-        policy.undo ? "Act, after copying what changes to retention.undo_rows." : "Act.",
+        policy.undo ? "Act, after copying what changes to retention.undo_chunks." : "Act.",
         step.statement(groupSet, ROWS),
       ],
     ),

@@ -25,6 +25,7 @@ export interface Method {
     /** Locks the matching rows as it finds them, and fails if one is busy. */
     lock?(within?: SQL): SQL;
     act(within?: SQL): SQL;
+    recorded?: DatabaseStep["sweptChange"];
   };
   /** Otherwise the rows are claimed by key: these four, in this order, and then the steps. */
   lockRows(among: SQL): SQL;
@@ -48,7 +49,11 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
   const matching = (within?: SQL): SQL => (within ? matchesWithin(groupSet, within) : matches(groupSet));
 
   const steps = groupSet.steps.filter(isDatabaseStep);
-  const isSimple = groupSet.steps.length === 1 && !rule.policy.undo && !guardsAges && !isBlockable;
+  const isSimple =
+    groupSet.steps.length === 1 &&
+    (!rule.policy.undo || steps[0]?.sweptChange) &&
+    !guardsAges &&
+    !isBlockable;
   const statement = isSimple ? steps[0]?.sweep : undefined;
   const lock = (within?: SQL): SQL =>
     sql`select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids from (
@@ -60,6 +65,7 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
     sweep: statement && {
       lock: locks.length > 0 ? lock : undefined,
       act: (within) => statement(groupsOf(groupSet), matching(within)),
+      recorded: steps[0]?.sweptChange,
     },
     // `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.
     lockRows: (

@@ -1,9 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
+import type { Undo } from "../../undo/change.ts";
 import type { Transaction } from "../client/database.ts";
 import { isAmong, rowSetFrom } from "../rows.ts";
 import { type Counts, countsOf } from "../rule/count.ts";
 import { groupNumber } from "../rule/predicate.ts";
 import type { GroupSet } from "../rule/rule.ts";
+import { list } from "../sql.ts";
 import { claimAbove } from "./claim.ts";
 import { methodOf } from "./method.ts";
 
@@ -15,10 +17,11 @@ export async function sweep(
   tx: Transaction,
   groupSet: GroupSet,
   within: SQL | undefined,
+  undo: Undo | undefined,
 ): Promise<Counts | undefined> {
   const { sweep: statements, locks } = methodOf(groupSet);
   if (!statements || !(await claimAbove(tx, groupSet))) return undefined;
-  const { lock, act } = statements;
+  const { lock, act, recorded } = statements;
   let statement = act(within);
   if (lock) {
     const [locked] = await tx.rows<{ oids: string | null; tids: string }>(lock(within));
@@ -30,10 +33,20 @@ export async function sweep(
     }
     statement = act(isAmong(groupSet.rule.table, rows));
   }
-  if (groupSet.groups.length === 1) return countsOf(groupSet, [{ n: 1, rows: await tx.affect(statement) }]);
-  return countsOf(
-    groupSet,
-    await tx.rows(sql`with _done (n) as (${statement} returning ${groupNumber(groupSet)})
-      select n, count(*) as rows from _done group by n`),
+  if (!undo && groupSet.groups.length === 1)
+    return countsOf(groupSet, [{ n: 1, rows: await tx.affect(statement) }]);
+
+  const records =
+    undo && recorded ? await undo(tx, [{ change: recorded.change, rows: sql`table _done` }]) : [];
+  const returning = list([
+    sql`${groupNumber(groupSet)} as _n`,
+    ...(undo && recorded ? [recorded.returning] : []),
+  ]);
+  const counted = await tx.rows<{ n: number; rows: number }>(
+    sql`with ${list([sql`_done as (${statement} returning ${returning})`, ...records])}
+      select _n as n, count(*) as rows from _done group by _n`,
   );
+  // It leaves no empty record behind.
+  if (counted.length === 0) await tx.rollback();
+  return countsOf(groupSet, counted);
 }

@@ -1,7 +1,7 @@
 import type { SQL } from "drizzle-orm";
 import type { Warning } from "../../checks/warning.ts";
 import type { Action, Guard, Path, Policy, Setting, Written } from "../../policy/types.ts";
-import type { Undo } from "../../undo/change.ts";
+import type { Change, Undo } from "../../undo/change.ts";
 import type { Claimed } from "../batch/claimed.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../catalog/catalog.ts";
 import type { Graph } from "../family/graph.ts";
@@ -186,6 +186,8 @@ export interface DatabaseStep extends AnyStep {
   oddRows?: { condition: SQL; words: string };
   /** Where one statement can test the rule and act: that statement, for the policy's table joined to `using`. */
   sweep?(using: SQL | undefined, where: SQL): SQL;
+  /** Where a sweep can be recorded for undo: the change, and the `returning` list that gives `_key`, `_before` and `_after`. */
+  sweptChange?: { change: Change; returning: SQL };
   /** Its chief statement, as `plan` shows it. */
   statement(groupSet: GroupSet, rows: RowSet): SQL;
   apply(claim: Claimed, options: StepOptions): Promise<Applied>;

@@ -1,6 +1,7 @@
 import { initial } from "./0001-initial.ts";
 import { runDetails } from "./0002-run-details.ts";
 import { partial } from "./0003-partial-rows.ts";
+import { chunks } from "./0004-undo-chunks.ts";
 
 export interface Migration {
   name: string;
@@ -17,4 +18,5 @@ export const MIGRATIONS: Migration[] = [
   { name: "0001-initial", additive: true, statements: initial },
   { name: "0002-run-details", additive: true, statements: runDetails },
   { name: "0003-partial-rows", additive: true, statements: partial },
+  { name: "0004-undo-chunks", additive: true, statements: chunks },
 ];
