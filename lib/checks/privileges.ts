@@ -18,7 +18,7 @@ export async function missingPrivileges(
   const needs = methodOf(wholeRule(rule)).needs.filter(
     ({ privilege }) => !onlyReading || privilege === "SELECT",
   );
-  const missing = await tx.rows<{ privileges: string; object: string; role: string }>(sql`
+  const lacking = tx.rows<{ privileges: string; object: string; role: string }>(sql`
     with needs (oid, privilege) as (
       select distinct oid::oid, privilege
       from unnest(${texts(needs.map(({ table }) => table.oid))}, ${texts(needs.map(({ privilege }) => privilege))})
@@ -36,13 +36,14 @@ export async function missingPrivileges(
     select string_agg(privilege, ', ' order by privilege) as privileges, object, quote_ident(current_user) as role
     from missing group by object order by object`);
 
+  const [missing, unpublished] = await Promise.all([lacking, unpublishable(tx, rule)]);
   const denied = missing.map(({ privileges, object, role }) => ({
     message:
       `role ${role} lacks ${privileges} on ${object.replace(/^\w+/, (word) => word.toLowerCase())}` +
       `${privileges.includes("UPDATE") ? " (locking a row takes UPDATE)" : ""}.`,
     remedy: `GRANT ${privileges} ON ${object} TO ${role};`,
   }));
-  return [...denied, ...(await unpublishable(tx, rule))].map((problem) => ({
+  return [...denied, ...unpublished].map((problem) => ({
     ...file.locate(["policies", rule.policy.name, "table"]),
     severity: "error",
     policy: rule.policy.name,

@@ -1,5 +1,6 @@
 import type { Limits } from "../core/limits.ts";
-import { markQueued, unsentJobs } from "../state/jobs.ts";
+import { loosely } from "../postgres/client/database.ts";
+import { hasOpenJobs, markQueued, unsentJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import type { Engine, Queue } from "./engine.ts";
 import { finish } from "./finish.ts";
@@ -28,14 +29,16 @@ export async function advance(
 ): Promise<void> {
   const id = { runId: run.id, policy };
   for (;;) {
-    const jobs = await engine.database.transaction((tx) => unsentJobs(tx, id, JOBS_PER_SEND));
+    const [jobs, isOpen] = await loosely(engine.database, (tx) =>
+      Promise.all([unsentJobs(tx, id, JOBS_PER_SEND), hasOpenJobs(tx, id)]),
+    );
     if (jobs.length === 0) {
-      if (await finish(engine, run, policy, limits)) continue;
+      if (!isOpen && (await finish(engine, run, policy, limits))) continue;
       return;
     }
     // Sent first: a crash in between sends a job twice, which is harmless, rather than never.
     await queue.send(jobs.map((job) => messageFor(run, policy, job)));
-    await engine.database.transaction((tx) =>
+    await loosely(engine.database, (tx) =>
       markQueued(
         tx,
         jobs.map((job) => job.id),

@@ -2,11 +2,11 @@ import { sql } from "drizzle-orm";
 import { asFailure } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import type { Policy } from "../policy/types.ts";
-import { inside, type Transaction } from "../postgres/client/database.ts";
+import { inside, loosely, type Transaction } from "../postgres/client/database.ts";
 import type { Rule } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
 import { heldBudgets, recount } from "../state/budgets.ts";
-import { hasOpenJobs, summariseJobs } from "../state/jobs.ts";
+import { summariseJobs } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
 import { hasLogged, writeLog } from "../state/log.ts";
 import { forgetPartial } from "../state/partial.ts";
@@ -24,12 +24,18 @@ import { whileAllowed } from "./stopping.ts";
 export async function finish(engine: Engine, run: Run, name: string, limits: Limits): Promise<boolean> {
   const { database, file } = engine;
   const id = { runId: run.id, policy: name };
-  async function readEnded(tx: Transaction): Promise<Ended | undefined> {
-    const [part] = (await hasOpenJobs(tx, id)) ? [] : await readRunPolicies(tx, run.id, name);
-    if (part?.finishedAt !== null) return undefined;
-    return { part, jobs: await summariseJobs(tx, id), held: await heldBudgets(tx, id) };
+  async function readEnded(tx: Transaction): Promise<(Ended & { isLogged: boolean }) | undefined> {
+    const [[part], jobs, held, isLogged] = await Promise.all([
+      readRunPolicies(tx, run.id, name),
+      summariseJobs(tx, id),
+      heldBudgets(tx, id),
+      hasLogged(tx, id),
+    ]);
+    return part?.finishedAt === null && !jobs.counts.new && !jobs.counts.queued
+      ? { part, jobs, held, isLogged }
+      : undefined;
   }
-  const seen = await database.transaction(readEnded);
+  const seen = await loosely(database, readEnded);
   if (!seen) return false;
   const policy = file.policies.find((each) => each.name === name);
   const hasRun =
@@ -43,10 +49,9 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
   const left: Remainder = typeof found === "string" ? { isBehind: true } : found;
 
   const report = await database.transaction(async (tx) => {
-    await takeLock(tx, run.id, name);
-    const ended = await readEnded(tx);
+    const [, ended] = await Promise.all([takeLock(tx, run.id, name), readEnded(tx)]);
     if (!ended) return undefined;
-    const { part, jobs, held } = ended;
+    const { part, jobs, held, isLogged } = ended;
     if (JSON.stringify(jobs) !== JSON.stringify(seen.jobs)) return "again";
     if (rule && left.leftovers && (await addLeftovers(tx, run, rule, part, left.leftovers))) return "again";
 
@@ -55,7 +60,7 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
     const error = part.error ?? left.error ?? null;
     const { isBehind = false } = left;
     const isHeld = held.length > 0 || left.leftovers !== undefined;
-    await updateRunPolicy(tx, id, {
+    const ending = {
       status: statusOf({ ...part, error }, jobs, isHeld, isBehind),
       error,
       blockers: left.backlog?.blockers ?? [],
@@ -63,12 +68,15 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
       backlog: isBehind ? left.backlog?.rows : null,
       overdueSeconds: (isBehind && left.backlog?.oldest?.overdueSeconds) || null,
       finishedAt: sql`clock_timestamp()`,
-    });
-    const total = await reportOn(tx, id);
-    if (left.error || (rule && !(await hasLogged(tx, id)))) {
-      const tenant = rule && (await tenantOf(tx, run, rule));
-      await writeLog(tx, run, name, [{ tenant, rows: 0, durationMs: total.durationMs, error: left.error }]);
-    }
+    };
+    const needsEntry = left.error || (rule && !isLogged);
+    const tenant = needsEntry && rule ? await tenantOf(tx, run, rule) : undefined;
+    const [, total] = await Promise.all([
+      updateRunPolicy(tx, id, ending),
+      reportOn(tx, id),
+      needsEntry &&
+        writeLog(tx, run, name, [{ tenant, rows: 0, durationMs: part.durationMs, error: left.error }]),
+    ]);
     return total;
   });
   if (report && report !== "again") engine.observe({ type: "total", runId: run.id, report });

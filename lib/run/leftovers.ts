@@ -4,6 +4,7 @@ import { groupBy, sum } from "../core/lists.ts";
 import { isSamePolicy } from "../policy/fingerprint.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
+import { loosely } from "../postgres/client/database.ts";
 import { blocksItself, canBeBlocked } from "../postgres/family/blockers.ts";
 import { type Candidate, hasKeyIn, runsOf } from "../postgres/rows.ts";
 import { type Backlog, findInOrder, findLeftovers } from "../postgres/rule/count.ts";
@@ -28,7 +29,7 @@ import { addBacklog, addMatches, type CountedGroup, NO_BACKLOG, noMatches, surve
 
 /** A policy's part in a run, when it has no job left to wait for. */
 export interface Ended {
-  part: RunPolicy;
+  part: RunPolicy & { durationMs: number };
   jobs: JobSummary;
   held: Budget[];
 }
@@ -70,7 +71,7 @@ export async function lookBack(
     const sawAll = last?.complete && rule.table.key.length > 0 && !blocksItself(rule);
     let mayBeBehind = true;
     if (mayGoOn && sawAll) {
-      const keys = await database.transaction((tx) =>
+      const keys = await loosely(database, (tx) =>
         tx.rows<{ key: string }>(keysOfJobs({ runId: run.id, policy: part.policy }, last.round)),
       );
       const among = hasKeyIn(

@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { Database } from "../postgres/client/database.ts";
+import { loosely } from "../postgres/client/database.ts";
 import { describeKey, hasKeyIn, keyOf } from "../postgres/rows.ts";
 import { findLeftovers } from "../postgres/rule/count.ts";
 import { isPending } from "../postgres/rule/predicate.ts";
@@ -20,7 +21,7 @@ export async function reviewPartial(
   rule: Rule,
 ): Promise<{ settled?: string[]; error?: string }> {
   const { table } = rule;
-  const begun = await database.transaction((tx) => readPartial(tx, rule, rule.inScope && run.id));
+  const begun = await loosely(database, (tx) => readPartial(tx, rule, rule.inScope && run.id));
   if (begun.length === 0) return {};
   const among = hasKeyIn(
     table,
@@ -31,7 +32,7 @@ export async function reviewPartial(
     for (const { key } of await findLeftovers(tx, groupSet, begun.length, among)) due.add(key);
   });
   // Read last, so that a row which another run finishes meanwhile is not taken for one that stays.
-  const unfinished = await database.transaction((tx) =>
+  const unfinished = await loosely(database, (tx) =>
     tx.rows<{ key: string }>(
       sql`select ${keyOf(table)} as key from ${aliased(table)} where ${among} and ${isPending(wholeRule(rule))}`,
     ),

@@ -6,12 +6,13 @@ import { addUp } from "../core/lists.ts";
 import { fingerprintOf, isSamePolicy } from "../policy/fingerprint.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
+import { loosely } from "../postgres/client/database.ts";
 import { blame } from "../postgres/rule/blame.ts";
 import { leavesDatabase, type Rule } from "../postgres/rule/rule.ts";
 import { meaningOf } from "../postgres/rule/scope.ts";
 import { type SettledPace, settlePace } from "../postgres/rule/settle.ts";
 import { chooseSource, jobFor, sourceFor, startingAt } from "../sources/index.ts";
-import { heldBudgets, replaceBudgets } from "../state/budgets.ts";
+import { addBudgets, heldBudgets, replaceBudgets } from "../state/budgets.ts";
 import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
 import { writeLog } from "../state/log.ts";
@@ -62,10 +63,9 @@ export async function prepare(
     plan: (tx: Transaction, part: RunPolicy) => Promise<Prepared>,
   ): Promise<void> =>
     database.transaction(async (tx) => {
-      await takeLock(tx, run.id, policy.name);
-      const part = await partToPrepare(tx);
+      const [, part] = await Promise.all([takeLock(tx, run.id, policy.name), partToPrepare(tx)]);
       if (!part) return;
-      await endJobs(tx, id, "replaced");
+      if (wasPrepared(part)) await endJobs(tx, id, "replaced");
       const { warnings = [], ...prepared } = await plan(tx, part);
       await updateRunPolicy(tx, id, {
         status: "running",
@@ -78,11 +78,13 @@ export async function prepare(
       });
     });
 
-  const { part, paused, startedAt } = await engine.database.transaction(async (tx) => ({
-    part: await partToPrepare(tx),
-    paused: await isPaused(tx, policy.name),
-    startedAt: (await tx.rows<{ now: string }>(sql`select now()::text`))[0]?.now,
-  }));
+  const [part, paused, [{ startedAt } = {}]] = await loosely(engine.database, (tx) =>
+    Promise.all([
+      partToPrepare(tx),
+      isPaused(tx, policy.name),
+      tx.rows<{ startedAt?: string }>(sql`select now()::text as "startedAt"`),
+    ]),
+  );
   if (!part) return;
   requireSameScope(run, part, file, policy);
   if (policy.enabled === false || paused) {
@@ -100,6 +102,10 @@ export async function prepare(
   if (halted === "stopped" && mode !== "approved")
     await store(engine.database, async () => ({ fingerprint: "" }));
 }
+
+/** Only then can it have jobs and budgets. */
+const wasPrepared = ({ details, fingerprint }: RunPolicy): boolean =>
+  details.guard !== undefined || fingerprint !== "";
 
 /** A group's value or a tenant's name means nothing, or something else, under another `groupBy` or `tenant`. */
 export function requireSameScope(
@@ -132,14 +138,20 @@ async function countRule(
   mode: GuardMode,
 ): Promise<Count> {
   const pace = await settlePace(database, rule.policy.pace);
-  const warnings = await database.transaction((tx) => warningsOf(tx, file, rule));
+  const warnings = await loosely(database, (tx) => warningsOf(tx, file, rule));
   const [matches, odd]: [Matches, OddRows[]] = [noMatches(), []];
   let source: Count["source"];
   const found = await survey(database, rule, run, async (tx, groupSet) => {
-    source ??= await chooseSource(tx, groupSet, pace);
-    if (rule.guard && mode !== "lifted") await addMatches(tx, groupSet, matches);
-    else matches.groups.push(...groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 })));
-    odd.push(...(await countOddRows(tx, groupSet)));
+    const isGuarded = rule.guard && mode !== "lifted";
+    if (!isGuarded)
+      matches.groups.push(...groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 })));
+    const [chosen, itsOdd] = await Promise.all([
+      source ?? chooseSource(tx, groupSet, pace),
+      countOddRows(tx, groupSet),
+      isGuarded && addMatches(tx, groupSet, matches),
+    ]);
+    source = chosen;
+    odd.push(...itsOdd);
   });
   return {
     ...found,
@@ -167,7 +179,7 @@ async function guardAndSplit(
   const approved =
     mode === "approved" && isSamePolicy(part.fingerprint, file, policy) ? await heldBudgets(tx, id) : [];
   const budgets = guard ? await judge(tx, rule, guard, { groups, family }, approved) : [];
-  await replaceBudgets(tx, id, budgets);
+  await (wasPrepared(part) ? replaceBudgets : addBudgets)(tx, id, budgets);
   const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
   const free = unheld(groups, held);
   const slices = source && free.length > 0 ? await sourceFor({ kind: source }).split(tx, rule, free) : [];

@@ -2,13 +2,14 @@ import { asFailure } from "../core/errors.ts";
 import { type Limits, mustStop } from "../core/limits.ts";
 import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
 import type { Policy } from "../policy/types.ts";
+import { loosely } from "../postgres/client/database.ts";
 import { expireSome } from "../state/expire.ts";
-import { applyMigrations, schemaExists } from "../state/migrate.ts";
+import { applyMigrations, isMigrated, schemaExists } from "../state/migrate.ts";
 import { openRun } from "../state/runs.ts";
 import { advance } from "./advance.ts";
 import type { Engine, Queue, Runner } from "./engine.ts";
 import { failPolicy, prepare } from "./prepare.ts";
-import { emptyResult, report } from "./report.ts";
+import { emptyResult, reportOfRun } from "./report.ts";
 import { readRule } from "./rules.ts";
 import { selectPolicies } from "./select.ts";
 
@@ -28,11 +29,12 @@ export const toQueue = (engine: Engine, queue: Queue, limits: Limits = {}): Runn
 export async function startRun({ engine, limits, start }: Runner, request: RunRequest): Promise<RunReport> {
   const { database } = engine;
   const policies = selectPolicies(engine.file, request);
-  const refusals = await refusalsOfFirstRun(engine, policies);
-  if (refusals) return { runId: null, policies: refusals };
-
-  await database.transaction((tx) => applyMigrations(tx, "additive"));
-  const run = await database.transaction((tx) =>
+  if (!(await loosely(database, isMigrated))) {
+    const refusals = await refusalsOfFirstRun(engine, policies);
+    if (refusals) return { runId: null, policies: refusals };
+    await database.transaction((tx) => applyMigrations(tx, "additive"));
+  }
+  const run = await loosely(database, (tx) =>
     openRun(
       tx,
       request,
@@ -43,8 +45,8 @@ export async function startRun({ engine, limits, start }: Runner, request: RunRe
 
   // A scoped run is on the application's time, so it does only a little of the housekeeping.
   const isScoped = run.group !== undefined || run.tenant !== undefined;
-  while ((await database.transaction(expireSome)) && !isScoped && !mustStop(limits));
-  return report(database, run.id);
+  while ((await loosely(database, expireSome)) && !isScoped && !mustStop(limits));
+  return reportOfRun(database, run);
 }
 
 /** A first run in which nothing fits is likely aimed at the wrong database, so it leaves no schema there. */

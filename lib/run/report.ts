@@ -17,6 +17,9 @@ import { holdOf } from "./guard.ts";
 
 export const MOST_ERRORS = 10;
 
+const LEFT_BUSY =
+  "Some rows were left because other transactions kept them locked, or the rows that could protect them under keep.related.";
+
 export const statusOf = (
   { status, error, fingerprint }: Pick<RunPolicy, "status" | "error" | "fingerprint">,
   { counts }: JobSummary,
@@ -39,9 +42,12 @@ export function emptyResult(name: string, status: PolicyStatus, errors: string[]
 }
 
 export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<PolicyReport> {
-  const [part] = await readRunPolicies(tx, id.runId, id.policy);
+  const [[part], jobs, held] = await Promise.all([
+    readRunPolicies(tx, id.runId, id.policy),
+    summariseJobs(tx, id),
+    heldBudgets(tx, id),
+  ]);
   if (!part) throw new RetentionError("permanent", "The run's record is gone.");
-  const [jobs, held] = [await summariseJobs(tx, id), await heldBudgets(tx, id)];
   const finished = part.finishedAt !== null;
   const resources = {
     deleted: part.resourcesDeleted,
@@ -68,6 +74,7 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     errors: [...new Set([...ofPolicy, ...ofJobs])].slice(0, MOST_ERRORS),
     warnings: [
       ...(part.details.warnings ?? []),
+      ...(part.status === "behind" && jobs.leftBusy ? [LEFT_BUSY] : []),
       ...(finished && missing > 0 && found === 0
         ? [`Everything that the rows named (${missing}) was already gone. Check the AWS region and account.`]
         : []),
@@ -94,15 +101,22 @@ export async function requireRun(tx: Transaction, runId: string): Promise<Run> {
 }
 
 /** A run as it stands now. */
-export function report(database: Database, runId: string): Promise<RunReport> {
+export async function report(database: Database, runId: string): Promise<RunReport> {
+  return reportOfRun(
+    database,
+    await database.transaction((tx) => requireRun(tx, runId), { readOnly: true, loose: true }),
+  );
+}
+
+export function reportOfRun(database: Database, { id: runId }: Run): Promise<RunReport> {
   return database.transaction(
     async (tx) => {
-      const run = await requireRun(tx, runId);
-      const policies: PolicyReport[] = [];
-      for (const { policy } of await readRunPolicies(tx, run.id))
-        policies.push(await reportOn(tx, { runId: run.id, policy }));
-      return { runId: run.id, policies };
+      const parts = await readRunPolicies(tx, runId);
+      return {
+        runId,
+        policies: await Promise.all(parts.map(({ policy }) => reportOn(tx, { runId, policy }))),
+      };
     },
-    { readOnly: true },
+    { readOnly: true, loose: true },
   );
 }

@@ -27,7 +27,7 @@ export function readRule(
       if (!rule || errors.length > 0) throw new PolicyError(errors);
       return rule;
     },
-    { readOnly: true },
+    { readOnly: true, loose: true },
   );
 }
 

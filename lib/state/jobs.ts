@@ -104,15 +104,17 @@ export async function hasOpenJobs(tx: Store, id: RunPolicyId): Promise<boolean> 
 export interface JobSummary {
   counts: Partial<Record<JobStatus, number>>;
   failedRows: number;
+  leftBusy: boolean;
 }
 
 export async function summariseJobs(tx: Transaction, id: RunPolicyId): Promise<JobSummary> {
-  const rows = await tx.rows<{ status: JobStatus; count: number; failed: number }>(sql`
-    select status, count(*), sum(failed_rows) as failed
-    from ${jobs} where ${isOf(jobs, id)} group by status`);
+  const rows = await tx.rows<{ status: JobStatus; count: number; failed: number; busy: boolean }>(sql`
+    select status, count(*), sum(failed_rows) as failed, bool_or(left_busy) as busy
+    from ${jobs} where ${isOf(jobs, id)} group by status order by status`);
   return {
     counts: Object.fromEntries(rows.map(({ status, count }) => [status, count])),
     failedRows: rows.find(({ status }) => status === "failed")?.failed ?? 0,
+    leftBusy: rows.some(({ busy }) => busy),
   };
 }
 

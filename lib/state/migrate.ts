@@ -45,8 +45,18 @@ export async function schemaExists(tx: Transaction): Promise<boolean> {
   return found.length > 0;
 }
 
+/** This role can use the schema, and it is just as this release has it. */
+export async function isMigrated(tx: Transaction): Promise<boolean> {
+  const usable = await tx.rows(sql`select from pg_class c join pg_namespace n on n.oid = relnamespace
+    where nspname = 'retention' and relname = 'migrations' and has_schema_privilege(n.oid, 'USAGE') and has_table_privilege(c.oid, 'SELECT')`);
+  return usable.length > 0 && (await unapplied(tx, MIGRATIONS)).length === 0;
+}
+
 export async function pendingOf(tx: Transaction, known: Migration[] = MIGRATIONS): Promise<Migration[]> {
-  if (!(await schemaExists(tx))) return known;
+  return (await schemaExists(tx)) ? unapplied(tx, known) : known;
+}
+
+async function unapplied(tx: Transaction, known: Migration[]): Promise<Migration[]> {
   const applied = await tx.rows<{ name: string; additive: boolean }>(
     sql`select name, additive from retention.migrations`,
   );

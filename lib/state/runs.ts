@@ -2,7 +2,9 @@ import { and, eq, getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
 import { RetentionError } from "../core/errors.ts";
 import { indexable } from "../core/indexable.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import type { Scope } from "../postgres/rule/groups.ts";
+import { texts } from "../postgres/sql.ts";
 import { runPolicies, runs } from "./schema.ts";
 import type { RunDetails, RunPolicyId, Store } from "./types.ts";
 
@@ -28,18 +30,22 @@ const asRun = ({ id, trigger, group, tenant, startedAt }: typeof runs.$inferSele
 
 /** Opens a run, or finds the one that `key` opened before. */
 export async function openRun(
-  tx: Store,
+  tx: Transaction,
   { key, trigger, group, tenant }: Scope & { key?: string; trigger: string },
   policies: string[],
 ): Promise<Run> {
-  const [row] = await tx
-    .insert(runs)
-    .values({ key: key && indexable(key), trigger, group, tenant })
-    .onConflictDoUpdate({ target: runs.key, set: { key: sql`excluded.key` } })
-    .returning();
+  const [row] = await tx.rows<typeof runs.$inferSelect>(sql`
+    with opened as (
+      insert into ${runs} (key, trigger, group_key, tenant)
+      values (${key === undefined ? null : indexable(key)}, ${trigger}, ${group ?? null}, ${tenant ?? null})
+      on conflict (key) do update set key = excluded.key
+      returning id, trigger, group_key as group, tenant, started_at::text as "startedAt"
+    ), parts as (
+      insert into ${runPolicies} (run_id, policy, position)
+      select id, policy, place - 1 from opened, unnest(${texts(policies)}) with ordinality as named (policy, place)
+      on conflict do nothing)
+    table opened`);
   if (!row) throw new RetentionError("transient", "The run could not be recorded.");
-  const parts = policies.map((policy, position) => ({ runId: row.id, policy, position }));
-  if (parts.length > 0) await tx.insert(runPolicies).values(parts).onConflictDoNothing();
   return asRun(row);
 }
 

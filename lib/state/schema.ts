@@ -107,7 +107,7 @@ export const jobs = retention.table(
     continuations: integer("continuations").notNull().default(0),
     failures: integer("failures").notNull().default(0),
     failedRows: count("failed_rows").notNull().default(0),
-    /** Only format 1 writes it. */
+    /** It gave up on rows that stayed locked. */
     leftBusy: boolean("left_busy").notNull().default(false),
     error: text("error"),
   },

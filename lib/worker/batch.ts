@@ -2,6 +2,7 @@ import { groupBy, sum } from "../core/lists.ts";
 import { claim } from "../postgres/batch/claim.ts";
 import { methodOf } from "../postgres/batch/method.ts";
 import { sweep } from "../postgres/batch/sweep.ts";
+import { loosely } from "../postgres/client/database.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
 import { canBeBlocked, withoutBlocked } from "../postgres/family/blockers.ts";
 import { isAmong, rowSetOf, runsOf } from "../postgres/rows.ts";
@@ -79,9 +80,9 @@ async function sweepPiece(turn: Turn, searching: TaskOf<"search">): Promise<Outc
 
 async function search({ engine: { database } }: Turn, task: TaskOf<"search">): Promise<Outcome> {
   const { piece, groupSet, after } = task;
-  const { rows, hasMore } = await database.transaction((tx) => piece.search(tx, groupSet, after));
+  const { rows, hasMore } = await loosely(database, (tx) => piece.search(tx, groupSet, after));
   const free = canBeBlocked(groupSet)
-    ? await database.transaction((tx) => withoutBlocked(tx, groupSet, rows), { revisits: true })
+    ? await database.transaction((tx) => withoutBlocked(tx, groupSet, rows), { revisits: true, loose: true })
     : rows;
   const next: Task[] = free.length > 0 ? [{ kind: "rows", rows: free }] : [];
   return {

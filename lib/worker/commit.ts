@@ -43,17 +43,23 @@ const totalOf = (counts?: Counts): number => sum([...(counts?.values() ?? [])]);
 export async function commitBatch(
   turn: Turn,
   change: (tx: Transaction, undo: Undo | undefined) => Promise<Effect>,
+  repeatable = false,
 ): Promise<Outcome> {
   const { engine, id, rule } = turn;
   const started = performance.now();
-  const options = { lockTimeoutMs: LOCK_TIMEOUT_MS, statementTimeoutMs: turn.timeoutMs, revisits: true };
+  const options = {
+    lockTimeoutMs: LOCK_TIMEOUT_MS,
+    statementTimeoutMs: turn.timeoutMs,
+    revisits: true,
+    repeatable,
+  };
 
-  const { effect, verdict } = await engine.database.transaction(async (tx) => {
+  const { effect, verdict, networkMs } = await engine.database.transaction(async (tx) => {
     const done = await change(tx, rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)));
     const effect = { size: totalOf(done.rows), ...(await ofPolicy(tx, turn, done)) };
     const verdict = await record(tx, turn, effect, performance.now() - started);
     if (!("batch" in verdict)) await tx.rollback();
-    return { effect, verdict };
+    return { effect, verdict, networkMs: tx.networkMs };
   }, options);
 
   if ("overdrawn" in verdict) {
@@ -66,7 +72,7 @@ export async function commitBatch(
   const { rows: _rows, booked: _booked, resources: _resources, size, counts = {}, ...outcome } = effect;
   const ms = performance.now() - started;
   if (verdict.rows > 0) engine.observe({ type: "batch", ...id, ...verdict, durationMs: Math.round(ms) });
-  return { ...outcome, batch: { rows: verdict.rows, size, ms, counts } };
+  return { ...outcome, batch: { rows: verdict.rows, size, ms: Math.max(1, ms - networkMs()), counts } };
 }
 
 /** The rows of a part count as another table's. The policy's row is then partly deleted, or with the last of them, done. */
@@ -98,37 +104,34 @@ async function record(
   const rows = sum(changed.map(([, count]) => count));
   if (rows === 0 && !booked && !resources && !Object.values(counts ?? {}).some(Boolean))
     return { rows, batch: 0 };
-  await checkConstraints(tx);
-  await setLockTimeout(tx, STATE_LOCK_TIMEOUT_MS);
-
-  await writeLog(
-    tx,
-    run,
-    id.policy,
-    changed.map(([{ values, tenant }, count]) => ({
-      job: jobId,
-      group: groupLabel(values),
-      tenant,
-      rows: count,
-      durationMs: (durationMs * count) / rows,
-    })),
-  );
+  const entries = changed.map(([{ values, tenant }, count]) => ({
+    job: jobId,
+    group: groupLabel(values),
+    tenant,
+    rows: count,
+    durationMs: (durationMs * count) / rows,
+  }));
   // The rows of a policy that leaves the database were drawn when they were picked, and a large row when it was booked.
   const draws = !leavesDatabase(topOf(rule)?.groupSet.rule ?? rule);
-  if (draws) {
-    const drawn = booked ?? (isLarge ? undefined : byGroup);
-    const amounts = new Map([
-      ...[...(drawn ?? [])]
-        .filter(([, count]) => count > 0)
-        .map(([{ values }, count]) => [groupId(values), count] as const),
-      [TABLE_BUDGET, totalOf(drawn)],
-      ...Object.entries(counts ?? {}),
-    ]);
-    const over = await spend(tx, id, amounts);
-    if (over.length > 0) return { overdrawn: over };
-  }
-  const totals = await countBatch(tx, id, rows, resources, counts);
+  const [, , , over, totals] = await Promise.all([
+    checkConstraints(tx),
+    setLockTimeout(tx, STATE_LOCK_TIMEOUT_MS),
+    writeLog(tx, run, id.policy, entries),
+    draws ? spend(tx, id, amountsOf(booked ?? (isLarge ? undefined : byGroup), counts)) : [],
+    countBatch(tx, id, rows, resources, counts),
+  ]);
+  if (over.length > 0) return { overdrawn: over };
   return draws && !isLarge && totals.rows > (pace.rowsPerRun ?? Infinity)
     ? { overCap: true }
     : { rows, batch: totals.batches };
 }
+
+/** By the name of each budget. */
+const amountsOf = (drawn: Counts = new Map(), counts: Record<string, number> = {}): Map<string, number> =>
+  new Map([
+    ...[...drawn]
+      .filter(([, count]) => count > 0)
+      .map(([{ values }, count]) => [groupId(values), count] as const),
+    [TABLE_BUDGET, totalOf(drawn)],
+    ...Object.entries(counts),
+  ]);

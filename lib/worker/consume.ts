@@ -1,5 +1,6 @@
 import { asFailure, RetentionError } from "../core/errors.ts";
 import { isSamePolicy } from "../policy/fingerprint.ts";
+import { loosely } from "../postgres/client/database.ts";
 import { advance, messageFor } from "../run/advance.ts";
 import type { Engine, Queue } from "../run/engine.ts";
 import type { JobMessage } from "../run/message.ts";
@@ -8,7 +9,7 @@ import { FIRST_SIZING } from "../run/sizing.ts";
 import { heeding } from "../run/stopping.ts";
 import { addJobs, type Job, readJob, updateJob, WORKABLE } from "../state/jobs.ts";
 import { writeLog } from "../state/log.ts";
-import { applyMigrations, schemaExists } from "../state/migrate.ts";
+import { applyMigrations, isMigrated, schemaExists } from "../state/migrate.ts";
 import { type Run, readRun, updateRunPolicy } from "../state/runs.ts";
 import { sumUpFailures } from "./failures.ts";
 import { doJob, type JobLimits } from "./job.ts";
@@ -54,16 +55,17 @@ export async function consume(
   }
 }
 
-function lookUp({ database }: Engine, message: JobMessage): Promise<{ run: Run; job: StoredJob }> {
-  return database.transaction(async (tx) => {
-    const isOurs = await schemaExists(tx);
-    if (isOurs) await applyMigrations(tx, "additive");
-    const run = isOurs ? await readRun(tx, message.run) : undefined;
-    const job = run && (await readJob(tx, { runId: run.id, policy: message.policy }, message.job));
-    if (!run || !job)
-      throw new RetentionError("permanent", "This database has no record of the job.", "UnknownJob");
-    return { run, job };
-  });
+async function lookUp({ database }: Engine, message: JobMessage): Promise<{ run: Run; job: StoredJob }> {
+  const isOurs =
+    (await loosely(database, isMigrated)) ||
+    (await database.transaction(async (tx) => (await schemaExists(tx)) && applyMigrations(tx, "additive")));
+  const id = { runId: message.run, policy: message.policy };
+  const [run, job] = isOurs
+    ? await loosely(database, (tx) => Promise.all([readRun(tx, id.runId), readJob(tx, id, message.job)]))
+    : [];
+  if (!run || !job)
+    throw new RetentionError("permanent", "This database has no record of the job.", "UnknownJob");
+  return { run, job };
 }
 
 /** A job that was made under another policy is not done. The policy is counted again, and gets new jobs. */
@@ -93,32 +95,35 @@ async function storeEnding(engine: Engine, run: Run, job: Job, tally: Tally): Pr
   const failure = sumUpFailures({ key }, tally, tally.error ?? runaway);
   const id = { runId: run.id, policy: job.policy };
 
-  await engine.database.transaction(async (tx) => {
-    if (failure) {
-      const failedRows = tally.failedRows.size || (job.slice.kind === "keys" ? job.slice.keys.length : 0);
-      const error = failure.error.message;
-      await updateJob(tx, job.id, {
-        status: "failed",
-        error,
-        failedRows,
-        failures: job.failures + 1,
-        continuations: 0,
-      });
-      await writeLog(
-        tx,
-        run,
-        job.policy,
-        failure.entries.map((entry) => ({ ...entry, job: job.id })),
-      );
-      // The retries of this job start at its failures. What lies beyond them must not wait for that.
-      if (status === "stopped" && !runaway && job.failures === 0)
-        await addJobs(tx, id, [{ slice: rest, label: job.label }]);
-    } else {
-      const isLeft = status === "stopped" ? { status: "queued" as const, rest, continuations } : { status };
-      await updateJob(tx, job.id, { error: null, failedRows: 0, ...isLeft });
-    }
-    if (job.status === "failed") await updateRunPolicy(tx, id, { finishedAt: null });
-  });
+  await engine.database.transaction(
+    async (tx) => {
+      if (failure) {
+        const failedRows = tally.failedRows.size || (job.slice.kind === "keys" ? job.slice.keys.length : 0);
+        const error = failure.error.message;
+        await updateJob(tx, job.id, {
+          status: "failed",
+          error,
+          failedRows,
+          failures: job.failures + 1,
+          continuations: 0,
+        });
+        await writeLog(
+          tx,
+          run,
+          job.policy,
+          failure.entries.map((entry) => ({ ...entry, job: job.id })),
+        );
+        // The retries of this job start at its failures. What lies beyond them must not wait for that.
+        if (status === "stopped" && !runaway && job.failures === 0)
+          await addJobs(tx, id, [{ slice: rest, label: job.label }]);
+      } else {
+        const isLeft = status === "stopped" ? { status: "queued" as const, rest, continuations } : { status };
+        await updateJob(tx, job.id, { error: null, failedRows: 0, leftBusy: tally.busy.size > 0, ...isLeft });
+      }
+      if (job.status === "failed") await updateRunPolicy(tx, id, { finishedAt: null });
+    },
+    { loose: !failure && job.status !== "failed" },
+  );
 
   const done = { rows, ...(Object.values(tally.counts).some(Boolean) && { counts: tally.counts }) };
   if (failure) return { ...done, status: "failed", error: failure.error };

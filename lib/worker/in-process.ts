@@ -1,6 +1,7 @@
 import { type RetentionError, refused } from "../core/errors.ts";
 import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { sum } from "../core/lists.ts";
+import { loosely } from "../postgres/client/database.ts";
 import type { Engine, Queue, Runner } from "../run/engine.ts";
 import { finish } from "../run/finish.ts";
 import type { JobMessage } from "../run/message.ts";
@@ -43,7 +44,7 @@ export function inProcess(
     }
     // Jobs that turn up now have nobody to do them.
     do {
-      const { counts } = await engine.database.transaction(async (tx) => {
+      const { counts } = await loosely(engine.database, async (tx) => {
         await endJobs(tx, id, "stopped");
         return summariseJobs(tx, id);
       });
@@ -64,7 +65,7 @@ async function drain(
   workers: number,
   limits: Limits,
 ): Promise<RetentionError | undefined> {
-  const { counts } = await engine.database.transaction((tx) => summariseJobs(tx, { runId: run.id, policy }));
+  const { counts } = await loosely(engine.database, (tx) => summariseJobs(tx, { runId: run.id, policy }));
   const total = (counts.new ?? 0) + (counts.queued ?? 0);
   const underWay = new Map<number, number>();
   const taken = new Set<number>();

@@ -76,7 +76,7 @@ export interface Turn {
 export interface Outcome {
   /** To be done next, in this order. */
   next?: Task[];
-  /** A transaction that committed. It finished `rows` of the policy's, and its `size` counts parts of one too. */
+  /** A transaction that committed. It finished `rows` of the policy's, and its `size` counts parts of one too. `ms` leaves out the network's delay. */
   batch?: { rows: number; size: number; ms: number; counts: Record<string, number> };
   /** How many of a piece's rows matched. */
   found?: { rows: number; of?: number };

@@ -34,6 +34,7 @@ export function connect(url: string | undefined, options: Options<Record<string,
     // Prepared statements do not survive a transaction pooler.
     return postgres(`postgres://?${new URLSearchParams(query)}`, {
       prepare: false,
+      fetch_types: false,
       onnotice() {},
       ...options,
       ssl,

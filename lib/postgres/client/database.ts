@@ -1,10 +1,16 @@
 import { type SQL, sql } from "drizzle-orm";
 import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
-import type { Sql, TransactionSql } from "postgres";
+import type { Sql } from "postgres";
+import { RetentionError } from "../../core/errors.ts";
 import { translate } from "./errors.ts";
-import { type Watch, watchServer } from "./watch.ts";
+import type { Pipeline } from "./pipeline.ts";
+import { pipelineOn } from "./pipeline.ts";
+import { watchServer } from "./watch.ts";
 
-/** One open transaction: drizzle's query builders, and three helpers. */
+/**
+ * One open transaction: drizzle's query builders, and some helpers. Statements that are made at once share a round trip, in which
+ * those of `rows` and `affect` go ahead of the builders'.
+ */
 export interface Transaction extends PgRemoteDatabase {
   rows<Row>(query: SQL): Promise<Row[]>;
   /** Runs a statement and returns how many rows it changed. */
@@ -13,6 +19,8 @@ export interface Transaction extends PgRemoteDatabase {
   savepoint<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
   /** Undoes the transaction or the savepoint without an error. It takes no statement after that. */
   rollback(): Promise<void>;
+  /** About how much of its time so far went in round trips. */
+  networkMs(): number;
 }
 
 /** For reads and our own tables. A batch sets a far shorter one. */
@@ -20,6 +28,10 @@ export const LOCK_TIMEOUT_MS = 10_000;
 
 export interface TransactionOptions {
   readOnly?: boolean;
+  /** Nothing needs to hold its statements together, so each round trip commits by itself and none is spent on that. */
+  loose?: boolean;
+  /** REPEATABLE READ, and not READ COMMITTED. */
+  repeatable?: boolean;
   lockTimeoutMs?: number;
   statementTimeoutMs?: number;
   /** It visits rows that were just found. Told that those are cheap to fetch, the planner scans no table. */
@@ -45,16 +57,15 @@ export function databaseOn(client: Sql): Database {
       work: (tx: Transaction) => Promise<T>,
       options: TransactionOptions = {},
     ): Promise<T> {
-      const mode = `isolation level read committed ${options.readOnly ? "read only" : ""}`;
-      const { statementTimeoutMs = STATEMENT_TIMEOUT_MS, cancel, isHurried } = options;
+      const { statementTimeoutMs = STATEMENT_TIMEOUT_MS, cancel, isHurried, loose } = options;
       const watch = watchServer(statementTimeoutMs, cancel, isHurried);
-      const done = watch.around<TransactionSql, T>(
-        (body) => client.begin(mode, body).signal(watch.signal),
-        async (connection) => {
-          await watch.during(connection.unsafe(settings(options)).signal(watch.signal));
-          return work(transactionOn(connection, watch));
-        },
-      );
+      const done = watch
+        .during(client.reserve().signal(watch.signal))
+        .then((connection) =>
+          runOn(pipelineOn(connection, watch, openingOf(options), loose), work).finally(() =>
+            connection.release(),
+          ),
+        );
       try {
         return await Promise.race([done, watch.silence]);
       } catch (error) {
@@ -71,6 +82,9 @@ export const withOptions = (database: Database, defaults: TransactionOptions): D
   transaction: (work, options) => database.transaction(work, { ...defaults, ...options }),
 });
 
+export const loosely = <T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> =>
+  database.transaction(work, { loose: true });
+
 /** For code that opens transactions, run inside one: each becomes a savepoint. */
 export const inside = (tx: Transaction): Database => ({ transaction: (work) => tx.savepoint(work) });
 
@@ -79,68 +93,64 @@ export async function setLockTimeout(tx: Transaction, milliseconds: number): Pro
   await tx.affect(sql`select set_config('lock_timeout', ${String(milliseconds)}, true)`);
 }
 
-function settings({
-  lockTimeoutMs = LOCK_TIMEOUT_MS,
-  statementTimeoutMs = STATEMENT_TIMEOUT_MS,
-  revisits,
-}: TransactionOptions): string {
-  return `
-    set local lock_timeout = ${lockTimeoutMs};
-    set local statement_timeout = ${statementTimeoutMs};
-    set local idle_in_transaction_session_timeout = '60s';
-    set local row_security = off;
-    set local jit = off;
-    ${revisits ? "set local random_page_cost = 0.1;" : ""}
-    set local timezone = 'UTC';
-    set local datestyle = 'ISO, YMD';
-    set local intervalstyle = 'iso_8601';
-    set local extra_float_digits = 3;
-    select set_config('transaction_timeout', '0', true) where current_setting('transaction_timeout', true) <> '0'`;
+function openingOf(options: TransactionOptions): string[] {
+  const { lockTimeoutMs = LOCK_TIMEOUT_MS, statementTimeoutMs = STATEMENT_TIMEOUT_MS } = options;
+  const settings = Object.entries({
+    lock_timeout: lockTimeoutMs,
+    statement_timeout: statementTimeoutMs,
+    idle_in_transaction_session_timeout: "60s",
+    row_security: "off",
+    jit: "off",
+    ...(options.revisits && { random_page_cost: 0.1 }),
+    timezone: "UTC",
+    datestyle: "ISO, YMD",
+    intervalstyle: "iso_8601",
+    extra_float_digits: 3,
+  }).map(([name, value]) => `set_config('${name}', '${value}', true)`);
+  return [
+    `begin isolation level ${options.repeatable ? "repeatable read" : "read committed"}${options.readOnly ? " read only" : ""}`,
+    `select ${settings.join(", ")},
+      case when current_setting('transaction_timeout', true) <> '0' then set_config('transaction_timeout', '0', true) end`,
+  ];
 }
 
-const isTrue = (text: string): boolean => text === "t";
-
-/** By type id. Whatever else comes back stays text; so must keys, which are cast in the query. */
-const PARSERS: Record<number, (text: string) => unknown> = {
-  16: isTrue,
-  20: Number,
-  21: Number,
-  23: Number,
-  114: JSON.parse,
-  701: Number,
-  1700: Number,
-  3802: JSON.parse,
-};
-const parserFor = (column: { type: number }) => PARSERS[column.type] ?? null;
-
-/** As text of this type, a value is read by the server alone: no serialiser, and no round trip to ask. */
-const UNKNOWN = 705;
-
-function transactionOn(connection: TransactionSql, watch: Watch): Transaction {
-  const asText = (value: unknown) => connection.typed(value === null ? null : String(value), UNKNOWN);
+/** Runs `work` as the whole transaction, or as a savepoint in it. */
+async function runOn<T>(
+  pipeline: Pipeline,
+  work: (tx: Transaction) => Promise<T>,
+  savepoint?: string,
+): Promise<T> {
+  let [isOver, savepoints] = [false, 0];
   const orm = drizzle(async (text, parameters, method) => {
-    // The extended protocol takes one statement only, whatever a policy's SQL holds.
-    const options = { prepare: false, simple: false };
-    const query = connection
-      .unsafe(text, parameters.map(asText), options)
-      .parsers(parserFor)
-      .transform(false)
-      .signal(watch.signal);
-    return { rows: await watch.during<unknown[]>(method === "all" ? query.values() : query) };
+    if (isOver) throw new RetentionError("permanent", "The transaction has ended.");
+    return { rows: await pipeline.send({ text, parameters, asValues: method === "all" }) };
   });
   const execute = (query: SQL): Promise<unknown> =>
     orm.execute(query).catch((error: unknown) => Promise.reject(translate(error)));
-
-  return Object.assign(orm, {
+  const tx: Transaction = Object.assign(orm, {
     rows: <Row>(query: SQL) => execute(query) as Promise<Row[]>,
     affect: async (query: SQL) => ((await execute(query)) as { count: number }).count,
-    savepoint: <T>(work: (tx: Transaction) => Promise<T>) =>
-      watch.around<TransactionSql, T>(
-        (body) => connection.savepoint(body),
-        (inner) => work(transactionOn(inner, watch)),
-      ),
-    rollback: () => watch.during(connection.rollback()),
+    savepoint: <Inner>(inner: (tx: Transaction) => Promise<Inner>) =>
+      runOn(pipeline, inner, `${savepoint ?? "s"}_${savepoints++}`),
+    rollback() {
+      isOver = true;
+      return pipeline.rollback(savepoint);
+    },
+    networkMs: pipeline.networkMs,
   });
+
+  if (savepoint) pipeline.queue(`savepoint ${savepoint}`);
+  try {
+    const result = await work(tx);
+    if (!isOver && !savepoint) await pipeline.commit();
+    return result;
+  } catch (error) {
+    // If the rollback fails too, the first error says why.
+    if (!isOver) await tx.rollback().catch(() => Promise.reject(error));
+    throw error;
+  } finally {
+    isOver = true;
+  }
 }
 
 /** Raises now what a deferred constraint would raise at the commit, when it would be too late. */

@@ -8,11 +8,6 @@ export interface Watch {
   /** Rejects when not even the cancellation has been answered. */
   silence: Promise<never>;
   during<T>(answer: PromiseLike<T>): Promise<T>;
-  /** Times the opening and the closing of a transaction or a savepoint, and not the work between them. */
-  around<Scope, T>(
-    open: (body: (scope: Scope) => Promise<{ result: T }>) => PromiseLike<{ result: T }>,
-    work: (scope: Scope) => Promise<T>,
-  ): Promise<T>;
   end(): void;
 }
 
@@ -65,20 +60,6 @@ export function watchServer(
     signal: controller.signal,
     silence,
     during,
-    async around(open, work) {
-      // The driver would await the items of a result that is an array, so it travels in an object.
-      const { result } = await during(
-        open(async (scope) => {
-          setWaiting(false);
-          try {
-            return { result: await work(scope) };
-          } finally {
-            setWaiting(true);
-          }
-        }),
-      );
-      return result;
-    },
     end: () => clearInterval(timer),
   };
 }

@@ -34,7 +34,7 @@ export async function takeCensus(tx: Transaction, groupSet: GroupSet, step: Data
       (select json_object_agg(_link, _rows) from (
         select _link, count(*) as _rows from (
           select distinct on (_oid, _tid) _link from _reach where _link > 0 or ${isDeleted}
-          order by _oid, _tid, ${isDeleted} desc, _link) as _once
+          order by _oid, _tid, ${isDeleted} is not true, _link) as _once
         group by _link) as _links) as rows,
       (select json_build_object('key', ${keyOf(table)}, 'rows', _rows) from (
           select _root, count(*) as _rows from _reach where ${viaAny("_reach", deleting)} group by 1 order by 2 desc, 1 limit 1) as _most

@@ -42,12 +42,14 @@ export interface Extent {
 }
 
 export async function extentOf(tx: Transaction, table: Table): Promise<Extent> {
-  const [length] = await tx.rows<{ pages: number }>(sql`
+  const [[length], [explained]] = await Promise.all([
+    tx.rows<{ pages: number }>(sql`
     select coalesce(max(pg_relation_size(oid::oid)), 0) / current_setting('block_size')::int as pages
-    from unnest(${texts([table.oid, ...table.descendants])}) as oid`);
-  const [explained] = await tx.rows<{ "QUERY PLAN": [{ Plan: { "Plan Rows": number } }] }>(
-    sql`explain (format json) select from ${qualified(table)}`,
-  );
+    from unnest(${texts([table.oid, ...table.descendants])}) as oid`),
+    tx.rows<{ "QUERY PLAN": [{ Plan: { "Plan Rows": number } }] }>(
+      sql`explain (format json) select from ${qualified(table)}`,
+    ),
+  ]);
   return { pages: length?.pages ?? 0, rows: explained?.["QUERY PLAN"][0].Plan["Plan Rows"] ?? 0 };
 }
 
