@@ -2,26 +2,41 @@ import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join, relative } from "node:path";
 import { createScratch } from "../local/scratch.ts";
-import { type Built, bundleCli, bundleLambdas, DIST, publish, ROOT } from "./bundles.ts";
+import {
+  type Built,
+  bundleCli,
+  bundleCommonJsConstruct,
+  bundleLambdas,
+  bundleLibrary,
+  DIST,
+  publish,
+  ROOT,
+} from "./bundles.ts";
 import { licenceNotices } from "./licences.ts";
 
 const PARTS: Record<string, () => Promise<Built>> = {
   cli: bundleCli,
   lambdas: bundleLambdas,
-  library: compileLibrary,
+  library: bundleLibrary,
+  commonjs: bundleCommonJsConstruct,
+  types: declareTypes,
 };
 
-/** dist/ mirrors lib/, so that a path from a module to the package's root is the same in both. */
-async function compileLibrary(): Promise<Built> {
+async function declareTypes(): Promise<Built> {
   const { path, remove } = createScratch();
   const tsc = join(ROOT, "node_modules/typescript/bin/tsc");
-  execFileSync(process.execPath, [tsc, "-p", "tsconfig.build.json", "--outDir", path], {
-    cwd: ROOT,
-    stdio: ["ignore", process.stderr, process.stderr],
-  });
+  execFileSync(
+    process.execPath,
+    [tsc, "-p", "tsconfig.build.json", "--emitDeclarationOnly", "--outDir", path],
+    {
+      cwd: ROOT,
+      stdio: ["ignore", process.stderr, process.stderr],
+    },
+  );
   const outputs = filesIn(path).map((file) =>
     publish(join(DIST, relative(path, file)), readFileSync(file, "utf8")),
   );
+  outputs.push(publish(join(DIST, "cdk/index.d.cts"), 'export * from "./index.js";\n'));
   await remove();
   return { outputs, inputs: [] };
 }

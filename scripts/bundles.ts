@@ -13,13 +13,55 @@ export interface Built {
   inputs: string[];
 }
 
+const { dependencies, peerDependencies } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+
+/** For the CommonJS packages in a program. Not for the library, which a user may bundle as CommonJS. */
+const WITH_REQUIRE = {
+  js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
+};
+
 /** Split, so that a command loads an AWS client only when it calls one. */
 export function bundleCli(): Promise<Built> {
   return bundle({
     entryPoints: ["bin/pg-retention.ts"],
     outdir: "dist/bin",
-    target: "node20",
     splitting: true,
+    banner: WITH_REQUIRE,
+  });
+}
+
+/**
+ * The AWS SDK goes inside, since it drops old versions of Node.js in minor releases. No range of ours could
+ * prevent that: each of its packages takes the latest of the others.
+ */
+export function bundleLibrary(): Promise<Built> {
+  return bundle({
+    entryPoints: ["lib/index.ts", "lib/cdk/index.ts"],
+    outdir: "dist",
+    chunkNames: "chunks/[name]-[hash]",
+    splitting: true,
+    external: Object.keys({ ...dependencies, ...peerDependencies }),
+    minifyWhitespace: false,
+  });
+}
+
+/** The construct once more, for the tests of a new CDK app, whose Jest loads only CommonJS. */
+export function bundleCommonJsConstruct(): Promise<Built> {
+  return bundle({
+    entryPoints: ["lib/cdk/index.ts"],
+    outfile: "dist/cdk/index.cjs",
+    format: "cjs",
+    external: Object.keys(peerDependencies),
+    define: { "import.meta.url": "moduleUrl" },
+    banner: { js: '"use strict"; const moduleUrl = require("node:url").pathToFileURL(__filename).href;' },
+    // What is loaded on first use is database code, which the construct never uses.
+    plugins: [
+      {
+        name: "without database code",
+        setup: ({ onResolve }) =>
+          onResolve({ filter: /^\./ }, ({ kind }) => (kind === "dynamic-import" ? { external: true } : null)),
+      },
+    ],
   });
 }
 
@@ -30,29 +72,27 @@ export function bundleLambdas(): Promise<Built> {
     entryPoints: handlers.map((file) => ({ in: `lambdas/${file}`, out: `${basename(file, ".ts")}/index` })),
     outdir: "dist/lambdas",
     outExtension: { ".js": ".mjs" },
-    // The local stack runs them on the developer's own Node.
-    target: "node20",
+    banner: WITH_REQUIRE,
   });
 }
 
 async function bundle(options: BuildOptions): Promise<Built> {
   const { outputFiles, metafile } = await build({
-    ...options,
     absWorkingDir: ROOT,
     bundle: true,
     platform: "node",
     format: "esm",
-    // The SDK's ES modules shake down to the commands we use; the CommonJS that remains needs `require`.
+    // For the functions too, which the local stack runs on the developer's own Node.
+    target: "node20",
+    // The SDK's ES modules shake down to the commands we use.
     mainFields: ["module", "main"],
-    banner: {
-      js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
-    },
     // Names stay, and lines stay short, for the sake of stack traces.
     minifySyntax: true,
     minifyWhitespace: true,
     lineLimit: 200,
     legalComments: "none",
     logLevel: "silent",
+    ...options,
     metafile: true,
     write: false,
   });

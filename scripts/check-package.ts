@@ -1,10 +1,11 @@
 // Installs the package as a stranger would, from a tarball and from a git URL, and uses each of its parts.
 // The git URL sees only what is committed.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import { cpSync, existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { pathToFileURL } from "node:url";
+import { promisify } from "node:util";
 import postgres from "postgres";
 import { startAws } from "../local/aws.ts";
 import { goOffline } from "../local/offline.ts";
@@ -17,6 +18,7 @@ const SHIPPED = [
   "README.md",
   "dist",
   "docs",
+  "examples",
   "node_modules",
   "package.json",
   "retention.schema.json",
@@ -40,13 +42,16 @@ class Project {
     writeFileSync(join(this.folder, "package.json"), "{}");
   }
 
+  get options(): { cwd: string; env: NodeJS.ProcessEnv } {
+    return { cwd: this.folder, env: { ...process.env, DATABASE_URL: server.url } };
+  }
+
   run(program: string, ...args: string[]): string {
-    const env = { ...process.env, DATABASE_URL: server.url };
-    return execFileSync(program, args, { cwd: this.folder, env, encoding: "utf8", stdio: "pipe" });
+    return execFileSync(program, args, { ...this.options, encoding: "utf8", stdio: "pipe" });
   }
 
   install(...packages: string[]): void {
-    this.run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", ...packages);
+    this.run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", "--engine-strict", ...packages);
   }
 
   compile(file: string): void {
@@ -89,11 +94,27 @@ async function checkCommand(project: Project): Promise<void> {
 /** Runs with the AWS SDK out of reach, since a file of database-only policies must not load it. */
 async function checkLibrary(project: Project): Promise<void> {
   project.compile("library.mts");
-  const sdk = join(project.folder, "node_modules/@aws-sdk");
-  renameSync(sdk, `${sdk}-hidden`);
+  const chunks = join(project.folder, "node_modules/pg-retention/dist/chunks");
+  const sdk = readdirSync(chunks)
+    .map((name) => join(chunks, name))
+    .filter((path) => /^\/\/ node_modules\/@(aws|smithy)/m.test(readFileSync(path, "utf8")));
+  assert.notEqual(sdk.length, 0);
+  for (const path of sdk) renameSync(path, `${path}-hidden`);
   const output = await cleaningUp(() => project.run(process.execPath, "library.mjs"));
-  renameSync(`${sdk}-hidden`, sdk);
+  for (const path of sdk) renameSync(`${path}-hidden`, path);
   assert.deepEqual(JSON.parse(output), { ok: true, rows: 3 });
+}
+
+async function checkBundledSdk(project: Project): Promise<void> {
+  const bucket = aws.s3.createBucket(basename(project.folder));
+  bucket.put("old", "new");
+  await sql`drop table if exists uploads`;
+  await sql`create table uploads (key text primary key, expires_at timestamptz)`;
+  await sql`insert into uploads values ('old', '2020-01-01'), ('new', 'infinity')`;
+  project.compile("objects.mts");
+  // The stand-in for S3 is in this process, which must be free to answer.
+  await promisify(execFile)(process.execPath, ["objects.mjs", basename(project.folder)], project.options);
+  assert.deepEqual(bucket.keys(), ["new"]);
 }
 
 function checkConstruct(project: Project): void {
@@ -106,16 +127,25 @@ function checkConstruct(project: Project): void {
   assert.equal(handlers.length, readdirSync(join(ROOT, "lambdas")).length);
 }
 
+/** As the tests of a new CDK app would load it. */
+function checkCommonJs(project: Project): void {
+  project.compile("app.test.cts");
+  const config = JSON.stringify({ rootDir: project.folder, testMatch: ["**/*.test.cjs"], transform: {} });
+  project.run(join(ROOT, "node_modules/.bin/jest"), "--config", config);
+}
+
 function pack(): string {
   const args = ["pack", "--silent", "--pack-destination", scratch.path];
   return join(scratch.path, execFileSync("npm", args, { cwd: ROOT, encoding: "utf8" }).trim());
 }
 
+const CHECKS = [checkContents, checkCommand, checkLibrary, checkBundledSdk, checkConstruct, checkCommonJs];
+
 try {
   for (const [name, source] of Object.entries({ tarball: pack(), git: `git+${pathToFileURL(ROOT)}` })) {
     const project = new Project(name);
     project.install(source);
-    for (const check of [checkContents, checkCommand, checkLibrary, checkConstruct]) {
+    for (const check of CHECKS) {
       await check(project);
       console.log(
         `${name}: ${check.name.replace("check", "").toLowerCase()} ok (at ${Math.round(process.uptime())} s)`,

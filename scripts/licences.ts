@@ -15,7 +15,7 @@ export function licenceNotices(inputs: string[]): string {
     users.set(text, [...(users.get(text) ?? []), `${name} ${version}`]);
   }
   const notices = [...users].map(([text, packages]) => `${packages.join("\n")}\n\n${text}\n`);
-  return ["bin/ and lambdas/ contain code from these packages.\n", ...notices].join(
+  return ["The bundles in this folder contain code from these packages.\n", ...notices].join(
     `\n${"-".repeat(80)}\n\n`,
   );
 }
