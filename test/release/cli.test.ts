@@ -87,5 +87,7 @@ test.each(["--version", "--help", "-h", "help run"])("%s is answered", async (li
 test("the package has its released entry points", () => {
   const { name, bin, exports } = JSON.parse(readFileSync("package.json", "utf8"));
 
-  expectAsReleased("package", { name, bin, exports });
+  const imported = Object.entries(exports).map(([path, target]) => [path, target.default ?? target]);
+
+  expectAsReleased("package", { name, bin, exports: Object.fromEntries(imported) });
 });
