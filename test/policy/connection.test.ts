@@ -116,6 +116,32 @@ test("only verify-full checks the host's name", async () => {
   });
 });
 
+test("an application's own URL works, whatever its framework", async () => {
+  for (const text of [
+    url.replace(/^\w+/, "postgresql+psycopg"),
+    `${url.replace(/^\w+/, "postgresql+asyncpg")}?ssl=require`,
+    `${url}?pool=5&encoding=unicode&prepared_statements=false`,
+    `${url}?schema=shop&connection_limit=1&sslaccept=strict&sslcert=${server.ca}`,
+    `${url}?sslmode=no-verify&sslrootcert=${otherCa}`,
+  ]) {
+    expect(await session(text)).toMatchObject({ ssl: true });
+  }
+  await expect(session(`${url}?sslaccept=strict`)).rejects.toThrow(/certificate/);
+});
+
+test("a JDBC URL is read as JDBC reads it", async () => {
+  const login = new URLSearchParams({ user: "postgres", password: PASSWORD, ApplicationName: "the shop" });
+  const jdbc = `jdbc:postgresql://127.0.0.1:${port}/postgres?${login}&reWriteBatchedInserts=true`;
+
+  expect(await session(jdbc)).toMatchObject({ application: "the shop" });
+  await expect(session(`${jdbc}&ssl=true`)).rejects.toThrow(/certificate/);
+  for (const tls of [
+    "ssl=true&sslmode=require",
+    "sslfactory=org.postgresql.ssl.NonValidatingFactory&ssl=true",
+  ])
+    expect(await session(`${jdbc}&${tls}`)).toMatchObject({ ssl: true });
+});
+
 test("a socket folder is reached in each way of naming it", async () => {
   const sockets = join(folder, "sockets");
 
@@ -152,7 +178,9 @@ test.each([
   ["postgres://u:s3cret%@127.0.0.1/app", "Percent-encode"],
   ["postgres://u:s3cret@127.0.0.1:99999/app", "needs a port"],
   ["postgres://u:s3cret@127.0.0.1/app?ssl_mode=require", 'Did you mean "sslmode"?'],
-  ["postgres://u:s3cret@127.0.0.1/app?schema=other", 'unsupported parameter "schema"'],
+  ["postgres://u:s3cret@127.0.0.1/app?service=other", 'unsupported parameter "service"'],
+  ["jdbc:mysql://127.0.0.1/app?password=s3cret", "must look like"],
+  ["jdbc:postgresql://127.0.0.1/app?sslfactory=my.Own&password=s3cret", 'unsupported parameter "sslfactory"'],
   ["postgres://u:s3cret@127.0.0.1/app?sslmode=required", 'Did you mean "require"?'],
   ["postgres://u:s3cret@127.0.0.1/app?sslrootcert=none.pem", "sslrootcert file none.pem does not exist"],
   ["postgres://u:s3cret@127.0.0.1/app?sslrootcert=package.json", "not in PEM format"],

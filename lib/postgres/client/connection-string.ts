@@ -1,4 +1,5 @@
 import { type RetentionError, refused } from "../../core/errors.ts";
+import { inLibpqTerms } from "./connection-dialects.ts";
 
 /** Connection settings under libpq's names: host, port, dbname, sslmode and so on. */
 export type Keywords = Record<string, string>;
@@ -8,23 +9,27 @@ export function badConnectionString(fault: string): RetentionError {
   return refused(`The database URL ${fault}`);
 }
 
+/** libpq's, and those of SQLAlchemy, JDBC and the PostGIS adapters. */
+export const URL_SCHEME = /^(jdbc:)?(postgres(ql)?|postgis)(\+\w+)?:\/\//i;
+
 /**
  * Reads both of libpq's forms: `postgres://user@host/name?key=value` and `host=... dbname=...`. The driver has
  * only the first, and misreads it: `?host=` drops the port, and a "?" in a password ends the host.
  */
 export function parseConnectionString(text: string): Keywords {
   const trimmed = text.trim();
-  const pairs = /^postgres(ql)?:\/\//i.test(trimmed) ? urlPairs(trimmed) : keywordPairs(trimmed);
-  return Object.fromEntries(pairs.filter(([, value]) => value !== ""));
+  const isJdbc = /^jdbc:/i.test(trimmed);
+  const pairs = URL_SCHEME.test(trimmed) ? urlPairs(trimmed, isJdbc) : keywordPairs(trimmed);
+  return inLibpqTerms(Object.fromEntries(pairs.filter(([, value]) => value !== "")), isJdbc);
 }
 
 type Pair = [keyword: string, value: string];
 
 const ENCODING = 'Percent-encode any "/", "@" or "%" in the password, as %2F, %40 and %25.';
 
-function urlPairs(url: string): Pair[] {
+function urlPairs(url: string, isJdbc: boolean): Pair[] {
   const [, userInfo = "", hostList = "", dbname = "", query = ""] =
-    /^\w+:\/\/(?:([^/]*)@)?([^/?]*)(?:\/([^?]*))?(?:\?(.*))?$/s.exec(url) ?? [];
+    /^[\w:+]+\/\/(?:([^/]*)@)?([^/?]*)(?:\/([^?]*))?(?:\?(.*))?$/s.exec(url) ?? [];
   const [user = "", ...password] = userInfo.split(":");
   const targets = hostList.split(",").map((target) => /^(?:\[(.+)\]|([^:[\]]*))(?::(\d*))?$/.exec(target));
   if (targets.includes(null) || dbname.includes("@")) {
@@ -32,7 +37,13 @@ function urlPairs(url: string): Pair[] {
   }
 
   const ports = targets.map((target) => target?.[3] ?? "");
-  const parameters = query.split("&").filter(Boolean).map(queryPair);
+  // JDBC decodes its parameters as a form's. libpq takes `ssl=true` for another spelling of an sslmode.
+  const parameters = (
+    isJdbc ? query.replaceAll("+", " ") : query.replace(/(?<=^|&)ssl=true(?=&|$)/, "sslmode=require")
+  )
+    .split("&")
+    .filter(Boolean)
+    .map(queryPair);
   const pairs: Pair[] = [
     ["user", user],
     ["password", password.join(":")],
@@ -47,7 +58,7 @@ function urlPairs(url: string): Pair[] {
 function queryPair(parameter: string): Pair {
   const [, keyword, value = ""] = /^([\w%]+)=(.*)$/s.exec(parameter) ?? [];
   if (!keyword) throw badConnectionString(`has a parameter that is not name=value. ${ENCODING}`);
-  return keyword === "ssl" && value === "true" ? ["sslmode", "require"] : [keyword, value];
+  return [keyword, value];
 }
 
 function decode(text: string): string {

@@ -6,7 +6,7 @@ import { refused } from "../../core/errors.ts";
 import { didYouMean, inWords } from "../../core/words.ts";
 import type { Keywords } from "./connection-string.ts";
 
-const MODES = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
+const MODES = ["disable", "allow", "prefer", "require", "no-verify", "verify-ca", "verify-full"];
 
 /** What libpq does for each sslmode, in the terms of postgres.js. */
 export function tlsFor(keywords: Keywords): false | "prefer" | ConnectionOptions {
@@ -24,7 +24,8 @@ export function tlsFor(keywords: Keywords): false | "prefer" | ConnectionOptions
   // postgres.js cannot both use certificates and fall back to plain text, so naming one requires TLS.
   if ((mode === "allow" || mode === "prefer") && !sslrootcert && !sslcert) return "prefer";
 
-  const rootFile = sslrootcert ?? defaultRootFile();
+  // `no-verify` is node-postgres's: it is `require`, even where there is a root certificate.
+  const rootFile = mode === "no-verify" ? undefined : (sslrootcert ?? defaultRootFile());
   const ca = rootFile === "system" ? undefined : readPem("sslrootcert", rootFile);
   if (mode === "verify-ca" && !ca) throw refused("sslmode=verify-ca needs sslrootcert, or PGSSLROOTCERT.");
   const files = {

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import postgres, { type Options, type Sql } from "postgres";
 import { didYouMean, quote } from "../../core/words.ts";
+import { withSearchPath } from "./connection-schema.ts";
 import { badConnectionString, type Keywords, parseConnectionString } from "./connection-string.ts";
 import { tlsFor } from "./connection-tls.ts";
 
@@ -8,18 +9,17 @@ import { tlsFor } from "./connection-tls.ts";
 const OURS = "host port user options connect_timeout sslmode sslrootcert sslcert sslkey".split(" ");
 /** The driver reads the variables of these itself. */
 const THEIRS = "dbname password sslnegotiation channel_binding require_auth target_session_attrs".split(" ");
-const KEYWORDS = [...OURS, ...THEIRS, "application_name", "sslpassword"];
-
-/** Tuning for other clients, common in shared URLs. None changes which database is reached, or how safely. */
-const IGNORED =
-  /^(keepalives\w*|tcp_user_timeout|client_encoding|fallback_application_name|sslcompression|pgbouncer|connection_limit|pool_timeout|supa)=|^gssencmode=(disable|prefer)$|^schema=public$/;
+const KEYWORDS = [...OURS, ...THEIRS, "application_name", "sslpassword", "search_path"];
 
 /**
  * A client for a libpq connection string, with the PG* variables filling its gaps.
  * It connects at its first query. `options` override both.
  */
 export function connect(url: string | undefined, options: Options<Record<string, never>> = {}): Sql {
-  const keywords = { ...fromEnvironment(), ...supported(parseConnectionString(url ?? "")) };
+  const { search_path, ...keywords } = {
+    ...fromEnvironment(),
+    ...supported(parseConnectionString(url ?? "")),
+  };
   if (typeof options.host === "string") keywords.host = options.host;
   keywords.host ??= defaultHost(keywords.port ?? "5432");
   validate(keywords);
@@ -32,13 +32,14 @@ export function connect(url: string | undefined, options: Options<Record<string,
   const ssl = options.ssl ?? tlsFor(keywords);
   try {
     // Prepared statements do not survive a transaction pooler.
-    return postgres(`postgres://?${new URLSearchParams(query)}`, {
+    const client = postgres(`postgres://?${new URLSearchParams(query)}`, {
       prepare: false,
       fetch_types: false,
       onnotice() {},
       ...options,
       ssl,
     });
+    return withSearchPath(client, search_path);
   } catch (error) {
     throw badConnectionString(`cannot be used: ${(error as Error).message}.`);
   }
@@ -50,11 +51,10 @@ function fromEnvironment(): Keywords {
 }
 
 function supported(keywords: Keywords): Keywords {
-  const wanted = Object.entries(keywords).filter(([keyword, value]) => !IGNORED.test(`${keyword}=${value}`));
-  const [unknown] = wanted.find(([keyword]) => !KEYWORDS.includes(keyword)) ?? [];
-  if (unknown === undefined) return Object.fromEntries(wanted);
-  // What follows an unquoted password may be the rest of it.
   const order = Object.keys(keywords);
+  const unknown = order.find((keyword) => !KEYWORDS.includes(keyword));
+  if (unknown === undefined) return keywords;
+  // What follows an unquoted password may be the rest of it.
   const name = order[order.indexOf(unknown) - 1] === "password" ? "after the password" : quote(unknown);
   throw badConnectionString(`has an unsupported parameter ${name}.${didYouMean(unknown, KEYWORDS)}`);
 }
