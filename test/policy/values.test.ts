@@ -36,6 +36,9 @@ describe("durations", () => {
       "2 weeks",
       "1 year, 6 months",
       "1h 30min",
+      "720h0m0s",
+      "1h30m",
+      "5m30s",
     ]) {
       const duration = parseDuration(text);
       const [row] = await sql`
@@ -55,6 +58,9 @@ describe("durations", () => {
     ["-1 day", "negative"],
     ["P1M-1D", "negative"],
     ["6M", "ambiguous"],
+    ["1y6m", "ambiguous"],
+    ["6m 2h", "ambiguous"],
+    ["1y6m30s", "ambiguous"],
     ["1.000 days", "ambiguous"],
     ["30 dyas", 'Did you mean "days"?'],
   ])("%j is refused", (text, cause) => {
@@ -176,6 +182,16 @@ describe("cron", () => {
     });
   });
 
+  test.each([
+    ["@hourly", "0 * * * *"],
+    ["@Daily", "0 0 * * *"],
+    ["@weekly", "0 0 * * sun"],
+    ["@monthly", "0 0 1 * *"],
+    ["@yearly", "0 0 1 jan *"],
+  ])("%s is %s", (nickname, cron) => {
+    expect(parseCron(nickname)).toEqual(parseCron(cron));
+  });
+
   test.each(["0", "7", "SUN"])("%s is Sunday", (day) => {
     expect(parseCron(`0 3 * * ${day}`).daysOfWeek).toEqual([0]);
   });
@@ -192,6 +208,7 @@ describe("cron", () => {
 
   test.each([
     ["0 3 * * ? *", "five fields"],
+    ["@reboot", "@daily"],
     ["0 3 1 * 1", "both day fields"],
     ["60 3 * * *", '"60" for the minute'],
     ["*/90 * * * *", '"*/90" for the minute'],

@@ -1,5 +1,5 @@
 import { didYouMean, quote } from "../../core/words.ts";
-import type { Duration, Unit } from "../types.ts";
+import type { Duration, EpochUnit, Unit } from "../types.ts";
 import { badValue, isDecimal, refuseThousandsSeparator } from "./quantity.ts";
 
 const DAY = 86_400;
@@ -23,12 +23,16 @@ export function unitNamed(word: string): Unit | undefined {
 
 type Term = [amount: number, unit: Unit];
 
-/** Reads `30 days`, `1 year 6 months`, `30d` or `P30D`, and a bare number of `unit`. Refuses zero. */
+/** Reads `30 days`, `1 year 6 months`, `30d`, `1h30m` or `P30D`, and a bare number of `unit`. Refuses zero. */
 export function parseDuration(text: string, unit?: Unit): Duration {
   const duration = parsePause(text, unit);
   if (toMilliseconds(duration) === 0) throw badValue(text, "must be longer than zero.");
   return duration;
 }
+
+/** The time that a run may take, in milliseconds. Nobody means months here, so `30m` is minutes. */
+export const parseTimeLimit = (text: string): number =>
+  toMilliseconds(parseDuration(text.replace(/^(\s*[\d.]+\s*)m\s*$/, "$1min")));
 
 /** As `parseDuration`, but zero is allowed, and needs no unit. */
 export function parsePause(text: string, unit?: Unit): Duration {
@@ -62,10 +66,14 @@ function wordTerms(text: string): Term[] {
   if (text === "" || matches.map(([whole]) => whole).join("") !== text) {
     throw badValue(text, 'is not a duration such as "90 minutes", "30 days" or "P30D".');
   }
-  return matches.map(([, amount, word = ""]) => {
-    const unit = unitNamed(word);
+  const units = matches.map(([, , word = ""]) => unitNamed(word));
+  return matches.map(([, amount, word = ""], index) => {
+    const unit = units[index];
     if (unit) return [Number(amount), unit];
     if (word.toLowerCase() === "m") {
+      // Go writes `1h30m` and `5m0s`, where the neighbour leaves no room for months.
+      if (units[index - 1] === "hours" || (index === 0 && units[1] === "seconds"))
+        return [Number(amount), "minutes"];
       throw badValue(text, `is ambiguous. Write "${amount} minutes" or "${amount} months".`);
     }
     throw badValue(text, `has an unknown unit.${didYouMean(word, UNITS)}`);
@@ -105,4 +113,19 @@ export function formatDuration({ months, days, seconds }: Duration): string {
     .filter(([amount]) => amount !== 0)
     .map(([amount, unit]) => `${amount} ${unit}${amount === 1 ? "" : "s"}`);
   return words.join(" ") || "0 seconds";
+}
+
+/** How many of each unit of a number since 1970 make a second. */
+export const PER_SECOND: Record<EpochUnit, number> = {
+  seconds: 1,
+  milliseconds: 1e3,
+  microseconds: 1e6,
+  nanoseconds: 1e9,
+};
+
+export const EPOCH_UNITS = Object.keys(PER_SECOND) as EpochUnit[];
+
+export function epochUnitNamed(word: string): string | undefined {
+  if (/^([uµμ]s|usecs?|micros|microseconds?)$/i.test(word)) return "microseconds";
+  return /^(ns|nsecs?|nanos|nanoseconds?)$/i.test(word) ? "nanoseconds" : unitNamed(word);
 }

@@ -1,5 +1,5 @@
 import { CronPattern } from "croner";
-import { didYouMean, quote } from "../../core/words.ts";
+import { didYouMean, inWords, quote } from "../../core/words.ts";
 import type { Schedule } from "../types.ts";
 import { badValue } from "./quantity.ts";
 
@@ -24,8 +24,22 @@ const FIELDS: Record<string, string> = {
 
 const LONGEST_MONTHS = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
 
+const NICKNAMES: Record<string, string> = {
+  "@hourly": "0 * * * *",
+  "@daily": "0 0 * * *",
+  "@midnight": "0 0 * * *",
+  "@weekly": "0 0 * * 0",
+  "@monthly": "0 0 1 * *",
+  "@yearly": "0 0 1 1 *",
+  "@annually": "0 0 1 1 *",
+};
+
 export function parseCron(text: string): Cron {
-  const fields = text.trim().toLowerCase().split(/\s+/);
+  const written = text.trim().toLowerCase();
+  const pattern = written.startsWith("@") ? NICKNAMES[written] : written;
+  if (pattern === undefined)
+    throw badValue(text, `must be five fields, or ${inWords(Object.keys(NICKNAMES), "or")}.`);
+  const fields = pattern.split(/\s+/);
   if (fields.length !== 5) {
     throw badValue(text, "must have five fields: minute, hour, day of the month, month and day of the week.");
   }

@@ -1,15 +1,15 @@
 import { sql } from "drizzle-orm";
+import type { EpochUnit } from "../../policy/types.ts";
 import type { Transaction } from "../client/database.ts";
 import { integer, name, qualified, text, texts } from "../sql.ts";
 import type { Table } from "./catalog.ts";
-
-export type EpochUnit = "seconds" | "milliseconds" | "microseconds or finer";
 
 /** A time between 1973 and 5138 falls in just one of these ranges, whichever unit it is in. */
 const LOWEST: [EpochUnit, number][] = [
   ["seconds", 1e8],
   ["milliseconds", 1e11],
-  ["microseconds or finer", 1e14],
+  ["microseconds", 1e14],
+  ["nanoseconds", 1e17],
 ];
 
 const SAMPLE_ROWS = 10_000;

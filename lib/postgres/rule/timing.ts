@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Moment, TimeSource } from "../../policy/types.ts";
+import { PER_SECOND } from "../../policy/values/duration.ts";
 import type { Table } from "../catalog/catalog.ts";
 import { aliased, cast, column, fragment, integer, list, text } from "../sql.ts";
 import { BindError, type Binder, columnOf, findColumn, probe, typeOf } from "./binder.ts";
@@ -43,16 +44,16 @@ async function bindSource(binder: Binder, source: TimeSource): Promise<Timing> {
   if (epochType) {
     if (!source.unit) {
       throw new BindError(
-        `${is}. If it holds epoch time, write { column: ${name}, unit: seconds } or milliseconds.`,
+        `${is}. If it holds epoch time, write { column: ${name}, unit: seconds }, or milliseconds, microseconds or nanoseconds.`,
       );
     }
-    const perSecond = source.unit === "seconds" ? 1 : 1000;
+    const perSecond = PER_SECOND[source.unit];
     const standIn = sql`${value} < ${integer(SECONDS_OF_1970 * perSecond)}`;
     const words = `a number that falls in 1970 or before when read as ${source.unit}`;
     return ofColumn(epoch(value, epochType, perSecond), name, standIn, words);
   }
   if (!TIME_TYPES.includes(baseType))
-    throw new BindError(`${is}, not a timestamp, a date or an epoch number.`);
+    throw new BindError(`${is}, not a timestamp, a date or an epoch number. ${sqlAdvice(name, baseType)}`);
   if (source.unit) throw new BindError(`${is}, so it takes no "unit".`);
   // The day before counts too, since year 1 began earlier east of Greenwich.
   const inYearOne = sql`${value} < '0002-01-01' and ${value} >= '0001-12-31 BC'`;
@@ -64,6 +65,16 @@ async function bindSource(binder: Binder, source: TimeSource): Promise<Timing> {
   if (source.timezone)
     await probe(binder, sql`select now() at time zone ${zone}`, "the time zone is unknown");
   return ofColumn(zoneless(value, zone), name, inYearOne, "a date in year 1");
+}
+
+function sqlAdvice(name: string, baseType: string): string {
+  const value = /^[a-z_][a-z\d_]*$/.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
+  const example =
+    baseType === "uuid"
+      ? `to_timestamp(('x' || left(replace(${value}::text, '-', ''), 12))::bit(48)::bigint / 1000.0)`
+      : `${value}::text::timestamptz`;
+  const condition = baseType === "uuid" ? "If every one is of version 7" : "If it holds a time";
+  return `${condition}, give that as { sql }, such as { sql: ${JSON.stringify(example)} }.`;
 }
 
 const SECONDS_OF_1970 = 365 * 86_400;
@@ -105,7 +116,9 @@ function epoch(value: SQL, type: string, perSecond: number): Reading {
     value,
     type,
     moment: sql`to_timestamp(${value}::float8 / ${integer(perSecond)})`,
-    bound: (moment) => cast(sql`floor(extract(epoch from ${moment}) * ${integer(perSecond)})`, type),
+    // In nanoseconds, a cut-off of some centuries ago would not fit a bigint. Unlike `greatest`, this keeps a null.
+    bound: (moment) =>
+      cast(sql`numeric_larger(floor(extract(epoch from ${moment}) * ${integer(perSecond)}), -9e18)`, type),
   };
 }
 
