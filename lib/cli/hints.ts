@@ -6,6 +6,7 @@ export type Hint = (...words: string[]) => string;
 export interface Target {
   config?: string;
   databaseUrl?: string;
+  dotenv?: string;
   function?: string;
 }
 
@@ -17,6 +18,7 @@ export function hintsFor(target: Target, env: Terminal["env"]): Hint {
   const flags = [
     ...flag("--config", target.config),
     ...flag("--database-url", target.databaseUrl && withoutPassword(target.databaseUrl)),
+    ...flag("--dotenv", target.dotenv),
     ...flag("--function", target.function),
   ];
   return (...words) => [...program, ...words, ...flags].map(shellWord).join(" ");

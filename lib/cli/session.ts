@@ -3,12 +3,13 @@ import type { Sql } from "postgres";
 import { isRemote, type ProducerRequest } from "../aws/protocol.ts";
 import type { Remote } from "../aws/remote.ts";
 import { type CommandName, perform, type RequestOf, type ResultOf } from "../commands/index.ts";
-import { PolicyError, refused } from "../core/errors.ts";
+import { asFailure, PolicyError, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { connect } from "../postgres/client/connection.ts";
+import { namingMissingVariables } from "../postgres/client/connection-defaults.ts";
 import { type Database, databaseOn } from "../postgres/client/database.ts";
 import { type Engine, newMemory } from "../run/engine.ts";
 import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../worker/in-process.ts";
@@ -71,11 +72,11 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
     return file;
   }
 
+  const url = (): string | undefined => flags.databaseUrl ?? (terminal.env.DATABASE_URL || undefined);
+
   function database(workers = DEFAULT_WORKERS): Database {
     requireLocal();
-    client ??= connect(flags.databaseUrl ?? (terminal.env.DATABASE_URL || undefined), {
-      max: connectionsFor(workers),
-    });
+    client ??= connect(url(), { max: connectionsFor(workers) });
     return databaseOn(client);
   }
 
@@ -100,7 +101,11 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
         observe,
         memory: newMemory(),
       });
-      return perform({ database, engine, observe, runner: () => inProcess(engine(), limits) }, name, request);
+      return perform(
+        { database, engine, observe, runner: () => inProcess(engine(), limits) },
+        name,
+        request,
+      ).catch((error: unknown) => Promise.reject(namingMissingVariables(asFailure(error), url())));
     },
     database,
     async remote() {
