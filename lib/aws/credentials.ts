@@ -1,6 +1,7 @@
 import { GetSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
 import * as z from "zod";
 import { RetentionError } from "../core/errors.ts";
+import { URL_SCHEME } from "../postgres/client/connection-string.ts";
 import { callAws } from "../sdk/errors.ts";
 import { regionOf, TIMEOUTS } from "../sdk/settings.ts";
 import { requiredSetting, setting } from "./environment.ts";
@@ -15,8 +16,6 @@ export interface Credentials {
   password?: string | (() => Promise<string>);
 }
 
-const URL_PATTERN = /^postgres(ql)?:\/\//;
-
 const secretObject = z.union([
   // The secret that RDS manages holds only the first two; one made for rotation holds them all.
   z
@@ -28,7 +27,7 @@ const secretObject = z.union([
       dbname: z.string().optional(),
     })
     .transform(({ dbname, ...rest }) => ({ ...rest, database: dbname })),
-  z.object({ url: z.string().regex(URL_PATTERN) }),
+  z.object({ url: z.string().regex(URL_SCHEME) }),
 ]);
 
 export interface CredentialsCache {
@@ -89,7 +88,7 @@ async function readSecret(SecretId: string): Promise<Credentials> {
   ).finally(() => client.destroy());
 
   const text = SecretString.trim();
-  if (URL_PATTERN.test(text)) return { url: text };
+  if (URL_SCHEME.test(text)) return { url: text };
   try {
     return secretObject.parse(JSON.parse(text));
   } catch {

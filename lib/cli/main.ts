@@ -13,6 +13,7 @@ import { addResume } from "./commands/resume.ts";
 import { addRun } from "./commands/run.ts";
 import { addStats } from "./commands/stats.ts";
 import { addStatus } from "./commands/status.ts";
+import { loadDotenv } from "./dotenv.ts";
 import { EXIT, type ExitCode } from "./exit.ts";
 import { collect, examples, nonEmpty, single } from "./flags.ts";
 import { withoutPassword } from "./hints.ts";
@@ -59,7 +60,7 @@ export async function main(argv: string[], terminal: Terminal): Promise<ExitCode
   }
 }
 
-function createProgram({ stdout, stderr }: Terminal): Command {
+function createProgram({ stdout, stderr, env }: Terminal): Command {
   const { version } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
   const viaFunction = new Option("--function <name>", "ask a deployed producer instead of the database")
     .argParser(single(nonEmpty))
@@ -68,6 +69,8 @@ function createProgram({ stdout, stderr }: Terminal): Command {
     .description("Retention policies for PostgreSQL: declare what expires, preview it, then run it.")
     .option("--config <file>", `the policy file (default: ${DEFAULT_CONFIG})`, single(nonEmpty))
     .option("--database-url <url>", "the database (default: DATABASE_URL, then PG*)", single(nonEmpty))
+    .option("--dotenv <file>", "read environment variables from this file", single(nonEmpty))
+    .hook("preAction", (program) => loadDotenv(program.opts<CommonFlags>().dotenv, env))
     .option("--policy <name>", "only this policy; may be repeated", collect)
     .option("--json", "one JSON document on stdout, all else on stderr")
     .addOption(viaFunction)

@@ -6,6 +6,7 @@ import { didYouMean } from "../core/words.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import { connect } from "../postgres/client/connection.ts";
+import { namingMissingVariables } from "../postgres/client/connection-defaults.ts";
 import { databaseOn } from "../postgres/client/database.ts";
 import { type Engine, newMemory } from "../run/engine.ts";
 import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../worker/in-process.ts";
@@ -65,7 +66,7 @@ export async function call<Name extends CommandName>(
       request,
     );
   } catch (error) {
-    throw asFailure(error);
+    throw namingMissingVariables(asFailure(error), database);
   } finally {
     if (!isLent) await client.end({ timeout: 1 });
   }

@@ -55,6 +55,8 @@ export interface Duration {
 
 export type Unit = "milliseconds" | "seconds" | "minutes" | "hours" | "days" | "weeks" | "months" | "years";
 
+export type EpochUnit = "seconds" | "milliseconds" | "microseconds" | "nanoseconds";
+
 export type Setting<T> = T | Lookup<T>;
 
 export interface Lookup<T> {
@@ -69,8 +71,7 @@ export interface Lookup<T> {
 /** The first of these that is not null dates the row. */
 export type Moment = TimeSource[];
 
-export type TimeSource =
-  { column: string; unit?: "seconds" | "milliseconds"; timezone?: string } | { sql: string };
+export type TimeSource = { column: string; unit?: EpochUnit; timezone?: string } | { sql: string };
 
 export interface Relation {
   table: string;

@@ -1,3 +1,4 @@
+import type { EpochUnit } from "../../policy/types.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 
 /* What `init` makes of a table and its time columns, from their names. */
@@ -5,7 +6,7 @@ import type { Table } from "../../postgres/catalog/catalog.ts";
 export interface TimeColumn {
   name: string;
   /** Of an epoch number. */
-  unit?: "seconds" | "milliseconds";
+  unit?: EpochUnit;
   zoneless?: boolean;
 }
 

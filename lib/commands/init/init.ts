@@ -82,7 +82,7 @@ async function timeColumns(tx: Transaction, table: Table): Promise<TimeColumn[]>
       found.push({ name: column.name, zoneless: column.baseType === "timestamp" });
     } else if (mayBeEpoch(column)) {
       const [unit, ...others] = await epochUnits(tx, table, column.name);
-      if ((unit === "seconds" || unit === "milliseconds") && others.length === 0) {
+      if (unit && others.length === 0) {
         found.push({ name: column.name, unit });
       }
     }

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { Guard, Policy, TimeSource } from "../types.ts";
-import { unitNamed } from "../values/duration.ts";
+import { EPOCH_UNITS, epochUnitNamed } from "../values/duration.ts";
 import { badValue, parseSwitch } from "../values/quantity.ts";
 import { parseTimezone } from "../values/schedule.ts";
 import { DURATION } from "../values/setting.ts";
@@ -23,7 +23,7 @@ const timeSource = z.union([
   name.transform((column): TimeSource => ({ column })),
   mapping({
     column: name.optional(),
-    unit: oneOf(["seconds", "milliseconds"], unitNamed).optional().describe("For a number since 1970."),
+    unit: oneOf(EPOCH_UNITS, epochUnitNamed).optional().describe("For a number since 1970."),
     timezone: timezone.optional().describe("For a timestamp without time zone that is not in UTC."),
     sql: sql.optional(),
   }).transform(({ column, sql, ...details }, context): TimeSource => {

@@ -10,8 +10,8 @@ const SEARCH_PATH = Symbol("search_path");
 export const withSearchPath = (client: Sql, path: string | undefined): Sql =>
   path === undefined ? client : Object.assign(client, { [SEARCH_PATH]: path });
 
-/** To put in front of a transaction's other settings. */
-export function searchPathSetting(client: Sql & { [SEARCH_PATH]?: string }): string {
+/** To go with a transaction's other settings. */
+export function searchPathSetting(client: Sql & { [SEARCH_PATH]?: string }): string[] {
   const literal = client[SEARCH_PATH]?.replace(/['\\]/g, "$&$&");
-  return literal === undefined ? "" : `select set_config('search_path', E'${literal}', true);`;
+  return literal === undefined ? [] : [`select set_config('search_path', E'${literal}', true)`];
 }

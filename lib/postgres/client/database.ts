@@ -2,6 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import type { Sql } from "postgres";
 import { RetentionError } from "../../core/errors.ts";
+import { searchPathSetting } from "./connection-schema.ts";
 import { translate } from "./errors.ts";
 import type { Pipeline } from "./pipeline.ts";
 import { pipelineOn } from "./pipeline.ts";
@@ -62,9 +63,10 @@ export function databaseOn(client: Sql): Database {
       const done = watch
         .during(client.reserve().signal(watch.signal))
         .then((connection) =>
-          runOn(pipelineOn(connection, watch, openingOf(options), loose), work).finally(() =>
-            connection.release(),
-          ),
+          runOn(
+            pipelineOn(connection, watch, [...openingOf(options), ...searchPathSetting(client)], loose),
+            work,
+          ).finally(() => connection.release()),
         );
       try {
         return await Promise.race([done, watch.silence]);
