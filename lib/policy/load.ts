@@ -4,9 +4,10 @@ import { formatNumber } from "../core/words.ts";
 import { LIMITS } from "./limits.ts";
 import { parsePolicyText, refusal } from "./parse.ts";
 import type { PolicyFile } from "./types.ts";
+import type { Variables } from "./variables.ts";
 
-export function loadPolicyFile(file: string): PolicyFile {
-  return parsePolicyText(decode(readBytes(file), file), file);
+export function loadPolicyFile(file: string, variables?: Variables): PolicyFile {
+  return parsePolicyText(decode(readBytes(file), file), file, variables);
 }
 
 const READ_FAILURES: Record<string, string> = {

@@ -1,43 +1,63 @@
+import type * as z from "zod";
 import { type Location, PolicyError, type Problem } from "../core/errors.ts";
 import { formatNumber, quote } from "../core/words.ts";
 import { LIMITS } from "./limits.ts";
 import { type Fault, faultsOf } from "./schema/faults.ts";
 import { fileSchema, IGNORED_KEYS } from "./schema/file.ts";
+import { UNFILLED } from "./schema/variable.ts";
 import type { Path, PolicyFile } from "./types.ts";
+import { environment, fill, type Variables } from "./variables.ts";
 import { readYaml } from "./yaml.ts";
 
 type Locate = PolicyFile["locate"];
 
-export function parsePolicyText(text: string, file?: string): PolicyFile {
+export function parsePolicyText(text: string, file?: string, variables = environment()): PolicyFile {
   const { value, problems, lineOf } = readYaml(text.replace(/\r\n?/g, "\n"), file);
-  return validate(value, (path) => ({ file, line: lineOf(path) }), problems);
+  return validate(value, (path) => ({ file, line: lineOf(path) }), problems, variables);
 }
 
-export function parsePolicyObject(object: unknown): PolicyFile {
-  return validate(object, () => ({}), []);
+export function parsePolicyObject(object: unknown, variables = environment()): PolicyFile {
+  return validate(object, () => ({}), [], variables);
 }
 
 export function refusal(location: Location, message: string): PolicyError {
   return new PolicyError([{ severity: "error", ...location, message }]);
 }
 
-function validate(input: unknown, locate: Locate, known: Problem[]): PolicyFile {
+function validate(input: unknown, locate: Locate, known: Problem[], variables: Variables): PolicyFile {
   const kept = isMapping(input)
     ? Object.fromEntries(Object.entries(input).filter(([key]) => !IGNORED_KEYS.test(key)))
     : input;
   // The copy is what is validated, so that the copy is sure to mean the same.
-  const document = toJson(kept, [], locate, { values: 0, characters: 0 });
-  if (isMapping(document) && Object.keys(document.policies ?? {}).length > LIMITS.policies) {
+  const written = toJson(kept, [], locate, { values: 0, characters: 0 });
+  if (isMapping(written) && Object.keys(written.policies ?? {}).length > LIMITS.policies) {
     throw refusal(locate(["policies"]), `the file has more than ${formatNumber(LIMITS.policies)} policies.`);
   }
 
-  const result = fileSchema.safeParse(document, { reportInput: true });
-  if (result.success && known.length === 0) return { ...result.data, document, locate };
-  const found = faultsOf(result.error?.issues ?? []).map((fault) => problemOf(fault, locate));
+  const { data, document, faults } = read(written, variables);
+  if (data && known.length === 0) return { ...data, document, written, locate };
+  const found = faults.map((fault) => problemOf(fault, locate));
   const problems = [...known, ...found].sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
   const more = problems.splice(LIMITS.problems).length;
   if (more > 0) problems.push({ severity: "error", message: `and ${formatNumber(more)} more problems.` });
   throw new PolicyError(problems);
+}
+
+interface Reading {
+  data?: z.output<typeof fileSchema>;
+  document: unknown;
+  faults: Fault[];
+}
+
+/** Only the schema knows which keys take variables, so it is asked first. */
+function read(document: unknown, variables: Variables): Reading {
+  const { data, error } = fileSchema.safeParse(document, { reportInput: true });
+  const faults = faultsOf(error?.issues ?? []);
+  const paths = faults.filter(({ message }) => message === UNFILLED).map(({ path }) => path);
+  if (paths.length === 0) return { data, document, faults };
+  const { filled, faults: unfilled } = fill(document, paths, variables);
+  if (unfilled.length === 0) return read(filled, variables);
+  return { document, faults: [...faults.filter(({ message }) => message !== UNFILLED), ...unfilled] };
 }
 
 const isMapping = (value: unknown): value is Record<string, unknown> =>

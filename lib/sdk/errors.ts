@@ -62,11 +62,15 @@ const CAUSES: Cause[] = [
 
 /**
  * Sorts what AWS answered to `doing`, such as `delete collection "event-1"`, into the retry table.
- * AWS's own message is left out, because it can quote the request.
+ * AWS's own message is left out, because it can quote the request. `endpoint` is named in place of AWS.
  */
-export function awsRefusal(doing: string, code: string, status?: number): RetentionError {
+export function awsRefusal(doing: string, code: string, status?: number, endpoint = "AWS"): RetentionError {
   const { kind, reason } = CAUSES.find(({ codes }) => codes.includes(code)) ?? causeOfStatus(status);
-  return new RetentionError(kind, `Could not ${doing} (${code}): ${reason}.`, code);
+  return new RetentionError(
+    kind,
+    `Could not ${doing} (${code}): ${reason.replace(/^AWS/, () => endpoint)}.`,
+    code,
+  );
 }
 
 function causeOfStatus(status: number | undefined): Omit<Cause, "codes"> {
@@ -77,12 +81,12 @@ function causeOfStatus(status: number | undefined): Omit<Cause, "codes"> {
 }
 
 /** Makes an SDK call whose only way to fail is a `RetentionError`. */
-export async function callAws<T>(doing: string, call: () => Promise<T>): Promise<T> {
+export async function callAws<T>(doing: string, call: () => Promise<T>, endpoint?: string): Promise<T> {
   try {
     return await call();
   } catch (error) {
     const thrown = error as SdkError;
-    throw awsRefusal(doing, codeOf(thrown), thrown.$metadata?.httpStatusCode);
+    throw awsRefusal(doing, codeOf(thrown), thrown.$metadata?.httpStatusCode, endpoint);
   }
 }
 

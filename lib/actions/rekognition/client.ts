@@ -18,8 +18,8 @@ export interface Rekognition {
   deleteFaces(collection: string, faceIds: string[]): Promise<Deletion[]>;
 }
 
-export function rekognition(): Rekognition {
-  const client = new RekognitionClient({ maxAttempts: 1 });
+export function rekognition(region?: string): Rekognition {
+  const client = new RekognitionClient({ region, maxAttempts: 1 });
 
   return {
     async deleteCollection(id) {

@@ -1,7 +1,8 @@
 import * as z from "zod";
 import { mapping, name, refuse } from "../../policy/schema/fields.ts";
 import { relationKeys } from "../../policy/schema/relation.ts";
-import type { Reference, ResourceName } from "../../policy/types.ts";
+import { isKnownLater, withVariables } from "../../policy/schema/variable.ts";
+import type { PolicyFile, Reference, ResourceName } from "../../policy/types.ts";
 import { defineAction, type Permission } from "../kind.ts";
 
 export interface CollectionDetails {
@@ -17,9 +18,11 @@ export interface FacesDetails {
 }
 
 // These names end up in IAM policies, where *, ? and $ would widen what is granted.
-const collectionName = z
-  .string()
-  .regex(/^[\w.-]{1,255}$/, 'must be made of letters, digits, "_", "." and "-", as a collection\'s id is.');
+const collectionName = withVariables(
+  z
+    .string()
+    .regex(/^[\w.-]{1,255}$/, 'must be made of letters, digits, "_", "." and "-", as a collection\'s id is.'),
+);
 const collectionPrefix = collectionName.optional().describe("Only collections whose id starts with this.");
 
 const column = z.union([name.transform((column) => ({ column })), mapping({ column: name })]);
@@ -31,8 +34,13 @@ const collectionsIn = (reference: Reference): ResourceName => ({
   container: { name: "rekognition" },
 });
 
-const allow = (operation: string, collections: string): Permission[] => [
-  { service: "rekognition", operations: [operation], resource: `collection/${collections}` },
+const allow = (operation: string, collections: string, file: PolicyFile): Permission[] => [
+  {
+    service: "rekognition",
+    operations: [operation],
+    resource: `collection/${collections}`,
+    region: file.rekognition.region,
+  },
 ];
 
 export const deleteCollectionAction = defineAction({
@@ -48,7 +56,7 @@ export const deleteCollectionAction = defineAction({
     .describe("Delete the Rekognition collection that a column names."),
   describe: ({ id }) => `delete the Rekognition collection in ${id.column}`,
   traits: ({ id }) => ({ role: "outside", names: [collectionsIn(id)] }),
-  permissions: ({ prefix = "" }) => allow("DeleteCollection", `${prefix}*`),
+  permissions: ({ prefix = "" }, file) => allow("DeleteCollection", `${prefix}*`, file),
   load: async () => ({ bind: (await import("./steps.ts")).bindCollections }),
 });
 
@@ -62,7 +70,12 @@ export const deleteFacesAction = defineAction({
     ...relationKeys,
   })
     .transform((written, context): FacesDetails => {
-      if ("name" in written.collection && !written.collection.name.startsWith(written.prefix ?? "")) {
+      const { collection, prefix = "" } = written;
+      if (
+        "name" in collection &&
+        !isKnownLater(collection.name + prefix) &&
+        !collection.name.startsWith(prefix)
+      ) {
         return refuse(context, "does not start with prefix.", ["collection"]);
       }
       return written;
@@ -77,7 +90,7 @@ export const deleteFacesAction = defineAction({
       ...("column" in collection ? [collectionsIn(collection)] : []),
     ],
   }),
-  permissions: ({ collection, prefix = "" }) =>
-    allow("DeleteFaces", "name" in collection ? collection.name : `${prefix}*`),
+  permissions: ({ collection, prefix = "" }, file) =>
+    allow("DeleteFaces", "name" in collection ? collection.name : `${prefix}*`, file),
   load: async () => ({ bind: (await import("./steps.ts")).bindFaces }),
 });

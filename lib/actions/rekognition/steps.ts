@@ -12,8 +12,8 @@ import type { CollectionDetails, FacesDetails } from "./index.ts";
 
 const MOST_FACES = 4_096;
 
-const clientIn = (clients: Clients) =>
-  clients.get("rekognition", async () => (await import("./client.ts")).rekognition());
+const clientIn = (clients: Clients, { file }: Binder) =>
+  clients.get("rekognition", async () => (await import("./client.ts")).rekognition(file.rekognition.region));
 
 const common = ({ file }: Binder): Pick<Service, "quota" | "tellsMissing"> => ({
   quota: { name: "rekognition", callsPerSecond: file.rekognition.callsPerSecond },
@@ -28,7 +28,7 @@ export const bindCollections: Bind<Action & CollectionDetails> = (binder, action
     rowsPerJob: 1,
     objection: ({ name }) => outsidePrefix("collection", name, action.prefix),
     async remove(clients, _, items) {
-      const client = await clientIn(clients);
+      const client = await clientIn(clients, binder);
       return Promise.all(items.map(({ key }) => client.deleteCollection(key)));
     },
   });
@@ -41,7 +41,7 @@ export const bindFaces: Bind<Action & FacesDetails> = (binder, action, earlier) 
     rowsPerJob: action.related ? HEAVY_ROWS_PER_JOB : MOST_FACES,
     objection: ({ container }) => outsidePrefix("collection", container, action.prefix),
     remove: async (clients, collection, items) =>
-      (await clientIn(clients)).deleteFaces(
+      (await clientIn(clients, binder)).deleteFaces(
         collection,
         items.map(({ key }) => key),
       ),

@@ -5,11 +5,13 @@ import {
   type _Error as KeyError,
   ListObjectVersionsCommand,
   paginateListObjectsV2,
-  S3Client,
+  type S3Client,
 } from "@aws-sdk/client-s3";
 import type { RetentionError } from "../../core/errors.ts";
 import type { Deletion, Item } from "../../postgres/resources/service.ts";
 import { awsRefusal, callAws } from "../../sdk/errors.ts";
+import type { S3Place } from "../../sdk/place.ts";
+import { s3Client } from "../../sdk/s3.ts";
 import { deleteDeadline, TIMEOUTS } from "../../sdk/settings.ts";
 
 /** The characters of XML 1.0. One key with any other would make S3 refuse a whole DeleteObjects. */
@@ -22,21 +24,17 @@ export interface S3 {
   listObjects(bucket: string, prefix: string, allVersions: boolean): Promise<Item[]>;
 }
 
-export function s3(): S3 {
-  const settings = {
-    followRegionRedirects: true,
-    // An endpoint of one's own seldom has a DNS name for each bucket.
-    forcePathStyle: Boolean(process.env.AWS_ENDPOINT_URL_S3 || process.env.AWS_ENDPOINT_URL),
-  };
-  const deleter = new S3Client({ ...settings, maxAttempts: 1 });
-  const lister = new S3Client({ ...settings, ...TIMEOUTS });
+export function s3(place: S3Place = {}): S3 {
+  const deleter = s3Client(place, { maxAttempts: 1 });
+  const lister = s3Client(place, TIMEOUTS);
+  const { endpoint } = place;
 
   return {
     async deleteObjects(bucket, objects) {
       // One deadline for all the requests, since the rows stay locked through them.
       const deadline = deleteDeadline();
       setMaxListeners(0, deadline.abortSignal);
-      const target = { client: deleter, bucket, deadline };
+      const target = { client: deleter, endpoint, bucket, deadline };
       const errors = await deleteTogether(
         target,
         objects.filter(({ key }) => FITS_XML.test(key)),
@@ -45,7 +43,7 @@ export function s3(): S3 {
         objects.map((object) =>
           FITS_XML.test(object.key)
             ? outcome(
-                bucket,
+                target,
                 errors.find((error) => concerns(error, object)),
               )
             : deleteAlone(target, object),
@@ -54,19 +52,25 @@ export function s3(): S3 {
     },
 
     listObjects: (bucket, prefix, allVersions) =>
-      callAws(`list ${JSON.stringify(`s3://${bucket}/${prefix}`)}`, () =>
-        (allVersions ? listVersions : listCurrent)(lister, bucket, prefix),
+      callAws(
+        `list ${JSON.stringify(`s3://${bucket}/${prefix}`)}`,
+        () => (allVersions ? listVersions : listCurrent)(lister, bucket, prefix),
+        endpoint,
       ),
   };
 }
 
 interface Target {
   client: S3Client;
+  endpoint?: string;
   bucket: string;
   deadline: ReturnType<typeof deleteDeadline>;
 }
 
-async function deleteTogether({ client, bucket, deadline }: Target, objects: Item[]): Promise<KeyError[]> {
+async function deleteTogether(
+  { client, endpoint, bucket, deadline }: Target,
+  objects: Item[],
+): Promise<KeyError[]> {
   if (objects.length === 0) return [];
   const doing = `delete objects from bucket ${JSON.stringify(bucket)}`;
   const command = new DeleteObjectsCommand({
@@ -76,17 +80,20 @@ async function deleteTogether({ client, bucket, deadline }: Target, objects: Ite
       Objects: objects.map(({ key, versionId }) => ({ Key: key, VersionId: versionId })),
     },
   });
-  const { Errors: errors = [] } = await callAws(doing, () => client.send(command, deadline));
+  const { Errors: errors = [] } = await callAws(doing, () => client.send(command, deadline), endpoint);
 
   // Silence means deleted, so an error that fits no object puts them all in doubt.
   const stray = errors.find((error) => !objects.some((object) => concerns(error, object)));
-  if (stray) throw awsRefusal(doing, stray.Code ?? "UnknownError", 200);
+  if (stray) throw awsRefusal(doing, stray.Code ?? "UnknownError", 200, endpoint);
   return errors;
 }
 
-function deleteAlone({ client, bucket, deadline }: Target, { key, versionId }: Item): Promise<Deletion> {
+function deleteAlone(
+  { client, endpoint, bucket, deadline }: Target,
+  { key, versionId }: Item,
+): Promise<Deletion> {
   const command = new DeleteObjectCommand({ Bucket: bucket, Key: key, VersionId: versionId });
-  return callAws(deleting(bucket, key), () => client.send(command, deadline)).then(
+  return callAws(deleting(bucket, key), () => client.send(command, deadline), endpoint).then(
     () => "deleted",
     (error: RetentionError) => (isMissing(error.code) ? "gone" : error),
   );
@@ -102,10 +109,10 @@ const concerns = ({ Key, VersionId }: KeyError, { key, versionId }: Item): boole
   (Key === key || Key === key.replace(/\r\n?/g, "\n")) &&
   (!VersionId || !versionId || VersionId === versionId);
 
-function outcome(bucket: string, error: KeyError | undefined): Deletion {
+function outcome({ bucket, endpoint }: Target, error: KeyError | undefined): Deletion {
   if (!error) return "deleted";
   if (isMissing(error.Code)) return "gone";
-  return awsRefusal(deleting(bucket, error.Key), error.Code ?? "UnknownError", 200);
+  return awsRefusal(deleting(bucket, error.Key), error.Code ?? "UnknownError", 200, endpoint);
 }
 
 /** Listings are asked for encoded, because XML cannot carry every key. The reply says whether it is. */

@@ -2,24 +2,32 @@ import * as z from "zod";
 import { inWords } from "../../core/words.ts";
 import { listOf, mapping, name, oneOf, refuse, sql } from "../../policy/schema/fields.ts";
 import { relationKeys } from "../../policy/schema/relation.ts";
+import { bucketName, keyPrefix, placeKeys } from "../../policy/schema/store.ts";
+import { withVariables } from "../../policy/schema/variable.ts";
 import type { Reference } from "../../policy/types.ts";
 import { describeReference, namesIn } from "../../policy/values/fragment.ts";
+import { endpointInUse, foreignEndpoint, type S3Place } from "../../sdk/place.ts";
 import { defineAction } from "../kind.ts";
 
-export interface ObjectsDetails {
+export interface ObjectsDetails extends S3Place {
   bucket: string;
   objects: { keys: Reference[] } | { under: Reference };
   prefix?: string;
   allVersions: boolean;
   /** Keys are taken as they stand, even those that look like a URL or a path. */
   literal?: boolean;
+  /** What stored URLs begin with. Each ends in a slash. */
+  url?: string[];
 }
 
-// These names end up in IAM policies, where *, ? and $ would widen what is granted.
-const bucketName = z
-  .string()
-  .regex(/^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$/, "must be a bucket's bare name, such as my-uploads.");
-const keyPrefix = z.string().regex(/^[^*?$]+$/, "must be the plain start of a key, without *, ? or $.");
+const url = withVariables(
+  z
+    .string()
+    .regex(
+      /^(https?:\/\/[^\s/?#]+|\/)[^\s?#]*$/,
+      "must be the start of a URL, such as https://cdn.example.com/.",
+    ),
+).transform((start) => start.replace(/\/?$/, "/"));
 
 const reference = z.union([
   name.transform((column): Reference => ({ column })),
@@ -44,6 +52,8 @@ const schema = mapping({
   prefix: keyPrefix.optional().describe("Only keys that start with this."),
   versions: oneOf(["all", "current"]).optional().describe("all, to leave nothing in a versioned bucket."),
   literal: z.boolean().optional().describe("true, where keys really start with a slash or look like URLs."),
+  url: listOf(url).optional().describe("What stored URLs begin with. The rest is the key, percent-encoded."),
+  ...placeKeys,
   ...relationKeys,
 })
   .transform(({ key, under, versions, ...rest }, context): ObjectsDetails => {
@@ -51,29 +61,32 @@ const schema = mapping({
     if (!objects || (key && under)) return refuse(context, "takes either key or under.");
     return { objects, allVersions: versions === "all", ...rest };
   })
-  .describe("Delete objects from S3.");
+  .describe("Delete objects from S3, or a store that speaks it.");
 
 export const deleteObjectsAction = defineAction({
   schema,
   takesRelated: true,
-  describe({ objects, bucket, allVersions }) {
+  describe({ objects, bucket, allVersions, endpoint }) {
     const place =
       "keys" in objects
         ? `at ${inWords(objects.keys.map(describeReference), "and")}`
         : `under ${describeReference(objects.under)}`;
-    return `delete ${allVersions ? "every version of " : ""}the objects in s3://${bucket} ${place}`;
+    return `delete ${allVersions ? "every version of " : ""}the objects in s3://${bucket}${endpoint ? ` (${endpoint})` : ""} ${place}`;
   },
-  traits: ({ objects, bucket, literal }) => ({
+  traits: ({ objects, bucket, literal, url, endpoint }) => ({
     role: "outside",
     names: ("keys" in objects ? objects.keys : [objects.under]).map((reference) => ({
-      store: `s3 ${bucket}`,
+      store: `s3 ${bucket} ${foreignEndpoint(endpointInUse({ endpoint })) ?? "amazon"}`,
       reference,
       container: { name: bucket },
       folders: "under" in objects,
       scheme: literal ? undefined : `s3://${bucket}/`,
+      urls: url,
     })),
   }),
-  permissions({ bucket, prefix = "", objects, allVersions }) {
+  permissions({ bucket, prefix = "", objects, allVersions, endpoint }) {
+    // A bucket of the same name at Amazon is another bucket.
+    if (foreignEndpoint(endpoint)) return [];
     const s3 = { service: "s3", isGlobal: true };
     const deletes = {
       ...s3,

@@ -7,30 +7,50 @@ import {
   outsidePrefix,
   type Resource,
 } from "../../postgres/resources/service.ts";
+import type { S3Place } from "../../sdk/place.ts";
 import type { Bind } from "../kind.ts";
 import type { ObjectsDetails } from "./index.ts";
 
 const MOST_OBJECTS = 1_000;
 
-const clientIn = (clients: Clients) => clients.get("s3", async () => (await import("./client.ts")).s3());
+const clientIn = (clients: Clients, { endpoint, region }: S3Place) =>
+  clients.get(`s3 ${endpoint} ${region}`, async () => (await import("./client.ts")).s3({ endpoint, region }));
 
 export const bind: Bind<Action & ObjectsDetails> = (binder, action, earlier) => {
   const { allVersions, related } = action;
   const folders = "under" in action.objects;
   async function list(clients: Clients, { container, name }: Resource): Promise<Item[]> {
-    const listed = await (await clientIn(clients)).listObjects(container, name, allVersions);
-    return folders ? listed : listed.filter(({ key }) => key === name);
+    const wanted = keyOf(action, name);
+    if (!folders && !allVersions) return [{ key: wanted }];
+    const listed = await (await clientIn(clients, action)).listObjects(container, wanted, allVersions);
+    return folders ? listed : listed.filter(({ key }) => key === wanted);
   }
   return bindOutside(binder, action, earlier, {
     noun: folders ? "folders" : "objects",
     itemsPerCall: MOST_OBJECTS,
     rowsPerJob: folders ? 1 : related || allVersions ? HEAVY_ROWS_PER_JOB : MOST_OBJECTS,
-    objection: ({ name }) =>
-      folders ? objectionToFolder(action, name) : objectionToKey(action, name, "object"),
-    list: folders || allVersions ? list : undefined,
-    remove: async (clients, bucket, items) => (await clientIn(clients)).deleteObjects(bucket, items),
+    objection({ name }) {
+      const key = keyOf(action, name);
+      if (key === "") return "its URL names no key, or is not percent-encoded UTF-8";
+      return folders ? objectionToFolder(action, key) : objectionToKey(action, key, "object");
+    },
+    list,
+    remove: async (clients, bucket, items) => (await clientIn(clients, action)).deleteObjects(bucket, items),
   });
 };
+
+/** The name itself, unless it begins with a `url`. Empty where that URL gives no key. */
+function keyOf({ url = [] }: ObjectsDetails, name: string): string {
+  const start = Math.max(0, ...url.filter((each) => name.startsWith(each)).map(({ length }) => length));
+  if (start === 0) return name;
+  try {
+    const key = decodeURIComponent(name.slice(start).replace(/[?#].*/s, ""));
+    return key.includes("\0") ? "" : key;
+  } catch (error) {
+    if (error instanceof URIError) return "";
+    throw error;
+  }
+}
 
 /** S3 answers "deleted" for any key that it does not have, so the row would go and its object stay. */
 function objectionToKey(
@@ -38,7 +58,8 @@ function objectionToKey(
   name: string,
   what: string,
 ): string | undefined {
-  const advice = "Give the key by { sql }, or say literal: true if keys really look like that";
+  const advice =
+    "Say in url what such values begin with, give the key by { sql }, or say literal: true if keys really look like that";
   if (!literal && name.startsWith("/")) return `its key starts with a slash. ${advice}`;
   if (!literal && /^([a-z][a-z\d+.-]*:\/\/|data:)/i.test(name)) {
     return `it names a URL, and not a key or something in s3://${bucket}/. ${advice}`;

@@ -8,7 +8,7 @@ import { aliased, column, fragment, text } from "../sql.ts";
 import type { Service } from "./service.ts";
 
 /** A `ResourceName` that has been resolved against the catalog. */
-export interface ResourceColumn extends Pick<ResourceName, "store" | "folders" | "scheme"> {
+export interface ResourceColumn extends Pick<ResourceName, "store" | "folders" | "scheme" | "urls"> {
   /** The table of the policy that declares it. */
   table: Table;
   /** Where the names are in a related table. */

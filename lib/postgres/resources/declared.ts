@@ -15,6 +15,10 @@ export async function readResourceColumns(
 ): Promise<Pick<Rule, "resourceColumns" | "warnings">> {
   const steps = rule.steps.filter(isOutsideStep);
   const isWanted = (store: string): boolean => steps.some((step) => step.store === store);
+  const everyName = [
+    ...binder.file.policies.flatMap(({ actions }) => actions),
+    ...binder.file.tables.flatMap(({ resources }) => resources),
+  ].flatMap(resourceNamesOf);
   const sources: ResourceColumn[] = [];
   const warnings: Warning[] = [];
 
@@ -26,8 +30,15 @@ export async function readResourceColumns(
       )
     )
       return;
-    await probe(by, sql`${survivorsQuery(wholeRule(rule), source, rowSetOf([]), [])} limit 0`);
-    sources.push(source);
+    // A spelling that any action accepts for a store spares in all its columns, since two may declare the same one.
+    const alike = everyName.filter(({ store }) => store === source.store);
+    const widened = {
+      ...source,
+      scheme: alike.find(({ scheme }) => scheme)?.scheme,
+      urls: [...new Set(alike.flatMap(({ urls = [] }) => urls))],
+    };
+    await probe(by, sql`${survivorsQuery(wholeRule(rule), widened, rowSetOf([]), [])} limit 0`);
+    sources.push(widened);
   }
   const listed = steps.filter(({ below }) => !below).flatMap((step) => step.columns);
   for (const source of listed) {
