@@ -1,5 +1,5 @@
 /** The longest that a delete may hold its rows' locks. */
-const DELETE_DEADLINE_MS = 10_000;
+export const DELETE_DEADLINE_MS = 10_000;
 
 export const deleteDeadline = () => ({ abortSignal: AbortSignal.timeout(DELETE_DEADLINE_MS) });
 

@@ -5,6 +5,7 @@ import { BindError, type Binder, columnOf, findColumn, typeOf } from "../rule/bi
 import { bindJoin } from "../rule/join.ts";
 import { type DatabaseStep, type Join, needsToLock, type OutsideStep } from "../rule/rule.ts";
 import { aliased, column, fragment, text } from "../sql.ts";
+import { recordOf } from "./records.ts";
 import type { Service } from "./service.ts";
 
 /** A `ResourceName` that has been resolved against the catalog. */
@@ -19,7 +20,10 @@ export interface ResourceColumn extends Pick<ResourceName, "store" | "folders" |
   /** As the file has it: a column's name, or SQL. */
   written: string;
   column?: Column;
+  /** Each name is a record of the row itself. */
+  isRecord?: boolean;
   container: SQL;
+  writtenContainer: string;
   /** Where another policy declares it. With `needsOwner`, only rows that are joined to one of its own count. */
   other?: { needsOwner: boolean };
 }
@@ -60,14 +64,32 @@ export async function bindResourceColumns(binder: Binder, action: Action): Promi
     );
   const columns: ResourceColumn[] = [];
   for (const { reference, inEitherTable, container, ...rest } of binder.resourceNamesOf(action)) {
+    const bound =
+      "row" in reference
+        ? bindRecord(binder, action, rest.store, reference.row, join)
+        : await (inEitherTable ? inEither(reference) : bindValue(binder, reference, join));
     columns.push({
       ...rest,
-      ...(await (inEitherTable ? inEither(reference) : bindValue(binder, reference, join))),
+      ...bound,
       table: binder.table,
+      writtenContainer: JSON.stringify(container),
       container: "name" in container ? text(container.name) : sql`${(await inEither(container)).value}::text`,
     });
   }
   return columns;
+}
+
+/** No row of another action can stand in for this one's call, so its records are in a store of their own. */
+function bindRecord(
+  { table, policy }: Binder,
+  action: Action,
+  store: string,
+  wanted: string[],
+  join?: Join,
+): Omit<ResourceColumn, "table" | "container" | "writtenContainer"> {
+  const { value, written } = recordOf(join?.table ?? table, join?.alias ?? table.name, wanted);
+  const own = `${store} ${policy.actions.indexOf(action)} ${table.oid} ${written}`;
+  return { store: own, join, value, type: "text", written, isRecord: true };
 }
 
 async function bindValue(

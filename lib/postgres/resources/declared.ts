@@ -26,7 +26,12 @@ export async function readResourceColumns(
     if (
       !isWanted(source.store) ||
       sources.some(
-        (known) => source.other && known.other && isSameColumn(known, source) && isSameJoin(known, source),
+        (known) =>
+          source.other &&
+          known.other &&
+          known.writtenContainer === source.writtenContainer &&
+          isSameColumn(known, source) &&
+          isSameJoin(known, source),
       )
     )
       return;
@@ -43,6 +48,10 @@ export async function readResourceColumns(
   const listed = steps.filter(({ below }) => !below).flatMap((step) => step.columns);
   for (const source of listed) {
     await binder.part(["actions"], () => add(binder, source));
+  }
+
+  for (const source of steps.flatMap(({ below, columns }) => (below ? columns : []))) {
+    if (source.isRecord) await binder.part(["actions"], () => add(binder, source));
   }
 
   const others = [

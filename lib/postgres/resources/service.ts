@@ -1,6 +1,7 @@
+import type { Handlers } from "../../actions/call/handlers.ts";
 import type { RetentionError } from "../../core/errors.ts";
 
-/** Something outside the database: a collection, a face in one, or an object or folder in a bucket. */
+/** Something outside the database: a collection, a face in one, an object or folder in a bucket, or a handler's record. */
 export interface Resource {
   container: string;
   name: string;
@@ -18,6 +19,8 @@ export type Deletion = "deleted" | "gone" | RetentionError;
 /** Clients that are made on first use, and kept for as long as the engine. */
 export interface Clients {
   get<Client>(name: string, make: () => Promise<Client>): Promise<Client>;
+  /** The user's own, where any were given. */
+  handlers?: Handlers;
 }
 
 /** How an outside step meets its store. */

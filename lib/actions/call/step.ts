@@ -1,0 +1,19 @@
+import type { Action } from "../../policy/types.ts";
+import { bindOutside } from "../../postgres/resources/columns.ts";
+import { valuesIn } from "../../postgres/resources/records.ts";
+import type { Bind } from "../kind.ts";
+import { deliver } from "./deliver.ts";
+import type { CallDetails } from "./index.ts";
+
+export const bind: Bind<Action & CallDetails> = (binder, action, earlier) =>
+  bindOutside(binder, action, earlier, {
+    noun: `${action.handler} records`,
+    itemsPerCall: action.batchSize,
+    rowsPerJob: action.batchSize,
+    remove: ({ handlers }, _, items) =>
+      deliver(
+        handlers,
+        action,
+        items.map(({ key }) => valuesIn(key)),
+      ),
+  });
