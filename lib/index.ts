@@ -17,6 +17,7 @@ import type {
   WorkOptions,
 } from "./library/options.ts";
 
+export type { Handler } from "./actions/call/handlers.ts";
 export { RetentionError } from "./core/errors.ts";
 export type { RunEvent } from "./core/results.ts";
 export type { RetentionConfig } from "./policy/schema/file.ts";

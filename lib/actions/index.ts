@@ -1,4 +1,5 @@
 import type { Action, ResourceName, Traits, Written } from "../policy/types.ts";
+import { callAction } from "./call/index.ts";
 import { copyAction } from "./copy/index.ts";
 import { deleteAction } from "./delete/index.ts";
 import type { ActionKind } from "./kind.ts";
@@ -14,6 +15,7 @@ export const ACTIONS = {
   deleteCollection: deleteCollectionAction,
   deleteFaces: deleteFacesAction,
   deleteObjects: deleteObjectsAction,
+  call: callAction,
 };
 
 /** An action is only ever made by its own kind's schema, so the two fit. */
@@ -30,4 +32,9 @@ export function writesOf(action: Action): Record<string, Written> {
 export function resourceNamesOf(action: Action): ResourceName[] {
   const traits = traitsOf(action);
   return traits.role === "outside" ? traits.names : [];
+}
+
+export function handlerOf(action: Action): string | undefined {
+  const traits = traitsOf(action);
+  return traits.role === "outside" ? traits.handler : undefined;
 }

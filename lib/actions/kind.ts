@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import type { Action, Traits } from "../policy/types.ts";
+import type { Action, PolicyFile, Traits } from "../policy/types.ts";
 import type { Binder } from "../postgres/rule/binder.ts";
 import type { DatabaseStep, Step } from "../postgres/rule/rule.ts";
 
@@ -15,7 +15,7 @@ export interface ActionKind<Details, Input = unknown> {
   describe(action: Action & Details): string;
   traits(action: Action & Details): Traits;
   /** What a deployed consumer must be allowed. */
-  permissions?(action: Action & Details): Permission[];
+  permissions?(action: Action & Details, file: PolicyFile): Permission[];
   /** Loaded on first use, so that reading a policy file loads no database code. */
   load(): Promise<{ bind: Bind<Action & Details> }>;
 }
@@ -30,6 +30,8 @@ export interface Permission {
   resource: string;
   /** The ARN names no region or account. */
   isGlobal?: boolean;
+  /** Default: the stack's. */
+  region?: string;
   /** Condition keys, each with the pattern that it must match. */
   like?: Record<string, string>;
 }

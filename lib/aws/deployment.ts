@@ -1,9 +1,10 @@
+import { lambdaHandlers } from "../actions/call/lambda.ts";
 import { once } from "../core/once.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import { type Engine, newMemory } from "../run/engine.ts";
 import { credentialsCache } from "./credentials.ts";
 import { withDatabase } from "./database.ts";
-import { POLICY_FILE, readDeployedFile } from "./environment.ts";
+import { POLICY_FILE, readDeployedFile, setting } from "./environment.ts";
 import type { Telemetry } from "./telemetry.ts";
 
 /** Lends `work` the engine that the construct deployed, for one invocation. */
@@ -11,8 +12,14 @@ export type WithEngine = <T>(telemetry: Telemetry, work: (engine: Engine) => Pro
 
 /** A function makes one when it loads, and so keeps the policies, the secret and the memory while it is warm. */
 export function deployment(): WithEngine {
-  const file = once(() => parsePolicyObject(JSON.parse(readDeployedFile(POLICY_FILE))));
-  const [credentials, memory] = [credentialsCache(), newMemory()];
+  const file = once(() =>
+    parsePolicyObject(JSON.parse(readDeployedFile(POLICY_FILE)), {
+      values: JSON.parse(setting("POLICY_VARIABLES") ?? "{}"),
+      source: "the construct's variables",
+    }),
+  );
+  const handlers = lambdaHandlers(JSON.parse(setting("HANDLER_ARNS") ?? "{}"));
+  const [credentials, memory] = [credentialsCache(), newMemory(handlers)];
   return ({ observe }, work) =>
     withDatabase(credentials, (database) => work({ database, file: file(), observe, memory }));
 }

@@ -15,6 +15,10 @@ export interface Environment {
   /** Anything else is read as `verify`. */
   DATABASE_TLS?: "verify" | "own-ca" | "off";
   SUBSCRIBERS_MIGRATED_TO?: string;
+  /** JSON. On their own, their names could clash with these or with Lambda's. */
+  POLICY_VARIABLES?: string;
+  /** JSON, of each handler's name and its function's ARN. */
+  HANDLER_ARNS?: string;
 }
 
 /** These travel beside the code, because a function's whole environment is limited to 4 KB. */

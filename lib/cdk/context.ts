@@ -1,6 +1,7 @@
 import { Annotations, Fn, type Stack } from "aws-cdk-lib";
 import { SecurityGroup, Subnet, Vpc } from "aws-cdk-lib/aws-ec2";
 import { Key } from "aws-cdk-lib/aws-kms";
+import { Function as Lambda } from "aws-cdk-lib/aws-lambda";
 import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import type { Construct } from "constructs";
 import * as z from "zod";
@@ -16,6 +17,9 @@ const list = z.union([z.array(z.string()), z.string().transform((items) => items
 const common = {
   schedule: z.enum(SCHEDULE_MODES).optional(),
   alarmEmail: z.email().optional(),
+  variables: z
+    .record(z.string(), z.string(), "must be an object in cdk.json, of names and their text")
+    .optional(),
 };
 
 export const trialContext = z.object({
@@ -37,6 +41,9 @@ const existing = {
   databaseName: text("a database's name").optional(),
   ca: text("the path of a PEM file").optional(),
   subscribersMigratedTo: text("a migration's name").optional(),
+  handlers: z
+    .record(z.string(), text("a function's ARN").regex(/^arn:[\w-]+:lambda:[\w-]+:\d{12}:function:[\w:-]+$/))
+    .optional(),
   vpcId: text("a VPC's id").optional(),
   subnetIds: list.optional(),
   securityGroupIds: list.optional(),
@@ -92,6 +99,13 @@ export function importExisting(stack: Stack, context: z.output<typeof existingCo
   });
   return {
     policies,
+    variables: context.variables,
+    handlers: Object.fromEntries(
+      Object.entries(context.handlers ?? {}).map(([name, arn]) => [
+        name,
+        Lambda.fromFunctionArn(stack, `Handler-${name}`, arn),
+      ]),
+    ),
     schedule,
     subscribersMigratedTo: context.subscribersMigratedTo,
     database: { secret, host, port, name, ca },

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { cpSync, existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { type Duration, RemovalPolicy, Stage } from "aws-cdk-lib";
+import { type Duration, RemovalPolicy, Stack, Stage } from "aws-cdk-lib";
 import { PolicyDocument, PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import {
   Architecture,
@@ -28,6 +28,8 @@ export interface HandlerProps extends Pick<FunctionOptions, "description" | "onF
   database: DatabaseLink;
   logRetention: RetentionDays | undefined;
   environment?: Environment;
+  variables?: Readonly<Record<string, string>>;
+  handlerArns?: string;
   /** The text of files to put beside the code, by name. */
   files?: Record<string, string>;
 }
@@ -39,11 +41,27 @@ export class Handler extends Construct {
 
   constructor(scope: Construct, id: string, props: HandlerProps) {
     super(scope, id);
-    const { bundle, deploymentName, database, logRetention, environment, files, ...options } = props;
+    const {
+      bundle,
+      deploymentName,
+      database,
+      logRetention,
+      environment,
+      variables,
+      handlerArns,
+      files,
+      ...options
+    } = props;
     const { role, logGroup } = roleAndLog(this, logRetention, database.network.vpc !== undefined);
     database.grantLogin(role);
 
-    const settings = { POWERTOOLS_SERVICE_NAME: deploymentName, ...database.environment, ...environment };
+    const settings = {
+      POWERTOOLS_SERVICE_NAME: deploymentName,
+      ...(variables && { POLICY_VARIABLES: Stack.of(this).toJsonString(variables) }),
+      ...(handlerArns && { HANDLER_ARNS: handlerArns }),
+      ...database.environment,
+      ...environment,
+    };
     this.role = role;
     this.function = new Lambda(this, "Function", {
       ...options,

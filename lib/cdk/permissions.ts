@@ -2,17 +2,21 @@ import { Stack } from "aws-cdk-lib";
 import { Policy, PolicyStatement, type Role } from "aws-cdk-lib/aws-iam";
 import { kindOf } from "../actions/index.ts";
 import type { Permission } from "../actions/kind.ts";
-import type { PolicyFile } from "../policy/types.ts";
+import type { Action, PolicyFile } from "../policy/types.ts";
 import { acknowledge } from "./acknowledge.ts";
 
-/** Lets `role` delete what the file's actions name, and nothing for those that the file switches off. */
-export function grantDeletes(role: Role, file: PolicyFile): void {
-  const statements = file.policies
+/** All but those that the file switches off. */
+export const liveActions = (file: PolicyFile): Action[] =>
+  file.policies
     .filter((policy) => policy.enabled !== false)
     .flatMap((policy) => policy.actions)
     .concat(file.tables.flatMap((table) => table.resources))
-    .filter((action) => action.if !== false)
-    .flatMap((action) => kindOf(action).permissions?.(action) ?? [])
+    .filter((action) => action.if !== false);
+
+/** Lets `role` delete what the file's actions name. */
+export function grantDeletes(role: Role, file: PolicyFile): void {
+  const statements = liveActions(file)
+    .flatMap((action) => kindOf(action).permissions?.(action, file) ?? [])
     .map((permission) => statementFor(Stack.of(role), permission));
   if (statements.length === 0) return;
 
@@ -25,11 +29,11 @@ export function grantDeletes(role: Role, file: PolicyFile): void {
 
 function statementFor(
   stack: Stack,
-  { service, operations, resource, isGlobal, like }: Permission,
+  { service, operations, resource, isGlobal, region, like }: Permission,
 ): PolicyStatement {
   return new PolicyStatement({
     actions: operations.map((operation) => `${service}:${operation}`),
-    resources: [stack.formatArn({ service, resource, ...(isGlobal && { region: "", account: "" }) })],
+    resources: [stack.formatArn({ service, resource, region, ...(isGlobal && { region: "", account: "" }) })],
     conditions: like && { StringLike: like },
   });
 }

@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { Token } from "aws-cdk-lib";
 import type { ISecurityGroup, IVpc, SubnetSelection } from "aws-cdk-lib/aws-ec2";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
+import type { IFunction } from "aws-cdk-lib/aws-lambda";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { IDatabaseCluster, IDatabaseInstance, IDatabaseProxy } from "aws-cdk-lib/aws-rds";
 import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
@@ -18,6 +19,10 @@ export type ScheduleMode = (typeof SCHEDULE_MODES)[number];
 export interface RetentionProps {
   /** The path of a policy file, or its content. */
   readonly policies: string | RetentionConfig;
+  /** The value of each `${NAME}` in the policies. Tokens, such as `bucket.bucketName`, will do. */
+  readonly variables?: Readonly<Record<string, string>>;
+  /** The function for each name that a `call` action gives. It gets `{ handler, rows }`. */
+  readonly handlers?: Readonly<Record<string, IFunction>>;
   readonly database: DatabaseAccess;
   /** Where the functions run. Default: in no VPC, for a database on the internet. */
   readonly vpc?: IVpc;
@@ -86,7 +91,7 @@ export function checkProps(path: string, props: RetentionProps): void {
     ],
     [
       typeof props.policies !== "string" && Token.isUnresolved(JSON.stringify(props.policies)),
-      "policies are checked at synthesis, so they cannot hold a token such as bucket.bucketName. Write the name.",
+      "policies are checked at synthesis, so they cannot hold a token such as bucket.bucketName. Write the name, or pass it in variables.",
     ],
   ];
   const broken = rules.filter(([applies]) => applies).map(([, message]) => `${path}: ${message}`);

@@ -10,14 +10,14 @@ import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
 import { ON_DEMAND_ALIAS, POLICY_FILE, START_DETAIL_TYPE } from "../aws/environment.ts";
-import { loadPolicyFile } from "../policy/load.ts";
-import { parsePolicyObject } from "../policy/parse.ts";
 import { createAlarms } from "./alarms.ts";
+import { callsIn } from "./calls.ts";
 import { createDashboard } from "./dashboard.ts";
 import { DatabaseLink } from "./database.ts";
 import { Handler } from "./handler.ts";
 import { createMigration } from "./migration.ts";
 import { grantDeletes } from "./permissions.ts";
+import { readPolicies } from "./policies.ts";
 import { checkProps, type RetentionProps } from "./props.ts";
 import { createQueues } from "./queues.ts";
 import { createAlarmTopic } from "./topic.ts";
@@ -52,8 +52,9 @@ export class Retention extends Construct implements IConnectable {
   constructor(scope: Construct, id: string, props: RetentionProps) {
     super(scope, id);
     checkProps(this.node.path, props);
-    const { policies, schedule: mode = "on", concurrency = 4, eventBus, logRetention } = props;
-    const file = typeof policies === "string" ? loadPolicyFile(policies) : parsePolicyObject(policies);
+    const { variables, schedule: mode = "on", concurrency = 4, eventBus, logRetention } = props;
+    const file = readPolicies(props);
+    const calls = callsIn(this, file, props);
 
     const deploymentName = Names.uniqueResourceName(this, {
       maxLength: 128,
@@ -63,7 +64,12 @@ export class Retention extends Construct implements IConnectable {
     const database = new DatabaseLink(this, "Database", props);
     const { queue, deadLetterQueue, failedRequestQueue } = createQueues(this, CONSUMER_TIMEOUT);
     const common = { deploymentName, database, logRetention };
-    const withPolicies = { ...common, files: { [POLICY_FILE]: JSON.stringify(file.document) } };
+    const withPolicies = {
+      ...common,
+      variables,
+      handlerArns: calls.setting,
+      files: { [POLICY_FILE]: JSON.stringify(file.written) },
+    };
 
     // Lambda is invoked asynchronously, so the schedule's own retries and dead letters cover delivery only.
     const onFailure = new SqsDestination(failedRequestQueue);
@@ -89,6 +95,7 @@ export class Retention extends Construct implements IConnectable {
     queue.grantSendMessages(consumer);
     queue.grantConsumeMessages(consumer);
     grantDeletes(consumerRole, file);
+    calls.grantTo(consumer);
     consumer.addEventSourceMapping("Jobs", {
       eventSourceArn: queue.queueArn,
       // Each job gets the whole timeout, and one that crashes uses up no other job's attempts.

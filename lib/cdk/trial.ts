@@ -1,19 +1,21 @@
 import { CfnOutput, Duration, RemovalPolicy, type Stack } from "aws-cdk-lib";
 import * as ec2 from "aws-cdk-lib/aws-ec2";
 import * as rds from "aws-cdk-lib/aws-rds";
-import { loadPolicyFile } from "../policy/load.ts";
+import type { PolicyFile } from "../policy/types.ts";
 import { acknowledge } from "./acknowledge.ts";
+import { readPolicies } from "./policies.ts";
 import type { ScheduleMode } from "./props.ts";
 import { deployIn } from "./stack.ts";
 
 export interface TrialOptions {
   policies: string;
+  variables?: Record<string, string>;
   schedule?: ScheduleMode;
   alarmEmail?: string;
 }
 
 /** A deployment with a small database of its own, in a VPC with no way in or out. Nothing outlives the stack. */
-export function deployTrial(stack: Stack, { policies, schedule, alarmEmail }: TrialOptions): void {
+export function deployTrial(stack: Stack, { policies, variables, schedule, alarmEmail }: TrialOptions): void {
   const vpc = new ec2.Vpc(stack, "Vpc", {
     maxAzs: 2,
     subnetConfiguration: [{ name: "Private", subnetType: ec2.SubnetType.PRIVATE_ISOLATED }],
@@ -27,7 +29,7 @@ export function deployTrial(stack: Stack, { policies, schedule, alarmEmail }: Tr
   const clients = new ec2.SecurityGroup(stack, "Clients", { vpc });
   const endpoints = new ec2.SecurityGroup(stack, "Endpoints", { vpc });
   endpoints.addIngressRule(clients, ec2.Port.HTTPS);
-  for (const service of servicesFor(policies)) {
+  for (const service of servicesFor(readPolicies({ policies, variables }))) {
     vpc.addInterfaceEndpoint(service.shortName, {
       service,
       subnets: oneZone,
@@ -59,17 +61,17 @@ export function deployTrial(stack: Stack, { policies, schedule, alarmEmail }: Tr
 
   const database = { server, secret: server.secret };
   const network = { vpc, vpcSubnets: oneZone, securityGroups: [clients] };
-  deployIn(stack, { policies, schedule, database, ...network }, alarmEmail).node.addDependency(
+  deployIn(stack, { policies, variables, schedule, database, ...network }, alarmEmail).node.addDependency(
     vpc,
     endpoints,
   );
   new CfnOutput(stack, "ClientSecurityGroup", { value: clients.securityGroupId });
 }
 
-function servicesFor(policies: string): ec2.InterfaceVpcEndpointAwsService[] {
+function servicesFor(file: PolicyFile): ec2.InterfaceVpcEndpointAwsService[] {
   const { SQS, SECRETS_MANAGER, REKOGNITION } = ec2.InterfaceVpcEndpointAwsService;
-  const usesRekognition = loadPolicyFile(policies)
-    .policies.flatMap(({ actions }) => actions)
+  const usesRekognition = file.policies
+    .flatMap(({ actions }) => actions)
     .some(({ kind }) => kind === "deleteCollection" || kind === "deleteFaces");
   return usesRekognition ? [SQS, SECRETS_MANAGER, REKOGNITION] : [SQS, SECRETS_MANAGER];
 }

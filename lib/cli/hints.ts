@@ -8,6 +8,7 @@ export interface Target {
   databaseUrl?: string;
   dotenv?: string;
   function?: string;
+  handlers?: string;
 }
 
 export function hintsFor(target: Target, env: Terminal["env"]): Hint {
@@ -20,6 +21,7 @@ export function hintsFor(target: Target, env: Terminal["env"]): Hint {
     ...flag("--database-url", target.databaseUrl && withoutPassword(target.databaseUrl)),
     ...flag("--dotenv", target.dotenv),
     ...flag("--function", target.function),
+    ...flag("--handlers", target.handlers),
   ];
   return (...words) => [...program, ...words, ...flags].map(shellWord).join(" ");
 }

@@ -64,13 +64,14 @@ function createProgram({ stdout, stderr, env }: Terminal): Command {
   const { version } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
   const viaFunction = new Option("--function <name>", "ask a deployed producer instead of the database")
     .argParser(single(nonEmpty))
-    .conflicts(["config", "databaseUrl"]);
+    .conflicts(["config", "databaseUrl", "handlers"]);
   return new Command("pg-retention")
     .description("Retention policies for PostgreSQL: declare what expires, preview it, then run it.")
     .option("--config <file>", `the policy file (default: ${DEFAULT_CONFIG})`, single(nonEmpty))
     .option("--database-url <url>", "the database (default: DATABASE_URL, then PG*)", single(nonEmpty))
     .option("--dotenv <file>", "read environment variables from this file", single(nonEmpty))
     .hook("preAction", (program) => loadDotenv(program.opts<CommonFlags>().dotenv, env))
+    .option("--handlers <file>", "an ES module with the handlers that policies call", single(nonEmpty))
     .option("--policy <name>", "only this policy; may be repeated", collect)
     .option("--json", "one JSON document on stdout, all else on stderr")
     .addOption(viaFunction)

@@ -14,6 +14,7 @@ import { type Database, databaseOn } from "../postgres/client/database.ts";
 import { type Engine, newMemory } from "../run/engine.ts";
 import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../worker/in-process.ts";
 import { EXIT, type ExitCode } from "./exit.ts";
+import { loadHandlers } from "./handlers.ts";
 import { type Hint, hintsFor, type Target } from "./hints.ts";
 import type { Output } from "./output.ts";
 import type { Terminal } from "./terminal.ts";
@@ -95,11 +96,12 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
       const remote = isRemote(name) ? await session.remote() : undefined;
       if (remote)
         return remote.send({ command: name, ...request } as ProducerRequest) as Promise<ResultOf<Name>>;
+      const handlers = flags.handlers === undefined ? undefined : await loadHandlers(flags.handlers);
       const engine = (): Engine => ({
         file: given ?? localFile(),
         database: database(limits.workers),
         observe,
-        memory: newMemory(),
+        memory: newMemory(handlers),
       });
       return perform(
         { database, engine, observe, runner: () => inProcess(engine(), limits) },

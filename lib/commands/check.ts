@@ -1,4 +1,6 @@
+import type { Handlers } from "../actions/call/handlers.ts";
 import { largeFamilies } from "../checks/families.ts";
+import { missingHandlers } from "../checks/handlers.ts";
 import { missingIndexes } from "../checks/indexes.ts";
 import { unreadableLookups } from "../checks/lookups.ts";
 import { lossWarnings } from "../checks/losses.ts";
@@ -21,7 +23,9 @@ export async function check(engine: Engine, selection: Selection = {}): Promise<
   const { file } = engine;
   const policies = selectPolicies(file, { policies: selection.policies });
   const database = withOptions(engine.database, { readOnly: true });
-  const { problems, runnable } = await database.transaction((tx) => inspect(tx, file, policies));
+  const { problems, runnable } = await database.transaction((tx) =>
+    inspect(tx, file, policies, engine.memory.clients.handlers),
+  );
   for (const policy of runnable)
     problems.push(...located(file, policy, await unreadableLookups(database, policy)));
 
@@ -40,6 +44,7 @@ async function inspect(
   tx: Transaction,
   file: PolicyFile,
   selected: Policy[],
+  handlers?: Handlers,
 ): Promise<{ problems: Problem[]; runnable: Policy[] }> {
   const catalog = await readCatalog(tx);
   const problems = selected.some(({ enabled }) => enabled !== false) ? await missingStateAccess(tx) : [];
@@ -55,6 +60,7 @@ async function inspect(
     const { policy } = rule;
     const denied = await missingPrivileges(tx, file, rule);
     if (denied.length === 0) runnable.push(policy);
+    if (handlers) denied.push(...missingHandlers(file, rule, handlers));
     // A policy that is switched off needs no privilege yet.
     const severity = policy.enabled === false ? "warning" : "error";
     problems.push(

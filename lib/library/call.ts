@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { areHandlers } from "../actions/call/handlers.ts";
 import { COMMANDS, type CommandName, perform, type RequestOf, type ResultOf } from "../commands/index.ts";
 import { asFailure, refused } from "../core/errors.ts";
 import type { RunEvent } from "../core/results.ts";
@@ -22,7 +23,11 @@ const database = z
 /** The options that say where and how a command runs, beside its request. */
 export const TAKES = {
   database: { database },
-  file: { database, config: z.union([z.string(), z.object({})], "a string or object").optional() },
+  file: {
+    database,
+    config: z.union([z.string(), z.object({})], "a string or object").optional(),
+    handlers: z.custom(areHandlers, "an object of functions").optional(),
+  },
   work: {
     deadline: z.custom((it) => typeof it !== "string" && Number(it) > Date.UTC(2001, 0), MOMENT).optional(),
     signal: z.object({}, "an AbortSignal").optional(),
@@ -51,7 +56,7 @@ export async function call<Name extends CommandName>(
     database: databaseOn(client),
     file: typeof config === "string" ? loadPolicyFile(config) : parsePolicyObject(config),
     observe: (event) => tell(options, event),
-    memory: newMemory(),
+    memory: newMemory(options.handlers),
   });
   const limits = { deadline: deadline === undefined ? undefined : Number(deadline), signal, workers };
   try {

@@ -1,4 +1,5 @@
 import type { Sql } from "postgres";
+import type { Handlers } from "../actions/call/handlers.ts";
 import type { RunEvent } from "../core/results.ts";
 import type { RetentionConfig } from "../policy/schema/file.ts";
 
@@ -16,6 +17,8 @@ export interface PolicyOptions extends DatabaseOptions {
   config?: string | RetentionConfig;
   /** Default: all. */
   policies?: string[];
+  /** What `call` actions call, by name. */
+  handlers?: Handlers;
 }
 
 export interface ScopeOptions extends PolicyOptions {

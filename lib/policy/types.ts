@@ -3,11 +3,13 @@ import type { Location } from "../core/errors.ts";
 /** A policy file after parsing: short forms are expanded, and no name has met the catalog yet. */
 export interface PolicyFile {
   schedule: Schedule;
-  rekognition: { callsPerSecond: number };
+  rekognition: { callsPerSecond: number; region?: string };
   policies: Policy[];
   tables: TableFacts[];
-  /** The file as plain JSON, which parses to the same policies. */
+  /** The file as plain JSON, with its variables filled in. It parses to the same policies anywhere. */
   document: unknown;
+  /** The same, before they were filled in. */
+  written: unknown;
   /** Where a path such as `["policies", "sessions", "table"]` stands, or else its nearest parent. */
   locate(path: Path): Location;
 }
@@ -118,8 +120,8 @@ export type Traits =
   /** It commits with the action after it, and has no work of its own. */
   | { role: "accompany" }
   | { role: "write"; writes: Record<string, Written> }
-  /** It cannot be rolled back. It deletes from the store of its first name. */
-  | { role: "outside"; names: ResourceName[] };
+  /** It cannot be rolled back. It deletes from the store of its first name, or has the user's `handler` do so. */
+  | { role: "outside"; names: ResourceName[]; handler?: string };
 
 /** The sort of value that a column is given. */
 export type Written = "literal" | "null" | "now" | "sql";
@@ -128,7 +130,8 @@ export type Written = "literal" | "null" | "now" | "sql";
 export interface ResourceName {
   /** Such as one bucket's objects, or Rekognition's collections. */
   store: string;
-  reference: Reference;
+  /** With `row`, the name is the row itself: its key and these columns. */
+  reference: Reference | { row: string[] };
   /** A column that the related table lacks is looked for in the policy's own. */
   inEitherTable?: boolean;
   /** The bucket or the collection that holds them. Its column may be in either table. */
@@ -137,4 +140,6 @@ export interface ResourceName {
   folders?: boolean;
   /** What may stand before a name, such as `s3://bucket/`. */
   scheme?: string;
+  /** What may stand before a name that is percent-encoded, and perhaps followed by a query. */
+  urls?: string[];
 }

@@ -77,10 +77,11 @@ const keyParts = (table: Table): SQL =>
     identity(table).map(({ type }, index) => cast(sql`(_keys._key::json ->> ${sql.raw(`${index}`)})`, type)),
   );
 
-const identityOf = (table: Table): SQL => list(identity(table).map(({ value }) => value));
+const identityOf = (table: Table, alias?: string): SQL =>
+  list(identity(table, alias).map(({ value }) => value));
 
-export const hasKeyIn = (table: Table, keys: string[]): SQL =>
-  sql`(${identityOf(table)}) in (select ${keyParts(table)} from unnest(${texts(keys)}) as _keys (_key))`;
+export const hasKeyIn = (table: Table, keys: string[], alias?: string): SQL =>
+  sql`(${identityOf(table, alias)}) in (select ${keyParts(table)} from unnest(${texts(keys)}) as _keys (_key))`;
 
 /** The candidates, wherever the statement that reads this finds them. */
 export const rowSetByKey = (table: Table, rows: Pick<Candidate, "key">[]): RowSet =>

@@ -1,3 +1,4 @@
+import type { Handlers } from "../actions/call/handlers.ts";
 import type { Limits } from "../core/limits.ts";
 import type { RunEvent } from "../core/results.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
@@ -25,13 +26,13 @@ export interface Memory {
   sizings: Map<string, Sizing>;
 }
 
-export function newMemory(): Memory {
+export function newMemory(handlers?: Handlers): Memory {
   const made = new Map<string, Promise<unknown>>();
   function get<Client>(name: string, make: () => Promise<Client>): Promise<Client> {
     if (!made.has(name)) made.set(name, make());
     return made.get(name) as Promise<Client>;
   }
-  return { clients: { get }, rules: new Map(), sizings: new Map() };
+  return { clients: { get, handlers }, rules: new Map(), sizings: new Map() };
 }
 
 export interface Queue {

@@ -1,3 +1,4 @@
+import { missingHandlers } from "../checks/handlers.ts";
 import { lossWarnings } from "../checks/losses.ts";
 import { missingPrivileges } from "../checks/privileges.ts";
 import { located } from "../checks/warning.ts";
@@ -14,7 +15,7 @@ import type { Engine } from "./engine.ts";
 
 /** Throws a `PolicyError` where the policy does not fit the database, or the role may not carry it out. */
 export function readRule(
-  { database, file }: Engine,
+  { database, file, memory }: Engine,
   policy: Policy,
   scope: Scope,
   onlyReading = false,
@@ -24,6 +25,7 @@ export function readRule(
       const bound = await bindPolicy(tx, await readCatalog(tx), file, policy);
       const rule = bound.rule && confine(bound.rule, scope);
       const errors = rule ? await missingPrivileges(tx, file, rule, onlyReading) : bound.problems;
+      if (rule && !onlyReading) errors.push(...missingHandlers(file, rule, memory.clients.handlers));
       if (!rule || errors.length > 0) throw new PolicyError(errors);
       return rule;
     },

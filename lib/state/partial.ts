@@ -61,7 +61,7 @@ const digestOf = (step: string): SQL =>
 
 /** Of a row of `_references`: the call for it has not been made. */
 export const isStillDue = (rowId: number, step: string): SQL =>
-  sql`not exists (select from ${partialResources} where row_id = ${rowId} and digest = ${digestOf(step)} and state = 'done')`;
+  sql`(select state = 'done' from ${partialResources} where row_id = ${rowId} and digest = ${digestOf(step)}) is not true`;
 
 /** Adds those of `_references` that are new, and has what was spared looked at again. */
 export async function addDue(tx: Transaction, rowId: number, step: string, references: SQL): Promise<void> {

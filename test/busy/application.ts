@@ -114,16 +114,17 @@ export async function readItems(sql, condition = sql`true`) {
 
 export const namesOf = ({ actions }, item) => actions.flatMap(({ names }) => names?.(item) ?? []);
 
-export function createResources({ aws, shape }, item) {
+export function createResources({ aws, shape, records }, item) {
   for (const [kind, name] of namesOf(shape, item).map((each) => each.split(" "))) {
     if (kind === "object") aws.s3.buckets.get(BUCKET).put(name);
+    else if (kind === "record") records.add(name);
     else if (kind === "face") aws.rekognition.collections.get(FACES).add(name);
     else aws.rekognition.createCollection(name);
   }
 }
 
 /** Everything that is there now. Nothing may be writing. */
-export async function observe({ sql, aws }) {
+export async function observe({ sql, aws, records }) {
   const { collections } = aws.rekognition;
   return {
     rows: await readItems(sql),
@@ -133,6 +134,7 @@ export async function observe({ sql, aws }) {
         .get(BUCKET)
         .keys()
         .map((key) => `object ${key}`),
+      ...[...records].map((name) => `record ${name}`),
       ...[...collections.get(FACES)].map((id) => `face ${id}`),
       ...[...collections.keys()].filter((id) => id !== FACES).map((id) => `collection ${id}`),
     ],
@@ -145,7 +147,17 @@ export async function observe({ sql, aws }) {
  */
 export async function startApplication(shape, random, aws) {
   const { sql, url } = await createDatabase(schemaOf(shape));
-  const app = { shape, random, aws, sql, url, startedAt: Date.now(), lastItemId: 0, lastNoteId: 0 };
+  const app = {
+    shape,
+    random,
+    aws,
+    sql,
+    url,
+    records: new Set(),
+    startedAt: Date.now(),
+    lastItemId: 0,
+    lastNoteId: 0,
+  };
   const total = shape.oldRows + shape.youngRows;
   const isOld = (index) => (index * shape.oldRows) % total < shape.oldRows;
   const items = Array.from({ length: total }, (_, index) =>

@@ -4,7 +4,8 @@ import { observe } from "./application.ts";
 import { dueItems, faultsAfterRestore, faultsAfterRun, faultsAtRest } from "./oracle.ts";
 import { whileBusy } from "./writers.ts";
 
-const optionsOf = ({ shape, url }) => ({
+const optionsOf = ({ shape, url, records }) => ({
+  handlers: { forget: (rows) => rows.map(({ id, token = `note-${id}` }) => records.delete(token)) },
   database: url,
   config: { version: 1, rekognition: { callsPerSecond: 1000 }, policies: { items: shape.policy } },
 });

@@ -100,6 +100,17 @@ export const ACTIONS = {
     names: ({ collection }) => (collection ? [`collection ${collection}`] : []),
     cost: 20,
   },
+  call: {
+    write: () => ({ call: { handler: "forget", columns: "token", batchSize: 20 } }),
+    reads: ["token"],
+    names: ({ token }) => (token ? [`record ${token}`] : []),
+    cost: 4,
+  },
+  "related call": {
+    write: () => ({ call: "forget", related: "notes" }),
+    names: (item) => item.notes.map(({ id }) => `record note-${id}`),
+    cost: 4,
+  },
 };
 
 const EVERYDAY = { keep: ["pinned"], table: "keyed", upkeep: "vacuum" };

@@ -21,6 +21,6 @@ export function model({ rows, rule }) {
     (row) =>
       selected(row) && (hits(row).length === 0 || hits(row).includes(true)) && !held(row) && !isNewest(row),
   );
-  const blocked = expired.filter((row) => row.ordered && ["delete", "copy"].includes(rule.action));
+  const blocked = expired.filter((row) => row.ordered && ["delete", "copy", "call"].includes(rule.action));
   return { acted: expired.filter((row) => !blocked.includes(row)), blocked };
 }

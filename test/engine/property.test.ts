@@ -66,7 +66,7 @@ const scenario = fc
       keepPinned: fc.boolean(),
       keepStarred: fc.boolean(),
       keepNewest: maybe(fc.integer({ min: 1, max: 4 })),
-      action: fc.constantFrom("delete", "copy", "with", "set"),
+      action: fc.constantFrom("delete", "copy", "with", "set", "call"),
     }),
   })
   .map((drawn) => {
@@ -87,7 +87,10 @@ const scenario = fc
         ...rule,
         where: rule.where || !(rule.after || rule.at || rule.beyondNewest),
         keepStarred: rule.keepStarred && children,
-        action: rule.action === "with" && !children ? "delete" : rule.action,
+        action:
+          (rule.action === "with" && !children) || (rule.action === "call" && drawn.key === "none")
+            ? "delete"
+            : rule.action,
       },
     };
   });
@@ -138,6 +141,7 @@ const ACTIONS = {
   delete: ["delete"],
   copy: [{ copy: { into: "app.tombstones", columns: { id: "id", _root: '"Order"._root' } } }, "delete"],
   with: [{ delete: { with: ["app.invoices"] } }],
+  call: [{ call: { handler: "note", columns: "id", batchSize: 4 } }, "delete"],
   set: [{ set: { note: { sql: "md5(note)" }, wiped: "now()" } }],
 };
 
@@ -182,7 +186,9 @@ test(
         const before = await db.snapshot();
 
         expect(await db.plan(policy)).toMatchObject(expected);
-        const result = await db.run(policy);
+        const called = [];
+        const handlers = { note: (rows) => called.push(...rows.map(({ id }) => Number(id))) };
+        const result = await db.run(policy, { handlers });
         expect(result).toMatchObject(ended);
         expect(await db.ids(`app."Order" where note = 'secret' and wiped is null`)).toEqual(
           untouched.map(({ id }) => id),
@@ -192,7 +198,10 @@ test(
         );
 
         const after = await db.snapshot();
-        expect(await db.run(policy)).toMatchObject({ ...ended, rows: 0 });
+        expect(await db.run(policy, { handlers })).toMatchObject({ ...ended, rows: 0 });
+        expect(called.sort((a, b) => a - b)).toEqual(
+          drawn.rule.action === "call" ? acted.map(({ id }) => id) : [],
+        );
         expect(await db.snapshot()).toEqual(after);
 
         if (!drawn.undo || acted.length === 0) return;

@@ -25,6 +25,7 @@ const PATHS = [
   ["set", { actions: [{ set: { wiped: "now()" } }] }],
   ["delete, row by row", { actions: ["delete"], pace: { batchSize: 10 } }],
   ["set, row by row", { actions: [{ set: { wiped: "now()" } }], pace: { batchSize: 10 } }],
+  ["call", { actions: [{ call: "note" }, "delete"] }],
 ];
 
 /** Starts a statement, and resolves once it has ended or is waiting for a lock. */
@@ -45,14 +46,18 @@ async function begin(db, client, statement) {
 describe.each(PATHS)("%s", (_, path) => {
   describe.each(PROTECTIONS)("%s", (_, keep, protect) => {
     const policy = { ...oldItems, keep: [keep], ...path };
+    const note = jest.fn();
+    const options = { handlers: { note } };
+    afterEach(() => note.mockClear());
 
     test("wins while it is still uncommitted", async () => {
       const db = await setup(SCHEMA + RESET);
       const application = db.connect({ max: 1 });
       await application.unsafe(`begin; ${protect}`);
-      expect(await db.run(policy)).toMatchObject({ status: "behind", rows: 0, backlog: 1 });
+      expect(await db.run(policy, options)).toMatchObject({ status: "behind", rows: 0, backlog: 1 });
       await application`commit`;
-      expect(await db.run(policy)).toMatchObject({ status: "done", rows: 0 });
+      expect(await db.run(policy, options)).toMatchObject({ status: "done", rows: 0 });
+      expect(note).not.toHaveBeenCalled();
       expect(await db.ids("items where wiped is null")).toEqual([1]);
     });
 
@@ -63,11 +68,16 @@ describe.each(PATHS)("%s", (_, path) => {
       for (let position = 0; !outcomes.has("waited"); position++) {
         await db.sql.unsafe(RESET);
         let [seen, write, cameFirst] = [0, undefined, false];
-        await db.runWith(policy, async () => {
-          if (seen++ !== position) return;
-          write = await begin(db, application, protect);
-          cameFirst = write.ended;
-        });
+        await db.runWith(
+          policy,
+          async () => {
+            if (seen++ !== position) return;
+            write = await begin(db, application, protect);
+            cameFirst = write.ended;
+          },
+          options,
+        );
+        if (cameFirst) expect(note).not.toHaveBeenCalled();
         await write.done;
         outcomes.add(cameFirst ? "won" : "waited");
         expect(await db.ids("items where wiped is null")).toEqual(cameFirst ? [1] : []);

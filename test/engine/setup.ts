@@ -40,7 +40,7 @@ export async function setup(schema: string) {
       only(await restore({ config: { version: 1, policies: {} }, database: db.sql, runId })),
 
     /** Runs a policy, and awaits `hook` with the text of each statement of a batch before it is sent. */
-    async runWith(policy, hook, request = {}) {
+    async runWith(policy, hook, { handlers, ...request } = {}) {
       const real = databaseOn(db.sql);
       const hooked = (send) => async (query) => {
         await hook(new PgDialect().sqlToQuery(query).sql);
@@ -53,10 +53,13 @@ export async function setup(schema: string) {
           return work(tx);
         }, options);
       return only(
-        await startRun(inProcess(engine(policy, { database: { transaction } }), {}), {
-          trigger: "test",
-          ...request,
-        }),
+        await startRun(
+          inProcess(engine(policy, { database: { transaction }, memory: newMemory(handlers) }), {}),
+          {
+            trigger: "test",
+            ...request,
+          },
+        ),
       );
     },
 

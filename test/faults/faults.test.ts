@@ -4,7 +4,7 @@ import postgres from "postgres";
 import { startPostgres } from "../../local/postgres.ts";
 import { assemble, useStack } from "../support/stack.ts";
 import { FAULTS, seeded } from "./faults.ts";
-import { policies, populate, rowsLeft, SCHEMA, violations, WRITES } from "./world.ts";
+import { handlers, policies, populate, rowsLeft, SCHEMA, violations, WRITES } from "./world.ts";
 
 const KINDS = Object.keys(FAULTS);
 const FIRST_SEED = Number(process.env.FAULT_FIRST_SEED ?? 0);
@@ -20,8 +20,12 @@ const scene = useStack(async () => {
   server = await startPostgres();
   const sql = postgres(server.url, { onnotice: () => {} });
   await sql.unsafe(SCHEMA);
-  changed = await assemble({ policies: policies(ARTICLE_DAYS.after), concurrency: 2 });
-  return { url: server.url, sql, options: { policies: policies(ARTICLE_DAYS.before), concurrency: 2 } };
+  changed = await assemble({ policies: policies(ARTICLE_DAYS.after), handlers, concurrency: 2 });
+  return {
+    url: server.url,
+    sql,
+    options: { policies: policies(ARTICLE_DAYS.before), handlers, concurrency: 2 },
+  };
 });
 
 beforeAll(async () => {
@@ -53,7 +57,7 @@ async function startCounting() {
 
 test("the checks pass after one run without faults, and fail before it", async () => {
   await populate(scene, 1);
-  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(6);
+  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(7);
 
   await scene.run();
 

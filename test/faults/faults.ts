@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { AwsError } from "../../local/aws/service.ts";
-import { protectMany } from "./world.ts";
+import { handlers, protectMany } from "./world.ts";
 
 /** The same numbers for the same name. Which step a fault meets also depends on the machine's timing. */
 export function seeded(name: string) {
@@ -14,6 +14,7 @@ const NO_TIME_LEFT_MS = 45_000;
 
 const AWS_ERRORS = {
   rekognition: ["ThrottlingException", "InternalServerError"],
+  lambda: ["TooManyRequestsException", "InternalError"],
   s3: ["SlowDown", "InternalError"],
   sqs: ["RequestThrottled", "InternalError"],
 };
@@ -79,6 +80,16 @@ export const FAULTS = {
       if (random.chance(0.5)) await perform();
       throw new AwsError(internal);
     });
+  },
+
+  "a user's function fails"({ scene: { aws }, random, afterwards }) {
+    const sound = aws.lambda.functions.get(handlers.search);
+    aws.lambda.functions.set(handlers.search, async (event) => {
+      if (random.chance(0.4)) return sound(event);
+      await sound({ rows: event.rows.slice(0, random.below(event.rows.length)) });
+      return { failed: true, payload: { errorType: "Error", errorMessage: "half done" } };
+    });
+    afterwards(() => aws.lambda.functions.set(handlers.search, sound));
   },
 
   "two runs at once"({ schedule, random }) {

@@ -13,8 +13,11 @@ export const SCHEMA = `
   create table events (id int primary key, collection text, expires_at timestamptz not null);
   create table photos (event_id int not null references events, deleted_at timestamptz);
   create table uploads (id int primary key, object_key text not null, expires_at timestamptz not null);
+  create table accounts (id int primary key, expires_at timestamptz not null);
+  create table profiles (id int primary key, account_id int not null references accounts on delete cascade);
 
   create schema ever;
+  create table ever.accounts (like accounts);
   create table ever.sessions (like sessions);
   create table ever.articles (like articles);
   create table ever.drafts (like drafts);
@@ -25,10 +28,15 @@ export const SCHEMA = `
 
 const NEWEST = 4;
 
+/** The name of each handler's function. */
+export const handlers = { search: "unindex" };
+
 export const policies = (articleDays: number) => ({
   version: 1,
   rekognition: { callsPerSecond: 500 },
+  tables: { profiles: { resources: [{ call: { handler: "search", batchSize: 12 } }] } },
   policies: {
+    accounts: { table: "accounts", expire: { at: "expires_at" }, actions: ["delete"] },
     sessions: {
       table: "sessions",
       expire: { at: "expires_at" },
@@ -81,7 +89,7 @@ export async function populate({ sql, aws }, seed: number) {
   const either = "now() + case when random() < 0.6 then -1 else 1 end * interval '1 day'";
   await sql.unsafe(`
     select setseed(${seed % 1e6} / 1e6);
-    truncate ever.sessions, ever.articles, ever.drafts, ever.items, ever.uploads, ever.kept_articles, ever.kept_drafts;
+    truncate ever.accounts, ever.sessions, ever.articles, ever.drafts, ever.items, ever.uploads, ever.kept_articles, ever.kept_drafts;
     insert into sessions select id, ${either} from generate_series(1, 200) id;
     insert into articles
       select id, now() - (array[5, 45, 90])[1 + floor(random() * 3)] * interval '1 day' from generate_series(1, 150) id;
@@ -92,7 +100,10 @@ export async function populate({ sql, aws }, seed: number) {
     insert into events select id, 'event-' || id, ${either} from generate_series(1, 4) id;
     insert into photos select id from events, generate_series(1, 3);
     insert into uploads select id, 'file-' || floor(random() * 20), ${either} from generate_series(1, 24) id;
+    insert into accounts select id, ${either} from generate_series(1, 12) id;
+    insert into profiles select id, 1 + id % 12 from generate_series(1, 24) id;
 
+    insert into ever.accounts table accounts;
     insert into ever.sessions table sessions;
     insert into ever.articles table articles;
     insert into ever.drafts table drafts;
@@ -105,6 +116,12 @@ export async function populate({ sql, aws }, seed: number) {
   for (const { collection } of await sql`table events`) aws.rekognition.createCollection(collection);
   const bucket = aws.s3.createBucket("uploads", { versioned: true });
   for (const { object_key } of await sql`table uploads`) bucket.put(object_key);
+  const index = aws.s3.createBucket("index");
+  for (const { id } of await sql`table profiles`) index.put(`${id}`);
+  aws.lambda.functions.set(handlers.search, async ({ rows }) => {
+    for (const { id } of rows) index.delete(id);
+    return { failed: false };
+  });
 }
 
 /** In the tables that only shrink. */
@@ -159,6 +176,7 @@ export async function violations({ sql, aws }, articleDays: number) {
     select 'articles', count(*) from ${gone("articles")} g union all
     select 'drafts', count(*) from ${gone("drafts")} g union all
     select 'items', count(*) from ${gone("items")} g union all
+    select 'accounts', count(*) from ${gone("accounts")} g union all
     select 'uploads', count(*) from ${gone("uploads")} g union all
     select 'events', count(*) from events where collection is null`;
   const miscounted = (table) => `
@@ -189,6 +207,8 @@ export async function violations({ sql, aws }, articleDays: number) {
       "select id from events where expires_at > now() and collection is null",
     "a live upload is lost": `select id from ever.uploads where expires_at > now() and id in ${gone("uploads")}`,
     "an expired upload is left": "select id from uploads where expires_at < now()",
+    "a live account is lost": `select id from ever.accounts where expires_at > now() and id in ${gone("accounts")}`,
+    "an expired account is left": "select id from accounts where expires_at < now()",
     "the log's total is not exact": miscounted("cleanup_log"),
     "the runs' total is not exact": miscounted("run_policies"),
   };
@@ -208,6 +228,12 @@ export async function violations({ sql, aws }, articleDays: number) {
     bucket.versions().map(({ key }) => key),
     keys,
   );
+  const [profiles, indexed] = [
+    await named(sql`select id::text from profiles`),
+    aws.s3.buckets.get("index").keys(),
+  ];
+  found["a live profile's handler was called"] = without(profiles, indexed);
+  found["a profile went without its handler"] = without(indexed, profiles);
 
   return Object.fromEntries(Object.entries(found).filter(([, rows]) => rows.length > 0));
 }

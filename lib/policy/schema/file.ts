@@ -4,6 +4,7 @@ import { badValue, isDecimal } from "../values/quantity.ts";
 import { DEFAULT_SCHEDULE, parseCron } from "../values/schedule.ts";
 import { mapping, reading } from "./fields.ts";
 import { policy, timezone } from "./policy.ts";
+import { region } from "./store.ts";
 import { tables } from "./tables.ts";
 
 const DEFAULT_CALLS_PER_SECOND = 5;
@@ -58,6 +59,7 @@ export const fileSchema = mapping({
   schedule: schedule.optional().describe("When a deployed stack runs. By default, daily at 03:00 UTC."),
   rekognition: mapping({
     callsPerSecond: rate.optional().describe("The most that all workers together may make. Default 5."),
+    region: region.optional().describe("The collections' region. Default: that of the environment."),
   }).optional(),
   tables: tables
     .optional()
@@ -66,7 +68,7 @@ export const fileSchema = mapping({
 }).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies }) => ({
   schedule,
   tables,
-  rekognition: { callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
+  rekognition: { ...rekognition, callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
   policies: Object.entries(policies).map(([name, rest]) => ({ name, ...rest })),
 }));
 

@@ -102,7 +102,8 @@ function columnFault(
 function columnsRead(action: Action, table: Relation | undefined): string[] {
   const { related } = action;
   const names = resourceNamesOf(action);
-  const columnsOf = ({ reference }: ResourceName): string[] => namesOf(reference);
+  const columnsOf = ({ reference }: ResourceName): string[] =>
+    "row" in reference ? reference.row : namesOf(reference);
   if (sameTable(table, related)) return [...names.flatMap(columnsOf), ...Object.keys(related?.join ?? {})];
   if (table) return [];
   const reachBack = names.filter(({ reference, inEitherTable }) => "sql" in reference || inEitherTable);

@@ -9,8 +9,10 @@ import { groupsOf, isExpired, isInGroup, isKept, isPending } from "../rule/predi
 import { type GroupSet, isDatabaseStep, linksOf, removesRows, stampsIn, topOf } from "../rule/rule.ts";
 import { aliased, all, any, column, qualified, texts } from "../sql.ts";
 import type { ResourceColumn } from "./columns.ts";
+import { isRowOf } from "./records.ts";
 import { namesOf, resourceId } from "./references.ts";
 import type { Resource } from "./service.ts";
+import { bytesOf, mayBeEncoded, readingsOf } from "./urls.ts";
 
 /* Which outside things a surviving row still names, by any column in the file and in any spelling. */
 
@@ -70,7 +72,7 @@ export function namingRows(
   source: ResourceColumn,
   wanted: Resource[],
 ): { definitions: SQL; holder: Table; links: Link[] } {
-  const { table, join } = source;
+  const { table, join, urls = [] } = source;
   const [holder, alias] = join ? [join.table, join.alias] : [table, table.name];
   const spellings = [
     ...new Map(
@@ -90,9 +92,10 @@ export function namingRows(
         ${column(table.name, "tableoid")} as _owner_oid, ${column(table.name, "ctid")} as _owner_tid
       from ${join ? sql`${aliased(holder, alias)} left join ${aliased(table)} on ${isOwned}` : aliased(table)}
       ${namesOf(source)}
+      ${urls.length > 0 ? readingsOf(sql`_names._name collate "C"`, urls) : sql``}
       join unnest(${texts(spellings.map(({ container }) => container))}, ${texts(names)}) as _wanted (_container, _name)
-        on _names._name = _wanted._name
-      where ${all([byIndex(source, names), sql`coalesce(${source.container} = _wanted._container, true)`])}),
+        on ${urls.length > 0 ? sql`_readings._bytes = ${bytesOf(sql`_wanted._name`)}` : sql`_names._name = _wanted._name`}
+      where ${all([source.isRecord ? isRowOf(holder, alias, names) : byIndex(source, names), sql`coalesce(${source.container} = _wanted._container, true)`])}),
     ${ancestors(links, sql`_naming`)}`;
   return { definitions, holder, links };
 }
@@ -159,7 +162,12 @@ const isBigint = (name: string): boolean =>
   /^-?\d+$/.test(name) && BigInt.asIntN(64, BigInt(name)) === BigInt(name);
 
 /** The same test in a form that an index on the column or the expression can serve. */
-function byIndex({ value, type }: ResourceColumn, names: string[]): SQL | undefined {
+function byIndex({ value, type, urls = [] }: ResourceColumn, names: string[]): SQL | undefined {
+  if (urls.length > 0 && !/^(uuid|int[248])$/.test(type)) {
+    if (type !== "text" && type !== "varchar") return undefined;
+    const plain = ["", ...urls].flatMap((url) => names.map((name) => url + name));
+    return any([sql`${value} = any(${texts(plain)})`, mayBeEncoded(value)]);
+  }
   if (type === "text" || type === "varchar") return sql`${value} = any(${texts(names)})`;
   if (type === "bpchar") return sql`${value} = any(${texts(names)}::bpchar[])`;
   if (type === "_text") return sql`${value} && ${texts(names)}`;
