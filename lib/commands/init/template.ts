@@ -1,5 +1,5 @@
-import { stringify } from "yaml";
 import { printable } from "../../core/words.ts";
+import { flowScalar } from "../../policy/scalar.ts";
 import type { Guess } from "./guesses.ts";
 
 export interface Draft extends Guess {
@@ -46,26 +46,20 @@ export function templateText(drafts: Draft[]): string {
 
 function policyText({ name, table, column, otherColumns, after, reason }: Draft): string {
   const moment = column.unit
-    ? `{ column: ${scalar(column.name)}, unit: ${column.unit} }`
-    : scalar(column.name);
+    ? `{ column: ${flowScalar(column.name)}, unit: ${column.unit} }`
+    : flowScalar(column.name);
   const lines = [
     ...reason.split(/(?<=\.) /).map((sentence) => `# ${printable(sentence)}`),
     "enabled: false",
-    `table: ${scalar(table)}`,
+    `table: ${flowScalar(table)}`,
     otherColumns.length > 0 &&
-      `# Other time columns: ${otherColumns.map((other) => scalar(other.name)).join(", ")}`,
+      `# Other time columns: ${otherColumns.map((other) => flowScalar(other.name)).join(", ")}`,
     column.zoneless &&
-      `# Read as UTC. If it is not, write { column: ${scalar(column.name)}, timezone: Europe/Paris }`,
+      `# Read as UTC. If it is not, write { column: ${flowScalar(column.name)}, timezone: Europe/Paris }`,
     after && `age: ${moment}`,
     after ? `expire: { after: ${after} } # a guess` : `expire: { at: ${moment} }`,
     "actions: [delete]",
     "undo: 7 days # keeps a copy of each row for so long, for `pg-retention restore`",
   ];
-  return `  ${scalar(name)}:\n${lines.flatMap((line) => (line ? [`    ${line}\n`] : [])).join("")}`;
-}
-
-/** On one line, and the same inside braces as outside. */
-function scalar(name: string): string {
-  if (/^[\w.-]+$/.test(name)) return stringify(name).trimEnd();
-  return printable(JSON.stringify(name)).replaceAll("\ufffd", "\\ufffd");
+  return `  ${flowScalar(name)}:\n${lines.flatMap((line) => (line ? [`    ${line}\n`] : [])).join("")}`;
 }
