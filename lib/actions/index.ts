@@ -4,6 +4,7 @@ import { copyAction } from "./copy/index.ts";
 import { deleteAction } from "./delete/index.ts";
 import type { ActionKind } from "./kind.ts";
 import { deleteCollectionAction, deleteFacesAction } from "./rekognition/index.ts";
+import { retainAction } from "./retain/index.ts";
 import { deleteObjectsAction } from "./s3/index.ts";
 import { setAction } from "./set/index.ts";
 
@@ -12,6 +13,7 @@ export const ACTIONS = {
   delete: deleteAction,
   set: setAction,
   copy: copyAction,
+  retain: retainAction,
   deleteCollection: deleteCollectionAction,
   deleteFaces: deleteFacesAction,
   deleteObjects: deleteObjectsAction,

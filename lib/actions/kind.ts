@@ -16,8 +16,8 @@ export interface ActionKind<Details, Input = unknown> {
   traits(action: Action & Details): Traits;
   /** What a deployed consumer must be allowed. */
   permissions?(action: Action & Details, file: PolicyFile): Permission[];
-  /** Loaded on first use, so that reading a policy file loads no database code. */
-  load(): Promise<{ bind: Bind<Action & Details> }>;
+  /** Loaded on first use, so that reading a policy file loads no database code. Absent where it has no step. */
+  load?(): Promise<{ bind: Bind<Action & Details> }>;
 }
 
 /** Resolves the action's names against the catalog. `earlier` are the database steps before it. */

@@ -41,7 +41,7 @@ export interface Problem extends Location {
   severity: "error" | "warning";
   policy?: string;
   message: string;
-  /** SQL that mends it, ready to run. */
+  /** SQL or YAML that mends it, ready to use. */
   remedy?: string;
 }
 
@@ -58,5 +58,5 @@ export class PolicyError extends RetentionError {
 
 export function formatProblem({ file, line, policy, message, remedy }: Problem): string {
   const place = [file && (line ? `${file}:${line}` : file), policy].filter(Boolean).join(" ");
-  return `${place ? `${place}: ` : ""}${message}${remedy ? `\n  ${remedy}` : ""}`;
+  return `${place ? `${place}: ` : ""}${message}${remedy ? `\n${remedy}`.replaceAll("\n", "\n  ") : ""}`;
 }

@@ -10,7 +10,7 @@ export function describePolicy(policy: Policy): string {
   const { table, where, keep, actions } = policy;
   const expires = expiry(policy);
   const condition = where && (expires && /\bor\b/i.test(where) ? `(${oneLine(where)})` : oneLine(where));
-  const tests = [condition, expires].filter(Boolean);
+  const tests = [condition, expires, policy.onRequest && "an erasure is asked for"].filter(Boolean);
   const rows = `rows of ${table}${tests.length > 0 ? ` where ${tests.join(" and ")}` : ""}`;
   const kept = keep.length > 0 ? `, except ${inWords(keep.map(describeKeep), "and")}` : "";
   const does = actions.map(describeAction).join(", then ");
@@ -42,7 +42,7 @@ function expiry({ expire: { after, at, beyondNewest }, age = [], groupBy, where 
 function describeAction(action: Action): string {
   const related = action.related ? ` of their ${describeRelated(action.related)}` : "";
   const condition = action.if === true ? "" : action.if === false ? " (switched off)" : " (if switched on)";
-  return `${kindOf(action).describe(action)}${traitsOf(action).role === "remove" ? "" : related}${condition}`;
+  return `${kindOf(action).describe(action)}${["remove", "retain"].includes(traitsOf(action).role) ? "" : related}${condition}`;
 }
 
 function setting<T>(value: Setting<T>, format: (value: T) => string, unknown: string): string {

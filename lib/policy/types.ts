@@ -29,11 +29,15 @@ export interface TableFacts {
   /** Links that have no foreign key. `join` maps this table's columns to the other's. */
   belongsTo: { table: string; join: Record<string, string>; where?: string }[];
   keep: Keep[];
+  /** Columns that look like a link and are none. */
+  unrelated: string[];
 }
 
 export interface Policy {
   name: string;
   table: string;
+  /** It acts only on rows that somebody has asked for. */
+  onRequest?: true;
   where?: string;
   age?: Moment;
   groupBy: string[];
@@ -117,6 +121,8 @@ export type Reference = { column: string } | { sql: string };
 /** What can be told of an action without the catalog. The engine asks for these, and never for its kind. */
 export type Traits =
   | { role: "remove" }
+  /** It does nothing, on purpose. */
+  | { role: "retain"; reason: string }
   /** It commits with the action after it, and has no work of its own. */
   | { role: "accompany" }
   | { role: "write"; writes: Record<string, Written> }

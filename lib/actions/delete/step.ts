@@ -25,7 +25,7 @@ export async function bind(
   const alongWith: Table[] = [];
   for (const each of action.withAll && !isAll ? ["all"] : action.with)
     alongWith.push(await findTable(catalog, each));
-  const join = action.related && (await bindJoin(binder, action.related));
+  const join = action.related && (await bindJoin(binder, action.related, { sparesRetained: true }));
   const family = await readDeleted(binder, earlier.length, isAll ? "all" : alongWith, join);
   const stranger = alongWith.find(
     (each) => !family.links.some((link) => deletes(link) && overlaps(link.child, each)),

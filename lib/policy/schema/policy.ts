@@ -70,6 +70,7 @@ const undo = scalar.transform(
 
 export const policy = mapping({
   table: name.describe("name, or schema.name."),
+  onRequest: scalar.transform(reading(parseSwitch)).optional().describe("Act only on rows named to erase."),
   where: expression.optional().describe("A SQL condition. Only rows that match it can expire."),
   age: moment
     .optional()
@@ -85,7 +86,7 @@ export const policy = mapping({
   pace: pace.optional().describe("How fast, and how much in one run."),
   undo: undo.optional().describe("How long restore can bring rows back. Off by default."),
   actions: listOf(action).describe("What happens to an expired row, in order."),
-}).transform(({ undo, ...written }, context): Omit<Policy, "name"> => {
+}).transform(({ undo, onRequest, ...written }, context): Omit<Policy, "name"> => {
   const expiresOnlyAt = Object.keys(written.expire ?? {}).join() === "at";
   const policy: Omit<Policy, "name"> = {
     groupBy: [],
@@ -94,6 +95,7 @@ export const policy = mapping({
     enabled: true,
     guard: expiresOnlyAt ? undefined : { per: "table" },
     pace: {},
+    ...(onRequest && { onRequest, guard: false }),
     ...written,
     ...(undo && { undo }),
   };

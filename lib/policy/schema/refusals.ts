@@ -3,6 +3,7 @@ import { resourceNamesOf, traitsOf, writesOf } from "../../actions/index.ts";
 import { quote } from "../../core/words.ts";
 import type { Action, Path, Policy, Reference, Relation, ResourceName, Traits } from "../types.ts";
 import { namesIn } from "../values/fragment.ts";
+import { requestRefusals } from "./on-request.ts";
 
 interface Refusal {
   path: Path;
@@ -14,9 +15,11 @@ type Unnamed = Omit<Policy, "name">;
 /** What is wrong with a policy whose every part is well formed, as far as can be told without the catalog. */
 export function* refusalsOf(policy: Unnamed): Generator<Refusal> {
   yield* ruleRefusals(policy);
+  yield* requestRefusals(policy);
   for (const [index, action] of policy.actions.entries()) {
     const earlier = policy.actions.slice(0, index);
-    const later = policy.actions.slice(index + 1);
+    const later = policy.actions.slice(index + 1).filter((each) => roleOf(each) !== "retain");
+    if (roleOf(action) === "retain") continue;
     const path = ["actions", index];
     const message = orderFault(action, earlier, later);
     if (message) yield { path, message };
@@ -29,8 +32,17 @@ export function* refusalsOf(policy: Unnamed): Generator<Refusal> {
 
 const roleOf = (action: Action): Traits["role"] => traitsOf(action).role;
 
-function* ruleRefusals({ where, expire, keep, age, groupBy, tenant, guard }: Unnamed): Generator<Refusal> {
-  if (where === undefined && Object.keys(expire).length === 0 && keep.length === 0) {
+function* ruleRefusals({
+  where,
+  expire,
+  keep,
+  age,
+  groupBy,
+  tenant,
+  guard,
+  onRequest,
+}: Unnamed): Generator<Refusal> {
+  if (!onRequest && where === undefined && Object.keys(expire).length === 0 && keep.length === 0) {
     yield { path: [], message: "has no where, expire or keep, so every row would expire." };
   }
   if (!age) {

@@ -17,17 +17,20 @@ const facts = mapping({
     .describe("Outside actions for every row of this table that any policy deletes."),
   belongsTo: listOf(belongsTo).optional().describe("Links that have no foreign key."),
   keep: listOf(keep).optional().describe("Rules that bind every policy."),
-}).transform(({ resources = [], belongsTo = [], keep = [] }, context): Omit<TableFacts, "name"> => {
-  for (const [index, each] of resources.entries()) {
-    const fault = resourceFault(each);
-    if (fault) refuse(context, fault, ["resources", index]);
-  }
-  for (const [index, { kind }] of keep.entries()) {
-    if (kind === "newest")
-      refuse(context, "needs a policy's age and groups. Put it in the policy.", ["keep", index, "newest"]);
-  }
-  return { resources, belongsTo, keep };
-});
+  unrelated: listOf(name).optional().describe("Columns that look like a link and are none."),
+}).transform(
+  ({ resources = [], belongsTo = [], keep = [], unrelated = [] }, context): Omit<TableFacts, "name"> => {
+    for (const [index, each] of resources.entries()) {
+      const fault = resourceFault(each);
+      if (fault) refuse(context, fault, ["resources", index]);
+    }
+    for (const [index, { kind }] of keep.entries()) {
+      if (kind === "newest")
+        refuse(context, "needs a policy's age and groups. Put it in the policy.", ["keep", index, "newest"]);
+    }
+    return { resources, belongsTo, keep, unrelated };
+  },
+);
 
 function resourceFault(each: Action): string | undefined {
   if (traitsOf(each).role !== "outside")

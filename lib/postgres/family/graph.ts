@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Action, Keep, Path } from "../../policy/types.ts";
 import { type ForeignKey, overlaps, type Table } from "../catalog/catalog.ts";
-import type { RowKeep } from "../rule/rule.ts";
+import type { Join, RowKeep } from "../rule/rule.ts";
 import { any, column, name, texts } from "../sql.ts";
 
 /** The catalog and the file's `tables` together. All that follows a link reads this. */
@@ -11,6 +11,10 @@ export interface Graph {
   /** `words` say why, or else which rows. A scoped run adds one that the file does not have. */
   keeps: (TableKeep & { words: string; source?: { written: Keep; path: Path } })[];
   resources: { table: Table; action: Action; path: Path }[];
+  /** Columns that look like a link and are none. */
+  unrelated: { table: Table; column: string }[];
+  /** The rows that an erasure's `retain`, at this `index` of its actions, keeps from its deletes. */
+  retained: (TableKeep & { words: string; join: Join; index: number })[];
 }
 
 /** A rule that keeps a table's rows from every policy. Its SQL has `table` in scope. */
@@ -51,3 +55,9 @@ export const keepsOn = (keeps: TableKeep[], table: Table): RowKeep[] =>
 
 export const anyKeeps = (rules: RowKeep[]): SQL =>
   any(rules.map(({ condition }) => sql`${condition} is true`));
+
+/** With the table in scope. Undefined where none of its rows is retained. */
+export function notRetained({ retained }: Graph, table: Table): SQL | undefined {
+  const rules = keepsOn(retained, table);
+  return rules.length > 0 ? sql`not ${anyKeeps(rules)}` : undefined;
+}

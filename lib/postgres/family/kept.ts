@@ -34,6 +34,10 @@ export function keptSites(groupSet: GroupSet): KeptSite[] {
     links: into(home),
     words,
   }));
+  for (const { table: home, rule, words } of graph.retained) {
+    const links = into(home).filter(deletes);
+    sites.push({ table: home, condition: sql`${rule.condition} is true`, joins: [], links, words });
+  }
   if (keep.length > 0)
     sites.push({
       table,

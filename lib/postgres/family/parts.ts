@@ -62,7 +62,11 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
     ),
     { kind: "where", condition: hasKeyIn(own.table, [top.row.key]) },
   ];
-  const keeps = [...rule.graph.keeps, ...ownKeeps.map((keep) => ({ table: own.table, rule: keep }))];
+  const keeps = [
+    ...rule.graph.keeps,
+    ...rule.graph.retained,
+    ...ownKeeps.map((keep) => ({ table: own.table, rule: keep })),
+  ];
   return {
     rule: {
       ...rule,
@@ -74,6 +78,7 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
       keep: keepsOn(keeps, link.child),
       steps,
       inScope: hangsOn(link, rule, row),
+      asked: undefined,
       above: { groupSet, row },
     },
     now,

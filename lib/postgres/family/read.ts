@@ -3,8 +3,8 @@ import { type ForeignKey, overlaps, type Table } from "../catalog/catalog.ts";
 import { BindError, type Binder } from "../rule/binder.ts";
 import { pairsOf } from "../rule/join.ts";
 import type { Join } from "../rule/rule.ts";
-import { fragment } from "../sql.ts";
-import { keysInto } from "./graph.ts";
+import { all, fragment } from "../sql.ts";
+import { keysInto, notRetained } from "./graph.ts";
 import { deletes, type Family, type Link, numbersOf, refersTo } from "./links.ts";
 
 /* Works out a step's family from the graph. */
@@ -33,7 +33,9 @@ async function addKey(
 ): Promise<Link> {
   const { catalog } = draft.binder;
   const [parent, child] = [await catalog.table(key.parent), await catalog.table(key.child)];
-  const filter = key.declared?.where ? fragment(key.declared.where) : undefined;
+  const where = key.declared?.where ? fragment(key.declared.where) : undefined;
+  const spared = key.declared && notRetained(draft.binder.graph, child);
+  const filter = spared ? all([where, spared]) : where;
   return add(draft, { key, from, parent, child, pairs: pairsOf(key), filter, ...rest });
 }
 
@@ -62,6 +64,8 @@ export async function readDeleted(
 
   function effectOf({ from, child, effect }: Link): Link["effect"] {
     if (effect !== "restrict" && effect !== "cascade") return effect;
+    // An erasure takes no other person's row.
+    if (binder.policy.onRequest && overlaps(child, root)) return "restrict";
     if (alongWith === "all")
       return overlaps(child, root) ? "restrict" : effect === "restrict" ? "with" : effect;
     // A key from a listed table to itself, such as `duplicate_of`, can lead to another owner's rows.

@@ -20,7 +20,12 @@ export async function bindTables(binder: Omit<Binder, "table">): Promise<void> {
   }
 
   // Links come first, because a keep rule may join by one.
-  for (const [{ name, belongsTo }, own] of found) {
+  for (const [{ name, belongsTo, unrelated }, own] of found) {
+    for (const [index, wanted] of unrelated.entries()) {
+      await part(["tables", name, "unrelated", index], () =>
+        graph.unrelated.push({ table: own.table, column: findColumn(own.table, wanted).name }),
+      );
+    }
     for (const [index, link] of belongsTo.entries()) {
       await part(["tables", name, "belongsTo", index], async () =>
         graph.declared.push(await bindLink(own, link)),
@@ -40,7 +45,7 @@ export async function bindTables(binder: Omit<Binder, "table">): Promise<void> {
     for (const [index, action] of resources.entries()) {
       const path = ["tables", name, "resources", index];
       await part(path, async () => {
-        await (await kindOf(action).load()).bind(own, action, []);
+        await (await kindOf(action).load?.())?.bind(own, action, []);
         graph.resources.push({ table: own.table, action, path });
       });
     }
@@ -79,5 +84,5 @@ async function bindLink(
 }
 
 /** Within each of these kinds, PostgreSQL compares by itself, where a cast could overflow. */
-const kindOfType = ({ baseType }: Column): string =>
+export const kindOfType = ({ baseType }: Column): string =>
   baseType.replace(/^int[248]$/, "integer").replace(/^varchar$/, "text");

@@ -1,6 +1,8 @@
 import { sql } from "drizzle-orm";
 import { kindOf, resourceNamesOf } from "../../actions/index.ts";
 import type { Problem } from "../../core/errors.ts";
+import { requireDecided } from "../../erasure/decided.ts";
+import { bindPeople } from "../../erasure/person.ts";
 import { lookupsOf } from "../../policy/lookups.ts";
 import type { Action, Path, Policy, PolicyFile } from "../../policy/types.ts";
 import { isLookup } from "../../policy/values/setting.ts";
@@ -29,13 +31,15 @@ import { bindTiming, defaultsToNow } from "./timing.ts";
 
 /**
  * Resolves a policy against the catalog, and finds every error at once. There is a rule only where there is
- * no error; whether the role may do all that it says is for `missingPrivileges` to tell.
+ * no error; whether the role may do all that it says is for `missingPrivileges` to tell. A rule with
+ * `onRequest` matches only the rows with these `keys`.
  */
 export async function bindPolicy(
   tx: Transaction,
   catalog: Catalog,
   file: PolicyFile,
   policy: Policy,
+  keys: string[] = [],
 ): Promise<{ rule?: Rule; problems: Problem[] }> {
   const problems: Problem[] = [];
   const denied = new Set<string>();
@@ -58,14 +62,14 @@ export async function bindPolicy(
       return await bind();
     } catch (error) {
       if (!(error instanceof BindError)) throw error;
-      note(error.message);
+      note(error.message, error.remedy);
       return undefined;
     } finally {
       place = outer;
     }
   }
 
-  const graph: Graph = { declared: [], keeps: [], resources: [] };
+  const graph: Graph = { declared: [], keeps: [], resources: [], unrelated: [], retained: [] };
   const common = {
     tx,
     catalog,
@@ -83,7 +87,9 @@ export async function bindPolicy(
   );
   if (!table) return { problems };
   const binder: Binder = { ...common, table };
-  const rule = await bindRule(binder, policy);
+  const asked = policy.onRequest && (await part([], () => bindPeople(binder, keys)));
+  const rule = { ...(await bindRule(binder, policy)), asked };
+  if (asked && problems.length === 0) await requireDecided(binder, rule);
   if (problems.length > 0) return { problems };
   Object.assign(rule, await readResourceColumns(binder, rule));
 
@@ -123,11 +129,13 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
   async function each<Item, Bound>(
     key: string,
     items: Item[],
-    bind: (item: Item, earlier: Bound[]) => Promise<Bound>,
+    bind: (item: Item, earlier: Bound[]) => Promise<Bound | undefined>,
   ) {
     const bound: Bound[] = [];
-    for (const [index, item] of items.entries())
-      await part([key, index], async () => bound.push(await bind(item, bound)));
+    for (const [index, item] of items.entries()) {
+      const one = await part([key, index], () => bind(item, bound));
+      if (one) bound.push(one);
+    }
     return bound;
   }
 
@@ -140,10 +148,14 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
     at: expire.at && (await part(["expire", "at"], () => bindTiming(binder, expire.at ?? []))),
     groupBy: await each("groupBy", policy.groupBy, (wanted) => bindGroupColumn(binder, wanted)),
     keep: await each("keep", policy.keep, (keep) => bindKeep(binder, keep)),
-    steps: await each<Action, Step>("actions", policy.actions, async (action, earlier) => ({
-      ...(await (await kindOf(action).load()).bind(binder, action, earlier.filter(isDatabaseStep))),
-      path: ["actions", policy.actions.indexOf(action)],
-    })),
+    steps: await each<Action, Step>("actions", policy.actions, async (action, earlier) => {
+      const step = await (await kindOf(action).load?.())?.bind(
+        binder,
+        action,
+        earlier.filter(isDatabaseStep),
+      );
+      return step && { ...step, path: ["actions", policy.actions.indexOf(action)] };
+    }),
     graph: binder.graph,
     guard:
       policy.guard ??

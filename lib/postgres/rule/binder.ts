@@ -23,7 +23,14 @@ export interface Binder {
   denied(object: string): void;
 }
 
-export class BindError extends Error {}
+export class BindError extends Error {
+  readonly remedy: string | undefined;
+
+  constructor(message: string, remedy?: string) {
+    super(message);
+    this.remedy = remedy;
+  }
+}
 
 /** The exact name, else the only one that differs just in case. */
 function named<T>(candidates: T[], wanted: string, namesOf: (candidate: T) => string[]): T | undefined {

@@ -34,7 +34,7 @@ export const filtered = (rows: SQL, alias: string, filter?: SQL): SQL =>
 export async function bindJoin(
   binder: Binder,
   relation: Relation,
-  { sparesKept = false } = {},
+  { sparesKept = false, sparesRetained = false } = {},
 ): Promise<Join> {
   const own = binder.table;
   const table = await findTable(binder.catalog, relation.table);
@@ -50,7 +50,7 @@ export async function bindJoin(
   const wheres = ways.filter(({ key }) => key.name === way?.key.name).map(({ key }) => key.declared?.where);
   const declared =
     way && !wheres.includes(undefined) ? wheres.map((where) => `(\n${where}\n)`).join(" or ") : undefined;
-  const kept = sparesKept ? keepsOn(binder.graph.keeps, table) : [];
+  const kept = keepsOn(sparesKept ? binder.graph.keeps : sparesRetained ? binder.graph.retained : [], table);
   const conditions = [relation.where, way?.isToChild && declared].flatMap((text) =>
     text ? [fragment(text)] : [],
   );

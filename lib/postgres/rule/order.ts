@@ -47,12 +47,12 @@ async function resourcesOf(binder: Binder, step: DatabaseStep): Promise<OutsideS
         `rows with resources go with these, so "${displayName(binder.table)}" needs a primary key, to find each row again.`,
       );
     }
-    const bound = await (await kindOf(action).load()).bind(
+    const bound = await (await kindOf(action).load?.())?.bind(
       { ...binder, table },
       { ...action, if: step.action.if },
       [],
     );
-    if (!isOutsideStep(bound)) continue;
+    if (!bound || !isOutsideStep(bound)) continue;
     const columns = bound.columns.map((each) => ({ ...each, other: { needsOwner: false } }));
     steps.push({ ...bound, columns, path: step.path, below: { table, links: towards(all, ending), via } });
   }

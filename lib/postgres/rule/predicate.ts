@@ -176,7 +176,7 @@ export function isOverdue(groupSet: GroupSet): SQL {
 }
 
 export const isDue = (groupSet: GroupSet): SQL =>
-  all([groupSet.rule.inScope, whereOf(groupSet.rule), isOverdue(groupSet)]);
+  all([groupSet.rule.inScope, groupSet.rule.asked, whereOf(groupSet.rule), isOverdue(groupSet)]);
 
 /** For each keep rule: it does not hold. Never null. */
 export const notKept = (groupSet: GroupSet): SQL[] =>

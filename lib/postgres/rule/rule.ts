@@ -30,6 +30,8 @@ export interface Rule {
   resourceColumns: ResourceColumn[];
   /** True of a row or a group that a scoped run may touch. */
   inScope?: SQL;
+  /** Of an erasure: true of a row that somebody has asked for. */
+  asked?: SQL;
   /** About other policies' resource columns that cannot be read. */
   warnings: Warning[];
   /** Those worked out so far, by clock and period. A run's batches ask for the same few again and again. */
