@@ -1,10 +1,12 @@
 import { InvalidArgumentError, Option } from "commander";
 import type { RequestOf } from "../commands/index.ts";
 import { refused } from "../core/errors.ts";
+import type { RunEvent } from "../core/results.ts";
 import { hasFailed, type RunReport } from "../core/results.ts";
 import { DEFAULT_WORKERS } from "../worker/in-process.ts";
 import { exitCodeOf } from "./exit.ts";
 import { single } from "./flags.ts";
+import type { Progress } from "./progress.ts";
 import type { Session } from "./session.ts";
 import { policyRunView, runSummaryView } from "./views/run.ts";
 
@@ -12,7 +14,11 @@ const MAX_WORKERS = 64;
 
 export interface WorkerFlags {
   workers?: number;
+  ignoreWindow?: boolean;
 }
+
+export const ignoreWindowOption = (): Option =>
+  new Option("--ignore-window", "work outside the schedule's window too");
 
 export const workersOption = (): Option =>
   new Option("--workers <n>", `batches at a time (default: ${DEFAULT_WORKERS})`).argParser(
@@ -38,15 +44,21 @@ export async function showRun<Name extends "run" | "approve">(
   }
   const file = await session.policyFile();
   const report: RunReport = await output.during("Counting", async (progress) => {
+    const tellWait = waitTeller(progress);
     if (remote)
       return remote.follow(await session.ask(name, request), {
         signal: session.catchInterrupt(),
-        onReport: progress.poll,
+        onReport(report) {
+          for (const { name: policy, waiting } of report.policies) tellWait(policy, waiting);
+          progress.poll(report);
+        },
       });
     const signal = session.catchInterrupt();
     signal.onabort = () =>
       progress.say("Stopping after the current batch. Press Ctrl-C again to quit at once.");
-    return session.ask(name, request, { workers, signal, observe: progress.observe });
+    const observe = (event: RunEvent): void =>
+      event.type === "waiting" ? progress.say(waitText(event.policy, event.reason)) : progress.observe(event);
+    return session.ask(name, request, { workers, signal, observe });
   });
 
   for (const part of report.policies) {
@@ -56,4 +68,15 @@ export async function showRun<Name extends "run" | "approve">(
   output.tell(runSummaryView(report));
   output.answer(report, []);
   session.exitCode = exitCodeOf(report.policies);
+}
+
+const waitText = (policy: string, reason: string): string => `${policy} is waiting, because ${reason}`;
+
+/** Every report of a deployed run repeats a wait, and it is told once. */
+function waitTeller({ say }: Progress): (policy: string, reason: string | undefined) => void {
+  const told = new Map<string, string | undefined>();
+  return (policy, reason) => {
+    if (reason && told.get(policy) !== reason) say(waitText(policy, reason));
+    told.set(policy, reason);
+  };
 }

@@ -6,8 +6,10 @@ import type { Facts, Gate } from "./gate.ts";
 import { pause } from "./pause.ts";
 import { replicaLag } from "./replica-lag.ts";
 import { rest } from "./rest.ts";
+import { waitWhile } from "./wait-while.ts";
+import { window } from "./window.ts";
 
-const GATES: Gate[] = [cap, ended, pause, deadline, rest, replicaLag];
+const GATES: Gate[] = [cap, ended, pause, window, deadline, waitWhile, rest, replicaLag];
 
 /** The first gate that says stop wins, and otherwise the longest wait. */
 export function verdictOf(facts: Facts): { stop?: JobStatus; waitMs: number } {

@@ -26,18 +26,25 @@ const RETRY_WAITS_MS = [500, 1_000, 2_000];
 /** Policies run one after another, in the file's order, so that each sees what the last one left. */
 export function inProcess(
   unhurried: Engine,
-  { workers = DEFAULT_WORKERS, ...limits }: Limits & { workers?: number },
+  { workers = DEFAULT_WORKERS, ...given }: Limits & { workers?: number },
 ): Runner {
-  const engine = heeding(unhurried, limits);
+  const whole = { ...given, isLocal: true };
+  const engine = heeding(unhurried, whole);
   if (!Number.isInteger(workers) || workers < 1) {
     throw refused(`The number of workers must be a whole number from 1, not ${workers}.`);
   }
-  const start: Runner["start"] = async (run, policy, mode) => {
+  const start: Runner["start"] = async (run, policy, mode, limits = whole) => {
     const id = { runId: run.id, policy: policy.name };
     let failure: RetentionError | undefined;
     if (!mustStop(limits)) {
       const waiting: JobMessage[] = [];
-      const queue: Queue = { send: async (messages) => void waiting.push(...messages) };
+      const queue: Queue = {
+        async send(messages, delaySeconds = 0) {
+          if (delaySeconds === 0) return void waiting.push(...messages);
+          await wait(1000 * delaySeconds, limits);
+          waiting.unshift(...messages);
+        },
+      };
       await toQueue(engine, queue, limits).start(run, policy, mode);
       if (waiting.length === 0) return;
       failure = await drain(engine, run, policy.name, waiting, queue, workers, limits);
@@ -52,7 +59,7 @@ export function inProcess(
       if (failure && !counts.failed) await failPolicy(engine, run, policy, failure);
     } while (await finish(engine, run, policy.name, limits));
   };
-  return { engine, limits, start };
+  return { engine, limits: whole, start };
 }
 
 /** Works until the list is empty or the limits are met. Returns the last failure. */

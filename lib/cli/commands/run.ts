@@ -1,10 +1,13 @@
-import type { Command } from "commander";
-import { examples, groupOption, type ScopeFlags, tenantOption } from "../flags.ts";
-import { showRun, type WorkerFlags, workersOption } from "../running.ts";
+import { type Command, InvalidArgumentError } from "commander";
+import { RetentionError } from "../../core/errors.ts";
+import { parseTimeLimit } from "../../policy/values/duration.ts";
+import { examples, groupOption, type ScopeFlags, single, tenantOption } from "../flags.ts";
+import { ignoreWindowOption, showRun, type WorkerFlags, workersOption } from "../running.ts";
 import type { Session } from "../session.ts";
 
 interface RunFlags extends ScopeFlags, WorkerFlags {
   approve?: boolean;
+  for?: number;
 }
 
 export function addRun(program: Command, session: Session): void {
@@ -18,8 +21,23 @@ export function addRun(program: Command, session: Session): void {
     .addOption(tenantOption())
     .addOption(workersOption())
     .option("--approve", "lift the guard for this run")
-    .addHelpText("after", examples("run", "run --policy unread-articles --group 42"))
-    .action(({ workers, ...flags }: RunFlags) =>
-      showRun(session, "run", { ...flags, policies: session.flags.policy, trigger: "cli" }, workers),
+    .option("--for <duration>", "stop after this long; every policy gets a share", single(seconds))
+    .addOption(ignoreWindowOption())
+    .addHelpText("after", examples("run", "run --for 30min", "run --policy unread-articles --group 42"))
+    .action(({ workers, for: forSeconds, ...flags }: RunFlags) =>
+      showRun(
+        session,
+        "run",
+        { ...flags, forSeconds, policies: session.flags.policy, trigger: "cli" },
+        workers,
+      ),
     );
+}
+
+function seconds(text: string): number {
+  try {
+    return parseTimeLimit(text) / 1000;
+  } catch (error) {
+    throw error instanceof RetentionError ? new InvalidArgumentError(error.message) : error;
+  }
 }

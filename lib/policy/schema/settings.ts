@@ -3,6 +3,7 @@ import type { Lookup, Unit } from "../types.ts";
 import { UNITS, unitNamed } from "../values/duration.ts";
 import { refuseThousandsSeparator } from "../values/quantity.ts";
 import { COUNT, DURATION, type Measure, measure, PAUSE, SHARE, SWITCH } from "../values/setting.ts";
+import { parseTimeOfDay } from "../values/window.ts";
 import { attempt, type Context, mapping, oneOf, reading, refuse, sql } from "./fields.ts";
 
 const amount = z.union([z.string(), z.number()]);
@@ -62,7 +63,22 @@ export const shareSetting = z.union([
   mapping(bounded).transform(lookup(SHARE)),
 ]);
 
+export const fixedSwitch = flag.transform(fixed(SWITCH));
+
 export const switchSetting = z.union([
-  flag.transform(fixed(SWITCH)),
+  fixedSwitch,
   mapping({ query, default: flag.optional() }).transform(lookup(SWITCH)),
 ]);
+
+/** A query that gives no row, or null, is not true. */
+export const condition = sql.transform((query): Lookup<boolean> => ({ query, default: false }));
+
+const timeOfDay = z.string().transform(reading(parseTimeOfDay));
+
+export const window = mapping({
+  from: timeOfDay.describe('When it opens, such as "01:00".'),
+  to: timeOfDay.describe("When it closes, which may be after midnight."),
+}).refine(
+  ({ from, to }) => from !== to,
+  "opens and closes at the same time. For the whole day, leave it out.",
+);

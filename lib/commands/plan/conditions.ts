@@ -1,0 +1,29 @@
+import type { PlanDetail } from "../../core/results.ts";
+import type { PolicyFile } from "../../policy/types.ts";
+import { closingOf } from "../../policy/values/window.ts";
+import { displayName } from "../../postgres/catalog/catalog.ts";
+import type { Rule } from "../../postgres/rule/rule.ts";
+import type { SettledPace } from "../../postgres/rule/settle.ts";
+import { changedTables } from "../../postgres/vacuum.ts";
+import type { AsOf } from "../../run/survey.ts";
+import { heedsWindow, isScoped } from "../../run/window.ts";
+
+/** When a run may work, and what follows it. */
+export function conditionsOf(
+  { schedule }: PolicyFile,
+  rule: Rule,
+  asOf: AsOf,
+  { mustWait }: SettledPace,
+): Pick<PlanDetail, "window" | "waitWhile" | "vacuum"> {
+  const { window, timezone } = schedule;
+  const { policy } = rule;
+  const now = Date.parse(asOf.now);
+  return {
+    window:
+      window && heedsWindow(asOf, policy)
+        ? { ...window, timezone, open: closingOf(schedule, now) > now }
+        : undefined,
+    waitWhile: policy.pace.waitWhile && { query: policy.pace.waitWhile.query, waiting: mustWait === true },
+    vacuum: policy.vacuum && !isScoped(asOf) ? changedTables(rule).map(displayName) : undefined,
+  };
+}
