@@ -1,0 +1,74 @@
+import { STATUSES } from "../core/results.ts";
+import { CONCERNS, type PolicyHealth, type StatusReport } from "./health.ts";
+
+interface Gauge {
+  help: string;
+  /** Nothing where it is not known, since a zero would be a claim. */
+  samples(policy: PolicyHealth): { label?: string; value: number | boolean | undefined }[];
+}
+
+const gauge = (help: string, value: (policy: PolicyHealth) => number | boolean | undefined): Gauge => ({
+  help,
+  samples: (policy) => [{ value: value(policy) }],
+});
+
+const seconds = (time: string | undefined): number | undefined =>
+  time ? Date.parse(time) / 1000 : undefined;
+
+/** All are gauges: old runs are forgotten, so no total only ever grows. */
+const GAUGES: Record<string, Gauge> = {
+  healthy: gauge("1 if the policy needs nobody's attention.", ({ concerns }) => concerns.length === 0),
+  enabled: gauge("1 unless the policy is switched off.", ({ disabled }) => !disabled),
+  concern: {
+    help: "1 for each reason why the policy needs attention.",
+    samples: ({ concerns }) =>
+      CONCERNS.map((each) => ({ label: `concern="${each}"`, value: concerns.includes(each) })),
+  },
+  last_run_status: {
+    help: "1 for the status of the last full run.",
+    samples: ({ lastRun }) =>
+      STATUSES.map((each) => ({ label: `status="${each}"`, value: lastRun && lastRun.status === each })),
+  },
+  last_run_finished: gauge(
+    "0 while the last full run is still under way.",
+    ({ lastRun }) => lastRun?.finished,
+  ),
+  last_run_timestamp_seconds: gauge("When the last full run began.", ({ lastRun }) =>
+    seconds(lastRun?.startedAt),
+  ),
+  last_run_duration_seconds: gauge(
+    "How long it took.",
+    ({ lastRun }) => lastRun && lastRun.durationMs / 1000,
+  ),
+  last_run_rows: gauge("Rows that it acted on.", ({ lastRun }) => lastRun?.rows),
+  last_run_failed_rows: gauge("Rows that raised an error in it.", ({ lastRun }) => lastRun?.failed),
+  last_run_blocked_rows: gauge("Expired rows that it could not delete.", ({ lastRun }) => lastRun?.blocked),
+  backlog_rows: gauge("Expired rows that it left, where it counted them.", ({ lastRun }) =>
+    lastRun?.status === "done" ? 0 : lastRun?.backlog,
+  ),
+  backlog_overdue_seconds: gauge("How long before it the oldest of those had expired.", ({ lastRun }) =>
+    lastRun?.status === "done" ? 0 : lastRun?.overdueSeconds,
+  ),
+  next_run_timestamp_seconds: gauge("When the schedule's next run is, or was, due.", ({ dueAt }) =>
+    seconds(dueAt),
+  ),
+  last_error_timestamp_seconds: gauge("When any run last logged an error.", ({ lastError }) =>
+    seconds(lastError?.at),
+  ),
+};
+
+/** A status in Prometheus's text format. A policy's name holds no character that a label would have to escape. */
+export function toPrometheus({ policies }: StatusReport): string {
+  const lines = Object.entries(GAUGES).flatMap(([suffix, { help, samples }]) => {
+    const name = `pg_retention_${suffix}`;
+    const series = policies.flatMap((policy) =>
+      samples(policy).flatMap(({ label, value }) =>
+        value === undefined
+          ? []
+          : `${name}{policy="${policy.name}"${label ? `,${label}` : ""}} ${Number(value)}`,
+      ),
+    );
+    return series.length > 0 ? [`# HELP ${name} ${help}`, `# TYPE ${name} gauge`, ...series] : [];
+  });
+  return lines.map((line) => `${line}\n`).join("");
+}
