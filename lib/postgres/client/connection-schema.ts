@@ -10,7 +10,7 @@ const SEARCH_PATH = Symbol("search_path");
 export const withSearchPath = (client: Sql, path: string | undefined): Sql =>
   path === undefined ? client : Object.assign(client, { [SEARCH_PATH]: path });
 
-/** To go with a transaction's other settings. */
+/** To follow a transaction's other settings. */
 export function searchPathSetting(client: Sql & { [SEARCH_PATH]?: string }): string[] {
   const literal = client[SEARCH_PATH]?.replace(/['\\]/g, "$&$&");
   return literal === undefined ? [] : [`select set_config('search_path', E'${literal}', true)`];
