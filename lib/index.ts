@@ -18,6 +18,7 @@ import type {
 } from "./library/options.ts";
 
 export type { Handler } from "./actions/call/handlers.ts";
+export { toPrometheus } from "./commands/prometheus.ts";
 export { RetentionError } from "./core/errors.ts";
 export type { RunEvent } from "./core/results.ts";
 export type { RetentionConfig } from "./policy/schema/file.ts";

@@ -11,10 +11,10 @@ export interface JobQueue extends Queue {
 export function sqsQueue(QueueUrl: string): JobQueue {
   const client = sqsClient(QueueUrl);
   return {
-    send: (messages) =>
+    send: (messages, delaySeconds) =>
       inBatches(
         messages.map((message) => JSON.stringify(message)),
-        (bodies) => sendBatch(client, QueueUrl, bodies),
+        (bodies) => sendBatch(client, QueueUrl, bodies, delaySeconds),
       ),
 
     async postpone(ReceiptHandle, VisibilityTimeout) {

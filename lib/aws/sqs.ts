@@ -45,10 +45,15 @@ export async function requestBatch<Entry>(
   }
 }
 
-export function sendBatch(client: SQSClient, QueueUrl: string, bodies: string[]): Promise<void> {
+export function sendBatch(
+  client: SQSClient,
+  QueueUrl: string,
+  bodies: string[],
+  delaySeconds?: number,
+): Promise<void> {
   return requestBatch(
     `send jobs to ${QueueUrl}`,
-    bodies.map((MessageBody) => ({ MessageBody })),
+    bodies.map((MessageBody) => ({ MessageBody, DelaySeconds: delaySeconds || undefined })),
     (Entries) => client.send(new SendMessageBatchCommand({ QueueUrl, Entries })),
   );
 }

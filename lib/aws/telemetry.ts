@@ -23,9 +23,9 @@ export function telemetryOf(context: Context): Telemetry {
     logger,
 
     observe(event) {
-      if (event.type === "batch") {
-        const { type, ...batch } = event;
-        logger.info(type, batch);
+      if (event.type === "batch" || event.type === "waiting" || event.type === "vacuum") {
+        const { type, ...details } = event;
+        logger.info(type, details);
       } else if (event.type === "total") {
         const { name: policy, ...total } = event.report;
         const troubled = total.errors.length + total.holds.length + total.warnings.length > 0;

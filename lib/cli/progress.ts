@@ -84,13 +84,13 @@ function liveLine(stream: Stream, activity: string): Progress {
       draw();
     },
     observe(event) {
-      if (event.type === "total") {
+      if (event.type === "total" || event.type === "vacuum") {
         current = undefined;
         return;
       }
       current ??= { policy: event.policy, startedAt: performance.now(), rows: 0, share: 0 };
       if (event.type === "batch") current.rows += event.rows;
-      else current.share = event.share;
+      else if (event.type === "progress") current.share = event.share;
       if (event.type === "batch" && event.batch === 1) draw();
     },
   };

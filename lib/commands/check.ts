@@ -5,6 +5,7 @@ import { missingIndexes } from "../checks/indexes.ts";
 import { unreadableLookups } from "../checks/lookups.ts";
 import { lossWarnings } from "../checks/losses.ts";
 import { missingPrivileges } from "../checks/privileges.ts";
+import { forbiddenVacuums, startsOutsideWindow } from "../checks/production.ts";
 import { located } from "../checks/warning.ts";
 import type { Problem } from "../core/errors.ts";
 import { groupBy } from "../core/lists.ts";
@@ -26,6 +27,7 @@ export async function check(engine: Engine, selection: Selection = {}): Promise<
   const { problems, runnable } = await database.transaction((tx) =>
     inspect(tx, file, policies, engine.memory.clients.handlers),
   );
+  problems.push(...startsOutsideWindow(file));
   for (const policy of runnable)
     problems.push(...located(file, policy, await unreadableLookups(database, policy)));
 
@@ -68,6 +70,7 @@ async function inspect(
       ...located(file, policy, [
         ...(await missingIndexes(tx, catalog, rule)),
         ...(await largeFamilies(tx, rule)),
+        ...(await forbiddenVacuums(tx, rule)),
         ...(await lossWarnings(tx, file, rule)),
       ]),
     );

@@ -4,8 +4,18 @@ import type { LoggedError, PastRun, Pause } from "../state/past.ts";
 /* What `status` and `stats` report. */
 
 /** Why a policy needs a person's attention. The gravest come first. */
-export type Concern =
-  "failing" | "stuck" | "held" | "overdue" | "behind" | "blocked" | "paused" | "never-run";
+export const CONCERNS = [
+  "failing",
+  "stuck",
+  "held",
+  "overdue",
+  "behind",
+  "blocked",
+  "paused",
+  "never-run",
+] as const;
+
+export type Concern = (typeof CONCERNS)[number];
 
 /** One policy's part in a past run. */
 export type PolicyRun = PastRun & PolicyReport;

@@ -44,6 +44,7 @@ const scalar = z
   )
   .transform(String);
 const value = scalar.exactOptional();
+const flag = z.boolean("a boolean").optional();
 const selection = { policies, group: value, tenant: value };
 
 /** Each command, once. */
@@ -56,12 +57,15 @@ export const COMMANDS = {
       ...selection,
       trigger: text.optional(),
       key: text.optional(),
-      approve: z.boolean("a boolean").optional(),
+      approve: flag,
+      ignoreWindow: flag,
+      shareTime: flag,
+      forSeconds: z.number("a number").positive("above zero").optional(),
     },
     (host, { trigger = "library", ...request }) => startRun(host.runner(), { ...request, trigger }),
   ),
-  approve: command({ runId: text, policies }, (host, request) =>
-    approve(host.runner(), request.runId, request.policies),
+  approve: command({ runId: text, policies, ignoreWindow: flag }, (host, request) =>
+    approve(host.runner(), request.runId, request.policies, request.ignoreWindow),
   ),
   report: command({ runId: text }, (host, { runId }) => report(host.database(), runId)),
   status: command({ policies }, (host, request) => status(host.engine(), request)),

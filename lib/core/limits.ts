@@ -5,7 +5,13 @@ export interface Limits {
   /** Epoch milliseconds. No batch starts after it. */
   deadline?: number;
   signal?: AbortSignal;
+  /** When the window closes, or a queued run's time is up. What is left then is for the next run. */
+  closesAt?: number;
+  /** This process does every job, one policy at a time. Otherwise all policies share a queue. */
+  isLocal?: boolean;
 }
+
+export const isClosed = ({ closesAt = Infinity }: Limits, now = Date.now()): boolean => now >= closesAt;
 
 export const mustStop = ({ deadline = Infinity, signal }: Limits, graceMs = 0, now = Date.now()): boolean =>
   signal?.aborted === true || now >= deadline + graceMs;

@@ -44,7 +44,16 @@ export interface Selection {
   tenant?: string;
 }
 
-export interface RunRequest extends Selection {
+export interface RunTiming {
+  /** Works outside the schedule's window too. */
+  ignoreWindow?: boolean;
+  /** Gives every policy a share of the time until the deadline. */
+  shareTime?: boolean;
+  /** A deadline this far off, with shares. */
+  forSeconds?: number;
+}
+
+export interface RunRequest extends Selection, RunTiming {
   /** What started the run, for the log: `schedule`, `cli`, `sync`, … */
   trigger: string;
   /** Requests with the same key are the same run, such as a schedule and its scheduled time. */
@@ -93,6 +102,12 @@ export interface PolicyReport extends PolicyResult {
   alsoDeleted: { table: string; rows: number }[];
   /** Collections, faces and objects. */
   resources: { deleted: number; gone: number; spared: number };
+  /** What keeps it `behind`: a closed window, or `pace.waitWhile`. */
+  waiting?: string;
+  /** The tables that `vacuum` has done. */
+  vacuumed?: string[];
+  /** An estimate of the space that the deleted rows took up, which new rows can use after a vacuum. */
+  reusableBytes?: number;
 }
 
 export interface RunReport {
@@ -127,6 +142,10 @@ export interface PlanDetail {
   oldest?: { key: string; date: string; overdueSeconds?: number };
   /** The most rows the guard allows. Absent where it is off or judges each group. */
   guardLimit?: number;
+  window?: { from: string; to: string; timezone: string; open: boolean };
+  waitWhile?: { query: string; waiting: boolean };
+  /** The tables to be vacuumed afterwards. */
+  vacuum?: string[];
   strategy: Strategy;
   /** The statements of one batch. */
   sql: string[];
@@ -172,16 +191,19 @@ export type RunEvent =
   | { type: "batch"; runId: string; policy: string; batch: number; rows: number; durationMs: number }
   /** `share` of the policy's work, from 0 to 1, is behind us. Only runs in this process tell. */
   | { type: "progress"; runId: string; policy: string; share: number }
-  /** A policy ended: its total. A redrive or an approval can end it again. */
+  /** A policy has begun to wait, for its window or for `pace.waitWhile`. */
+  | { type: "waiting"; runId: string; policy: string; reason: string }
+  | { type: "vacuum"; runId: string; policy: string; tables: string[]; warnings: string[] }
+  /** A policy ended: its total. A redrive, an approval or a further turn can end it again. */
   | { type: "total"; runId: string; report: PolicyReport };
 
 /** Among several policies, the first of these that any has speaks for them all. */
-const GRAVEST_FIRST = ["refused", "failed", "held", "behind", "done", "paused", "disabled"] as const;
+export const STATUSES = ["refused", "failed", "held", "behind", "done", "paused", "disabled"] as const;
 
-export type PolicyStatus = (typeof GRAVEST_FIRST)[number];
+export type PolicyStatus = (typeof STATUSES)[number];
 
 export const gravest = (policies: { status: PolicyStatus }[]): PolicyStatus =>
-  GRAVEST_FIRST.find((wanted) => policies.some(({ status }) => status === wanted)) ?? "done";
+  STATUSES.find((wanted) => policies.some(({ status }) => status === wanted)) ?? "done";
 
 /** The status of one policy, planned or run, from all that is true of it. */
 export const statusFrom = (facts: Partial<Record<PolicyStatus, unknown>>): PolicyStatus =>

@@ -35,6 +35,8 @@ export interface WorkOptions extends PolicyOptions {
   signal?: AbortSignal;
   /** Jobs worked on at once, each on one connection. Default: 2. */
   workers?: number;
+  /** Works outside the schedule's window too. */
+  ignoreWindow?: boolean;
   onEvent?(event: RunEvent): void;
 }
 
@@ -43,4 +45,6 @@ export interface RunOptions extends ScopeOptions, WorkOptions {
   trigger?: string;
   /** Lifts the guard for this run. */
   approve?: boolean;
+  /** Gives every policy a share of the time until the deadline, in place of the file's order. */
+  shareTime?: boolean;
 }

@@ -25,6 +25,7 @@ export function lookupsOf({ enabled, expire, keep, actions, guard, pace }: Polic
     [["pace", "rowsPerRun"], pace.rowsPerRun, COUNT],
     [["pace", "pause"], pace.pause, PAUSE],
     [["pace", "replicaLag"], pace.replicaLag, DURATION],
+    [["pace", "waitWhile"], pace.waitWhile, SWITCH],
   ];
   return entries.flatMap(([path, lookup, measure]) =>
     isLookup(lookup) ? [{ path, lookup, measure, perGroup: path[0] !== "guard" && path[0] !== "pace" }] : [],

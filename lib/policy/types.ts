@@ -19,6 +19,13 @@ export type Path = readonly (string | number)[];
 export interface Schedule {
   cron: string;
   timezone: string;
+  window?: Window;
+}
+
+/** Times of day as `HH:MM`, from one and up to the other. */
+export interface Window {
+  from: string;
+  to: string;
 }
 
 /** What the catalog cannot know of a table. It is true for every policy in the file. */
@@ -49,6 +56,7 @@ export interface Policy {
   guard: Guard | false | undefined;
   pace: Pace;
   undo?: Duration;
+  vacuum?: boolean;
   actions: Action[];
 }
 
@@ -106,6 +114,7 @@ export interface Pace {
   rowsPerRun?: Setting<number>;
   /** Batches slow down while a replica is further behind than this. */
   replicaLag?: Setting<Duration>;
+  waitWhile?: Lookup<boolean>;
 }
 
 /** What every action has. Its kind, in `actions/`, adds the rest. */

@@ -3,6 +3,7 @@ import { loosely } from "../postgres/client/database.ts";
 import { hasOpenJobs, markQueued, unsentJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import type { Engine, Queue } from "./engine.ts";
+import { goesFewAtATime, sendFew } from "./few-at-a-time.ts";
 import { finish } from "./finish.ts";
 import type { JobMessage } from "./message.ts";
 
@@ -28,9 +29,12 @@ export async function advance(
   limits: Limits,
 ): Promise<void> {
   const id = { runId: run.id, policy };
+  const isFew = goesFewAtATime(engine, policy, limits);
   for (;;) {
+    if (isFew)
+      await sendFew(engine, id, limits, (few) => queue.send(few.map((job) => messageFor(run, policy, job))));
     const [jobs, isOpen] = await loosely(engine.database, (tx) =>
-      Promise.all([unsentJobs(tx, id, JOBS_PER_SEND), hasOpenJobs(tx, id)]),
+      Promise.all([isFew ? [] : unsentJobs(tx, id, JOBS_PER_SEND), hasOpenJobs(tx, id)]),
     );
     if (jobs.length === 0) {
       if (!isOpen && (await finish(engine, run, policy, limits))) continue;

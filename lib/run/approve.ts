@@ -5,19 +5,24 @@ import { heldBudgets } from "../state/budgets.ts";
 import { reopenJobs, summariseJobs } from "../state/jobs.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { isPaused } from "../state/pauses.ts";
-import { readRunPolicies, updateRunPolicy } from "../state/runs.ts";
+import { readRunPolicies, updateRunPolicy, withDetails } from "../state/runs.ts";
 import type { GuardMode } from "../state/types.ts";
 import type { Runner } from "./engine.ts";
 import { requireSameScope } from "./prepare.ts";
 import { report, requireRun } from "./report.ts";
 import { selectPolicies } from "./select.ts";
+import { takeTurns } from "./turns.ts";
+import { requireOpenWindow } from "./window.ts";
 
 /** Releases a held run. It is counted again first, and stays held if it has grown well past what was shown. */
 export async function approve(
-  { engine: { database, file }, start }: Runner,
+  runner: Runner,
   runId: string,
   names?: string[],
+  ignoresWindow = false,
 ): Promise<RunReport> {
+  const { database, file } = runner.engine;
+  let ignoreWindow = ignoresWindow;
   const selected = selectPolicies(file, { policies: names });
   const { run, held } = await database.transaction(async (tx) => {
     const run = await requireRun(tx, runId);
@@ -33,6 +38,9 @@ export async function approve(
       if (await isPaused(tx, policy.name)) {
         throw refused(`Policy "${policy.name}" is paused. Resume it, then approve again.`);
       }
+      ignoreWindow ||= part.details.ignoresWindow === true;
+      if (!ignoreWindow) requireOpenWindow(file, run, policy);
+      if (part.details.until) await updateRunPolicy(tx, id, { details: withDetails({ until: null }) });
       if (wasCutShort) {
         await reopenJobs(tx, id);
         await updateRunPolicy(tx, id, { status: "running", finishedAt: null });
@@ -43,7 +51,7 @@ export async function approve(
   });
   if (held.length === 0) throw refused(`Nothing in run ${run.id} is held.`);
 
-  for (const { policy, mode } of held) await start(run, policy, mode);
+  await takeTurns(runner, run, held, { ignoreWindow });
   const { policies } = await report(database, run.id);
   return {
     runId: run.id,

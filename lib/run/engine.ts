@@ -37,13 +37,13 @@ export function newMemory(handlers?: Handlers): Memory {
 
 export interface Queue {
   /** Resolves once every message is accepted, and throws a `RetentionError` otherwise. */
-  send(messages: JobMessage[]): Promise<void>;
+  send(messages: JobMessage[], delaySeconds?: number): Promise<void>;
 }
 
 /** Takes a run's policies as far as they go: to a queue, or in this process to their end. */
 export interface Runner {
   engine: Engine;
   limits: Limits;
-  /** With no mode, the policy's jobs stand as they are. */
-  start(run: Run, policy: Policy, mode?: GuardMode): Promise<void>;
+  /** With no mode, the policy's jobs stand as they are. `limits` replace the runner's own. */
+  start(run: Run, policy: Policy, mode?: GuardMode, limits?: Limits): Promise<void>;
 }

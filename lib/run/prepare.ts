@@ -24,6 +24,7 @@ import { judge, unheld } from "./guard.ts";
 import { pickRows, unblockedRows } from "./pick.ts";
 import { MOST_ERRORS } from "./report.ts";
 import { ruleOf, warningsOf } from "./rules.ts";
+import { rowSizesOf } from "./space.ts";
 import { whileAllowed } from "./stopping.ts";
 import {
   addMatches,
@@ -37,6 +38,7 @@ import {
 
 type Prepared = Partial<Pick<RunPolicy, "status" | "sequential" | "error" | "fingerprint">> & {
   warnings?: string[];
+  rowSizes?: Record<string, number>;
 };
 
 /**
@@ -66,13 +68,19 @@ export async function prepare(
       const [, part] = await Promise.all([takeLock(tx, run.id, policy.name), partToPrepare(tx)]);
       if (!part) return;
       if (wasPrepared(part)) await endJobs(tx, id, "replaced");
-      const { warnings = [], ...prepared } = await plan(tx, part);
+      const { warnings = [], rowSizes, ...prepared } = await plan(tx, part);
       await updateRunPolicy(tx, id, {
         status: "running",
         error: null,
         finishedAt: null,
         fingerprint: fingerprintOf(file, policy),
-        details: withDetails({ guard: mode, scope: meaningOf(run, policy), warnings, leftovers: null }),
+        details: withDetails({
+          guard: mode,
+          scope: meaningOf(run, policy),
+          warnings,
+          rowSizes,
+          leftovers: null,
+        }),
         startedAt,
         ...prepared,
       });
@@ -206,6 +214,7 @@ async function guardAndSplit(
     sequential: pace.pauseMs > 0 || (pace.rowsPerRun !== undefined && !leavesDatabase(rule)),
     error: failures.slice(0, MOST_ERRORS).map(describeFailure).join("\n") || null,
     warnings,
+    rowSizes: rowSizesOf(rule),
   };
 }
 

@@ -12,12 +12,14 @@ import { failPolicy, prepare } from "./prepare.ts";
 import { emptyResult, reportOfRun } from "./report.ts";
 import { readRule } from "./rules.ts";
 import { selectPolicies } from "./select.ts";
+import { takeTurns } from "./turns.ts";
+import { isScoped } from "./window.ts";
 
 /** The producer: it guards and splits each policy, and sends its jobs. It changes no user data. */
-export const toQueue = (engine: Engine, queue: Queue, limits: Limits = {}): Runner => ({
+export const toQueue = (engine: Engine, queue: Queue, given: Limits = {}): Runner => ({
   engine,
-  limits,
-  async start(run, policy, mode) {
+  limits: given,
+  async start(run, policy, mode, limits = given) {
     if (mode)
       await prepare(engine, run, policy, mode, limits).catch((error: unknown) =>
         failPolicy(engine, run, policy, error),
@@ -26,7 +28,8 @@ export const toQueue = (engine: Engine, queue: Queue, limits: Limits = {}): Runn
   },
 });
 
-export async function startRun({ engine, limits, start }: Runner, request: RunRequest): Promise<RunReport> {
+export async function startRun(runner: Runner, request: RunRequest): Promise<RunReport> {
+  const { engine, limits } = runner;
   const { database } = engine;
   const policies = selectPolicies(engine.file, request);
   if (!(await loosely(database, isMigrated))) {
@@ -41,11 +44,16 @@ export async function startRun({ engine, limits, start }: Runner, request: RunRe
       policies.map(({ name }) => name),
     ),
   );
-  for (const policy of policies) await start(run, policy, request.approve ? "lifted" : "enforced");
+  const mode = request.approve ? "lifted" : "enforced";
+  await takeTurns(
+    runner,
+    run,
+    policies.map((policy) => ({ policy, mode })),
+    request,
+  );
 
   // A scoped run is on the application's time, so it does only a little of the housekeeping.
-  const isScoped = run.group !== undefined || run.tenant !== undefined;
-  while ((await loosely(database, expireSome)) && !isScoped && !mustStop(limits));
+  while ((await loosely(database, expireSome)) && !isScoped(run) && !mustStop(limits));
   return reportOfRun(database, run);
 }
 

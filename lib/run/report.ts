@@ -14,6 +14,8 @@ import { schemaExists } from "../state/migrate.ts";
 import { type Run, type RunPolicy, readRun, readRunPolicies } from "../state/runs.ts";
 import type { RunPolicyId } from "../state/types.ts";
 import { holdOf } from "./guard.ts";
+import { reusableBytesOf } from "./space.ts";
+import { waitOf } from "./waiting.ts";
 
 export const MOST_ERRORS = 10;
 
@@ -63,9 +65,11 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
   const ofPolicy =
     part.error === null ? [] : part.status === "refused" ? [part.error] : part.error.split("\n");
 
+  const status =
+    finished && part.status !== "running" ? part.status : statusOf(part, jobs, held.length > 0, true);
   return {
     name: part.policy,
-    status: finished && part.status !== "running" ? part.status : statusOf(part, jobs, held.length > 0, true),
+    status,
     rows: part.rows,
     blocked: part.blocked,
     failed: jobs.failedRows,
@@ -74,6 +78,7 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     errors: [...new Set([...ofPolicy, ...ofJobs])].slice(0, MOST_ERRORS),
     warnings: [
       ...(part.details.warnings ?? []),
+      ...(part.details.vacuum?.warnings ?? []),
       ...(part.status === "behind" && jobs.leftBusy ? [LEFT_BUSY] : []),
       ...(finished && missing > 0 && found === 0
         ? [`Everything that the rows named (${missing}) was already gone. Check the AWS region and account.`]
@@ -91,6 +96,9 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     backlog: part.backlog ?? undefined,
     overdueSeconds: part.overdueSeconds ?? undefined,
     resources,
+    waiting: status === "behind" ? waitOf(part)?.reason : undefined,
+    vacuumed: part.details.vacuum?.tables,
+    reusableBytes: reusableBytesOf(part),
   };
 }
 

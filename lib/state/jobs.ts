@@ -2,7 +2,7 @@ import { and, desc, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-or
 import type { Transaction } from "../postgres/client/database.ts";
 import { isOf, type Run } from "./runs.ts";
 import { jobs, runPolicies, runs } from "./schema.ts";
-import type { JobStatus, RunPolicyId, Slice, Store } from "./types.ts";
+import type { JobStatus, RunDetails, RunPolicyId, Slice, Store } from "./types.ts";
 
 export type Job = typeof jobs.$inferSelect;
 
@@ -39,15 +39,15 @@ export async function readJob(
   tx: Store,
   id: RunPolicyId,
   jobId: number,
-): Promise<(Job & { fingerprint: string }) | undefined> {
+): Promise<(Job & { fingerprint: string; details: RunDetails }) | undefined> {
   const [found] = await tx
-    .select({ job: jobs, fingerprint: runPolicies.fingerprint })
+    .select({ job: jobs, fingerprint: runPolicies.fingerprint, details: runPolicies.details })
     .from(jobs)
     .innerJoin(runPolicies, isOf(runPolicies, id))
     .where(eq(jobs.id, jobId));
   // Not in the query, where a planner without statistics would go through all of the run's jobs.
   const belongs = found?.job.runId === id.runId && found.job.policy === id.policy;
-  return belongs ? { ...found.job, fingerprint: found.fingerprint } : undefined;
+  return belongs ? { ...found.job, fingerprint: found.fingerprint, details: found.details } : undefined;
 }
 
 /** A job that a twin delivery has ended, or that was replaced meanwhile, stays as it is. */

@@ -26,13 +26,24 @@ export interface RunDetails {
   leftovers?: { round: number; rows: number; complete: boolean } | null;
   /** Sums that batches add to, by name. */
   counts?: Record<string, number>;
+  ignoresWindow?: boolean;
+  /** When a queued run's time is up, in epoch milliseconds. */
+  until?: number | null;
+  /** Why it last stood still, since when in epoch milliseconds, and the rows done by then. */
+  waiting?: { reason: string; since: number; rows: number };
+  /** The rows done when it was last vacuumed for, and what came of that. */
+  vacuum?: { rows: number; tables: string[]; warnings: string[] };
+  /** The bytes of an average row, in each table that it deletes from. */
+  rowSizes?: Record<string, number>;
 }
 
 /**
  * `new` is not sent yet. `stopped` met the deadline of a run in one process. `paused` and `held` gave way
  * to a pause or the guard. `replaced` was split under a policy that has changed, or been approved, since.
+ * `waiting` gave way to `pace.waitWhile`, and is stored as `queued`.
  */
-export type JobStatus = "new" | "queued" | "done" | "failed" | "stopped" | "paused" | "held" | "replaced";
+export type JobStatus =
+  "new" | "queued" | "done" | "failed" | "stopped" | "paused" | "held" | "replaced" | "waiting";
 
 /** The rows of a job. Stored, so its shapes only ever gain members. */
 export type Slice =

@@ -7,10 +7,14 @@ import type { JobMessage } from "../run/message.ts";
 import { prepare } from "../run/prepare.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
 import { heeding } from "../run/stopping.ts";
+import { vacuumAfter } from "../run/vacuum.ts";
+import { nextTry } from "../run/waiting.ts";
+import { withClosing } from "../run/window.ts";
 import { addJobs, type Job, readJob, updateJob, WORKABLE } from "../state/jobs.ts";
 import { writeLog } from "../state/log.ts";
 import { applyMigrations, isMigrated, schemaExists } from "../state/migrate.ts";
 import { type Run, readRun, updateRunPolicy } from "../state/runs.ts";
+import type { RunDetails } from "../state/types.ts";
 import { sumUpFailures } from "./failures.ts";
 import { doJob, type JobLimits } from "./job.ts";
 import { newTally, type Tally } from "./tally.ts";
@@ -26,7 +30,7 @@ export type JobOutcome = { rows: number; counts?: Record<string, number> } & (
   | { status: "failed"; error: RetentionError }
 );
 
-type StoredJob = Job & { fingerprint: string };
+type StoredJob = Job & { fingerprint: string; details: RunDetails };
 
 /**
  * The life of a job: read it, do it as far as the limits allow, store how it ended, and move the run on.
@@ -36,19 +40,22 @@ export async function consume(
   unhurried: Engine,
   queue: Queue,
   message: JobMessage,
-  limits: JobLimits,
+  given: JobLimits,
 ): Promise<JobOutcome> {
-  const engine = heeding(unhurried, limits);
+  const engine = heeding(unhurried, given);
   let outcome: JobOutcome = { status: "skipped", rows: 0 };
   try {
     const { run, job } = await lookUp(engine, message);
+    const limits = withClosing(given, engine.file, run, job.policy, job.details);
     if (WORKABLE.includes(job.status)) {
       const tally = await attempt(engine, run, job, limits);
       outcome = { ...outcome, rows: tally.rows };
-      outcome = await storeEnding(engine, run, job, tally);
-      if (outcome.status === "continued") await queue.send([messageFor(run, job.policy, job)]);
+      const delay = await nextTry(engine, { runId: run.id, policy: job.policy }, tally.stop, limits);
+      outcome = await storeEnding(engine, run, job, tally, delay !== undefined);
+      if (outcome.status === "continued") await queue.send([messageFor(run, job.policy, job)], delay);
     }
     await advance(engine, queue, run, job.policy, limits);
+    if (!limits.isLocal) await vacuumAfter(engine, run, job.policy, limits);
     return outcome;
   } catch (error) {
     return { status: "failed", rows: outcome.rows, error: asFailure(error) };
@@ -83,10 +90,17 @@ async function attempt(engine: Engine, run: Run, job: StoredJob, limits: JobLimi
   }
 }
 
-async function storeEnding(engine: Engine, run: Run, job: Job, tally: Tally): Promise<JobOutcome> {
-  const { stop: status = "done", rest, rows } = tally;
+async function storeEnding(
+  engine: Engine,
+  run: Run,
+  job: Job,
+  tally: Tally,
+  comesBack: boolean,
+): Promise<JobOutcome> {
+  const { stop = "done", rest, rows } = tally;
+  const status = stop === "waiting" ? "stopped" : stop;
   const hasProgressed = tally.progress > 0 || JSON.stringify(rest) !== JSON.stringify(job.rest ?? job.slice);
-  const continuations = job.continuations + (hasProgressed ? 1 : IDLE_CONTINUATION);
+  const continuations = job.continuations + (stop === "waiting" ? 0 : hasProgressed ? 1 : IDLE_CONTINUATION);
   const runaway =
     status === "stopped" && continuations > MOST_CONTINUATIONS
       ? new RetentionError("permanent", "The job keeps running out of time without finishing.")
@@ -117,7 +131,10 @@ async function storeEnding(engine: Engine, run: Run, job: Job, tally: Tally): Pr
         if (status === "stopped" && !runaway && job.failures === 0)
           await addJobs(tx, id, [{ slice: rest, label: job.label }]);
       } else {
-        const isLeft = status === "stopped" ? { status: "queued" as const, rest, continuations } : { status };
+        const isLeft =
+          status === "stopped"
+            ? { status: comesBack ? ("queued" as const) : status, rest, continuations }
+            : { status };
         await updateJob(tx, job.id, { error: null, failedRows: 0, leftBusy: tally.busy.size > 0, ...isLeft });
       }
       if (job.status === "failed") await updateRunPolicy(tx, id, { finishedAt: null });
@@ -127,5 +144,8 @@ async function storeEnding(engine: Engine, run: Run, job: Job, tally: Tally): Pr
 
   const done = { rows, ...(Object.values(tally.counts).some(Boolean) && { counts: tally.counts }) };
   if (failure) return { ...done, status: "failed", error: failure.error };
-  return { ...done, status: status === "done" ? "done" : status === "stopped" ? "continued" : "skipped" };
+  return {
+    ...done,
+    status: status === "done" ? "done" : status === "stopped" && comesBack ? "continued" : "skipped",
+  };
 }

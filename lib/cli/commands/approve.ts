@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { examples, runId } from "../flags.ts";
-import { showRun, type WorkerFlags, workersOption } from "../running.ts";
+import { ignoreWindowOption, showRun, type WorkerFlags, workersOption } from "../running.ts";
 import type { Session } from "../session.ts";
 
 export function addApprove(program: Command, session: Session): void {
@@ -12,8 +12,9 @@ export function addApprove(program: Command, session: Session): void {
     )
     .argument("<run>", "the run's id, from run or status", runId)
     .addOption(workersOption())
+    .addOption(ignoreWindowOption())
     .addHelpText("after", examples("approve 6f1c2a9e-3b7d-4c55-9a10-8e2f4d6b7c01"))
-    .action((run: string, { workers }: WorkerFlags) =>
-      showRun(session, "approve", { runId: run, policies: session.flags.policy }, workers),
+    .action((run: string, { workers, ignoreWindow }: WorkerFlags) =>
+      showRun(session, "approve", { runId: run, policies: session.flags.policy, ignoreWindow }, workers),
     );
 }

@@ -15,6 +15,7 @@ import { flag, type Hint, policyFlags } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field, nextStep, paragraphs } from "./layout.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
+import { conditionLines } from "./production.ts";
 import { count, moment, number, percent, period, rows } from "./words.ts";
 
 const STRATEGIES: Record<Strategy, string> = {
@@ -37,6 +38,7 @@ export function policyPlanView(plan: PolicyPlan, policy: Policy, withSql: boolea
     heading(plan.name, verdict(plan, policy), STATUS_STYLES[plan.status]),
     ...field("rule", [describePolicy(policy)]),
     ...(detail ? detailLines(plan, detail, policy) : []),
+    ...(detail ? conditionLines(detail) : []),
     ...noticeLines(plan),
     ...(withSql && detail ? detail.sql.flatMap((statement) => ["", ...statementLines(statement)]) : []),
   ];

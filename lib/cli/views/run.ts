@@ -5,6 +5,7 @@ import type { Hint } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field, firstFew } from "./layout.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
+import { spaceLines, waitingLines } from "./production.ts";
 import { count, elapsed, number, period, rows } from "./words.ts";
 
 export function policyRunView(
@@ -37,12 +38,14 @@ export function policyRunView(
     ),
     ...blockedLines(report),
     ...field("behind", status === "behind" && finished ? [backlogText(report)] : []),
+    ...waitingLines(report),
     ...field(
       "running",
       finished ? [] : ["its queued jobs go on. To stop them:", command(hint("pause", "--policy", name))],
     ),
     ...(runId ? releaseLines(runId, report, hint) : []),
     ...field("resume", status === "paused" ? [command(hint("resume", "--policy", name))] : []),
+    ...spaceLines(report, policy),
     ...noticeLines(report),
     ...field("undo", undo),
   ];

@@ -4,6 +4,7 @@ import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { command, field, messageLines, paragraphs, table } from "./layout.ts";
 import { blockedLines, heading, noticeLines, STATUS_STYLES } from "./policy.ts";
+import { waitingLines } from "./production.ts";
 import { backlogText, outcomeText, releaseLines } from "./run.ts";
 import { ago, count, moment, number } from "./words.ts";
 
@@ -56,6 +57,7 @@ function verdictOf({ concerns, disabled }: PolicyHealth): [string, Style] {
 function runLines(label: string, run: PolicyRun, now: string, hint: Hint): Line[] {
   return [
     ...field(label, [prose(`${ago(run.startedAt, now)}, by ${triggerText(run)}: ${outcomeText(run)}`)]),
+    ...waitingLines(run),
     ...blockedLines(run),
     ...releaseLines(run.runId, run, hint),
     ...noticeLines(run),

@@ -34,6 +34,7 @@ import { chooseSource } from "../../sources/index.ts";
 import { TABLE_BUDGET } from "../../state/budgets.ts";
 import { schemaExists } from "../../state/migrate.ts";
 import { isPaused } from "../../state/pauses.ts";
+import { conditionsOf } from "./conditions.ts";
 import {
   countFamilies,
   countKept,
@@ -152,6 +153,7 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
       resources: resourcesOf(rule, impact.resources),
       oldest: backlog.oldest,
       guardLimit: tableBudget?.allowed,
+      ...conditionsOf(file, rule, asOf, pace),
       strategy: leavesDatabase(rule) ? "keys" : (shown?.search ?? "groups"),
       sql: shown?.statements ?? [],
     },

@@ -4,6 +4,7 @@ import { badValue, isDecimal } from "../values/quantity.ts";
 import { DEFAULT_SCHEDULE, parseCron } from "../values/schedule.ts";
 import { mapping, reading } from "./fields.ts";
 import { policy, timezone } from "./policy.ts";
+import { window } from "./settings.ts";
 import { region } from "./store.ts";
 import { tables } from "./tables.ts";
 
@@ -34,6 +35,7 @@ const schedule = z
     mapping({
       cron: cron.optional().describe("Minute, hour, day of the month, month, day of the week."),
       timezone: timezone.optional().describe("An IANA name, such as Europe/Paris."),
+      window: window.optional().describe("The hours in which a full run may start batches."),
     }),
   ])
   .transform((written): Schedule => ({ ...DEFAULT_SCHEDULE, ...written }));

@@ -9,8 +9,10 @@ import { expression, listOf, mapping, name, oneOf, reading, refuse, scalar, sql 
 import { keep } from "./keep.ts";
 import { refusalsOf } from "./refusals.ts";
 import {
+  condition,
   countSetting,
   durationSetting,
+  fixedSwitch,
   pauseSetting,
   shareSetting,
   switchSetting,
@@ -62,6 +64,7 @@ const pace = mapping({
   pause: pauseSetting.optional().describe("Wait between batches, such as 100ms."),
   rowsPerRun: countSetting.optional().describe("Stop each run after this many rows."),
   replicaLag: durationSetting.optional().describe("Slow down while a replica is further behind than this."),
+  waitWhile: condition.optional().describe("A SQL query. No batch starts while it is true."),
 });
 
 const undo = scalar.transform(
@@ -85,6 +88,7 @@ export const policy = mapping({
   guard: guard.optional().describe("Holds a run that matches too much, until it is approved."),
   pace: pace.optional().describe("How fast, and how much in one run."),
   undo: undo.optional().describe("How long restore can bring rows back. Off by default."),
+  vacuum: fixedSwitch.optional().describe("Vacuum and analyse what a full run has changed. Default false."),
   actions: listOf(action).describe("What happens to an expired row, in order."),
 }).transform(({ undo, onRequest, ...written }, context): Omit<Policy, "name"> => {
   const expiresOnlyAt = Object.keys(written.expire ?? {}).join() === "at";

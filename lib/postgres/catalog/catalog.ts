@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import { RetentionError } from "../../core/errors.ts";
 import type { Transaction } from "../client/database.ts";
+import { rowBytesOf } from "./row-bytes.ts";
 
 export interface TableName {
   oid: string;
@@ -56,6 +57,8 @@ export interface Table extends TableName {
   /** Those of them that are foreign tables, by name. */
   foreignMembers: string[];
   columns: Column[];
+  /** What an average row takes on disk, where that is known. */
+  rowBytes: number | null;
   /** The primary key, or else a unique index on columns that are never null. Empty without either. */
   key: string[];
   /** The valid b-tree indexes. An expression stands as null. */
@@ -173,6 +176,7 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
     )
     select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
       c.relkind = 'p' as partitioned,
+      ${rowBytesOf(sql`table target union all table descendants`)} as "rowBytes",
       row_security_active(c.oid) as "rowSecurity", c.relforcerowsecurity as "rowSecurityForced",
       has_any_column_privilege(c.oid, 'UPDATE') as lockable,
       json_build_object('delete', ${intercepts(8, "4")}, 'update', ${intercepts(16, "2")}) as intercepts,

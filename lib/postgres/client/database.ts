@@ -60,13 +60,11 @@ export function databaseOn(client: Sql): Database {
     ): Promise<T> {
       const { statementTimeoutMs = STATEMENT_TIMEOUT_MS, cancel, isHurried, loose } = options;
       const watch = watchServer(statementTimeoutMs, cancel, isHurried);
+      const opening = [...openingOf(options), ...searchPathSetting(client)];
       const done = watch
         .during(client.reserve().signal(watch.signal))
         .then((connection) =>
-          runOn(
-            pipelineOn(connection, watch, [...openingOf(options), ...searchPathSetting(client)], loose),
-            work,
-          ).finally(() => connection.release()),
+          runOn(pipelineOn(connection, watch, opening, loose), work).finally(() => connection.release()),
         );
       try {
         return await Promise.race([done, watch.silence]);

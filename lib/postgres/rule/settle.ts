@@ -120,13 +120,14 @@ export interface SettledPace {
   pauseMs: number;
   rowsPerRun?: number;
   replicaLagMs: number;
+  mustWait?: boolean;
 }
 
 const DEFAULT_REPLICA_LAG_MS = 5_000;
 
 export async function settlePace(database: Database, pace: Pace): Promise<SettledPace> {
-  const { batchSize, pause, rowsPerRun, replicaLag } = pace;
-  const answers = await askOnce(database, queriesOf([batchSize, pause, rowsPerRun, replicaLag]));
+  const { batchSize, pause, rowsPerRun, replicaLag, waitWhile } = pace;
+  const answers = await askOnce(database, queriesOf([batchSize, pause, rowsPerRun, replicaLag, waitWhile]));
   return {
     batchSize: batchSize && settle("pace.batchSize", batchSize, readCount, answers),
     pauseMs: pause ? toMilliseconds(settle("pace.pause", pause, readPause, answers)) : 0,
@@ -134,5 +135,6 @@ export async function settlePace(database: Database, pace: Pace): Promise<Settle
     replicaLagMs: replicaLag
       ? toMilliseconds(settle("pace.replicaLag", replicaLag, readDuration, answers))
       : DEFAULT_REPLICA_LAG_MS,
+    mustWait: waitWhile && settle("pace.waitWhile", waitWhile, readSwitch, answers),
   };
 }
