@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { Problem } from "../core/errors.ts";
+import { unownedPartitions } from "../partitions/check.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { methodOf } from "../postgres/batch/method.ts";
 import type { Table } from "../postgres/catalog/catalog.ts";
@@ -36,14 +37,18 @@ export async function missingPrivileges(
     select string_agg(privilege, ', ' order by privilege) as privileges, object, quote_ident(current_user) as role
     from missing group by object order by object`);
 
-  const [missing, unpublished] = await Promise.all([lacking, unpublishable(tx, rule)]);
+  const [missing, unpublished, unowned] = await Promise.all([
+    lacking,
+    unpublishable(tx, rule),
+    onlyReading ? [] : unownedPartitions(tx, rule),
+  ]);
   const denied = missing.map(({ privileges, object, role }) => ({
     message:
       `role ${role} lacks ${privileges} on ${object.replace(/^\w+/, (word) => word.toLowerCase())}` +
       `${privileges.includes("UPDATE") ? " (locking a row takes UPDATE)" : ""}.`,
     remedy: `GRANT ${privileges} ON ${object} TO ${role};`,
   }));
-  return [...denied, ...unpublished].map((problem) => ({
+  return [...denied, ...unpublished, ...unowned].map((problem) => ({
     ...file.locate(["policies", rule.policy.name, "table"]),
     severity: "error",
     policy: rule.policy.name,

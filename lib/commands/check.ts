@@ -10,6 +10,7 @@ import { located } from "../checks/warning.ts";
 import type { Problem } from "../core/errors.ts";
 import { groupBy } from "../core/lists.ts";
 import type { CheckReport, Selection } from "../core/results.ts";
+import { undroppedPartitions } from "../partitions/check.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { readCatalog } from "../postgres/catalog/catalog.ts";
 import { type Transaction, withOptions } from "../postgres/client/database.ts";
@@ -70,6 +71,7 @@ async function inspect(
       ...located(file, policy, [
         ...(await missingIndexes(tx, catalog, rule)),
         ...(await largeFamilies(tx, rule)),
+        ...(await undroppedPartitions(tx, rule)),
         ...(await forbiddenVacuums(tx, rule)),
         ...(await lossWarnings(tx, file, rule)),
       ]),

@@ -100,6 +100,10 @@ export interface PolicyReport extends PolicyResult {
   conflictsIgnored: number;
   /** Rows deleted along with the policy's. What PostgreSQL's own cascade takes is known only with `undo`. */
   alsoDeleted: { table: string; rows: number }[];
+  /** Where it dropped any, or set any aside. */
+  partitionsDropped?: number;
+  /** How many of `rows` are an estimate, from partitions too large to count. */
+  rowsEstimated?: number;
   /** Collections, faces and objects. */
   resources: { deleted: number; gone: number; spared: number };
   /** What keeps it `behind`: a closed window, or `pace.waitWhile`. */
@@ -138,6 +142,8 @@ export interface PlanDetail {
   largest?: { key: string; rows: number };
   /** References to the outside, for the whole backlog. */
   resources: ResourceCount[];
+  /** Under `partitions: drop`: each that may hold expired rows. */
+  partitions?: PartitionPlan[];
   /** The oldest expired row. `date` is ISO 8601. */
   oldest?: { key: string; date: string; overdueSeconds?: number };
   /** The most rows the guard allows. Absent where it is off or judges each group. */
@@ -149,6 +155,16 @@ export interface PlanDetail {
   strategy: Strategy;
   /** The statements of one batch. */
   sql: string[];
+}
+
+export interface PartitionPlan {
+  name: string;
+  drop: boolean;
+  /** Of one that would be dropped. */
+  rows?: number;
+  estimated?: boolean;
+  /** Why it would go row by row instead. */
+  reason?: string;
 }
 
 export interface PlanReport {

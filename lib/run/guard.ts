@@ -7,7 +7,7 @@ import type { Table } from "../postgres/catalog/catalog.ts";
 import { inside, type Transaction } from "../postgres/client/database.ts";
 import { deletedFrom, tableCountedAs } from "../postgres/family/links.ts";
 import type { GroupValues } from "../postgres/rows.ts";
-import { countUpTo, extentOf } from "../postgres/rule/count.ts";
+import { countUpTo, estimateRows, extentOf } from "../postgres/rule/count.ts";
 import { groupId, groupLabel } from "../postgres/rule/groups.ts";
 import { askOnce, queriesOf, settle } from "../postgres/rule/lookups.ts";
 import { deletedTables, type Rule } from "../postgres/rule/rule.ts";
@@ -37,7 +37,7 @@ export async function judge(
   tx: Transaction,
   rule: Rule,
   guard: Guard,
-  { groups, family }: Matches,
+  { groups, family, estimated = 0 }: Matches,
   approved: Budget[] = [],
 ): Promise<Budget[]> {
   const answers = await askOnce(inside(tx), queriesOf([guard.maxShare, guard.maxRows]));
@@ -52,12 +52,18 @@ export async function judge(
   };
 
   const ofTable = async (name: string, table: Table, matched: number): Promise<Budget> =>
-    budget(name, matched, await tableSize(tx, table, matched / (limits.maxShare || DEFAULT_SHARE)));
+    budget(
+      name,
+      matched,
+      await (estimated > 0
+        ? estimateRows(tx, table)
+        : tableSize(tx, table, matched / (limits.maxShare || DEFAULT_SHARE))),
+    );
 
   const budgets =
     guard.per === "group"
       ? groups.map(({ values, matched, size }) => budget(groupId(values), matched, size))
-      : [await ofTable(TABLE_BUDGET, rule.table, sum(groups.map(({ matched }) => matched)))];
+      : [await ofTable(TABLE_BUDGET, rule.table, estimated + sum(groups.map(({ matched }) => matched)))];
   for (const table of deletedTables(rule)) {
     const matched = family[deletedFrom(table)];
     if (matched !== undefined) budgets.push(await ofTable(deletedFrom(table), table, matched));

@@ -3,6 +3,8 @@ import { countOddRows, describeOddRows, type OddRows } from "../checks/odd-rows.
 import { asFailure, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import { addUp } from "../core/lists.ts";
+import type { DuePartitions } from "../partitions/due.ts";
+import { estimatedRows, findDue, jobsAround, withoutEstimated } from "../partitions/due.ts";
 import { fingerprintOf, isSamePolicy } from "../policy/fingerprint.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
@@ -20,7 +22,7 @@ import { isPaused } from "../state/pauses.ts";
 import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy, withDetails } from "../state/runs.ts";
 import type { GuardMode, Slice } from "../state/types.ts";
 import type { Engine } from "./engine.ts";
-import { judge, unheld } from "./guard.ts";
+import { holdsAll, judge, unheld } from "./guard.ts";
 import { pickRows, unblockedRows } from "./pick.ts";
 import { MOST_ERRORS } from "./report.ts";
 import { ruleOf, warningsOf } from "./rules.ts";
@@ -134,6 +136,7 @@ export function requireSameScope(
 interface Count extends Survey, Matches {
   pace: SettledPace;
   source?: Slice["kind"];
+  due?: DuePartitions;
   warnings: string[];
 }
 
@@ -149,7 +152,8 @@ async function countRule(
   const warnings = await loosely(database, (tx) => warningsOf(tx, file, rule));
   const [matches, odd]: [Matches, OddRows[]] = [noMatches(), []];
   let source: Count["source"];
-  const found = await survey(database, rule, run, async (tx, groupSet) => {
+  const due = await findDue(database, rule, run);
+  const found = await survey(database, withoutEstimated(rule, due), run, async (tx, groupSet) => {
     const isGuarded = rule.guard && mode !== "lifted";
     if (!isGuarded)
       matches.groups.push(...groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 })));
@@ -164,6 +168,8 @@ async function countRule(
   return {
     ...found,
     ...matches,
+    estimated: estimatedRows(due),
+    due,
     pace,
     source,
     warnings: [...warnings, ...addUp("rows", odd).map(describeOddRows)],
@@ -177,21 +183,30 @@ async function guardAndSplit(
   rule: Rule,
   part: RunPolicy,
   mode: GuardMode,
-  { enabled, failures, pace, groups, family, source, warnings }: Count,
+  { enabled, failures, pace, groups, family, estimated = 0, due, source, warnings }: Count,
 ): Promise<Prepared> {
   if (!enabled) return { status: "disabled" };
   const { policy } = rule;
   const id = { runId: run.id, policy: policy.name };
-  const guard = mode !== "lifted" && groups.length > 0 && rule.guard;
+  const guard = mode !== "lifted" && groups.length + estimated > 0 && rule.guard;
   // An approval is of the policy as it was shown.
   const approved =
     mode === "approved" && isSamePolicy(part.fingerprint, file, policy) ? await heldBudgets(tx, id) : [];
-  const budgets = guard ? await judge(tx, rule, guard, { groups, family }, approved) : [];
+  const budgets = guard ? await judge(tx, rule, guard, { groups, family, estimated }, approved) : [];
   await (wasPrepared(part) ? replaceBudgets : addBudgets)(tx, id, budgets);
   const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
   const free = unheld(groups, held);
   const slices = source && free.length > 0 ? await sourceFor({ kind: source }).split(tx, rule, free) : [];
 
+  const { before, after } = jobsAround(rule, [...held].some(holdsAll) ? undefined : due);
+  const jobsFor = (some: Slice[]): Promise<void> =>
+    addJobs(
+      tx,
+      id,
+      some.map((slice) => jobFor(rule, slice)),
+    );
+
+  await jobsFor(before);
   if (leavesDatabase(rule)) {
     await pickRows(
       tx,
@@ -202,16 +217,13 @@ async function guardAndSplit(
     );
   } else if (slices.length > 0) {
     const stop = await lastStop(tx, run, policy.name, fingerprintOf(file, policy));
-    await addJobs(
-      tx,
-      id,
-      startingAt(stop, slices).map((slice) => jobFor(rule, slice)),
-    );
+    await jobsFor([...startingAt(stop, slices), ...after]);
   }
 
   await writeLog(tx, run, policy.name, failures.map(failureEntry));
   return {
-    sequential: pace.pauseMs > 0 || (pace.rowsPerRun !== undefined && !leavesDatabase(rule)),
+    sequential:
+      pace.pauseMs > 0 || ((pace.rowsPerRun !== undefined || before.length > 0) && !leavesDatabase(rule)),
     error: failures.slice(0, MOST_ERRORS).map(describeFailure).join("\n") || null,
     warnings,
     rowSizes: rowSizesOf(rule),

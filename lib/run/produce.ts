@@ -1,6 +1,7 @@
 import { asFailure } from "../core/errors.ts";
 import { type Limits, mustStop } from "../core/limits.ts";
 import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
+import { dropAside, expiredAside } from "../partitions/aside.ts";
 import type { Policy } from "../policy/types.ts";
 import { loosely } from "../postgres/client/database.ts";
 import { expireSome } from "../state/expire.ts";
@@ -53,7 +54,13 @@ export async function startRun(runner: Runner, request: RunRequest): Promise<Run
   );
 
   // A scoped run is on the application's time, so it does only a little of the housekeeping.
-  while ((await loosely(database, expireSome)) && !isScoped(run) && !mustStop(limits));
+  for (let mayBeMore = true; mayBeMore; ) {
+    const [hasExpired, aside] = await loosely(database, (tx) =>
+      Promise.all([expireSome(tx), expiredAside(tx)]),
+    );
+    for (const record of aside) await dropAside(database, record);
+    mayBeMore = hasExpired && !isScoped(run) && !mustStop(limits);
+  }
   return reportOfRun(database, run);
 }
 

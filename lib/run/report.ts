@@ -58,6 +58,8 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
   };
   const {
     conflicts: conflictsIgnored = 0,
+    partitions,
+    estimated,
     missing = resources.gone,
     found = resources.deleted,
   } = part.details.counts ?? {};
@@ -85,6 +87,7 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
         : []),
     ],
     conflictsIgnored,
+    ...(partitions && { partitionsDropped: partitions, rowsEstimated: estimated }),
     alsoDeleted: Object.entries(part.details.counts ?? {})
       .flatMap(([name, rows]) => {
         const table = tableCountedAs(name);

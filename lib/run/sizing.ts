@@ -1,3 +1,6 @@
+import { sum } from "../core/lists.ts";
+import type { Rule } from "../postgres/rule/rule.ts";
+import { deletedTables } from "../postgres/rule/rule.ts";
 /** What has been learnt about how many rows make a short transaction. */
 export interface Sizing {
   rows: number;
@@ -7,12 +10,23 @@ export interface Sizing {
 }
 
 const TARGET_MS = 100;
-const FEWEST_ROWS = 10;
+const FIRST_FAMILY_ROWS = 5_000;
 const MOST_ROWS = 50_000;
 const FIRST_TIMEOUT_MS = 2_000;
 export const LAST_TIMEOUT_MS = 32_000;
 
 export const FIRST_SIZING: Sizing = { rows: 500, quickestMs: Infinity, timeouts: 0 };
+
+/** Fewer rows where the statistics say that each takes many others with it. */
+export function firstSizing(rule: Rule): Sizing {
+  const rowsEach =
+    sum(deletedTables(rule).map(({ estimatedRows }) => estimatedRows)) /
+    (rule.table.estimatedRows || Infinity);
+  return {
+    ...FIRST_SIZING,
+    rows: Math.min(FIRST_SIZING.rows, Math.max(1, Math.ceil(FIRST_FAMILY_ROWS / rowsEach))),
+  };
+}
 
 /** A stated size is kept to, except that it too is halved by each timeout. */
 export const batchRows = ({ rows, timeouts }: Sizing, stated?: number): number =>
@@ -30,7 +44,7 @@ export function afterBatch(sizing: Sizing, rows: number, ms: number): Sizing {
   const grown = Math.max(sizing.rows, (rows * target) / ms);
   const shrunk = ((rows < sizing.rows / 10 ? sizing.rows : rows) * target) / ms;
   const next = Math.min(ms > target ? shrunk : grown, 2 * sizing.rows, MOST_ROWS);
-  return { ...sizing, quickestMs, rows: Math.max(FEWEST_ROWS, Math.round(next)) };
+  return { ...sizing, quickestMs, rows: Math.max(1, Math.round(next)) };
 }
 
 /** The limit doubles as the batch halves, in case it is not the rows that are slow. */

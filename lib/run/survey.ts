@@ -59,6 +59,8 @@ async function countGroups(tx: Transaction, groupSet: GroupSet): Promise<Counted
 export interface Matches {
   groups: CountedGroup[];
   family: Record<string, number>;
+  /** More rows, in partitions that are too large to count. */
+  estimated?: number;
 }
 
 export const noMatches = (): Matches => ({ groups: [], family: {} });

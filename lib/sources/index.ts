@@ -1,4 +1,5 @@
 import { RetentionError } from "../core/errors.ts";
+import type { Strategy } from "../core/results.ts";
 import { isIndexed } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { countUpTo, extentOf } from "../postgres/rule/count.ts";
@@ -11,6 +12,7 @@ import { groups } from "./groups.ts";
 import { keys } from "./keys.ts";
 import { oldestFirst } from "./oldest-first.ts";
 import { pages } from "./pages.ts";
+import { partitions } from "./partitions.ts";
 import { ROWS_PER_SEARCH, type Source } from "./source.ts";
 
 const SOURCES: { [Kind in Slice["kind"]]: Source<Extract<Slice, { kind: Kind }>> } = {
@@ -18,6 +20,7 @@ const SOURCES: { [Kind in Slice["kind"]]: Source<Extract<Slice, { kind: Kind }>>
   "oldest-first": oldestFirst,
   groups,
   keys,
+  partitions,
 };
 
 /** Slices are stored, so one may come from a later release. It must never pass for finished. */
@@ -37,7 +40,7 @@ export async function chooseSource(
   tx: Transaction,
   groupSet: GroupSet,
   pace: SettledPace,
-): Promise<Slice["kind"]> {
+): Promise<Strategy> {
   const { rule } = groupSet;
   if (rule.groupBy.length > 0) return "groups";
   if (isRanked(rule) || (pace.rowsPerRun ?? Infinity) <= ROWS_PER_SEARCH) return "oldest-first";

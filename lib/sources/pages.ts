@@ -1,9 +1,11 @@
+import { methodOf } from "../postgres/batch/method.ts";
 import { loosely } from "../postgres/client/database.ts";
 import { isEntangled } from "../postgres/family/blockers.ts";
 import { inPages } from "../postgres/rows.ts";
 import { extentOf } from "../postgres/rule/count.ts";
 import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
 import { matchesWithin } from "../postgres/rule/predicate.ts";
+import { wholeRule } from "../postgres/rule/rule.ts";
 import type { Slice } from "../state/types.ts";
 import { findRows, type Source } from "./source.ts";
 
@@ -15,7 +17,10 @@ const MOST_JOBS = 500;
 /** Ranges of the table's pages, each read once. */
 export const pages: Source<Pages> = {
   async split(tx, rule) {
-    if (isEntangled(rule)) return [{ kind: "pages", from: 0 }];
+    // In a snapshot, two jobs could not both add to the run's totals.
+    const { batchSize, rowsPerRun } = rule.policy.pace;
+    const usesSnapshot = !batchSize && !rowsPerRun && methodOf(wholeRule(rule)).sweep?.inSnapshot;
+    if (isEntangled(rule) || usesSnapshot) return [{ kind: "pages", from: 0 }];
     const extent = await extentOf(tx, rule.table);
     const length = Math.max(PAGES_PER_JOB, Math.ceil(extent.pages / MOST_JOBS));
     const count = Math.max(1, Math.ceil(extent.pages / length));

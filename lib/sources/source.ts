@@ -21,6 +21,8 @@ export interface Source<Own extends Slice> {
 /** What is swept or searched at once: some pages, some groups, some keys, or the table from its oldest row on. */
 export interface Piece {
   groups: Group[];
+  /** Where it is no rows but a whole partition. */
+  partition?: { oid: string; mayGoEmpty: boolean; undoSince: string };
   /** Where its rows lie, if it is less than its groups. */
   within?: SQL;
   /** About how many of the table's rows it has, whether or not they match. Absent where it must not be swept. */

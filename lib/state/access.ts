@@ -29,7 +29,8 @@ async function denialOf(tx: Transaction): Promise<Denial | undefined> {
     where case when n.oid is null then not has_database_privilege(current_database(), 'CREATE')
       else not has_schema_privilege(n.oid, 'USAGE') or exists (
         select from pg_class c, unnest(array['SELECT', 'INSERT', 'UPDATE', 'DELETE']) as privilege
-        where c.relnamespace = n.oid and c.relkind = 'r' and not has_table_privilege(c.oid, privilege)) end`);
+        where c.relnamespace = n.oid and c.relkind = 'r' and c.relname !~ '^aside_'
+          and not has_table_privilege(c.oid, privilege)) end`);
   return denial;
 }
 

@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { sum } from "../core/lists.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { runs, undoChanges, undoRows } from "./schema.ts";
+import { asideTables, runs, undoChanges, undoRows } from "./schema.ts";
 
 /** Well beyond the 14 days for which a dead job can wait for its redrive. */
 const HISTORY = "90 days";
@@ -20,6 +20,7 @@ export async function expireSome(tx: Transaction): Promise<boolean> {
       select id from ${runs} as run
       where started_at < now() - ${HISTORY}::text::interval
         and not exists (select from ${undoChanges} where run_id = run.id)
+        and not exists (select from ${asideTables} where run_id = run.id)
       order by started_at limit 100 for update skip locked)`);
   return sum(await Promise.all([changes, old])) > 0;
 }

@@ -123,3 +123,10 @@ export async function countBatch(
   if (!totals) throw new RetentionError("permanent", "The run's record is gone.");
   return totals;
 }
+
+export async function addWarning(tx: Store, id: RunPolicyId, warning: string): Promise<void> {
+  const others = sql`coalesce(details -> 'warnings', '[]') - ${warning}::text`;
+  await updateRunPolicy(tx, id, {
+    details: sql`jsonb_set(details, '{warnings}', (${others}) || to_jsonb(${warning}::text))`,
+  });
+}

@@ -15,7 +15,14 @@ import {
 } from "drizzle-orm/pg-core";
 import type { Blocker } from "../core/results.ts";
 import type { Change } from "../undo/change.ts";
-import type { JobStatus, ResourceState, RunDetails, RunPolicyStatus, Slice } from "./types.ts";
+import type {
+  JobStatus,
+  PartitionOrigin,
+  ResourceState,
+  RunDetails,
+  RunPolicyStatus,
+  Slice,
+} from "./types.ts";
 
 const retention = pgSchema("retention");
 
@@ -236,3 +243,16 @@ export const partialResources = retention.table(
       .where(sql`state in ('due', 'again')`),
   ],
 );
+
+/** A detached partition. Its rows are in the table `aside_ID`, beside this one. */
+export const asideTables = retention.table("set_aside", {
+  id: id(),
+  runId: uuid("run_id").notNull(),
+  policy: text("policy").notNull(),
+  origin: jsonb("origin").$type<PartitionOrigin>().notNull(),
+  rows: count("rows").notNull(),
+  setAsideAt: moment("set_aside_at").notNull().defaultNow(),
+  /** Until when `restore` can bring it back. Null without `undo`. */
+  expiresAt: moment("expires_at"),
+  awaitsArchive: boolean("awaits_archive").notNull(),
+});

@@ -51,6 +51,8 @@ export type Slice =
   | { kind: "pages"; from: number; to?: number; extent?: { pages: number; rows: number } }
   | { kind: "oldest-first"; after?: string[] }
   | { kind: "groups"; groups: Group[] }
+  /** `mayGoEmpty`: it is past the cutoff of every group. No undo record from before the transaction `undoSince` needs any. */
+  | { kind: "partitions"; partitions: { oid: string; mayGoEmpty: boolean }[]; undoSince: string }
   | {
       kind: "keys";
       /** Each is a JSON array of its columns as text. They are taken in this order. */
@@ -68,3 +70,18 @@ export type Slice =
  * row of the family named it when its turn came.
  */
 export type ResourceState = "due" | "spared" | "again" | "unnamed" | "done";
+
+/** Where a partition that is set aside came from. Stored, so it only ever gains members. */
+export interface PartitionOrigin {
+  schema: string;
+  name: string;
+  /** The policy's table. */
+  table: { schema: string; name: string };
+  /** The same, or one of its partitions, to which it was attached with `bound`. */
+  parent: { schema: string; name: string };
+  bound: string;
+  /** Its foreign keys, which it has lost. */
+  keys: { name: string; definition: string }[];
+  /** The old names of its indexes, by their number. */
+  indexes: string[];
+}

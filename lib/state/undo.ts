@@ -1,10 +1,10 @@
-import { and, eq, gt, type SQL, sql } from "drizzle-orm";
+import { gt, type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
 import { ALWAYS, all, any, integer, name, texts } from "../postgres/sql.ts";
 import type { Change, Undo } from "../undo/change.ts";
 import { isOf } from "./runs.ts";
-import { undoChanges, undoChunks, undoRows } from "./schema.ts";
-import type { RunPolicyId, Store } from "./types.ts";
+import { asideTables, undoChanges, undoChunks, undoRows } from "./schema.ts";
+import type { RunPolicyId } from "./types.ts";
 
 /** A value may have 1 GB, and the server holds each in memory several times over. */
 const CHUNK_BYTES = 8_000_000;
@@ -63,11 +63,10 @@ export interface UndoRecord {
 
 const isLive = gt(undoChanges.expiresAt, sql`now()`);
 
-export async function restorablePolicies(tx: Store, runId: string): Promise<string[]> {
-  const rows = await tx
-    .selectDistinct({ policy: undoChanges.policy })
-    .from(undoChanges)
-    .where(and(eq(undoChanges.runId, runId), isLive));
+export async function restorablePolicies(tx: Transaction, runId: string): Promise<string[]> {
+  const rows = await tx.rows<{ policy: string }>(sql`
+    select policy from ${undoChanges} where run_id = ${runId} and ${isLive}
+    union select policy from ${asideTables} where run_id = ${runId} and expires_at > now()`);
   return rows.map(({ policy }) => policy);
 }
 

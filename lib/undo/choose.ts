@@ -42,7 +42,7 @@ export async function chooseParts(
     const key = table ? await parseKey(tx, table, each) : keyAsTyped(each);
     if ((await countSaved(tx, id, [key])) === 0)
       throw refused(
-        `Run ${runId} has no undo record for the key ${quote(each)}: it did not take that row, or it is back.`,
+        `Run ${runId} has no undo record for the key ${quote(each)}: it did not take that row, it is back, or it went with a whole partition.`,
       );
     keys.push(key);
   }

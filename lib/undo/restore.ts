@@ -1,9 +1,12 @@
 import { asFailure, type RetentionError } from "../core/errors.ts";
 import { groupBy, halves } from "../core/lists.ts";
 import type { RestoreReport, RunEvent } from "../core/results.ts";
-import { displayName, readCatalog, type Table } from "../postgres/catalog/catalog.ts";
+import { readAside } from "../partitions/aside.ts";
+import { bringBack } from "../partitions/bring-back.ts";
+import type { TableName } from "../postgres/catalog/catalog.ts";
+import { displayName, readCatalog } from "../postgres/catalog/catalog.ts";
 import { checkConstraints, type Database, type Transaction } from "../postgres/client/database.ts";
-import { troubleOf } from "../postgres/client/errors.ts";
+import { RowFault, troubleOf } from "../postgres/client/errors.ts";
 import { MOST_ERRORS, requireRun } from "../run/report.ts";
 import { takeLock } from "../state/lock.ts";
 import { applyMigrations } from "../state/migrate.ts";
@@ -96,6 +99,7 @@ async function restorePolicy(
 ): Promise<Omit<PolicyRestore, "name" | "resourcesDeleted">> {
   const { database, id } = state;
   if (keys) contest(state, (await database.transaction((tx) => readEntries(tx, id))).flat());
+  const aside = keys ? { rows: 0, conflicts: [] } : await restorePartitions(state);
   let batch = 0;
   do {
     Object.assign(state, { restored: 0, conflicts: [] });
@@ -115,9 +119,36 @@ async function restorePolicy(
   } while (state.restored > 0);
   return {
     tables: [...state.tables.values()],
-    conflicts: await database.transaction((tx) => countSaved(tx, id, keys)),
-    conflictDetails: state.conflicts,
+    conflicts: aside.rows + (await database.transaction((tx) => countSaved(tx, id, keys))),
+    conflictDetails: [...aside.conflicts, ...state.conflicts].slice(0, MOST_ERRORS),
   };
+}
+
+/** Returns the rows of those that are still aside, and why. */
+async function restorePartitions(state: Restoring): Promise<{ rows: number; conflicts: string[] }> {
+  const { database, id } = state;
+  const left = { rows: 0, conflicts: [] as string[] };
+  const { names, records } = await database.transaction(async (tx) => ({
+    names: (await readCatalog(tx)).names,
+    records: await readAside(tx, id),
+  }));
+  for (const record of records) {
+    const { origin } = record;
+    const table = names.find(
+      ({ schema, name }) => schema === origin.table.schema && name === origin.table.name,
+    );
+    try {
+      if (!table) throw new RowFault(`its table "${origin.table.name}" no longer exists`);
+      count(state, table, "inserted", await bringBack(database, record));
+    } catch (error) {
+      if (asFailure(error).kind !== "permanent" && troubleOf(error) !== "busy") throw error;
+      left.rows += record.rows;
+      left.conflicts.push(
+        `partition ${origin.name}, now retention.aside_${record.id}: ${asFailure(error).message}`,
+      );
+    }
+  }
+  return left;
 }
 
 async function readEntries(tx: Transaction, id: RunPolicyId, keys?: string[]): Promise<Entry[][]> {
@@ -229,7 +260,7 @@ async function conflictIn(
 
 function count(
   state: Restoring,
-  table: Table,
+  table: TableName,
   as: "inserted" | "reverted" | "withdrawn",
   rows: number,
 ): void {

@@ -1,4 +1,5 @@
 import { groupBy, sum } from "../core/lists.ts";
+import { takePartition } from "../partitions/drop.ts";
 import { claim } from "../postgres/batch/claim.ts";
 import { methodOf } from "../postgres/batch/method.ts";
 import { sweep } from "../postgres/batch/sweep.ts";
@@ -27,6 +28,8 @@ export function doTask(turn: Turn, task: Task): Promise<Outcome> {
   switch (task.kind) {
     case "piece":
       return takePiece(turn, task);
+    case "partition":
+      return takePartition(turn, task);
     case "search":
       return search(turn, task);
     case "rows":
@@ -63,17 +66,26 @@ async function takePiece(turn: Turn, task: TaskOf<"piece">): Promise<Outcome> {
 }
 
 /** The fast way: no row comes to this process. If anything is in its way, the piece is searched instead. */
-async function sweepPiece(turn: Turn, searching: TaskOf<"search">): Promise<Outcome> {
+async function sweepPiece(
+  turn: Turn,
+  searching: TaskOf<"search">,
+  inSnapshot = methodOf(searching.groupSet).sweep?.inSnapshot !== undefined,
+): Promise<Outcome> {
   const { piece, groupSet } = searching;
   try {
-    const outcome = await commitBatch(turn, async (tx, undo) => {
-      const rows = await sweep(tx, groupSet, piece.within, undo);
-      return rows ? { rows } : { next: [searching] };
-    });
+    const outcome = await commitBatch(
+      turn,
+      async (tx, undo) => {
+        const rows = await sweep(tx, groupSet, piece.within, undo);
+        return rows ? { rows } : { next: [searching] };
+      },
+      inSnapshot,
+    );
     if (outcome.held) return andThen(outcome, { kind: "piece", piece, groups: groupSet.groups });
     return outcome.next ? outcome : { ...outcome, found: { rows: outcome.batch?.size ?? 0, of: piece.size } };
   } catch (error) {
     if (!troubleOf(error)) throw error;
+    if (inSnapshot && troubleOf(error) === "busy") return sweepPiece(turn, searching, false);
     return { trouble: troubleOf(error), next: [searching] };
   }
 }

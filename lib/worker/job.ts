@@ -10,7 +10,7 @@ import { type Rule, wholeRule } from "../postgres/rule/rule.ts";
 import { settlePace } from "../postgres/rule/settle.ts";
 import type { Engine } from "../run/engine.ts";
 import { ruleOf } from "../run/rules.ts";
-import { batchRows, FIRST_SIZING, timeoutOf } from "../run/sizing.ts";
+import { batchRows, FIRST_SIZING, firstSizing, timeoutOf } from "../run/sizing.ts";
 import { sourceFor } from "../sources/index.ts";
 import { type Piece, ROWS_PER_SEARCH } from "../sources/source.ts";
 import type { Run } from "../state/runs.ts";
@@ -48,6 +48,7 @@ export async function doJob(attempt: Attempt, slice: Slice): Promise<Tally> {
   let rule: Rule | undefined;
   try {
     rule = await ruleOf(engine, run, policy);
+    if (tally.sizing === FIRST_SIZING && !isLarge(slice)) tally.sizing = firstSizing(rule);
     for (let [passes, again] = [1, true]; again && !tally.stop; passes++) {
       const rowsBefore = tally.rows;
       await passOver(attempt, slice, tally);
@@ -94,7 +95,8 @@ async function passOver(attempt: Attempt, whole: Slice, tally: Tally): Promise<v
         slice,
         pieceRows(turn, tally) / tally.crowding,
       );
-      if (piece)
+      if (piece?.partition) tasks.push({ kind: "partition", ...piece.partition });
+      else if (piece)
         tasks.push({
           kind: "piece",
           piece: { ...piece, size: piece.size && Math.floor(piece.size * tally.crowding) },

@@ -22,6 +22,8 @@ export type Task = {
   retries?: number;
 } /** Sweep or search these groups of a piece. */ & (
   | { kind: "piece"; piece: Piece; groups: Group[] }
+  /** Drop a whole partition, if all its rows match. */
+  | ({ kind: "partition"; tries?: number } & NonNullable<Piece["partition"]>)
   /** Search on, after the last row of the search before. */
   | { kind: "search"; piece: Piece; groupSet: GroupSet; after?: Found }
   /** Act on the first batch of these. `isSized`: they are one batch, which has been cut already. */

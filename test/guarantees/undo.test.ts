@@ -1,3 +1,4 @@
+import { restore } from "../../lib/index.ts";
 import { items, oldItems, setup } from "../engine/setup.ts";
 
 const CODES = `${items(2, 1, "code text unique, zone int default 7, unique (zone, code)")}
@@ -110,3 +111,54 @@ test.each([["delete"], [{ set: { padded: null } }]])(
     expect([rows, await db.column("select padded from items")]).toEqual([1, ["ab   "]]);
   },
 );
+
+describe("restore", () => {
+  const undoable = { ...oldItems, undo: "1 day", guard: false };
+  const NOTES = `create table notes (item int references items on delete cascade);
+    create index on notes (item); insert into notes select id from items;`;
+
+  test("brings back only the keys asked for, each with its family", async () => {
+    const db = await setup(items(3) + NOTES);
+    const { runId } = await db.run(undoable);
+    const some = (...keys) => restore({ database: db.sql, runId, keys });
+
+    await expect(some("x")).rejects.toThrow(/cannot be a key/);
+    await expect(some(1, 4)).rejects.toThrow(/no undo record for the key "4"/);
+    expect((await some("01", 3)).policies).toMatchObject([{ conflicts: 0 }]);
+    expect([await db.ids("items"), await db.count("notes")]).toEqual([[1, 3], 2]);
+    await db.restore(runId);
+    expect(await db.count("notes")).toBe(3);
+  });
+
+  test("takes no more transactions for many keys that are in use again than for a few, and tells its progress", async () => {
+    async function transactionsWith(taken) {
+      const db = await setup(items(400) + NOTES);
+      const { runId } = await db.run(undoable);
+      await db.sql`insert into items select n * 4, now() from generate_series(1, ${taken}) n`;
+      let transactions = 0;
+      const events = [];
+      const database = db.connect({ debug: (_, text) => (transactions += text.startsWith("begin")) });
+      const { policies } = await restore({ database, runId, onEvent: ({ type }) => events.push(type) });
+      expect([policies[0].conflicts, await db.count("notes"), events]).toEqual([
+        2 * taken,
+        400 - taken,
+        ["batch", "progress"],
+      ]);
+      return transactions;
+    }
+    const few = await transactionsWith(10);
+    expect([await transactionsWith(100), few > 0]).toEqual([few, true]);
+  });
+
+  test("gives back rows that fill several chunks", async () => {
+    const db = await setup(
+      `${items(5, 0, "body text")} update items set body = repeat('"{a,\\ ' || id, 600000)`,
+    );
+    const digest = () => db.column("select md5(body) from items order by id");
+    const before = await digest();
+    const { runId } = await db.run(undoable);
+    expect(await db.count("retention.undo_chunks")).toBeGreaterThan(1);
+    await db.restore(runId);
+    expect(await digest()).toEqual(before);
+  });
+});

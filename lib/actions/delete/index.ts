@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { inWords } from "../../core/words.ts";
-import { mapping, name, refuse } from "../../policy/schema/fields.ts";
+import { mapping, name, oneOf, refuse } from "../../policy/schema/fields.ts";
 import { describeRelated } from "../../policy/values/fragment.ts";
 import { defineAction } from "../kind.ts";
 
@@ -9,6 +9,7 @@ export interface DeleteDetails {
   /** `with: all`, and not a list. */
   withAll?: true;
   gradually?: true;
+  partitions?: "drop";
 }
 
 const alongWith = z.union([
@@ -34,6 +35,7 @@ const schema = z
         .boolean()
         .optional()
         .describe("Take a family that is too large for one batch apart in several."),
+      partitions: oneOf(["drop"]).optional().describe("Drop a partition in which every row has expired."),
     }),
   ])
   .transform(
@@ -41,6 +43,7 @@ const schema = z
       with: [],
       ...written?.with,
       ...(written?.gradually && { gradually: true }),
+      ...(written?.partitions && { partitions: written.partitions }),
     }),
   )
   .describe("Delete the row, or with related, its related rows.");
@@ -49,13 +52,13 @@ export const deleteAction = defineAction({
   schema,
   bare: { with: [] },
   takesRelated: true,
-  describe({ related, withAll, with: tables, gradually }) {
+  describe({ related, withAll, with: tables, gradually, partitions }) {
     const family = withAll
       ? " with all that hangs on them"
       : tables.length > 0
         ? ` with their ${inWords(tables, "and")}`
         : "";
-    return `delete ${related ? `their ${describeRelated(related)}` : "them"}${family}${gradually ? ", gradually" : ""}`;
+    return `delete ${related ? `their ${describeRelated(related)}` : "them"}${family}${gradually ? ", gradually" : ""}${partitions ? ", dropping whole partitions where it can" : ""}`;
   },
   traits: () => ({ role: "remove" }),
   load: () => import("./step.ts"),

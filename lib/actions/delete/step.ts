@@ -45,6 +45,7 @@ export async function bind(
   return {
     ...step,
     guardsFamily: isAll,
+    dropsPartitions: action.partitions === "drop",
     pending: join
       ? sql`exists (select from ${join.from} where ${all([join.on, overlaps(join.table, table) ? isOther : undefined])})`
       : ALWAYS,

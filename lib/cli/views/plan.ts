@@ -14,6 +14,7 @@ import { formatDuration } from "../../policy/values/duration.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field, nextStep, paragraphs } from "./layout.ts";
+import { partitionLines } from "./partitions.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { conditionLines } from "./production.ts";
 import { count, moment, number, percent, period, rows } from "./words.ts";
@@ -75,6 +76,7 @@ function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy): Line
     ...field("expired", [`${number(matched)} of ${rows(tableRows)} in ${detail.table}${share}`]),
     ...field("kept", kept),
   ];
+  counts.push(...partitionLines(detail.partitions));
   if (matched === 0) return counts;
 
   const { largest } = detail;

@@ -4,6 +4,7 @@ import { formatDuration } from "../../policy/values/duration.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field, firstFew } from "./layout.ts";
+import { droppedLines } from "./partitions.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { spaceLines, waitingLines } from "./production.ts";
 import { count, elapsed, number, period, rows } from "./words.ts";
@@ -28,6 +29,7 @@ export function policyRunView(
         10,
       ),
     ),
+    ...droppedLines(report),
     ...field("outside", resourcesText(report)),
     ...field(
       "copies",

@@ -10,6 +10,8 @@ import {
   type Strategy,
   statusFrom,
 } from "../../core/results.ts";
+import { estimatedRows, findDue, withoutEstimated } from "../../partitions/due.ts";
+import { previewPartitions } from "../../partitions/preview.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import { type Database, type Transaction, withOptions } from "../../postgres/client/database.ts";
@@ -89,32 +91,39 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
     }
   }
 
-  const matches = noMatches();
+  const due = await findDue(database, rule, asOf);
+  const estimated = estimatedRows(due);
+  const matches = { ...noMatches(), estimated };
   const impact: Impact = { rows: {}, resources: {} };
   let kept = policy.keep.map(() => 0);
   const odd: OddRows[] = [];
-  let backlog = NO_BACKLOG;
+  let backlog = { ...NO_BACKLOG, rows: estimated };
   let shown: { search: Strategy; statements: string[] } | undefined;
-  const { enabled, failures } = await survey(database, rule, asOf, async (tx, groupSet) => {
-    const sample = { ...groupSet, groups: groupSet.groups.slice(0, 2) };
-    shown ??= {
-      search: await chooseSource(tx, groupSet, pace),
-      statements: statementsOf(sample),
-    };
-    await addMatches(tx, groupSet, matches);
-    backlog = await addBacklog(tx, groupSet, backlog);
-    odd.push(...(await countOddRows(tx, groupSet)));
-    const held = await countKept(tx, groupSet);
-    kept = kept.map((rows, index) => rows + (held[index] ?? 0));
-    const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
-      countFamilies(inner, groupSet),
-    );
-    for (const { rows, largest } of families ?? []) {
-      impact.rows = addCounts(impact.rows, rows);
-      if (largest && largest.rows > (impact.largest?.rows ?? 0)) impact.largest = largest;
-    }
-    impact.resources = addCounts(impact.resources, await countResources(tx, groupSet));
-  });
+  const { enabled, failures } = await survey(
+    database,
+    withoutEstimated(rule, due),
+    asOf,
+    async (tx, groupSet) => {
+      const sample = { ...groupSet, groups: groupSet.groups.slice(0, 2) };
+      shown ??= {
+        search: await chooseSource(tx, groupSet, pace),
+        statements: statementsOf(sample),
+      };
+      await addMatches(tx, groupSet, matches);
+      backlog = await addBacklog(tx, groupSet, backlog);
+      odd.push(...(await countOddRows(tx, groupSet)));
+      const held = await countKept(tx, groupSet);
+      kept = kept.map((rows, index) => rows + (held[index] ?? 0));
+      const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
+        countFamilies(inner, groupSet),
+      );
+      for (const { rows, largest } of families ?? []) {
+        impact.rows = addCounts(impact.rows, rows);
+        if (largest && largest.rows > (impact.largest?.rows ?? 0)) impact.largest = largest;
+      }
+      impact.resources = addCounts(impact.resources, await countResources(tx, groupSet));
+    },
+  );
   if (!enabled) return emptyResult(policy.name, "disabled");
 
   const { largest } = impact;
@@ -124,7 +133,7 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
   const { guard } = rule;
   const budgets = guard ? await database.transaction((tx) => judge(tx, rule, guard, matches)) : [];
   const tableBudget = budgets.find(({ group }) => group === TABLE_BUDGET);
-  const matched = sum(matches.groups.map((group) => group.matched));
+  const matched = estimated + sum(matches.groups.map((group) => group.matched));
   const holds = budgets.filter(({ held }) => held).map(holdOf);
   const rows = Math.min(backlog.rows, pace.rowsPerRun ?? Infinity);
   const paused = await database.transaction(
@@ -151,6 +160,7 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
       family: treeOf(rule, impact),
       largest: impact.largest,
       resources: resourcesOf(rule, impact.resources),
+      partitions: due && (await previewPartitions(database, rule, asOf.now, due)),
       oldest: backlog.oldest,
       guardLimit: tableBudget?.allowed,
       ...conditionsOf(file, rule, asOf, pace),

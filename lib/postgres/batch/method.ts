@@ -3,14 +3,17 @@ import type { Table } from "../catalog/catalog.ts";
 import { blockedRoots, blockingLinks, canBeBlocked } from "../family/blockers.ts";
 import { type Lock, locksOf } from "../family/locks.ts";
 import { addressOf, keyOf, type RowSet, rowsOf } from "../rows.ts";
-import { groupNumber, groupsOf, matches, matchesWithin, sourceOf } from "../rule/predicate.ts";
+import { groupNumber, groupsOf, matches, matchesApart, matchesWithin, sourceOf } from "../rule/predicate.ts";
+import type { Join } from "../rule/rule.ts";
 import {
   type DatabaseStep,
   type GroupSet,
   isDatabaseStep,
   isRanked,
+  linksOf,
   type Need,
   needsToLock,
+  protections,
   removesRows,
 } from "../rule/rule.ts";
 import { aliased, column, name } from "../sql.ts";
@@ -24,6 +27,8 @@ export interface Method {
   sweep?: {
     /** Locks the matching rows as it finds them, and fails if one is busy. */
     lock?(within?: SQL): SQL;
+    /** Where there are locks but a snapshot can stand in for them: the statement to run under REPEATABLE READ. */
+    inSnapshot?(within?: SQL): SQL;
     act(within?: SQL): SQL;
     recorded?: DatabaseStep["sweptChange"];
   };
@@ -65,6 +70,10 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
     sweep: statement && {
       lock: locks.length > 0 ? lock : undefined,
       act: (within) => statement(groupsOf(groupSet), matching(within)),
+      inSnapshot:
+        locks.length > 0 && isGuardedByCascade(groupSet)
+          ? (within) => statement(undefined, matchesApart(groupSet, within))
+          : undefined,
       recorded: steps[0]?.sweptChange,
     },
     // `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.
@@ -88,4 +97,33 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
       ...groupSet.steps.flatMap(({ needs }) => needs),
     ],
   };
+}
+
+/**
+ * Every row that could protect one of ours is deleted with it, by PostgreSQL's own cascade. Under REPEATABLE READ that
+ * fails on meeting a row which has been added or changed since the snapshot, so no protection can go unseen.
+ */
+function isGuardedByCascade(groupSet: GroupSet): boolean {
+  const { rule } = groupSet;
+  const cascadesOver = ({ table, pairs }: Join): boolean =>
+    linksOf(groupSet).some(
+      (link) =>
+        link.effect === "cascade" &&
+        link.parent === rule.table &&
+        link.child === table &&
+        link.pairs.every((its) =>
+          pairs.some(({ theirs, ours }) => theirs === its.theirs && ours === its.ours),
+        ),
+    );
+  // A foreign key leaves out inheritance children.
+  const isCovered = (table: Table): boolean => table.partitioned || table.descendants.length === 0;
+  const joins = protections(rule.keep);
+  return (
+    rule.groupBy.length === 0 &&
+    !rule.above &&
+    isCovered(rule.table) &&
+    locksOf(groupSet).length === joins.length &&
+    joins.every((join) => cascadesOver(join) && isCovered(join.table) && !join.table.intercepts.delete) &&
+    !isRanked(rule)
+  );
 }

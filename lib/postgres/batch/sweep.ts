@@ -22,8 +22,9 @@ export async function sweep(
   const { sweep: statements, locks } = methodOf(groupSet);
   if (!statements || !(await claimAbove(tx, groupSet))) return undefined;
   const { lock, act, recorded } = statements;
-  let statement = act(within);
-  if (lock) {
+  const inSnapshot = tx.isRepeatable ? statements.inSnapshot : undefined;
+  let statement = (inSnapshot ?? act)(within);
+  if (lock && !inSnapshot) {
     const [locked] = await tx.rows<{ oids: string | null; tids: string }>(lock(within));
     if (!locked?.oids) return new Map();
     const rows = rowSetFrom(locked.oids, locked.tids);

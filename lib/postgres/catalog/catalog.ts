@@ -52,6 +52,10 @@ export type KeyAction = "cascade" | "restrict" | "set null" | "set default";
 
 export interface Table extends TableName {
   partitioned: boolean;
+  /** Each column by whose ranges alone it, or one of its partitions, is partitioned. */
+  rangeColumns: string[];
+  /** By the statistics. Zero where it has never been analysed. */
+  estimatedRows: number;
   /** The oids of its partitions or inheritance children, at any depth. */
   descendants: string[];
   /** Those of them that are foreign tables, by name. */
@@ -176,6 +180,11 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
     )
     select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
       c.relkind = 'p' as partitioned,
+      to_json(array(
+        select distinct attname from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = partattrs[0]
+        where (partrelid = c.oid or partrelid in (table descendants)) and partstrat = 'r' and partnatts = 1)) as "rangeColumns",
+      (select coalesce(sum(greatest(reltuples, 0)::float8), 0) from pg_class
+        where oid = any(c.oid || array(table descendants)) and relkind = 'r') as "estimatedRows",
       ${rowBytesOf(sql`table target union all table descendants`)} as "rowBytes",
       row_security_active(c.oid) as "rowSecurity", c.relforcerowsecurity as "rowSecurityForced",
       has_any_column_privilege(c.oid, 'UPDATE') as lockable,

@@ -22,6 +22,7 @@ export interface Transaction extends PgRemoteDatabase {
   rollback(): Promise<void>;
   /** About how much of its time so far went in round trips. */
   networkMs(): number;
+  isRepeatable: boolean;
 }
 
 /** For reads and our own tables. A batch sets a far shorter one. */
@@ -58,13 +59,13 @@ export function databaseOn(client: Sql): Database {
       work: (tx: Transaction) => Promise<T>,
       options: TransactionOptions = {},
     ): Promise<T> {
-      const { statementTimeoutMs = STATEMENT_TIMEOUT_MS, cancel, isHurried, loose } = options;
+      const { statementTimeoutMs = STATEMENT_TIMEOUT_MS, cancel, isHurried } = options;
       const watch = watchServer(statementTimeoutMs, cancel, isHurried);
       const opening = [...openingOf(options), ...searchPathSetting(client)];
       const done = watch
         .during(client.reserve().signal(watch.signal))
         .then((connection) =>
-          runOn(pipelineOn(connection, watch, opening, loose), work).finally(() => connection.release()),
+          runOn(pipelineOn(connection, watch, opening, options), work).finally(() => connection.release()),
         );
       try {
         return await Promise.race([done, watch.silence]);
@@ -137,6 +138,7 @@ async function runOn<T>(
       return pipeline.rollback(savepoint);
     },
     networkMs: pipeline.networkMs,
+    isRepeatable: pipeline.isRepeatable,
   });
 
   if (savepoint) pipeline.queue(`savepoint ${savepoint}`);

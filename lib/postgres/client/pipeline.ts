@@ -16,6 +16,7 @@ export interface Pipeline {
   commit(): Promise<void>;
   /** How much of the time so far went in round trips, going by the quickest. */
   networkMs(): number;
+  isRepeatable: boolean;
 }
 
 export interface Statement {
@@ -30,7 +31,7 @@ export function pipelineOn(
   connection: ReservedSql,
   watch: Watch,
   opening: string[],
-  loose = false,
+  { loose = false, repeatable = false },
 ): Pipeline {
   let waiting: Statement[] = [];
   let [next, previous]: [Promise<unknown[][]> | undefined, Promise<unknown>] = [undefined, Promise.resolve()];
@@ -78,6 +79,7 @@ export function pipelineOn(
 
   return {
     send,
+    isRepeatable: repeatable,
     queue: (text) => void (loose || waiting.push(plain(text))),
     async rollback(savepoint) {
       await previous;

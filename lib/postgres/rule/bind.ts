@@ -3,6 +3,7 @@ import { kindOf, resourceNamesOf } from "../../actions/index.ts";
 import type { Problem } from "../../core/errors.ts";
 import { requireDecided } from "../../erasure/decided.ts";
 import { bindPeople } from "../../erasure/person.ts";
+import { partitioningOf } from "../../partitions/catalog.ts";
 import { lookupsOf } from "../../policy/lookups.ts";
 import type { Action, Path, Policy, PolicyFile } from "../../policy/types.ts";
 import { isLookup } from "../../policy/values/setting.ts";
@@ -175,6 +176,16 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
   rule.steps = await withResources(binder, rule.steps);
   if (rule.groupBy.length === policy.groupBy.length) await checkLookups(binder, rule);
 
+  for (const { action, path = [], dropsPartitions } of rule.steps.filter(isDatabaseStep)) {
+    await part(path, () => {
+      if (!dropsPartitions || (!action.related && partitioningOf(rule))) return;
+      throw new BindError(
+        action.related
+          ? "partitions: drop is for the policy's own table, so it does not go with related."
+          : `partitions: drop needs "${displayName(table)}" to be partitioned by ranges of the one column that expires its rows.`,
+      );
+    });
+  }
   const cascadesWithin = linksOf(rule).some((link) => deletes(link) && overlaps(link.child, table));
   const looksUpNewest = rule.keep.some((keep) => keep.kind === "newest" && isLookup(keep.count));
   await part(["keep"], () => {

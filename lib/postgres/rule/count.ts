@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { components } from "../../core/components.ts";
 import type { Blocker } from "../../core/results.ts";
-import type { Table } from "../catalog/catalog.ts";
+import type { Table, TableName } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
 import { canBeBlocked, stuck } from "../family/blockers.ts";
 import { blockerOf } from "../family/remedy.ts";
@@ -19,11 +19,11 @@ export function countsOf({ groups }: GroupSet, counted: { n: number; rows: numbe
   return new Map(groups.map((group, index) => [group, byNumber.get(index + 1) ?? 0]));
 }
 
-export async function countMatches(tx: Transaction, groupSet: GroupSet): Promise<Counts> {
+export async function countMatches(tx: Transaction, groupSet: GroupSet, within?: SQL): Promise<Counts> {
   return countsOf(
     groupSet,
     await tx.rows(sql`select ${groupNumber(groupSet)} as n, count(*) as rows
-      from ${sourceOf(groupSet)} where ${matches(groupSet)} group by 1`),
+      from ${sourceOf(groupSet)} where ${all([within, matches(groupSet)])} group by 1`),
   );
 }
 
@@ -42,15 +42,20 @@ export interface Extent {
 }
 
 export async function extentOf(tx: Transaction, table: Table): Promise<Extent> {
-  const [[length], [explained]] = await Promise.all([
+  const [[length], rows] = await Promise.all([
     tx.rows<{ pages: number }>(sql`
-    select coalesce(max(pg_relation_size(oid::oid)), 0) / current_setting('block_size')::int as pages
-    from unnest(${texts([table.oid, ...table.descendants])}) as oid`),
-    tx.rows<{ "QUERY PLAN": [{ Plan: { "Plan Rows": number } }] }>(
-      sql`explain (format json) select from ${qualified(table)}`,
-    ),
+      select coalesce(max(pg_relation_size(oid::oid)), 0) / current_setting('block_size')::int as pages
+      from unnest(${texts([table.oid, ...table.descendants])}) as oid`),
+    estimateRows(tx, table),
   ]);
-  return { pages: length?.pages ?? 0, rows: explained?.["QUERY PLAN"][0].Plan["Plan Rows"] ?? 0 };
+  return { pages: length?.pages ?? 0, rows };
+}
+
+export async function estimateRows(tx: Transaction, table: TableName): Promise<number> {
+  const [explained] = await tx.rows<{ "QUERY PLAN": [{ Plan: { "Plan Rows": number } }] }>(
+    sql`explain (format json) select from ${qualified(table)}`,
+  );
+  return explained?.["QUERY PLAN"][0].Plan["Plan Rows"] ?? 0;
 }
 
 /** For a `with recursive`: `_matched`, `_stuck`, and `_unblocked`, the rows that would be acted on. */

@@ -176,7 +176,13 @@ export function isOverdue(groupSet: GroupSet): SQL {
 }
 
 export const isDue = (groupSet: GroupSet): SQL =>
-  all([groupSet.rule.inScope, groupSet.rule.asked, whereOf(groupSet.rule), isOverdue(groupSet)]);
+  all([
+    groupSet.rule.inScope,
+    groupSet.rule.narrowing,
+    groupSet.rule.asked,
+    whereOf(groupSet.rule),
+    isOverdue(groupSet),
+  ]);
 
 /** For each keep rule: it does not hold. Never null. */
 export const notKept = (groupSet: GroupSet): SQL[] =>
@@ -193,6 +199,16 @@ export const matches = (groupSet: GroupSet): SQL =>
 /** The same for rows already narrowed to a few, with the rule hidden so that the planner stays on those. */
 export const matchesWithin = (groupSet: GroupSet, narrowing: SQL | undefined): SQL =>
   all([narrowing, isInGroup(groupSet), sql`(${all([isExpired(groupSet), isPending(groupSet)])}) is true`]);
+
+/** The same with the related keep rules in view, which the planner can then answer with a join. */
+export function matchesApart(groupSet: GroupSet, narrowing: SQL | undefined): SQL {
+  const { rule } = groupSet;
+  const others = { ...groupSet, rule: { ...rule, keep: rule.keep.filter(({ kind }) => kind !== "related") } };
+  return all([
+    matchesWithin(others, narrowing),
+    ...rule.keep.filter(({ kind }) => kind === "related").map(isFreeOf),
+  ]);
+}
 
 /** Some keep rule holds the row, which may be in any group. Needs no `_g`. */
 export function isKept(groupSet: GroupSet): SQL {

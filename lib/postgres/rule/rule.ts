@@ -30,6 +30,8 @@ export interface Rule {
   resourceColumns: ResourceColumn[];
   /** True of a row or a group that a scoped run may touch. */
   inScope?: SQL;
+  /** For a count that leaves some rows out: true of the others. */
+  narrowing?: SQL;
   /** Of an erasure: true of a row that somebody has asked for. */
   asked?: SQL;
   /** About other policies' resource columns that cannot be read. */
@@ -180,6 +182,10 @@ export interface DatabaseStep extends AnyStep {
   family?: Family;
   /** It finds rows in one statement and changes them by address, so these must be locked. */
   mustLock?: Link[];
+  /** It drops a partition in which every row has expired. */
+  dropsPartitions?: boolean;
+  /** It can do its work later, on a partition that has been set aside. */
+  takesPartitions?: boolean;
   /** The guard judges each table of its family too. */
   guardsFamily?: boolean;
   /** Where it may take a large family apart: the step for the rows that one of its links leads to. */

@@ -2,6 +2,7 @@ import { initial } from "./0001-initial.ts";
 import { runDetails } from "./0002-run-details.ts";
 import { partial } from "./0003-partial-rows.ts";
 import { chunks } from "./0004-undo-chunks.ts";
+import { aside } from "./0005-set-aside.ts";
 
 export interface Migration {
   name: string;
@@ -19,4 +20,5 @@ export const MIGRATIONS: Migration[] = [
   { name: "0002-run-details", additive: true, statements: runDetails },
   { name: "0003-partial-rows", additive: true, statements: partial },
   { name: "0004-undo-chunks", additive: true, statements: chunks },
+  { name: "0005-set-aside", additive: true, statements: aside },
 ];

@@ -1,0 +1,123 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import { sum } from "../core/lists.ts";
+import type { Database } from "../postgres/client/database.ts";
+import { loosely } from "../postgres/client/database.ts";
+import { estimateRows } from "../postgres/rule/count.ts";
+import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
+import { isDatabaseStep, removesRows } from "../postgres/rule/rule.ts";
+import { settleGroups } from "../postgres/rule/settle.ts";
+import { any, cast, texts } from "../postgres/sql.ts";
+import type { AsOf } from "../run/survey.ts";
+import { survey } from "../run/survey.ts";
+import type { Slice } from "../state/types.ts";
+import type { Partition, Partitioning } from "./catalog.ts";
+import { isInRange, partitioningOf, readPartitions } from "./catalog.ts";
+import { neededByUndo } from "./needed.ts";
+import { cutoffsOf, hindranceOf, isProvenByBounds, MOST_PAGES_COUNTED, STRADDLES } from "./verdict.ts";
+/** What a rule that drops partitions finds before it starts. */
+export interface DuePartitions {
+  partitioning: Partitioning;
+  /** Those that may hold expired rows. One with no `reason` is to be tested, and dropped if it passes. */
+  partitions: (Partition & { reason?: string; mayGoEmpty: boolean; estimate?: number })[];
+  /** Undo records from before this transaction id need none of them. */
+  undoSince: string;
+}
+
+export const dropsPartitions = ({ steps, inScope }: Rule): boolean =>
+  !inScope && steps.some((step) => isDatabaseStep(step) && step.dropsPartitions);
+
+/** A run for one group or tenant drops none. */
+export async function findDue(
+  database: Database,
+  rule: Rule,
+  asOf: AsOf,
+): Promise<DuePartitions | undefined> {
+  const partitioning = partitioningOf(rule);
+  if (!partitioning || !dropsPartitions(rule)) return undefined;
+  const { timing, column } = partitioning;
+  const cutoffs = new Set<string | null>();
+  const note = (groupSet: GroupSet): void => {
+    for (const cutoff of removesRows(groupSet) ? cutoffsOf(groupSet, partitioning) : []) cutoffs.add(cutoff);
+  };
+  await survey(database, rule, asOf, async (_tx, groupSet) => note(groupSet));
+  if (cutoffs.size === 0 && rule.groupBy.length > 0) {
+    // An empty table has no group to ask for its period, so the default one counts.
+    const nobody = { values: rule.groupBy.map(() => null), size: 0 };
+    (await settleGroups(database, rule, asOf.now, [nobody])).groupSets.forEach(note);
+  }
+
+  return loosely(database, async (tx) => {
+    const [leaves, [state]] = await Promise.all([
+      readPartitions(tx, rule.table, partitioning),
+      tx.rows<{
+        undoSince: string;
+        hasUndo: boolean;
+      }>(sql`select pg_snapshot_xmin(pg_current_snapshot())::text as "undoSince",
+        exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
+          where nspname = 'retention' and relname = 'undo_chunks' and has_schema_privilege(n.oid, 'USAGE') and has_table_privilege(c.oid, 'SELECT')) as "hasUndo"`),
+    ]);
+    const [every, boundsAt] = [
+      cast(texts([...cutoffs]), `${timing.type}[]`),
+      (end: "from" | "to"): SQL =>
+        cast(texts(leaves.map(({ range }) => range?.[end] ?? null)), `${column.type}[]`),
+    ];
+    const places = await tx.rows<{
+      hasBegun: boolean;
+      isPast: boolean;
+      isPastAll: boolean;
+      isProven: boolean;
+    }>(sql`
+      select coalesce(_from < any(${every}), true) as "hasBegun", _to <= any(${every}) as "isPast",
+        _to <= all(${every}) as "isPastAll", ${isProvenByBounds(rule, partitioning, sql`_from`)} as "isProven"
+      from unnest(${boundsAt("from")}, ${boundsAt("to")}) with ordinality as _bounds (_from, _to, _n) order by _n`);
+    const past = leaves.filter((_, index) => places[index]?.isPast);
+    const needed =
+      state?.hasUndo && past.length > 0 ? await neededByUndo(tx, rule, partitioning, past) : new Set();
+
+    const partitions: DuePartitions["partitions"] = [];
+    for (const [index, leaf] of leaves.entries()) {
+      const place = places[index];
+      if (!place?.hasBegun) continue;
+      const reason = reasonFor(leaf, place.isPast, needed.has(leaf.oid));
+      const isLarge = place.isProven && leaf.pages > MOST_PAGES_COUNTED;
+      const isEstimated = isLarge && !(reason ?? hindranceOf(rule) ?? leaf.hindrance);
+      partitions.push({
+        ...leaf,
+        reason,
+        mayGoEmpty: place.isPastAll,
+        estimate: isEstimated ? await estimateRows(tx, leaf) : undefined,
+      });
+    }
+    return { partitioning, partitions, undoSince: state?.undoSince ?? "0" };
+  });
+}
+
+function reasonFor({ range }: Partition, isPast: boolean, isNeeded: boolean): string | undefined {
+  if (!range) return "it is a default partition";
+  if (!isPast) return STRADDLES;
+  return isNeeded ? "an undo record may have to put rows back into it" : undefined;
+}
+
+export const estimatedRows = (due: DuePartitions | undefined): number =>
+  sum(due?.partitions.map(({ estimate = 0 }) => estimate) ?? []);
+
+/** The rule for counting: it leaves out the partitions whose rows are estimated. */
+export function withoutEstimated(rule: Rule, due: DuePartitions | undefined): Rule {
+  const estimated = due?.partitions.filter(({ estimate }) => estimate !== undefined) ?? [];
+  if (!due || estimated.length === 0) return rule;
+  const { partitioning } = due;
+  const ranges = estimated.map((each) => sql`(${isInRange(partitioning.timing.value, partitioning, each)})`);
+  return { ...rule, narrowing: sql`(not ${any(ranges)} or ${partitioning.timing.value} is null)` };
+}
+
+/** The jobs that go before those for rows, and after them, when more partitions may be empty. */
+export function jobsAround(rule: Rule, due: DuePartitions | undefined): { before: Slice[]; after: Slice[] } {
+  const partitions = (due?.partitions ?? []).flatMap(({ oid, reason, mayGoEmpty }) =>
+    reason ? [] : [{ oid, mayGoEmpty }],
+  );
+  if (!due || partitions.length === 0) return { before: [], after: [] };
+  const slice: Slice = { kind: "partitions", partitions, undoSince: due.undoSince };
+  // What this run deletes under undo is needed by its own records.
+  return { before: [slice], after: rule.policy.undo ? [] : [slice] };
+}

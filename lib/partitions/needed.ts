@@ -1,0 +1,45 @@
+import { sql } from "drizzle-orm";
+import type { Transaction } from "../postgres/client/database.ts";
+import type { Rule } from "../postgres/rule/rule.ts";
+import { cast, list, text, texts } from "../postgres/sql.ts";
+import { undoChanges } from "../state/schema.ts";
+import { SAVED_ROWS } from "../state/undo.ts";
+import type { Partition, Partitioning } from "./catalog.ts";
+import { isInRange } from "./catalog.ts";
+/**
+ * The oids of those of the partitions into which a restore would have to put a row. `since` is a transaction id:
+ * records from before it have been looked at already.
+ */
+export async function neededByUndo(
+  tx: Transaction,
+  { table }: Rule,
+  partitioning: Partitioning,
+  partitions: Partition[],
+  since = "0",
+): Promise<Set<string>> {
+  const { column } = partitioning;
+  const bounds = cast(
+    texts(partitions.flatMap(({ range }) => [range?.from ?? null, range?.to ?? null])),
+    `${column.type}[]`,
+  );
+  const tests = partitions.map(
+    (each) =>
+      sql`case when exists (select from _samples where ${isInRange(sql`_time`, partitioning, each)}) then ${text(each.oid)} end`,
+  );
+  // One saved time stands for all that lie between the same two bounds, so that the records are read just once.
+  const [found] = await tx.rows<{ oids: (string | null)[] }>(sql`
+    with _changes as materialized (
+      select id, array_position(array(select jsonb_array_elements_text(change -> 'columns')), ${text(column.name)}) as _place
+      from ${undoChanges}
+      where expires_at > now() and batch::xid8 >= ${since}::text::xid8 and change ->> 'kind' = 'delete'
+        and (change ->> 'schema', change ->> 'table') in (
+          select nspname, relname from pg_class join pg_namespace n on n.oid = relnamespace
+          where pg_class.oid = any(${texts([table.oid, ...table.descendants])}::oid[])
+            or pg_class.oid in (select pg_partition_ancestors(${table.oid}::text::oid)))
+    ), _samples as materialized (
+      select min(_time) as _time
+      from _changes, lateral (select ${cast(sql`before[_place]`, column.type)} as _time from ${SAVED_ROWS} where change_id = id offset 0) as _saved
+      group by width_bucket(_time, array(select distinct _bound from unnest(${bounds}) as _bound where _bound is not null order by 1)))
+    select to_json(array[${list(tests)}]::text[]) as oids`);
+  return new Set(found?.oids.filter((oid) => oid !== null));
+}

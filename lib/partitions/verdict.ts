@@ -1,0 +1,103 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import { sum } from "../core/lists.ts";
+import type { Transaction } from "../postgres/client/database.ts";
+import { inside } from "../postgres/client/database.ts";
+import type { Counts } from "../postgres/rule/count.ts";
+import { countMatches, estimateRows } from "../postgres/rule/count.ts";
+import { readGroups } from "../postgres/rule/groups.ts";
+import type { GroupSet, Rule, Step } from "../postgres/rule/rule.ts";
+import { isDatabaseStep, isRanked, leavesDatabase, linksOf, protections } from "../postgres/rule/rule.ts";
+import { settleGroups } from "../postgres/rule/settle.ts";
+import { cast, name, qualified, text, texts } from "../postgres/sql.ts";
+import type { Partition, Partitioning } from "./catalog.ts";
+import { isIn } from "./catalog.ts";
+/** Why none of the rule's partitions can go while it has rows. */
+export function hindranceOf(rule: Rule): string | undefined {
+  if (isRanked(rule)) return "the policy counts the newest rows";
+  if (protections(rule.keep).length > 0) return "rows of another table may keep its rows";
+  if (leavesDatabase(rule)) return "its rows name things outside the database";
+  if (linksOf(rule).length > 0) return "other rows hang on its rows";
+  const isDoneByDrop = (step: Step): boolean =>
+    isDatabaseStep(step) && (step.role === "remove" || step.takesPartitions === true);
+  return rule.steps.every(isDoneByDrop) ? undefined : "an earlier action needs its rows";
+}
+
+export const cutoffsOf = (
+  { rule, groups, atCutoff }: GroupSet,
+  { timing }: Partitioning,
+): (string | null)[] =>
+  timing === rule.age ? groups.map(({ cutoff }) => cutoff ?? null) : [atCutoff ?? null];
+
+/** The bounds alone show that every row matches, if they lie before the cutoff. None is a stand-in for no date. */
+export function isProvenByBounds(
+  { policy, keep, groupBy, table }: Rule,
+  { timing, column }: Partitioning,
+  from: SQL,
+): SQL {
+  if (policy.where || keep.length > 0 || groupBy.length > 0) return sql`false`;
+  return sql`(select ${timing.moment} > '1971-01-01' from (select ${from} as ${name(column.name)}) as ${name(table.name)}) is true`;
+}
+
+/** About 100 MB. Counting more would take longer than a transaction should. */
+export const MOST_PAGES_COUNTED = 12_800;
+
+/** A partition whose test takes longer goes row by row, since writers must be locked out for as long. */
+export const SLOW_MS = 1_000;
+
+export type Verdict = { rows: Counts; isEstimate?: boolean; isProven?: boolean } | { reason: string };
+
+/** Whether every row of the partition matches the rule now, lookups included. An empty one has no `rows`. */
+export async function testPartition(
+  tx: Transaction,
+  rule: Rule,
+  now: string,
+  partitioning: Partitioning,
+  partition: Partition,
+): Promise<Verdict> {
+  const { timing, column } = partitioning;
+  if (partition.hasDependents) return { reason: "a view or another object depends on it" };
+  if ((await tx.rows(sql`select from ${qualified(partition)} limit 1`)).length === 0)
+    return { rows: new Map() };
+  const reason = hindranceOf(rule) ?? partition.hindrance;
+  if (reason) return { reason };
+
+  const within = isIn(rule, partitioning, partition);
+  const groups = await readGroups(inside(tx), rule, {}, within);
+  const { groupSets } = await settleGroups(inside(tx), rule, now, groups);
+  const served = groupSets.filter(({ steps }) => steps.length === rule.steps.length);
+  if (sum(served.map((each) => each.groups.length)) < groups.length)
+    return { reason: "the policy or an action is off for some of its rows" };
+
+  const [from, to] = [partition.range?.from, partition.range?.to].map((bound) =>
+    cast(text(bound ?? null), column.type),
+  );
+  const [bounds] = await tx.rows<{ isPast: boolean; isProven: boolean }>(sql`
+    select ${to} <= all(${cast(texts(served.flatMap((each) => cutoffsOf(each, partitioning))), `${timing.type}[]`)}) as "isPast",
+      ${isProvenByBounds(rule, partitioning, from ?? sql`null`)} as "isProven"`);
+  if (!bounds?.isPast) return { reason: STRADDLES };
+
+  const [whole] = served.flatMap((each) => each.groups);
+  if (bounds.isProven && whole) {
+    const isEstimate = partition.pages > MOST_PAGES_COUNTED;
+    const rows = await (isEstimate ? estimateRows(tx, partition) : countAll(tx, partition));
+    return { rows: new Map([[whole, rows]]), isEstimate, isProven: true };
+  }
+  const [total, ...counted] = await Promise.all([
+    countAll(tx, partition),
+    ...served.map((each) => countMatches(tx, each, within)),
+  ]);
+  const rows = new Map(counted.flatMap((counts) => [...counts]));
+  return sum([...rows.values()]) === total
+    ? { rows }
+    : { reason: "some of its rows are kept, or do not match" };
+}
+
+export const STRADDLES = "it straddles the cutoff";
+
+async function countAll(tx: Transaction, partition: Partition): Promise<number> {
+  const [counted] = await tx.rows<{ rows: number }>(
+    sql`select count(*) as rows from ${qualified(partition)}`,
+  );
+  return counted?.rows ?? 0;
+}
