@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { XMLBuilder, XMLParser } from "fast-xml-parser";
 import {
   AwsError,
@@ -10,6 +11,7 @@ import {
 } from "./service.ts";
 
 const MAX_KEYS = 1000;
+const CHECKSUM = "x-amz-checksum-sha256";
 const NOT_XML_1_0 = /[^\t\n\r -\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/u;
 
 export interface Version {
@@ -27,6 +29,8 @@ interface Identifier {
 export class Bucket {
   /** Keys that cannot be deleted, with the error code for each. DeleteObjects reports them inside a 200. */
   readonly errors = new Map<string, string>();
+  /** What PutObject last stored under each key. */
+  readonly contents = new Map<string, Buffer>();
   /** Each key's versions, newest first. */
   readonly #objects = new Map<string, Version[]>();
   readonly #versioned: boolean;
@@ -73,6 +77,10 @@ export class S3 implements Service {
   readonly buckets = new Map<string, Bucket>();
   /** Lower it to see a listing go over several pages. */
   pageSize = MAX_KEYS;
+  /** Switch it off for a store that ignores `x-amz-checksum-sha256`. */
+  knowsChecksums = true;
+  /** Set it to alter uploads on their way. */
+  damage?: (bytes: Buffer) => Buffer;
 
   createBucket(name: string, { versioned = false } = {}): Bucket {
     const bucket = new Bucket(versioned);
@@ -84,7 +92,8 @@ export class S3 implements Service {
     return xml({ Error: { Code: name, Message: message } }, status);
   }
 
-  read({ method, url, path, body }: Request): Operation {
+  read(request: Request): Operation {
+    const { method, url, path, body } = request;
     const [, name = "", ...segments] = path.split("/").map(decodeURIComponent);
     const query = Object.fromEntries(url.searchParams);
     const listing = (operation: string, action: string, list: (bucket: Bucket) => Reply): Operation => ({
@@ -95,6 +104,7 @@ export class S3 implements Service {
     });
 
     if (method === "POST" && "delete" in query) return this.#deletion(name, body);
+    if (method === "PUT" && segments.length > 0) return this.#upload(name, segments.join("/"), request);
     if (method === "DELETE" && segments.length > 0) {
       return this.#singleDeletion(name, { Key: segments.join("/"), VersionId: query.versionId });
     }
@@ -107,6 +117,24 @@ export class S3 implements Service {
       return listing("ListObjectsV2", "s3:ListBucket", (b) => listKeys(b, query, this.pageSize));
     }
     return unsupported(`${method} ${url.pathname}`);
+  }
+
+  #upload(name: string, Key: string, { headers, bytes: sent }: Request): Operation {
+    return {
+      name: "PutObject",
+      input: { Bucket: name, Key },
+      needs: [{ action: "s3:PutObject", resource: `arn:aws:s3:::${name}/${Key}` }],
+      perform: () => {
+        const bucket = this.#bucket(name);
+        const bytes = this.damage?.(sent) ?? sent;
+        const claimed = this.knowsChecksums ? headers[CHECKSUM]?.toString() : undefined;
+        if (claimed && claimed !== createHash("sha256").update(bytes).digest("base64")) throw new AwsError("BadDigest");
+        bucket.put(Key);
+        bucket.contents.set(Key, bytes);
+        const etag = `"${createHash("md5").update(bytes).digest("hex")}"`;
+        return { status: 200, headers: { etag, ...(claimed && { [CHECKSUM]: claimed }) }, body: "" };
+      },
+    };
   }
 
   #deletion(name: string, body: string): Operation {
