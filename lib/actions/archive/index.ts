@@ -48,7 +48,7 @@ const schema = mapping({
 export const archiveAction = defineAction({
   schema,
   describe: ({ to, endpoint }) => `archive what is deleted to ${to}${endpoint ? ` (${endpoint})` : ""}`,
-  traits: () => ({ role: "accompany", archives: true }),
+  traits: () => ({ role: "archive" }),
   permissions({ to, endpoint }) {
     const s3 = bucketOf(to);
     if (!s3 || foreignEndpoint(endpoint)) return [];
@@ -56,7 +56,6 @@ export const archiveAction = defineAction({
   },
   undeployable: ({ to }) =>
     bucketOf(to) ? undefined : "archives to a folder, and a Lambda function's disk does not last. Write s3://bucket/prefix/.",
-  load: () => import("./step.ts"),
 });
 
 /** A policy has one at most. */

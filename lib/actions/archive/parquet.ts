@@ -24,11 +24,17 @@ export class Unfit extends Error {
   }
 }
 
-/** The bytes of one file, a row group at a time. Each piece is good only until the next is asked for. */
+export interface Encoded {
+  /** Good only until the next are asked for. */
+  bytes: Uint8Array;
+  rows: number;
+}
+
+/** One file, a row group at a time. */
 export async function* encode(
   columns: ArchivedColumn[],
   batches: AsyncIterable<Iterable<TextRow>>,
-): AsyncGenerator<Uint8Array> {
+): AsyncGenerator<Encoded> {
   const fields = columns.map((column) => ({ column, ...parquetTypeOf(column.type), data: [] as unknown[] }));
   const bytes = new ByteWriter();
   const file = new ParquetWriter({
@@ -43,19 +49,18 @@ export async function* encode(
   const mostRows = Math.max(GROUP.fewestRows, GROUP.values / fields.length);
   let [rows, characters] = [0, 0];
 
-  function drain(): Uint8Array {
-    const written = bytes.getBytes();
-    bytes.index = 0;
+  function drain(): Encoded {
+    const written = { bytes: bytes.getBytes(), rows };
+    [bytes.index, rows, characters] = [0, 0, 0];
     return written;
   }
-  async function endGroup(): Promise<Uint8Array> {
+  async function endGroup(): Promise<Encoded> {
     const columnData = fields.map(({ column: { name }, element, data }) => ({
       name,
       data: data.splice(0),
       encoding: encodingOf(element),
     }));
     await file.write({ columnData, rowGroupSize: rows });
-    [rows, characters] = [0, 0];
     return drain();
   }
 

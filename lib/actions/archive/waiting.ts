@@ -1,0 +1,96 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Transaction } from "../../postgres/client/database.ts";
+import { integer } from "../../postgres/sql.ts";
+import { archiveFiles, archives, undoChanges, undoChunks, undoRows } from "../../state/schema.ts";
+import type { RunPolicyId } from "../../state/types.ts";
+import type { TextRow } from "./parquet.ts";
+
+/*
+ * Rows wait for an archive in undo's records, with no `expires_at`. That is neither before now nor after it, so no
+ * release expires such a record, and none restores it. Once it has committed, a record can only lose rows, to an erasure.
+ */
+
+/** `waiting (id, run_id, policy, change, file_id, rows, bytes)`. The bytes are as stored, which is compressed. */
+export const WAITING = sql`(
+  select id, run_id, policy, change, file_id, rows, bytes from ${undoChanges}, lateral (
+    select coalesce(sum(rows), 0) as rows, coalesce(sum(bytes), 0) as bytes from (
+      select cardinality(roots), pg_column_size(before) from ${undoChunks} where change_id = id
+      union all select 1, pg_column_size(before) from ${undoRows} where change_id = id) as part (rows, bytes)) as size
+  where expires_at is null) as waiting`;
+
+export interface Waiting {
+  policy: string;
+  rows: number;
+  bytes: number;
+  /** The day on which the first of them was deleted. */
+  since: string;
+}
+
+async function isMigrated(tx: Transaction): Promise<boolean> {
+  return (await tx.rows(sql`select where to_regclass('retention.archives') is not null`)).length > 0;
+}
+
+/** For every policy that has any, even one that is no longer in the file. */
+export async function readWaiting(tx: Transaction): Promise<Waiting[]> {
+  if (!(await isMigrated(tx))) return [];
+  return tx.rows(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(change -> 'archive' ->> 'day') as since
+    from ${WAITING} where rows > 0 group by policy order by policy`);
+}
+
+/** Whether anything of the policy waits, and whether any of that is this run's. */
+export async function whatWaits(
+  tx: Transaction,
+  { runId, policy }: RunPolicyId,
+): Promise<{ any: boolean; own: boolean }> {
+  const records = sql`select from ${undoChanges} where policy = ${policy} and expires_at is null`;
+  const [found] = await tx.rows<{ any: boolean; own: boolean }>(sql`
+    select exists (${records}) or exists (select from ${archiveFiles} where policy = ${policy}) as any,
+      exists (${records} and run_id = ${runId}) as own`);
+  return found ?? { any: false, own: false };
+}
+
+/** Every place to which an upload of rows of one of these tables has ever begun. */
+export async function archivesOf(tx: Transaction, tables: { schema: string; name: string }[]): Promise<string[]> {
+  if (!(await isMigrated(tx))) return [];
+  const all = await tx.select().from(archives).orderBy(archives.location);
+  const holding = all.filter((each) => tables.some(({ schema, name }) => schema === each.schema && name === each.table));
+  return [...new Set(holding.map(({ location }) => location))];
+}
+
+export const membersOf = (fileId: string): SQL =>
+  sql`select id from ${undoChanges} where expires_at is null and file_id = ${fileId}`;
+
+/** As much as a chunk holds. */
+const PIECE_BYTES = 8_000_000;
+
+/** Some of a record's rows, by their positions. */
+export interface Piece {
+  record: number;
+  first: number;
+  last: number;
+}
+
+export const piecesOf = (tx: Transaction, fileId: string): Promise<Piece[]> =>
+  tx.rows(sql`
+    with members as (${membersOf(fileId)})
+    select change_id as record, position as first, position as last from ${undoChunks} where change_id in (table members)
+    union all
+    select change_id, min(position), max(position) from (
+      select change_id, position, sum(octet_length(before::text)) over (partition by change_id order by position) as bytes
+      from ${undoRows} where change_id in (table members)) as unpacked
+    group by change_id, bytes / ${integer(PIECE_BYTES)}
+    order by record, first`);
+
+/** Each row is parsed only when it is asked for, so that few are in memory at once. */
+export async function readPiece(tx: Transaction, { record, first, last }: Piece): Promise<Iterable<TextRow>> {
+  const within = sql`change_id = ${record} and position between ${first} and ${last}`;
+  const [piece] = await tx.rows<{ lines: string | null }>(sql`
+    select string_agg(array_to_json(before)::text, e'\n') as lines from (
+      select unnest(before)::text[] as before from ${undoChunks} where ${within}
+      union all select before from ${undoRows} where ${within}) as piece`);
+  return parsed(piece?.lines?.split("\n") ?? []);
+}
+
+function* parsed(lines: string[]): Generator<TextRow> {
+  for (const line of lines) yield JSON.parse(line);
+}
