@@ -8,9 +8,7 @@ import { RetentionError } from "../../core/errors.ts";
 import { callAws } from "../../sdk/errors.ts";
 import type { S3Place } from "../../sdk/place.ts";
 import { s3Client } from "../../sdk/s3.ts";
-import type { Store } from "./store.ts";
-
-const PIECE_BYTES = 1 << 20;
+import { bytesOf, type Store } from "./store.ts";
 
 export function bucketStore({ bucket, prefix }: { bucket: string; prefix: string }, place: S3Place): Store {
   const client = s3Client(place, { maxAttempts: 1 });
@@ -22,14 +20,6 @@ export function bucketStore({ bucket, prefix }: { bucket: string; prefix: string
       const file = await open(draft, "wx+", 0o600);
       // With no name, it is gone as soon as this process is, however that ends.
       await rm(draft);
-
-      async function* pieces(bytes: number): AsyncGenerator<Buffer> {
-        for (let position = 0; position < bytes; position += PIECE_BYTES) {
-          const buffer = Buffer.alloc(Math.min(PIECE_BYTES, bytes - position));
-          yield (await file.read({ buffer, position })).buffer;
-        }
-      }
-
       return {
         file,
         async publish({ bytes, sha256, md5 }, abortSignal) {
@@ -44,7 +34,7 @@ export function bucketStore({ bucket, prefix }: { bucket: string; prefix: string
           // A request that is redirected to the bucket's region needs its body from the start again.
           command.middlewareStack.add(
             (next) => (args) =>
-              next({ ...args, input: { ...args.input, Body: Readable.from(pieces(bytes), { objectMode: false }) } }),
+              next({ ...args, input: { ...args.input, Body: Readable.from(bytesOf(file), { objectMode: false }) } }),
             { step: "initialize", priority: "low" },
           );
           const doing = `write ${JSON.stringify(location + name)}`;

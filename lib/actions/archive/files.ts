@@ -24,21 +24,21 @@ export interface ArchiveFile {
 const FULL = { rows: 100_000, bytes: 128_000_000 };
 
 /**
- * A file that was begun and that no other job of the run is working on, or else a new one. Rows that do not fill a
- * file go on waiting, unless they were recorded up to `throughRecord`.
+ * A file that was begun and that no other job of the run is working on, or else a new one that is full. With
+ * `throughRecord`, any that was begun, and any for the records up to that one.
  */
 export async function takeFile(
   tx: Transaction,
   { runId, policy }: RunPolicyId,
   jobId: number,
-  throughRecord: number,
+  throughRecord: number | null,
 ): Promise<ArchiveFile | undefined> {
   await takeLock(tx, "archive", policy);
   const [begun] = await tx.rows<ArchiveFile>(sql`
     update ${archiveFiles} set job_id = ${jobId} where id = (
       select id from ${archiveFiles} as file
-      where policy = ${policy} and not exists (
-        select from ${jobs} where id = file.job_id and id <> ${jobId} and run_id = ${runId} and status in ('new', 'queued'))
+      where policy = ${policy} and (${throughRecord}::bigint is not null or not exists (
+        select from ${jobs} where id = file.job_id and id <> ${jobId} and run_id = ${runId} and status in ('new', 'queued')))
       order by name limit 1)
     returning id, name, change`);
   if (begun) return begun;
@@ -52,7 +52,7 @@ export async function takeFile(
         window earlier as (partition by change order by id rows unbounded preceding exclude current row)) as placed
       where (rows_before >= ${2 * FULL.rows} or bytes_before >= ${FULL.bytes}) is not true
       group by change
-      having sum(rows) >= ${FULL.rows} or sum(bytes) >= ${FULL.bytes} or min(id) <= ${throughRecord}
+      having sum(rows) >= ${FULL.rows} or sum(bytes) >= ${FULL.bytes} or min(id) <= ${throughRecord}::bigint
       order by min(id) limit 1`);
     if (!due) return undefined;
     const members = sql`id = any(${texts(due.records)}::bigint[])`;

@@ -59,5 +59,8 @@ export const archiveAction = defineAction({
 });
 
 /** A policy has one at most. */
-export const archiveOf = ({ actions }: Policy): ArchiveDetails | undefined =>
+export const archiveOf = ({ actions }: Pick<Policy, "actions">): (Action & ArchiveDetails) | undefined =>
   actions.find((action): action is Action & ArchiveDetails => action.kind === "archive" && action.if !== false);
+
+export const isArchivedIn = ({ actions }: Policy, deletion: Action): boolean =>
+  archiveOf({ actions: actions.slice(0, actions.indexOf(deletion)) }) !== undefined;

@@ -7,8 +7,8 @@ import { FIRST_SIZING } from "../../run/sizing.ts";
 import { addJobs, statusesOfSlice } from "../../state/jobs.ts";
 import { takeLock } from "../../state/lock.ts";
 import type { RunPolicyId, Slice } from "../../state/types.ts";
-import type { Attempt } from "../../worker/job.ts";
 import { newTally, type Tally } from "../../worker/tally.ts";
+import type { Turn } from "../../worker/task.ts";
 import { lastRecord, takeFile } from "./files.ts";
 import { archiveOf } from "./index.ts";
 import { whatWaits } from "./waiting.ts";
@@ -18,40 +18,43 @@ import { whatWaits } from "./waiting.ts";
  * where the archive does. When those jobs are over, one more writes the rest.
  */
 
+type Attempt = Pick<Turn, "engine" | "run" | "policy" | "jobId" | "limits">;
+
 const THE_REST: Slice = { kind: "archive" };
 
 /** What waits is added up again after so many rows. */
 const ROWS_PER_LOOK = 5_000;
 
-/** Writes the files that are full or were begun, and with `isAll` the others too. Returns whether it got to the end. */
-async function ship({ engine, run, policy, jobId, limits }: Attempt, isAll: boolean, onFile = () => {}): Promise<boolean> {
+/** Writes the files that are full or were begun, and with `isAll` the others too. False where the limits came first. */
+async function ship({ engine, run, policy, jobId, limits }: Attempt, tally: Tally, isAll: boolean): Promise<boolean> {
   const details = archiveOf(policy);
   if (!details) return true;
   const id = { runId: run.id, policy: policy.name };
-  const through = isAll ? await engine.database.transaction(lastRecord) : 0;
-  for (let isFirst = true; ; isFirst = false) {
+  const through = isAll ? await engine.database.transaction(lastRecord) : null;
+  for (let files = 0; ; files++) {
     const file = await engine.database.transaction((tx) => takeFile(tx, id, jobId, through));
     if (!file) return true;
-    if (mustStop(limits) && !isFirst) return false;
+    if (files > 0 && mustStop(limits)) return false;
     await (await import("./upload.ts")).upload(engine, details, file, limits);
-    onFile();
+    tally.progress++;
   }
 }
 
-/** Comes before each batch. A run that has done no `rows` yet first writes all that earlier ones left. */
+/** Comes before each batch. A run that has done no `rows` yet writes all that earlier ones left. True if it wrote any file. */
 export async function keepUp(attempt: Attempt, tally: Tally, rows: number): Promise<boolean> {
+  const { progress, shipsAt } = tally;
   const done = tally.rows + sum(Object.values(tally.counts));
-  if (done < tally.shipsAt) return true;
-  const isFirst = tally.shipsAt === 0;
+  if (done < shipsAt) return false;
   tally.shipsAt = done + ROWS_PER_LOOK;
-  return ship(attempt, isFirst && rows === 0, () => tally.progress++);
+  await ship(attempt, tally, done === 0 && rows === 0);
+  return tally.progress > progress;
 }
 
 /** The last job. It never rejects. */
 export async function shipTheRest(attempt: Attempt): Promise<Tally> {
   const tally = newTally(THE_REST, FIRST_SIZING);
   try {
-    return (await ship(attempt, true, () => tally.progress++)) ? tally : { ...tally, stop: "stopped" };
+    return (await ship(attempt, tally, true)) ? tally : { ...tally, stop: "stopped" };
   } catch (error) {
     return { ...tally, stop: "failed", error: asFailure(error) };
   }

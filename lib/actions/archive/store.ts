@@ -24,3 +24,13 @@ export interface Content {
   md5: Buffer;
 }
 
+
+/** From its start each time. Unlike a stream, it leaves the file open however it ends. */
+export async function* bytesOf(file: FileHandle): AsyncGenerator<Buffer> {
+  for (let position = 0; ; ) {
+    const { buffer, bytesRead } = await file.read({ buffer: Buffer.allocUnsafe(65_536), position });
+    if (bytesRead === 0) return;
+    position += bytesRead;
+    yield buffer.subarray(0, bytesRead);
+  }
+}

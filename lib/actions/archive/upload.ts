@@ -96,11 +96,8 @@ async function fill(
   return { rows, bytes, sha256: sha256.digest(), md5: md5.digest() };
 }
 
-/** A draft is gone when a worker of another run has just finished the same file. */
-const PASSING = ["ENOENT", "ABORT_ERR"];
-
 function asDiskFailure(error: unknown, { location }: Store): unknown {
   if (error instanceof RetentionError || !isObject(error) || typeof error.code !== "string") return error;
   const message = `Could not write to the archive ${JSON.stringify(location)}: ${error.message}`;
-  return new RetentionError(PASSING.includes(error.code) ? "transient" : "permanent", message, error.code);
+  return new RetentionError("permanent", message, error.code);
 }

@@ -3,6 +3,8 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { integer } from "../../postgres/sql.ts";
 import { archiveFiles, archives, undoChanges, undoChunks, undoRows } from "../../state/schema.ts";
 import type { RunPolicyId } from "../../state/types.ts";
+import type { PolicyFile } from "../../policy/types.ts";
+import { archiveOf } from "./index.ts";
 import type { TextRow } from "./parquet.ts";
 
 /*
@@ -24,17 +26,20 @@ export interface Waiting {
   bytes: number;
   /** The day on which the first of them was deleted. */
   since: string;
+  /** No run will write them, since the file has no enabled policy of that name with an archive. */
+  stranded: boolean;
 }
 
 async function isMigrated(tx: Transaction): Promise<boolean> {
   return (await tx.rows(sql`select where to_regclass('retention.archives') is not null`)).length > 0;
 }
 
-/** For every policy that has any, even one that is no longer in the file. */
-export async function readWaiting(tx: Transaction): Promise<Waiting[]> {
+export async function readWaiting(tx: Transaction, { policies }: PolicyFile): Promise<Waiting[]> {
   if (!(await isMigrated(tx))) return [];
-  return tx.rows(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(change -> 'archive' ->> 'day') as since
+  const waiting = await tx.rows<Omit<Waiting, "stranded">>(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(change -> 'archive' ->> 'day') as since
     from ${WAITING} where rows > 0 group by policy order by policy`);
+  const shipping = policies.filter((policy) => policy.enabled !== false && archiveOf(policy));
+  return waiting.map((each) => ({ ...each, stranded: !shipping.some(({ name }) => name === each.policy) }));
 }
 
 /** Whether anything of the policy waits, and whether any of that is this run's. */
