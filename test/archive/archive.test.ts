@@ -19,7 +19,8 @@ function blocked() {
   return join(file, "archive");
 }
 
-const waiting = async (db, policy) => (await status({ config: fileOf(policy), database: db.sql })).waitingForArchive;
+const waiting = async (db, policy) =>
+  (await status({ config: fileOf(policy), database: db.sql })).waitingForArchive;
 
 const FAMILY = `${items(6, 2, "twice int generated always as (id * 2) stored")}
   create schema "a/b";
@@ -68,7 +69,10 @@ test("only the deletes after the archive are archived, and only where its if is 
     "delete",
   ];
 
-  expect(await db.run({ ...archiving(to), groupBy: "feed", actions })).toMatchObject({ status: "done", rows: 4 });
+  expect(await db.run({ ...archiving(to), groupBy: "feed", actions })).toMatchObject({
+    status: "done",
+    rows: 4,
+  });
 
   expect(await archived(to, "public.items")).toEqual([1, 3]);
   expect(await archived(to, "public.notes")).toEqual([1, 3]);
@@ -92,9 +96,9 @@ test("rows that waited through a change of columns keep their own", async () => 
 
 test("a column that is added during a run is not lost", async () => {
   const [db, to] = [await setup(items(4)), newFolder()];
-  let added;
   const addColumn = async (statement) => {
-    if (statement.startsWith("lock table")) added ??= await db.sql`alter table items add size int default 7`;
+    if (statement.startsWith("lock table"))
+      await db.sql`alter table items add if not exists size int default 7`;
   };
 
   expect(await db.runWith(archiving(to), addColumn)).toMatchObject({ status: "done", rows: 4 });
@@ -118,20 +122,35 @@ test("restore and expiry leave alone what waits, and undo outlives the upload", 
 });
 
 test("a run that cannot write stops soon, and the next ships large files to the new place", async () => {
-  const db = await setup(`create table items (id int); insert into items select generate_series(1, 260000); analyze items`);
-  const policyTo = (to) => ({ table: "items", where: "true", guard: false, pace: { batchSize: 20_000 }, actions: [{ archive: { to } }, "delete"] });
+  const db = await setup(
+    `create table items (id int); insert into items select generate_series(1, 260000); analyze items`,
+  );
+  const policyTo = (to) => ({
+    table: "items",
+    where: "true",
+    guard: false,
+    pace: { batchSize: 20_000 },
+    actions: [{ archive: { to } }, "delete"],
+  });
   const broken = blocked();
 
   const failed = await db.run(policyTo(broken));
 
-  expect(failed).toMatchObject({ status: "failed", errors: [expect.stringMatching(/Could not write to the archive ".*archive": ENOTDIR/)] });
+  expect(failed).toMatchObject({
+    status: "failed",
+    errors: [expect.stringMatching(/Could not write to the archive ".*archive": ENOTDIR/)],
+  });
   expect(failed.rows).toBeLessThanOrEqual(120_000);
-  expect(await waiting(db, policyTo(broken))).toMatchObject([{ policy: "p", rows: failed.rows, stranded: false }]);
+  expect(await waiting(db, policyTo(broken))).toMatchObject([
+    { policy: "p", rows: failed.rows, stranded: false },
+  ]);
 
   const to = newFolder();
   expect(await db.run({ ...policyTo(to), pace: {} })).toMatchObject({ status: "done" });
   const from = parquet(to, "public.items");
-  expect(await duckdb(`select count(*)::int, count(distinct id)::int from ${from}`)).toEqual([[260_000, 260_000]]);
+  expect(await duckdb(`select count(*)::int, count(distinct id)::int from ${from}`)).toEqual([
+    [260_000, 260_000],
+  ]);
   const small = await duckdb(`select count(*)::int from ${from} group by filename having count(*) < 100000`);
   expect(small.length).toBeLessThanOrEqual(1);
   expect(await waiting(db, policyTo(to))).toBeUndefined();
@@ -140,13 +159,16 @@ test("a run that cannot write stops soon, and the next ships large files to the 
 test("a run that meets its cap ships what it took", async () => {
   const [db, to] = [await setup(items(5)), newFolder()];
 
-  expect(await db.run(archiving(to, "delete", { pace: { rowsPerRun: 2 } }))).toMatchObject({ status: "behind" });
+  expect(await db.run(archiving(to, "delete", { pace: { rowsPerRun: 2 } }))).toMatchObject({
+    status: "behind",
+  });
 
   expect(await archived(to, "public.items")).toEqual([1, 2]);
 });
 
 test("status shows rows that no policy will ship, and plan and check write nothing", async () => {
-  const policy = (action) => `\n  old:\n    table: items\n    where: "true"\n    guard: false\n    actions: [${action}delete]`;
+  const policy = (action) =>
+    `\n  old:\n    table: items\n    where: "true"\n    guard: false\n    actions: [${action}delete]`;
   const to = join(newFolder(), "new");
   const project = await createProject(items(3), policy(`{ archive: { to: ${to} } }, `));
   expect((await project.cli("plan")).stdout.replace(/\s+/g, " ")).toContain("archive what is deleted to");
@@ -159,7 +181,9 @@ test("status shows rows that no policy will ship, and plan and check write nothi
   await project.cli("run");
 
   const { stdout } = await project.cli("status");
-  expect(stdout).toMatch(/An archive needs attention[\s\S]*old: 3 rows, the first deleted on \d{4}-.*\n.*stranded/);
+  expect(stdout).toMatch(
+    /An archive needs attention[\s\S]*old: 3 rows, the first deleted on \d{4}-.*\n.*stranded/,
+  );
 });
 
 test.each([
@@ -175,7 +199,10 @@ test.each([
   [[{ archive: { to: "bucket/a", region: "eu-west-1" } }, "delete"], /is a folder/],
   [[{ archive: { to: `$\{NO_SUCH_VARIABLE}/a` } }, "delete"], /not set/],
 ])("%j is refused", async (actions, message) => {
-  const problems = await check({ config: fileOf({ ...oldItems, actions }), database: process.env.TEST_CLUSTER_URL }).then(
+  const problems = await check({
+    config: fileOf({ ...oldItems, actions }),
+    database: process.env.TEST_CLUSTER_URL,
+  }).then(
     (report) => report.problems,
     (error) => error.problems,
   );

@@ -43,5 +43,8 @@ export const parquet = (folder: string, table: string) =>
 /** The values of one expression, in order, over all that the archive holds of a table such as `public.items`. */
 export async function archived(folder: string, table: string, value = "id") {
   if (!filesIn(join(folder, table)).some((name) => name.endsWith(".parquet"))) return [];
-  return Array.from(await duckdb(`select ${value} from ${parquet(folder, table)} order by 1`), ([each]) => each);
+  return Array.from(
+    await duckdb(`select ${value} from ${parquet(folder, table)} order by 1`),
+    ([each]) => each,
+  );
 }

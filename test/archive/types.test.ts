@@ -1,7 +1,7 @@
 import { setup } from "../engine/setup.ts";
 import { duckdb, newFolder, parquet } from "./duckdb.ts";
 
-const asText = { duck: "VARCHAR", ours: "format('%s', $)", theirs: "$" };
+const asText = { duck: "VARCHAR", ours: "encode(convert_to(format('%s', $), 'UTF8'), 'hex')", theirs: "lower(hex($))" };
 const asInteger = (duck) => ({ duck, ours: "$::text", theirs: "$::varchar" });
 const asMicroseconds = (duck) => ({
   duck,
@@ -34,7 +34,17 @@ const MOMENTS = [
   "-infinity",
 ];
 const FLOATS = ["0", "-0", "0", "-0", "0", "-0", "0.1", "NaN", "Infinity", "-Infinity"];
-const TEXTS = ["", " ", "NULL", 'a "b", (c) \\ {d}', "line\nbreak\r\ttab", "\ufeffhé 🙂 \u2028", "\\N", '""', "x".repeat(70_000)];
+const TEXTS = [
+  "",
+  " ",
+  "NULL",
+  'a "b", (c) \\ {d}',
+  "line\nbreak\r\ttab",
+  "\ufeffhé 🙂 \u2028",
+  "\\N",
+  '""',
+  "x".repeat(70_000),
+];
 
 /** For each type: how both sides put a value into comparable words, and the values. */
 const TYPES = {
@@ -43,8 +53,14 @@ const TYPES = {
   integer: [asInteger("INTEGER"), ["-2147483648", "2147483647"]],
   bigint: [asInteger("BIGINT"), ["-9223372036854775808", "9223372036854775807", "9007199254740993"]],
   positive: [asInteger("BIGINT"), ["9007199254740993"]],
-  real: [asBits("FLOAT", "float4send", "writeFloatBE"), [...FLOATS, "3.4028235e38", "1e-45", "7.038531e-26", "-7.038531e-26"]],
-  "double precision": [asBits("DOUBLE", "float8send", "writeDoubleBE"), [...FLOATS, "1.7976931348623157e308", "5e-324", "0.30000000000000004"]],
+  real: [
+    asBits("FLOAT", "float4send", "writeFloatBE"),
+    [...FLOATS, "3.4028235e38", "1e-45", "7.038531e-26", "-7.038531e-26"],
+  ],
+  "double precision": [
+    asBits("DOUBLE", "float8send", "writeDoubleBE"),
+    [...FLOATS, "1.7976931348623157e308", "5e-324", "0.30000000000000004"],
+  ],
   date: [
     {
       duck: "DATE",
@@ -54,7 +70,10 @@ const TYPES = {
     [...MOMENTS, "5874897-12-31"],
   ],
   timestamp: [asMicroseconds("TIMESTAMP"), MOMENTS],
-  timestamptz: [asMicroseconds("TIMESTAMP WITH TIME ZONE"), [...MOMENTS, "1883-11-18 12:00:00.000001-07:52:58"]],
+  timestamptz: [
+    asMicroseconds("TIMESTAMP WITH TIME ZONE"),
+    [...MOMENTS, "1883-11-18 12:00:00.000001-07:52:58"],
+  ],
   numeric: [asText, ["123456789012345678901234567890123456789012.000000000000000000010", "NaN", "-0.0"]],
   "numeric(12,2)": [asText, ["-9999999999.99", "1", "NaN"]],
   text: [asText, TEXTS],
@@ -81,14 +100,22 @@ const TYPES = {
 };
 
 const quoted = (value) => (value === undefined ? "null" : `'${value.replaceAll("'", "''")}'`);
-const policyTo = (to) => ({ table: "t", where: "true", guard: false, actions: [{ archive: { to } }, "delete"] });
+const policyTo = (to) => ({
+  table: "t",
+  where: "true",
+  guard: false,
+  actions: [{ archive: { to } }, "delete"],
+});
 
 test.each([
   ["in one statement", {}],
   ["under a lock, beside undo", { undo: "1 day", pace: { batchSize: 4 } }],
 ])("DuckDB reads every type back exactly, when rows go %s", async (_, more) => {
   const types = Object.entries(TYPES);
-  const rows = Array.from({ length: 16 }, (_, id) => `(${id}, ${types.map(([, [, values]]) => quoted(values[id]))})`);
+  const rows = Array.from(
+    { length: 16 },
+    (_, id) => `(${id}, ${types.map(([, [, values]]) => quoted(values[id]))})`,
+  );
   const db = await setup(`
     set timezone = 'UTC';
     create domain positive as bigint check (value > 0);
@@ -103,8 +130,14 @@ test.each([
     end $$`);
   const each = (words) => types.map(([type, [how]]) => words(how).replaceAll("$", `"${type}"`));
   const expected = await db.sql.begin(async (sql) => {
-    await sql.unsafe("set local timezone = 'UTC'; set local datestyle = 'ISO'; set local intervalstyle = iso_8601; set local extra_float_digits = 3");
-    return sql.unsafe(`select ${each(({ ours }) => `case when num_nonnulls($) = 1 then ${ours} end`)} from t order by id`).values();
+    await sql.unsafe(
+      "set local timezone = 'UTC'; set local datestyle = 'ISO'; set local intervalstyle = iso_8601; set local extra_float_digits = 3",
+    );
+    return sql
+      .unsafe(
+        `select ${each(({ ours }) => `case when num_nonnulls($) = 1 then ${ours} end`)} from t order by id`,
+      )
+      .values();
   });
   const to = newFolder();
 
@@ -114,9 +147,11 @@ test.each([
   const read = await duckdb(`select ${each(({ theirs }) => theirs)} from ${from} order by id`);
   const [duckTypes] = await duckdb(`select ${each(() => "typeof($)")} from ${from}`);
   for (const [index, [type, [{ duck, shown = (value) => value }]]] of types.entries()) {
-    expect([type, duckTypes[index], ...read.map((row) => (row[index] === null ? null : shown(row[index])))]).toEqual(
-      [type, duck, ...expected.map((row) => row[index])],
-    );
+    expect([
+      type,
+      duckTypes[index],
+      ...read.map((row) => (row[index] === null ? null : shown(row[index]))),
+    ]).toEqual([type, duck, ...expected.map((row) => row[index])]);
   }
 });
 

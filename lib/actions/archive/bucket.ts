@@ -10,8 +10,11 @@ import type { S3Place } from "../../sdk/place.ts";
 import { s3Client } from "../../sdk/s3.ts";
 import { bytesOf, type Store } from "./store.ts";
 
+/** The job retries. Left alone, the SDK warns on the console that it cannot. */
+const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
+
 export function bucketStore({ bucket, prefix }: { bucket: string; prefix: string }, place: S3Place): Store {
-  const client = s3Client(place, { maxAttempts: 1 });
+  const client = s3Client(place, { maxAttempts: 1, logger: QUIET });
   const location = `s3://${bucket}/${prefix}`;
   return {
     location: place.endpoint ? `${location} (${place.endpoint})` : location,
@@ -34,14 +37,24 @@ export function bucketStore({ bucket, prefix }: { bucket: string; prefix: string
           // A request that is redirected to the bucket's region needs its body from the start again.
           command.middlewareStack.add(
             (next) => (args) =>
-              next({ ...args, input: { ...args.input, Body: Readable.from(bytesOf(file), { objectMode: false }) } }),
+              next({
+                ...args,
+                input: { ...args.input, Body: Readable.from(bytesOf(file), { objectMode: false }) },
+              }),
             { step: "initialize", priority: "low" },
           );
           const doing = `write ${JSON.stringify(location + name)}`;
-          const { ChecksumSHA256, ETag } = await callAws(doing, () => client.send(command, { abortSignal }), place.endpoint);
+          const { ChecksumSHA256, ETag } = await callAws(
+            doing,
+            () => client.send(command, { abortSignal }),
+            place.endpoint,
+          );
           // A store that does not know the checksum ignores it, and then the ETag must be the MD5.
           if (ChecksumSHA256 ? ChecksumSHA256 === checksum : ETag?.includes(md5.toString("hex"))) return;
-          throw new RetentionError("permanent", `Could not ${doing}: the store did not confirm its checksum.`);
+          throw new RetentionError(
+            "permanent",
+            `Could not ${doing}: the store did not confirm its checksum.`,
+          );
         },
         end: () => file.close(),
       };

@@ -74,7 +74,9 @@ export async function lastRecord(tx: Transaction): Promise<number> {
 
 /** What would end a folder's name, or mean something to a reader's patterns, is percent-encoded. */
 const plain = (name: string): string =>
-  name.replace(/[^\p{L}\p{N}_-]/gu, (character) => Buffer.from(character).toString("hex").toUpperCase().replace(/../g, "%$&"));
+  name.replace(/[^\p{L}\p{N}_-]/gu, (character) =>
+    Buffer.from(character).toString("hex").toUpperCase().replace(/../g, "%$&"),
+  );
 
 const nameOf = (id: string, { schema, table, archive }: Change): string =>
   `${plain(schema)}.${plain(table)}/archived_on=${archive?.day}/${id}.parquet`;
@@ -110,7 +112,12 @@ export async function beginUpload(
 }
 
 /** Forgets the file and its members, if it is verified and they are still the `rows` that it holds. */
-export async function endUpload(tx: Transaction, { id }: ArchiveFile, rows: number, isVerified: boolean): Promise<void> {
+export async function endUpload(
+  tx: Transaction,
+  { id }: ArchiveFile,
+  rows: number,
+  isVerified: boolean,
+): Promise<void> {
   const ended = await tx.affect(
     sql`update ${archiveFiles} set uploads = greatest(uploads - 1, 0) where id = ${id} and uploads_rows = ${rows}`,
   );

@@ -28,7 +28,10 @@ export function folderStore(to: string): Store {
             const theirs = await open(path);
             await verify(theirs, sha256, path).finally(() => theirs.close());
           });
-          await syncFolders(folder, firstMade && location.startsWith(firstMade) ? dirname(firstMade) : location);
+          await syncFolders(
+            folder,
+            firstMade && location.startsWith(firstMade) ? dirname(firstMade) : location,
+          );
           // A worker that was killed leaves its draft.
           for (const each of await readdir(folder))
             if (each.startsWith(start)) await rm(join(folder, each), { force: true });
@@ -42,7 +45,8 @@ export function folderStore(to: string): Store {
 async function verify(file: FileHandle, sha256: Buffer, path: string): Promise<void> {
   const read = createHash("sha256");
   for await (const bytes of bytesOf(file)) read.update(bytes);
-  if (!read.digest().equals(sha256)) throw new RetentionError("transient", `"${path}" did not read back as it was written.`);
+  if (!read.digest().equals(sha256))
+    throw new RetentionError("transient", `"${path}" did not read back as it was written.`);
 }
 
 /** Until its folder is synced, a power cut can take a new name away. Windows has no such call. */

@@ -13,7 +13,7 @@ export interface ArchiveDetails extends S3Place {
 /** Undefined for a folder. The prefix is empty, or ends in a slash. */
 export function bucketOf(to: string): { bucket: string; prefix: string } | undefined {
   const [, bucket, path = ""] = /^s3:\/\/([^/]*)\/?(.*)$/s.exec(to) ?? [];
-  return bucket === undefined ? undefined : { bucket, prefix: path && path.replace(/\/?$/, "/") };
+  return bucket === undefined ? undefined : { bucket, prefix: path === "" ? "" : path.replace(/\/?$/, "/") };
 }
 
 function faultIn(to: string): string | undefined {
@@ -41,7 +41,9 @@ const schema = mapping({
   .transform((written, context): ArchiveDetails => {
     const isPlaced = written.endpoint !== undefined || written.region !== undefined;
     if (!isPlaced || bucketOf(written.to)) return written;
-    return refuse(context, "is a folder, which has no region or endpoint. Write s3://bucket/prefix/.", ["to"]);
+    return refuse(context, "is a folder, which has no region or endpoint. Write s3://bucket/prefix/.", [
+      "to",
+    ]);
   })
   .describe("Keep every row that a later delete takes in Parquet files.");
 
@@ -52,15 +54,21 @@ export const archiveAction = defineAction({
   permissions({ to, endpoint }) {
     const s3 = bucketOf(to);
     if (!s3 || foreignEndpoint(endpoint)) return [];
-    return [{ service: "s3", isGlobal: true, operations: ["PutObject"], resource: `${s3.bucket}/${s3.prefix}*` }];
+    return [
+      { service: "s3", isGlobal: true, operations: ["PutObject"], resource: `${s3.bucket}/${s3.prefix}*` },
+    ];
   },
   undeployable: ({ to }) =>
-    bucketOf(to) ? undefined : "archives to a folder, and a Lambda function's disk does not last. Write s3://bucket/prefix/.",
+    bucketOf(to)
+      ? undefined
+      : "archives to a folder, and a Lambda function's disk does not last. Write s3://bucket/prefix/.",
 });
 
 /** A policy has one at most. */
 export const archiveOf = ({ actions }: Pick<Policy, "actions">): (Action & ArchiveDetails) | undefined =>
-  actions.find((action): action is Action & ArchiveDetails => action.kind === "archive" && action.if !== false);
+  actions.find(
+    (action): action is Action & ArchiveDetails => action.kind === "archive" && action.if !== false,
+  );
 
 export const isArchivedIn = ({ actions }: Policy, deletion: Action): boolean =>
   archiveOf({ actions: actions.slice(0, actions.indexOf(deletion)) }) !== undefined;

@@ -41,7 +41,11 @@ export async function* encode(
     writer: bytes,
     schema: [
       { name: "root", num_children: fields.length },
-      ...fields.map(({ column: { name }, element }) => ({ name, repetition_type: "OPTIONAL" as const, ...element })),
+      ...fields.map(({ column: { name }, element }) => ({
+        name,
+        repetition_type: "OPTIONAL" as const,
+        ...element,
+      })),
     ],
     codec: "GZIP",
     compressors: { GZIP: (page) => gzipSync(page, { level: 1 }) },

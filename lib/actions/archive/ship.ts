@@ -18,7 +18,7 @@ import { whatWaits } from "./waiting.ts";
  * where the archive does. When those jobs are over, one more writes the rest.
  */
 
-type Attempt = Pick<Turn, "engine" | "run" | "policy" | "jobId" | "limits">;
+type Attempt = Pick<Turn, "engine" | "run" | "jobId" | "limits"> & { policy: Policy };
 
 const THE_REST: Slice = { kind: "archive" };
 
@@ -26,7 +26,11 @@ const THE_REST: Slice = { kind: "archive" };
 const ROWS_PER_LOOK = 5_000;
 
 /** Writes the files that are full or were begun, and with `isAll` the others too. False where the limits came first. */
-async function ship({ engine, run, policy, jobId, limits }: Attempt, tally: Tally, isAll: boolean): Promise<boolean> {
+async function ship(
+  { engine, run, policy, jobId, limits }: Attempt,
+  tally: Tally,
+  isAll: boolean,
+): Promise<boolean> {
   const details = archiveOf(policy);
   if (!details) return true;
   const id = { runId: run.id, policy: policy.name };

@@ -24,7 +24,6 @@ export interface Content {
   md5: Buffer;
 }
 
-
 /** From its start each time. Unlike a stream, it leaves the file open however it ends. */
 export async function* bytesOf(file: FileHandle): AsyncGenerator<Buffer> {
   for (let position = 0; ; ) {

@@ -25,7 +25,12 @@ function storeOf({ memory }: Engine, { to, endpoint, region }: ArchiveDetails): 
 }
 
 /** One try at a file, with no transaction open while it is written. If its members change meanwhile, it stays to be taken again. */
-export async function upload(engine: Engine, details: ArchiveDetails, file: ArchiveFile, limits: Limits): Promise<void> {
+export async function upload(
+  engine: Engine,
+  details: ArchiveDetails,
+  file: ArchiveFile,
+  limits: Limits,
+): Promise<void> {
   const store = await storeOf(engine, details);
   const { columns, archive } = file.change;
   const typed = columns.map((name, index) => ({ name, type: archive?.types[index] ?? "text" }));
@@ -56,10 +61,14 @@ async function writeFile(upload: Upload, columns: ArchivedColumn[]): Promise<voi
     for (;;) {
       // It starts first, so that it has run out by the time that is on record.
       const timeout = AbortSignal.timeout(timeoutMs);
-      const answer = await database.transaction((tx) => beginUpload(tx, file, { rows, location: store.location, timeoutMs }));
+      const answer = await database.transaction((tx) =>
+        beginUpload(tx, file, { rows, location: store.location, timeoutMs }),
+      );
       if (answer === "stale") return;
       if (answer === "go") {
-        const [published] = await Promise.allSettled([draft.publish(content, AbortSignal.any([signal, timeout]))]);
+        const [published] = await Promise.allSettled([
+          draft.publish(content, AbortSignal.any([signal, timeout])),
+        ]);
         await database.transaction((tx) => endUpload(tx, file, rows, published.status === "fulfilled"));
         if (published.status === "rejected") throw published.reason;
         return;
@@ -69,7 +78,10 @@ async function writeFile(upload: Upload, columns: ArchivedColumn[]): Promise<voi
     }
   } catch (error) {
     if (!(error instanceof Unfit)) throw error;
-    await writeFile(upload, columns.map((each) => (each === error.column ? { ...each, type: "text" } : each)));
+    await writeFile(
+      upload,
+      columns.map((each) => (each === error.column ? { ...each, type: "text" } : each)),
+    );
   } finally {
     await draft.end();
   }

@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
+import type { PolicyFile } from "../../policy/types.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { integer } from "../../postgres/sql.ts";
 import { archiveFiles, archives, undoChanges, undoChunks, undoRows } from "../../state/schema.ts";
 import type { RunPolicyId } from "../../state/types.ts";
-import type { PolicyFile } from "../../policy/types.ts";
 import { archiveOf } from "./index.ts";
 import type { TextRow } from "./parquet.ts";
 
@@ -36,7 +36,9 @@ async function isMigrated(tx: Transaction): Promise<boolean> {
 
 export async function readWaiting(tx: Transaction, { policies }: PolicyFile): Promise<Waiting[]> {
   if (!(await isMigrated(tx))) return [];
-  const waiting = await tx.rows<Omit<Waiting, "stranded">>(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(change -> 'archive' ->> 'day') as since
+  const waiting = await tx.rows<
+    Omit<Waiting, "stranded">
+  >(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(change -> 'archive' ->> 'day') as since
     from ${WAITING} where rows > 0 group by policy order by policy`);
   const shipping = policies.filter((policy) => policy.enabled !== false && archiveOf(policy));
   return waiting.map((each) => ({ ...each, stranded: !shipping.some(({ name }) => name === each.policy) }));
@@ -55,10 +57,15 @@ export async function whatWaits(
 }
 
 /** Every place to which an upload of rows of one of these tables has ever begun. */
-export async function archivesOf(tx: Transaction, tables: { schema: string; name: string }[]): Promise<string[]> {
+export async function archivesOf(
+  tx: Transaction,
+  tables: { schema: string; name: string }[],
+): Promise<string[]> {
   if (!(await isMigrated(tx))) return [];
   const all = await tx.select().from(archives).orderBy(archives.location);
-  const holding = all.filter((each) => tables.some(({ schema, name }) => schema === each.schema && name === each.table));
+  const holding = all.filter((each) =>
+    tables.some(({ schema, name }) => schema === each.schema && name === each.table),
+  );
   return [...new Set(holding.map(({ location }) => location))];
 }
 
