@@ -4,7 +4,17 @@ import { createWriteStream, readdirSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { DuckDBInstance } from "@duckdb/node-api";
-import { type Bench, type CliRun, type Copy, inSeconds, median, printTable, runCli, seconds, withTemplate } from "./harness.ts";
+import {
+  type Bench,
+  type CliRun,
+  type Copy,
+  inSeconds,
+  median,
+  printTable,
+  runCli,
+  seconds,
+  withTemplate,
+} from "./harness.ts";
 
 /* ARCHIVE_ROWS=1000000,10000000 gives the sizes. The table has a tenth more rows, which stay. */
 
@@ -25,7 +35,11 @@ const schemaOf = (rows: number): string => `
 async function copyAndDelete({ sql }: Copy, path: string): Promise<void> {
   const gzip = spawn("gzip", { stdio: ["pipe", "pipe", "inherit"] });
   const rows = await sql.unsafe(`copy (select * from audit_log where ${OLD}) to stdout`).readable();
-  await Promise.all([pipeline(rows, gzip.stdin), pipeline(gzip.stdout, createWriteStream(path)), once(gzip, "exit")]);
+  await Promise.all([
+    pipeline(rows, gzip.stdin),
+    pipeline(gzip.stdout, createWriteStream(path)),
+    once(gzip, "exit"),
+  ]);
   await sql.unsafe(`delete from audit_log where ${OLD}`);
 }
 
@@ -40,7 +54,12 @@ async function fingerprintOf(folder: string): Promise<unknown> {
 
 async function measure(bench: Bench, rows: number): Promise<string[]> {
   const [to, gzipped] = [join(bench.folder, "archive"), join(bench.folder, "rows.gz")];
-  const policy = { table: "audit_log", age: "created_at", expire: { after: "30 days" }, actions: [{ archive: { to } }, "delete"] };
+  const policy = {
+    table: "audit_log",
+    age: "created_at",
+    expire: { after: "30 days" },
+    actions: [{ archive: { to } }, "delete"],
+  };
   const [baselines, runs]: [number[], CliRun[]] = [[], []];
   await withTemplate(bench, schemaOf(rows), async (onCopy) => {
     for (let round = 0; round < bench.rounds; round++) {
@@ -54,8 +73,11 @@ async function measure(bench: Bench, rows: number): Promise<string[]> {
       });
     }
   });
-  const files = readdirSync(to, { recursive: true, encoding: "utf8" }).filter((name) => name.endsWith(".parquet"));
-  const megabytes = (paths: string[]): string => `${(paths.reduce((sum, path) => sum + statSync(path).size, 0) / 2 ** 20).toFixed(0)} MB`;
+  const files = readdirSync(to, { recursive: true, encoding: "utf8" }).filter((name) =>
+    name.endsWith(".parquet"),
+  );
+  const megabytes = (paths: string[]): string =>
+    `${(paths.reduce((sum, path) => sum + statSync(path).size, 0) / 2 ** 20).toFixed(0)} MB`;
   const [baseline, ours] = [median(baselines), median(runs.map((run) => run.seconds))];
   return [
     rows.toLocaleString("en"),
@@ -72,5 +94,17 @@ async function measure(bench: Bench, rows: number): Promise<string[]> {
 export async function archive(bench: Bench): Promise<void> {
   const rows: string[][] = [];
   for (const size of SIZES) rows.push(await measure(bench, size));
-  printTable(["Rows archived", "COPY, gzip and DELETE", "pg-retention", "Ratio", "Peak memory", "Files", "Parquet", "gzip"], rows);
+  printTable(
+    [
+      "Rows archived",
+      "COPY, gzip and DELETE",
+      "pg-retention",
+      "Ratio",
+      "Peak memory",
+      "Files",
+      "Parquet",
+      "gzip",
+    ],
+    rows,
+  );
 }

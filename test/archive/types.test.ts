@@ -1,7 +1,11 @@
 import { setup } from "../engine/setup.ts";
 import { duckdb, newFolder, parquet } from "./duckdb.ts";
 
-const asText = { duck: "VARCHAR", ours: "encode(convert_to(format('%s', $), 'UTF8'), 'hex')", theirs: "lower(hex($))" };
+const asText = {
+  duck: "VARCHAR",
+  ours: "encode(convert_to(format('%s', $), 'UTF8'), 'hex')",
+  theirs: "lower(hex($))",
+};
 const asInteger = (duck) => ({ duck, ours: "$::text", theirs: "$::varchar" });
 const asMicroseconds = (duck) => ({
   duck,

@@ -27,14 +27,17 @@ export function archiveFor(id: RunPolicyId, forgetRule: () => void): Undo {
   };
 }
 
+interface Layout {
+  columns: string[];
+  types: string[];
+  day: string;
+}
+
 /** The tables as they are now, and will be until the transaction ends. */
-async function layoutsOf(
-  tx: Transaction,
-  changes: Change[],
-): Promise<{ columns: string[]; types: string[]; day: string }[]> {
+async function layoutsOf(tx: Transaction, changes: Change[]): Promise<Layout[]> {
   const tables = changes.map(({ schema, table }) => sql`only ${qualified({ schema, name: table })}`);
-  await tx.affect(sql`lock table ${list(tables)} in access share mode`);
-  return tx.rows(sql`
+  const locking = tx.affect(sql`lock table ${list(tables)} in access share mode`);
+  const reading = tx.rows<Layout>(sql`
     with recursive columns as (
       select n, attnum, attname, atttypid as type
       from json_array_elements(${JSON.stringify(changes)}::text::json) with ordinality as each (change, n)
@@ -47,4 +50,5 @@ async function layoutsOf(
       json_agg(case when typnamespace = 'pg_catalog'::regnamespace then typname else 'text' end order by attnum) as types
     from columns join pg_type on oid = type where typtype <> 'd'
     group by n order by n`);
+  return (await Promise.all([locking, reading]))[1];
 }
