@@ -93,16 +93,35 @@ export const piecesOf = (tx: Transaction, fileId: string): Promise<Piece[]> =>
     group by change_id, bytes / ${integer(PIECE_BYTES)}
     order by record, first`);
 
-/** Each row is parsed only when it is asked for, so that few are in memory at once. */
 export async function readPiece(tx: Transaction, { record, first, last }: Piece): Promise<Iterable<TextRow>> {
   const within = sql`change_id = ${record} and position between ${first} and ${last}`;
-  const [piece] = await tx.rows<{ lines: string | null }>(sql`
-    select string_agg(array_to_json(before)::text, e'\n') as lines from (
-      select unnest(before)::text[] as before from ${undoChunks} where ${within}
-      union all select before from ${undoRows} where ${within}) as piece`);
-  return parsed(piece?.lines?.split("\n") ?? []);
+  const [piece] = await tx.rows<{ arrays: string | null }>(sql`
+    select string_agg(arrays, '') as arrays from (
+      select array_to_string(before, '') from ${undoChunks} where ${within}
+      union all select before::text from ${undoRows} where ${within}) as piece (arrays)`);
+  return rowsIn(piece?.arrays ?? "");
 }
 
-function* parsed(lines: string[]): Generator<TextRow> {
-  for (const line of lines) yield JSON.parse(line);
+/** From arrays as PostgreSQL writes them, end to end: `{1,"a \"b\"",NULL}{2,c,d}`. It takes a row only when asked. */
+function* rowsIn(arrays: string): Generator<TextRow> {
+  let row: TextRow = [];
+  for (let at = 1; at < arrays.length; at++) {
+    const isQuoted = arrays[at] === '"';
+    let value = "";
+    let from = isQuoted ? ++at : at;
+    for (
+      ;
+      at < arrays.length && (isQuoted ? arrays[at] !== '"' : arrays[at] !== "," && arrays[at] !== "}");
+      at++
+    ) {
+      if (arrays[at] !== "\\") continue;
+      value += arrays.slice(from, at);
+      from = ++at;
+    }
+    value += arrays.slice(from, isQuoted ? at++ : at);
+    row.push(!isQuoted && value === "NULL" ? null : value);
+    if (arrays[at] !== "}") continue;
+    yield row;
+    [row, at] = [[], at + 1];
+  }
 }
