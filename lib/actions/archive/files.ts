@@ -6,7 +6,8 @@ import { takeLock } from "../../state/lock.ts";
 import { archiveFiles, archives, jobs, undoChanges, undoChunks, undoRows } from "../../state/schema.ts";
 import type { RunPolicyId } from "../../state/types.ts";
 import type { Change } from "../../undo/change.ts";
-import { membersOf, WAITING } from "./waiting.ts";
+import type { Members } from "./waiting.ts";
+import { membersOf, OF_CHUNK, OF_ROW, readMembers, summed, WAITING } from "./waiting.ts";
 
 /*
  * The life of a file, a transaction for each step: `takeFile` commits its name and its members, `beginUpload` that
@@ -81,29 +82,28 @@ const plain = (name: string): string =>
 const nameOf = (id: string, { schema, table, archive }: Change): string =>
   `${plain(schema)}.${plain(table)}/archived_on=${archive?.day}/${id}.parquet`;
 
+const isSame = (a: Members | undefined, b: Members): boolean => a?.version === b.version && a.rows === b.rows;
+
 /**
- * Members only ever leave, so a draft with as many `rows` as there are now has just those. Otherwise it is `stale`: an
- * erasure has taken some, or another worker has finished the file. An upload cannot be called back, so while one of
- * more rows may still land on top of ours, the answer is `wait`.
+ * A draft is `stale` if an erasure has changed the members since they were `drafted`, or another worker has finished
+ * the file. An upload cannot be called back, so while an older version may still land on top of ours, we `wait`.
  */
 export async function beginUpload(
   tx: Transaction,
   { id, change: { schema, table } }: ArchiveFile,
-  { rows, location, timeoutMs }: { rows: number; location: string; timeoutMs: number },
+  drafted: Members,
+  { location, timeoutMs }: { location: string; timeoutMs: number },
 ): Promise<"go" | "wait" | "stale"> {
-  const [file] = await tx.rows<{ uploads: number; rows: number }>(sql`
-    select case when uploads_end_at > now() then uploads else 0 end as uploads, uploads_rows as rows
+  const [file] = await tx.rows<{ uploads: number; version: string | null }>(sql`
+    select case when uploads_end_at > now() then uploads else 0 end as uploads, uploads_version as version
     from ${archiveFiles} where id = ${id} for update`);
-  const [members] = await tx.rows<{ rows: number }>(
-    sql`select coalesce(sum(rows), 0) as rows from ${WAITING} where file_id = ${id}`,
-  );
-  if (!file || members?.rows !== rows) return "stale";
-  if (file.uploads > 0 && file.rows !== rows) return "wait";
+  if (!file || !isSame(await readMembers(tx, id), drafted)) return "stale";
+  if (file.uploads > 0 && file.version !== drafted.version) return "wait";
   await tx
     .update(archiveFiles)
     .set({
       uploads: file.uploads + 1,
-      uploadsRows: rows,
+      uploadsVersion: drafted.version,
       uploadsEndAt: sql`greatest(uploads_end_at, now() + ${timeoutMs}::int * interval '1 millisecond')`,
     })
     .where(eq(archiveFiles.id, id));
@@ -111,25 +111,25 @@ export async function beginUpload(
   return "go";
 }
 
-/** Forgets the file and its members, if it is verified and they are still the `rows` that it holds. */
+/** Forgets the file and its members, if it is verified and they are still as they were `drafted`. */
 export async function endUpload(
   tx: Transaction,
   { id }: ArchiveFile,
-  rows: number,
+  drafted: Members,
   isVerified: boolean,
 ): Promise<void> {
   const ended = await tx.affect(
-    sql`update ${archiveFiles} set uploads = greatest(uploads - 1, 0) where id = ${id} and uploads_rows = ${rows}`,
+    sql`update ${archiveFiles} set uploads = greatest(uploads - 1, 0) where id = ${id} and uploads_version = ${drafted.version}`,
   );
   if (!ended || !isVerified) return;
   await tx.savepoint(async (trial) => {
-    // Counted as they go, so that an erasure is either wholly before this or finds nothing.
-    const [gone] = await trial.rows<{ rows: number }>(sql`
+    // They are compared as they go, so that an erasure either comes wholly before this or finds nothing.
+    const [gone] = await trial.rows<Members>(sql`
       with members as (${membersOf(id)}),
-        packed as (delete from ${undoChunks} where change_id in (table members) returning cardinality(roots) as rows),
-        unpacked as (delete from ${undoRows} where change_id in (table members) returning 1)
-      select coalesce(sum(rows), 0) as rows from (table packed union all table unpacked) as each`);
-    if (gone?.rows !== rows) return trial.rollback();
+        packed as (delete from ${undoChunks} where change_id in (table members) returning ${OF_CHUNK}),
+        unpacked as (delete from ${undoRows} where change_id in (table members) returning ${OF_ROW})
+      ${summed(sql`table packed union all table unpacked`)}`);
+    if (!isSame(gone, drafted)) return trial.rollback();
     await trial.affect(sql`delete from ${undoChanges} where id in (${membersOf(id)})`);
     await trial.delete(archiveFiles).where(eq(archiveFiles.id, id));
   });

@@ -9,7 +9,7 @@ import { folderStore } from "./folder.ts";
 import { type ArchiveDetails, bucketOf } from "./index.ts";
 import { type ArchivedColumn, encode, type TextRow, Unfit } from "./parquet.ts";
 import type { Content, Store } from "./store.ts";
-import { piecesOf, readPiece } from "./waiting.ts";
+import { piecesOf, readMembers, readPiece } from "./waiting.ts";
 
 /** A file under way may outlast the deadline by this, or runs that are always short would never finish one. */
 const GRACE_MS = 10_000;
@@ -56,20 +56,23 @@ async function writeFile(upload: Upload, columns: ArchivedColumn[]): Promise<voi
   const { database, store, file, signal } = upload;
   const draft = await store.begin(file.name);
   try {
+    const { version = "" } = (await database.transaction((tx) => readMembers(tx, file.id))) ?? {};
     const { rows, ...content } = await fill(draft.file, upload, columns);
     const timeoutMs = timeoutFor(content);
     for (;;) {
       // It starts first, so that it has run out by the time that is on record.
       const timeout = AbortSignal.timeout(timeoutMs);
       const answer = await database.transaction((tx) =>
-        beginUpload(tx, file, { rows, location: store.location, timeoutMs }),
+        beginUpload(tx, file, { rows, version }, { location: store.location, timeoutMs }),
       );
       if (answer === "stale") return;
       if (answer === "go") {
         const [published] = await Promise.allSettled([
           draft.publish(content, AbortSignal.any([signal, timeout])),
         ]);
-        await database.transaction((tx) => endUpload(tx, file, rows, published.status === "fulfilled"));
+        await database.transaction((tx) =>
+          endUpload(tx, file, { rows, version }, published.status === "fulfilled"),
+        );
         if (published.status === "rejected") throw published.reason;
         return;
       }

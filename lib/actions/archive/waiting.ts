@@ -9,7 +9,7 @@ import type { TextRow } from "./parquet.ts";
 
 /*
  * Rows wait for an archive in undo's records, with no `expires_at`. That is neither before now nor after it, so no
- * release expires such a record, and none restores it. Once it has committed, a record can only lose rows, to an erasure.
+ * release expires such a record, and none restores it. Once it has committed, only an erasure changes a record.
  */
 
 /** `waiting (id, run_id, policy, change, file_id, rows, bytes)`. The bytes are as stored, which is compressed. */
@@ -71,6 +71,30 @@ export async function archivesOf(
 
 export const membersOf = (fileId: string): SQL =>
   sql`select id from ${undoChanges} where expires_at is null and file_id = ${fileId}`;
+
+/** What a file's members are just now. Any change to them gives another `version`, and none ever comes back. */
+export interface Members {
+  rows: number;
+  version: string;
+}
+
+/** The columns of a chunk, and of an unpacked row, that `summed` takes. */
+export const OF_CHUNK = sql`change_id, position, xmin::text, cardinality(roots) as rows`;
+export const OF_ROW = sql`change_id, position, xmin::text, 1 as rows`;
+
+export const summed = (parts: SQL): SQL =>
+  sql`select coalesce(sum(rows), 0) as rows,
+    md5(coalesce(string_agg(part::text, '' order by change_id, position), '')) as version from (${parts}) as part`;
+
+export async function readMembers(tx: Transaction, fileId: string): Promise<Members | undefined> {
+  const isMember = sql`change_id in (${membersOf(fileId)})`;
+  const [members] = await tx.rows<Members>(
+    summed(
+      sql`select ${OF_CHUNK} from ${undoChunks} where ${isMember} union all select ${OF_ROW} from ${undoRows} where ${isMember}`,
+    ),
+  );
+  return members;
+}
 
 /** As much as a chunk holds. */
 const PIECE_BYTES = 8_000_000;

@@ -6,7 +6,7 @@ export const archives: string[] = [
   "change" jsonb NOT NULL,
   "job_id" bigint NOT NULL,
   "uploads" integer DEFAULT 0 NOT NULL,
-  "uploads_rows" bigint DEFAULT 0 NOT NULL,
+  "uploads_version" text,
   "uploads_end_at" timestamp with time zone DEFAULT now() NOT NULL
 )`,
   `CREATE TABLE "retention"."archives" (
