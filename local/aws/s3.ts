@@ -128,7 +128,8 @@ export class S3 implements Service {
         const bucket = this.#bucket(name);
         const bytes = this.damage?.(sent) ?? sent;
         const claimed = this.knowsChecksums ? headers[CHECKSUM]?.toString() : undefined;
-        if (claimed && claimed !== createHash("sha256").update(bytes).digest("base64")) throw new AwsError("BadDigest");
+        if (claimed && claimed !== createHash("sha256").update(bytes).digest("base64"))
+          throw new AwsError("BadDigest");
         bucket.put(Key);
         bucket.contents.set(Key, bytes);
         const etag = `"${createHash("md5").update(bytes).digest("hex")}"`;
