@@ -5,6 +5,7 @@ import { startAws } from "../local/aws.ts";
 import { goOffline } from "../local/offline.ts";
 import { startPostgres } from "../local/postgres.ts";
 import { createScratch } from "../local/scratch.ts";
+import { archive } from "./archive.ts";
 import { deletes } from "./deletes.ts";
 import { type Bench, inSeconds, printTable } from "./harness.ts";
 import { latency } from "./latency.ts";
@@ -28,7 +29,7 @@ async function queue({ server }: Bench): Promise<void> {
   printTable(["Single-row jobs", "SendMessageBatch calls", "To queue", "To consume"], rows);
 }
 
-const OTHER_PARTS = { reader, latency, queue, startup };
+const OTHER_PARTS = { archive, reader, latency, queue, startup };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

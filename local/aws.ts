@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage } from "node:http";
-import { text } from "node:stream/consumers";
+import { buffer } from "node:stream/consumers";
 import { Lambda } from "./aws/lambda.ts";
 import { Rekognition } from "./aws/rekognition.ts";
 import { S3 } from "./aws/s3.ts";
@@ -68,12 +68,14 @@ export async function startAws(): Promise<LocalAws> {
       service.refuse(error instanceof AwsError ? error : new AwsError("StandInError", error.stack));
 
     try {
+      const bytes = await buffer(request);
       const operation = service.read({
         method,
         url: new URL(url, endpoint),
         path: url.replace(/\?.*/, ""),
         headers,
-        body: await text(request),
+        body: bytes.toString(),
+        bytes,
       });
       const { input, needs } = operation;
       const call: Call = { caller, service: name, operation: operation.name, input, needs, at: Date.now() };

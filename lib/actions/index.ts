@@ -1,4 +1,5 @@
 import type { Action, ResourceName, Traits, Written } from "../policy/types.ts";
+import { archiveAction } from "./archive/index.ts";
 import { callAction } from "./call/index.ts";
 import { copyAction } from "./copy/index.ts";
 import { deleteAction } from "./delete/index.ts";
@@ -14,6 +15,7 @@ export const ACTIONS = {
   set: setAction,
   copy: copyAction,
   retain: retainAction,
+  archive: archiveAction,
   deleteCollection: deleteCollectionAction,
   deleteFaces: deleteFacesAction,
   deleteObjects: deleteObjectsAction,

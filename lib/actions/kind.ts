@@ -16,6 +16,8 @@ export interface ActionKind<Details, Input = unknown> {
   traits(action: Action & Details): Traits;
   /** What a deployed consumer must be allowed. */
   permissions?(action: Action & Details, file: PolicyFile): Permission[];
+  /** Why the construct refuses it, if it does. */
+  undeployable?(action: Action & Details): string | undefined;
   /** Loaded on first use, so that reading a policy file loads no database code. Absent where it has no step. */
   load?(): Promise<{ bind: Bind<Action & Details> }>;
 }

@@ -1,4 +1,6 @@
 import { Token } from "aws-cdk-lib";
+import { kindOf } from "../actions/index.ts";
+import { PolicyError, type Problem } from "../core/errors.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import type { PolicyFile } from "../policy/types.ts";
@@ -10,7 +12,17 @@ export function readPolicies({
   variables: values = {},
 }: Pick<RetentionProps, "policies" | "variables">): PolicyFile {
   const variables = { values, source: "the construct's variables", isToken: Token.isUnresolved };
-  return typeof policies === "string"
-    ? loadPolicyFile(policies, variables)
-    : parsePolicyObject(policies, variables);
+  const file =
+    typeof policies === "string"
+      ? loadPolicyFile(policies, variables)
+      : parsePolicyObject(policies, variables);
+  const problems = file.policies.flatMap(({ name, actions }) =>
+    actions.flatMap((action, index): Problem[] => {
+      const message = kindOf(action).undeployable?.(action);
+      const place = file.locate(["policies", name, "actions", index]);
+      return message ? [{ ...place, severity: "error", policy: name, message }] : [];
+    }),
+  );
+  if (problems.length > 0) throw new PolicyError(problems);
+  return file;
 }

@@ -1,3 +1,4 @@
+import type { Waiting } from "../actions/archive/waiting.ts";
 import type { PolicyReport } from "../core/results.ts";
 import type { LoggedError, PastRun, Pause } from "../state/past.ts";
 
@@ -43,6 +44,8 @@ export interface StatusReport {
   /** The database's clock. Times are ISO 8601. */
   now: string;
   policies: PolicyHealth[];
+  /** Deleted rows that are not in their archive yet, by policy. Absent where there are none. */
+  waitingForArchive?: Waiting[];
   /** The latest first. */
   runs: (PastRun & { policies: PolicyReport[] })[];
 }

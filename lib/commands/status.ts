@@ -1,4 +1,5 @@
 import { Cron } from "croner";
+import { readWaiting } from "../actions/archive/waiting.ts";
 import type { PolicyReport, Selection } from "../core/results.ts";
 import type { Policy, Schedule } from "../policy/types.ts";
 import { parseCron } from "../policy/values/schedule.ts";
@@ -48,10 +49,15 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
       return { ...facts, concerns: policy.enabled === false ? [] : concernsOf(facts, now, hasActed) };
     },
   );
+  const waiting = (
+    await engine.database.transaction((tx) => readWaiting(tx, engine.file), { readOnly: true })
+  ).filter(({ policy }) => !selection.policies?.length || policies.some(({ name }) => name === policy));
   return {
-    healthy: health.every(({ concerns }) => concerns.length === 0),
+    healthy:
+      health.every(({ concerns }) => concerns.length === 0) && !waiting.some(({ stranded }) => stranded),
     now,
     policies: health,
+    ...(waiting.length > 0 && { waitingForArchive: waiting }),
     runs: recent.map((run) => ({ ...run, policies: partsOf(run, policies) })),
   };
 }

@@ -18,7 +18,7 @@ export type AsideRecord = typeof asideTables.$inferSelect;
 export const asideTable = ({ id }: Pick<AsideRecord, "id">): SQL => column("retention", `aside_${id}`);
 
 const isArchived = ({ steps }: Rule): boolean =>
-  steps.some((step) => isDatabaseStep(step) && step.takesPartitions);
+  steps.some((step) => isDatabaseStep(step) && step.isArchived);
 
 export const isSetAside = (rule: Rule): boolean => rule.policy.undo !== undefined || isArchived(rule);
 

@@ -7,7 +7,7 @@ import type { Counts } from "../postgres/rule/count.ts";
 import { countMatches, estimateRows } from "../postgres/rule/count.ts";
 import { readGroups } from "../postgres/rule/groups.ts";
 import type { GroupSet, Rule, Step } from "../postgres/rule/rule.ts";
-import { isDatabaseStep, isRanked, leavesDatabase, linksOf, protections } from "../postgres/rule/rule.ts";
+import { isRanked, leavesDatabase, linksOf, protections } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
 import { cast, name, qualified, text, texts } from "../postgres/sql.ts";
 import type { Partition, Partitioning } from "./catalog.ts";
@@ -18,8 +18,7 @@ export function hindranceOf(rule: Rule): string | undefined {
   if (protections(rule.keep).length > 0) return "rows of another table may keep its rows";
   if (leavesDatabase(rule)) return "its rows name things outside the database";
   if (linksOf(rule).length > 0) return "other rows hang on its rows";
-  const isDoneByDrop = (step: Step): boolean =>
-    isDatabaseStep(step) && (step.role === "remove" || step.takesPartitions === true);
+  const isDoneByDrop = (step: Step): boolean => step.role === "remove";
   return rule.steps.every(isDoneByDrop) ? undefined : "an earlier action needs its rows";
 }
 

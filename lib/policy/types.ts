@@ -134,6 +134,8 @@ export type Traits =
   | { role: "retain"; reason: string }
   /** It commits with the action after it, and has no work of its own. */
   | { role: "accompany" }
+  /** It has no step of its own: the deletes after it keep what they take. */
+  | { role: "archive" }
   | { role: "write"; writes: Record<string, Written> }
   /** It cannot be rolled back. It deletes from the store of its first name, or has the user's `handler` do so. */
   | { role: "outside"; names: ResourceName[]; handler?: string };

@@ -1,4 +1,6 @@
 import { sql } from "drizzle-orm";
+import { archiveOf } from "../actions/archive/index.ts";
+import { addLastJob } from "../actions/archive/ship.ts";
 import { asFailure } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import type { Policy } from "../policy/types.ts";
@@ -40,6 +42,8 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
   const policy = file.policies.find((each) => each.name === name);
   const hasRun =
     policy && seen.part.fingerprint !== "" && !["paused", "disabled", "refused"].includes(seen.part.status);
+  if (hasRun && archiveOf(policy) && (await database.transaction((tx) => addLastJob(tx, run.id, policy))))
+    return true;
   const rule = hasRun ? await ruleIfItFits(engine, run, policy) : undefined;
   const hasEnded =
     rule && seen.part.status !== "failed" && !seen.jobs.counts.stopped && !seen.jobs.counts.paused;

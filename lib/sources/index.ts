@@ -15,7 +15,7 @@ import { pages } from "./pages.ts";
 import { partitions } from "./partitions.ts";
 import { ROWS_PER_SEARCH, type Source } from "./source.ts";
 
-const SOURCES: { [Kind in Slice["kind"]]: Source<Extract<Slice, { kind: Kind }>> } = {
+const SOURCES: { [Kind in Exclude<Slice["kind"], "archive">]: Source<Extract<Slice, { kind: Kind }>> } = {
   pages,
   "oldest-first": oldestFirst,
   groups,
@@ -25,7 +25,7 @@ const SOURCES: { [Kind in Slice["kind"]]: Source<Extract<Slice, { kind: Kind }>>
 
 /** Slices are stored, so one may come from a later release. It must never pass for finished. */
 export function sourceFor({ kind }: Pick<Slice, "kind">): Source<Slice> {
-  if (Object.hasOwn(SOURCES, kind)) return SOURCES[kind] as Source<Slice>;
+  if (kind !== "archive" && Object.hasOwn(SOURCES, kind)) return SOURCES[kind] as Source<Slice>;
   throw new RetentionError(
     "permanent",
     `This release cannot do a job of the kind "${kind}". Upgrade pg-retention.`,

@@ -172,9 +172,33 @@ export const undoChanges = retention.table(
     /** The transaction that made it, shared by the changes of one batch. */
     batch: text("batch").notNull().default(sql`pg_current_xact_id()::text`),
     change: jsonb("change").$type<Change>().notNull(),
-    expiresAt: moment("expires_at").notNull(),
+    /** Null where its rows wait for an archive. */
+    expiresAt: moment("expires_at"),
+    /** The archive's file that is to hold them, once that is settled. */
+    fileId: uuid("file_id"),
   },
   (table) => [index().on(table.runId, table.policy), index().on(table.expiresAt)],
+);
+
+/** A file of an archive, from when its name and members are settled until it is verified. */
+export const archiveFiles = retention.table("archive_files", {
+  id: uuid("id").primaryKey(),
+  policy: text("policy").notNull(),
+  name: text("name").notNull(),
+  change: jsonb("change").$type<Change>().notNull(),
+  /** The last to take it up. */
+  jobId: count("job_id").notNull(),
+  /** How many are under way, which version of the members they hold, and when the last must be over. */
+  uploads: integer("uploads").notNull().default(0),
+  uploadsVersion: text("uploads_version"),
+  uploadsEndAt: moment("uploads_end_at").notNull().defaultNow(),
+});
+
+/** Where a table's rows have been sent, for an erasure's receipt. */
+export const archives = retention.table(
+  "archives",
+  { location: text("location").notNull(), schema: text("schema").notNull(), table: text("table").notNull() },
+  (table) => [primaryKey({ columns: [table.location, table.schema, table.table] })],
 );
 
 /** A change's rows, many to a value, which PostgreSQL compresses. The arrays are `undo_rows`' columns, as text. */

@@ -50,6 +50,8 @@ export type Slice =
   /** Without `to`, up to the table's end. `extent` is the table's, as the job first saw it. */
   | { kind: "pages"; from: number; to?: number; extent?: { pages: number; rows: number } }
   | { kind: "oldest-first"; after?: string[] }
+  /** No rows of the table, but those that wait for the archive. */
+  | { kind: "archive" }
   | { kind: "groups"; groups: Group[] }
   /** `mayGoEmpty`: it is past the cutoff of every group. No undo record from before the transaction `undoSince` needs any. */
   | { kind: "partitions"; partitions: { oid: string; mayGoEmpty: boolean }[]; undoSince: string }

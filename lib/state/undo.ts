@@ -13,8 +13,8 @@ const CHUNK_BYTES = 8_000_000;
 const PREFER_LZ4 = sql`select set_config(name, 'lz4', true) from pg_settings
   where name = 'default_toast_compression' and 'lz4' = any(enumvals)`;
 
-/** Keeps what a policy's batches change for `interval`. The rows never leave the database. */
-export function undoFor(id: RunPolicyId, interval: string): Undo {
+/** Keeps what a policy's batches change for `interval`, or with null, until it is archived. The rows never leave the database. */
+export function undoFor(id: RunPolicyId, interval: string | null): Undo {
   return async (tx, recordings) => {
     const expiresAt = sql`now() + ${interval}::text::interval`;
     const [records] = await Promise.all([
@@ -25,7 +25,8 @@ export function undoFor(id: RunPolicyId, interval: string): Undo {
       tx.affect(PREFER_LZ4),
     ]);
     return recordings.map(
-      ({ rows }, index) => sql`${name(`_record_${index}`)} as (${pack(records[index]?.id, rows)})`,
+      ({ rows }, index) =>
+        sql`${name(`_record_${records[index]?.id}`)} as (${pack(records[index]?.id, rows)})`,
     );
   };
 }

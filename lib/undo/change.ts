@@ -18,6 +18,8 @@ export interface Change {
   root?: boolean;
   /** A foreign key made this update, and may take it back by itself when its cause is restored. */
   follows?: boolean;
+  /** Of rows that wait for an archive: the type of each column, and the day on which they were deleted. */
+  archive?: { types: string[]; day: string };
 }
 
 /** A change, and a query for its rows: `_key` of the policy's row that caused each, `_before` and `_after`. */
@@ -32,6 +34,10 @@ export type Undo = (tx: Transaction, recordings: Recording[]) => Promise<SQL[]>;
 export function changeTo(table: Table, kind: Change["kind"], columns: Column[]): Change {
   return { kind, schema: table.schema, table: table.name, columns: columns.map(({ name }) => name) };
 }
+
+/** Undo needs no generated column, but an archive does. */
+export const deletedColumns = (table: Table, isArchived: boolean): Column[] =>
+  isArchived ? table.columns : storedColumns(table);
 
 export const storedColumns = (table: Table): Column[] => table.columns.filter(({ generated }) => !generated);
 

@@ -8,7 +8,7 @@ import { reach, viaAny } from "../postgres/family/reach.ts";
 import { isAt, keyOf } from "../postgres/rows.ts";
 import { image, list, only, paired } from "../postgres/sql.ts";
 import type { Change } from "./change.ts";
-import { changeTo, type Recording, storedColumns, type Undo } from "./change.ts";
+import { changeTo, deletedColumns, type Recording, type Undo } from "./change.ts";
 import { recordOverwrites } from "./record-overwrites.ts";
 
 /** Each table with its inheritance children. A child may have columns of its own, and its rows must go back to it. */
@@ -31,14 +31,15 @@ export async function recordDeletion(
   takesRoot: boolean,
   homes: Homes,
   undo: Undo,
+  isArchived: boolean,
 ): Promise<Record<string, number>> {
   const links = family.links.filter(deletes);
   const tables = [...new Set(links.map(({ child }) => child))];
   const into = (table: Table): number[] => numbersOf(links.filter(({ child }) => child === table));
   const deleted = (table: Table, numbers: number[], root: boolean): Recording[] =>
     (homes.get(table) ?? []).map((home) => ({
-      change: { ...changeTo(home, "delete", storedColumns(home)), root },
-      rows: sql`select _deleted._key, ${image("_row", storedColumns(home))} as _before, null::text[] as _after
+      change: { ...changeTo(home, "delete", deletedColumns(home, isArchived)), root },
+      rows: sql`select _deleted._key, ${image("_row", deletedColumns(home, isArchived))} as _before, null::text[] as _after
         from _deleted join ${only(home)} as _row on ${viaAny("_deleted", numbers)} and ${isAt("_row", "_deleted")}`,
     }));
   const taken = sql`from _reach ${takesRoot ? sql`` : sql`where _link > 0`}`;
@@ -63,7 +64,7 @@ export async function recordDeletion(
 }
 
 /** A delete that takes nothing else is recorded from its own `returning`, so that no row is read twice. */
-export const sweptDeletion = (table: Table): { change: Change; returning: SQL } => ({
-  change: { ...changeTo(table, "delete", storedColumns(table)), root: true },
-  returning: sql`${keyOf(table)} as _key, ${image(table.name, storedColumns(table))} as _before, null::text[] as _after`,
+export const sweptDeletion = (table: Table, isArchived: boolean): { change: Change; returning: SQL } => ({
+  change: { ...changeTo(table, "delete", deletedColumns(table, isArchived)), root: true },
+  returning: sql`${keyOf(table)} as _key, ${image(table.name, deletedColumns(table, isArchived))} as _before, null::text[] as _after`,
 });

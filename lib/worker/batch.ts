@@ -75,8 +75,8 @@ async function sweepPiece(
   try {
     const outcome = await commitBatch(
       turn,
-      async (tx, undo) => {
-        const rows = await sweep(tx, groupSet, piece.within, undo);
+      async (tx, recorders) => {
+        const rows = await sweep(tx, groupSet, piece.within, recorders);
         return rows ? { rows } : { next: [searching] };
       },
       inSnapshot,
@@ -145,14 +145,14 @@ async function actOnRows(turn: Turn, groupSet: GroupSet, task: TaskOf<"rows">): 
   const places = rows.flatMap(({ seenAt }) => seenAt ?? []);
   const needsNoLock = method.sweep && !method.sweep.lock && places.length === rows.length;
 
-  return commitBatch(patientWith(turn, groupSet, rows), async (tx, undo) => {
+  return commitBatch(patientWith(turn, groupSet, rows), async (tx, recorders) => {
     if (needsNoLock && !(turn.contended && table.lockable)) {
-      const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)), undo);
+      const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)), recorders);
       // A row that the statement missed may only have moved since it was found.
       const missed = sum([...(swept?.values() ?? [])]) < rows.length;
       return { rows: swept, ...(missed && { busy: rows, trouble: "busy" }) };
     }
     const { claimed, busy } = await claim(tx, groupSet, rows);
-    return { counts: await claimed.act({ undo }), rows: claimed.counts(), busy };
+    return { counts: await claimed.act(recorders), rows: claimed.counts(), busy };
   });
 }

@@ -1,3 +1,4 @@
+import { archiveFor } from "../actions/archive/record.ts";
 import { addCounts, sum } from "../core/lists.ts";
 import { toInterval } from "../policy/values/duration.ts";
 import { checkConstraints, setLockTimeout, type Transaction } from "../postgres/client/database.ts";
@@ -6,7 +7,7 @@ import { hasKeyIn } from "../postgres/rows.ts";
 import { type Counts, countUpTo } from "../postgres/rule/count.ts";
 import { groupId, groupLabel } from "../postgres/rule/groups.ts";
 import { isPending } from "../postgres/rule/predicate.ts";
-import { leavesDatabase, removesRows, topOf } from "../postgres/rule/rule.ts";
+import { leavesDatabase, type Recorders, removesRows, topOf } from "../postgres/rule/rule.ts";
 import { all } from "../postgres/sql.ts";
 import { holdsAll } from "../run/guard.ts";
 import { hold, spend, TABLE_BUDGET } from "../state/budgets.ts";
@@ -14,7 +15,6 @@ import { writeLog } from "../state/log.ts";
 import { notePartial } from "../state/partial.ts";
 import { countBatch, type ResourceCounts } from "../state/runs.ts";
 import { undoFor } from "../state/undo.ts";
-import type { Undo } from "../undo/change.ts";
 import type { Outcome, Turn } from "./task.ts";
 
 /** Far below `deadlock_timeout`, so that it is always we who give way. */
@@ -42,7 +42,7 @@ const totalOf = (counts?: Counts): number => sum([...(counts?.values() ?? [])]);
  */
 export async function commitBatch(
   turn: Turn,
-  change: (tx: Transaction, undo: Undo | undefined) => Promise<Effect>,
+  change: (tx: Transaction, recorders: Recorders) => Promise<Effect>,
   repeatable = false,
 ): Promise<Outcome> {
   const { engine, id, rule } = turn;
@@ -55,7 +55,10 @@ export async function commitBatch(
   };
 
   const { effect, verdict, networkMs } = await engine.database.transaction(async (tx) => {
-    const done = await change(tx, rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)));
+    const done = await change(tx, {
+      undo: rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)),
+      archive: archiveFor(id, () => engine.memory.rules.delete(id.policy)),
+    });
     const effect = { size: totalOf(done.rows), ...(await ofPolicy(tx, turn, done)) };
     const verdict = await record(tx, turn, effect, performance.now() - started);
     if (!("batch" in verdict)) await tx.rollback();

@@ -1,3 +1,4 @@
+import { keepUp, shipTheRest } from "../actions/archive/ship.ts";
 import { asFailure } from "../core/errors.ts";
 import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { verdictOf } from "../gates/index.ts";
@@ -43,6 +44,7 @@ const SPARSE_PIECE_ROWS = 50_000;
 
 /** Goes over a slice, and again while that can still achieve something. It never rejects. */
 export async function doJob(attempt: Attempt, slice: Slice): Promise<Tally> {
+  if (slice.kind === "archive") return shipTheRest(attempt);
   const { engine, run, policy, limits } = attempt;
   const tally = newTally(slice, engine.memory.sizings.get(policy.name) ?? FIRST_SIZING);
   let rule: Rule | undefined;
@@ -132,6 +134,7 @@ async function takeTurn(
     isOwedBatch,
   });
   if (stop) return stop;
+  if (await keepUp(attempt, tally, signals.rows)) return takeTurn(attempt, tally, isAfterBatch);
   if (waitMs > 0) {
     await wait(waitMs, limits);
     return takeTurn(attempt, tally, false);

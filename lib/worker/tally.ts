@@ -13,6 +13,8 @@ export interface Tally {
   counts: Record<string, number>;
   /** Batches that changed something. */
   progress: number;
+  /** After how many rows to look for a file of the archive that is due. */
+  shipsAt: number;
   /** Some batch has committed, or some piece is behind us. */
   hasBegun: boolean;
   isAfterBatch: boolean;
@@ -40,6 +42,7 @@ export const newTally = (rest: Slice, sizing: Sizing): Tally => ({
   rows: 0,
   counts: {},
   progress: 0,
+  shipsAt: 0,
   hasBegun: false,
   isAfterBatch: false,
   sizing,

@@ -8,6 +8,7 @@ export interface Request {
   path: string;
   headers: IncomingHttpHeaders;
   body: string;
+  bytes: Buffer;
 }
 
 export interface Reply {

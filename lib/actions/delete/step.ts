@@ -11,6 +11,7 @@ import { bindJoin } from "../../postgres/rule/join.ts";
 import { type DatabaseStep, type Need, needsToLock } from "../../postgres/rule/rule.ts";
 import { ALWAYS, aliased, all, column } from "../../postgres/sql.ts";
 import { type Homes, readHomes, recordDeletion, sweptDeletion } from "../../undo/record-deletion.ts";
+import { isArchivedIn } from "../archive/index.ts";
 import type { DeleteDetails } from "./index.ts";
 import { deletionOf } from "./statement.ts";
 
@@ -40,7 +41,7 @@ export async function bind(
     throw new BindError(`gradually needs a primary key on "${displayName(table)}", to find each row again.`);
   }
 
-  const step = stepFor(action, family, await readHomes(catalog, family));
+  const step = stepFor(action, family, await readHomes(catalog, family), isArchivedIn(binder.policy, action));
   const isOther = sql`(${column(join?.alias ?? "", "tableoid")}, ${column(join?.alias ?? "", "ctid")}) <> (${column(table.name, "tableoid")}, ${column(table.name, "ctid")})`;
   return {
     ...step,
@@ -58,7 +59,12 @@ export async function bind(
   };
 }
 
-function stepFor(action: Action & DeleteDetails, family: Family, homes: Homes): DatabaseStep {
+function stepFor(
+  action: Action & DeleteDetails,
+  family: Family,
+  homes: Homes,
+  isArchived: boolean,
+): DatabaseStep {
   const { root, links } = family;
   const takesRoot = !action.related;
   const { statement, counted, mustLock, needs } = deletionOf(family, takesRoot);
@@ -68,6 +74,7 @@ function stepFor(action: Action & DeleteDetails, family: Family, homes: Homes): 
     action,
     family,
     mustLock,
+    isArchived,
     pending: ALWAYS,
     needs: [...(takesRoot ? [{ table: root, privilege: "DELETE" as const }] : []), ...needs],
     sweep:
@@ -77,17 +84,22 @@ function stepFor(action: Action & DeleteDetails, family: Family, homes: Homes): 
         : undefined,
     sweptChange:
       links.every(restricts) && homes.get(root)?.length === 1 && !action.gradually
-        ? sweptDeletion(root)
+        ? sweptDeletion(root, isArchived)
         : undefined,
     apart:
       action.gradually &&
       ((link) =>
-        stepFor({ ...action, related: undefined }, { root: link.child, links: below(links, link) }, homes)),
+        stepFor(
+          { ...action, related: undefined },
+          { root: link.child, links: below(links, link) },
+          homes,
+          isArchived,
+        )),
     statement: (_, rows) => statement(rows),
 
     async apply(claim, { undo }) {
       const { tx, rows, size } = claim;
-      const recorded = undo && (await recordDeletion(claim, family, takesRoot, homes, undo));
+      const recorded = undo && (await recordDeletion(claim, family, takesRoot, homes, undo, isArchived));
       const [own = size, ...others] = isPlain
         ? [await tx.affect(statement(rows))]
         : ((await tx.rows<{ counts: number[] }>(statement(rows)))[0]?.counts ?? []);

@@ -2,6 +2,7 @@ import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../comma
 import { gravest } from "../../core/results.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
+import { waitingView } from "./archive.ts";
 import { command, field, messageLines, paragraphs, table } from "./layout.ts";
 import { blockedLines, heading, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { waitingLines } from "./production.ts";
@@ -10,16 +11,25 @@ import { ago, count, moment, number } from "./words.ts";
 
 const GRAVE: Concern[] = ["failing", "stuck", "overdue"];
 
-export function statusView({ healthy, now, policies, runs }: StatusReport, hint: Hint): Line[] {
+export function statusView(
+  { healthy, now, policies, runs, waitingForArchive = [] }: StatusReport,
+  hint: Hint,
+): Line[] {
   const troubled = policies.filter(({ concerns }) => concerns.length > 0).length;
   const share = `${troubled} of ${count(policies.length, "policy", "policies")}`;
   const idle = policies.every(({ disabled }) => disabled);
   const verdict = healthy
     ? styled(idle ? "yellow" : "green", idle ? "No policy is enabled." : "Retention is healthy.")
-    : styled("yellow", `${share} ${troubled === 1 ? "needs" : "need"} attention.`);
+    : styled(
+        "yellow",
+        troubled > 0
+          ? `${share} ${troubled === 1 ? "needs" : "need"} attention.`
+          : "An archive needs attention.",
+      );
   return paragraphs(
     [[verdict]],
     ...policies.map((policy) => healthView(policy, now, hint)),
+    waitingView(waitingForArchive),
     runs.length > 0 ? [[styled("bold", "Recent runs")], ...runsTable(runs, now)] : [],
   );
 }

@@ -3,7 +3,7 @@ import { PgDialect } from "drizzle-orm/pg-core";
 import { methodOf } from "../../postgres/batch/method.ts";
 import { isAmong, keyOf, type RowSet } from "../../postgres/rows.ts";
 import { isInGroup, matches, sourceOf } from "../../postgres/rule/predicate.ts";
-import type { GroupSet } from "../../postgres/rule/rule.ts";
+import { type GroupSet, isRecorded } from "../../postgres/rule/rule.ts";
 import { name } from "../../postgres/sql.ts";
 
 /** Stands for a batch's rows. */
@@ -13,7 +13,7 @@ const ROWS: RowSet = {
 
 /** The statements of one batch, each under a comment, for a reader. */
 export function statementsOf(groupSet: GroupSet): string[] {
-  const { table, policy } = groupSet.rule;
+  const { table } = groupSet.rule;
   const { sweep, lockRows, locks, recheck, blocked, steps } = methodOf(groupSet);
   const among = isAmong(table, ROWS);
   const within = isInGroup(groupSet) ? undefined : among;
@@ -31,7 +31,7 @@ export function statementsOf(groupSet: GroupSet): string[] {
     ["Leave out blocked rows.", blocked?.(ROWS)],
     ...steps.map(
       (step): Explained => [
-        policy.undo ? "Act, after copying what changes to retention.undo_chunks." : "Act.",
+        isRecorded(groupSet) ? "Act, after copying what changes to retention.undo_chunks." : "Act.",
         step.statement(groupSet, ROWS),
       ],
     ),

@@ -67,6 +67,12 @@ function orderFault(action: Action, earlier: Action[], later: Action[]): string 
   if (roleOf(action) === "accompany" && later.length === 0) {
     return `is a ${action.kind} with no action after it, so the row would be copied on every run.`;
   }
+  if (roleOf(action) === "archive") {
+    if (earlier.some((each) => roleOf(each) === "archive"))
+      return "is a second archive. The first takes all that is deleted after it.";
+    if (!later.some((each) => roleOf(each) === "remove"))
+      return "is an archive with no delete after it, so it would stay empty.";
+  }
   if (roleOf(action) === "outside" && !later.some((next) => finishes(next, action))) {
     return (
       `would never finish, because ${action.kind} leaves the row as it was. Follow it with delete, ` +

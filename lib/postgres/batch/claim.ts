@@ -21,6 +21,8 @@ import { isPending } from "../rule/predicate.ts";
 import {
   type GroupSet,
   isDatabaseStep,
+  isRecorded,
+  recorderOf,
   removesRows,
   type SettledGroup,
   type Step,
@@ -130,7 +132,7 @@ async function recheck(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Pro
 
 function claimed(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Claimed {
   const top = topOf(groupSet.rule)?.row;
-  const keys = groupSet.rule.policy.undo ? keysOf(rows.map((row) => top ?? row)) : keysOf([]);
+  const keys = isRecorded(groupSet) ? keysOf(rows.map((row) => top ?? row)) : keysOf([]);
   return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys } as Claimed;
 }
 
@@ -169,7 +171,10 @@ function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matc
       let [current, counts]: [Locked[], Record<string, number>] = [rows, {}];
       for (const [index, step] of method.steps.entries()) {
         if (index > 0) current = await relocate(within, table, current);
-        const applied = await step.apply(claimed(within, groupSet, current), options);
+        const applied = await step.apply(claimed(within, groupSet, current), {
+          ...options,
+          undo: recorderOf(groupSet, step, options),
+        });
         current = current.map((row, at) => ({ ...row, ...applied.moved?.get(at + 1) }));
         counts = addCounts(counts, applied.counts);
       }

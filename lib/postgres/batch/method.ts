@@ -10,6 +10,7 @@ import {
   type GroupSet,
   isDatabaseStep,
   isRanked,
+  isRecorded,
   linksOf,
   type Need,
   needsToLock,
@@ -56,7 +57,7 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
   const steps = groupSet.steps.filter(isDatabaseStep);
   const isSimple =
     groupSet.steps.length === 1 &&
-    (!rule.policy.undo || steps[0]?.sweptChange) &&
+    (!isRecorded(groupSet) || steps[0]?.sweptChange) &&
     !guardsAges &&
     !isBlockable;
   const statement = isSimple ? steps[0]?.sweep : undefined;

@@ -1,10 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { Undo } from "../../undo/change.ts";
 import type { Transaction } from "../client/database.ts";
 import { isAmong, rowSetFrom } from "../rows.ts";
 import { type Counts, countsOf } from "../rule/count.ts";
 import { groupNumber } from "../rule/predicate.ts";
-import type { GroupSet } from "../rule/rule.ts";
+import { type GroupSet, type Recorders, recorderOf } from "../rule/rule.ts";
 import { list } from "../sql.ts";
 import { claimAbove } from "./claim.ts";
 import { methodOf } from "./method.ts";
@@ -17,10 +16,11 @@ export async function sweep(
   tx: Transaction,
   groupSet: GroupSet,
   within: SQL | undefined,
-  undo: Undo | undefined,
+  recorders: Recorders,
 ): Promise<Counts | undefined> {
   const { sweep: statements, locks } = methodOf(groupSet);
   if (!statements || !(await claimAbove(tx, groupSet))) return undefined;
+  const undo = recorderOf(groupSet, groupSet.steps[0], recorders);
   const { lock, act, recorded } = statements;
   const inSnapshot = tx.isRepeatable ? statements.inSnapshot : undefined;
   let statement = (inSnapshot ?? act)(within);

@@ -6,6 +6,7 @@ import {
   type GroupSet,
   isDatabaseStep,
   isOutsideStep,
+  isRecorded,
   type Join,
   keepsNewest,
   linksOf,
@@ -112,11 +113,11 @@ function lockRelated(rule: Rule, step: Step, limit?: number): Lock[] {
 
 /** The rows of the family that undo copies, that name resources or that may be kept, and all on the way to them. */
 function lockFamily(groupSet: GroupSet): Lock[] {
-  const { rule, steps } = groupSet;
+  const { steps } = groupSet;
   const all = linksOf(groupSet);
   const sites = keptSites(groupSet);
   const wanted = [
-    ...(rule.policy.undo ? all.filter(({ effect }) => effect !== "write" && effect !== "restrict") : []),
+    ...(isRecorded(groupSet) ? all.filter(({ effect }) => effect !== "write" && effect !== "restrict") : []),
     ...sites.flatMap(({ links }) => links),
     ...steps.flatMap((step) => (isOutsideStep(step) ? step.below?.links : step.mustLock) ?? []),
     // PostgreSQL would cascade where we say that a row blocks, so no such row may arrive.

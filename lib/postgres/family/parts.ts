@@ -84,6 +84,7 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
     now,
     groups: [{ values: [], size: 0, newest: [] }],
     steps,
+    skipsArchive: groupSet.skipsArchive,
   };
 }
 

@@ -145,6 +145,8 @@ export interface GroupSet {
   atCutoff?: string;
   groups: SettledGroup[];
   steps: Step[];
+  /** The `if` of the policy's archive is off. */
+  skipsArchive?: boolean;
 }
 
 /** The rule with all its steps and no group, for what does not depend on lookups. */
@@ -184,8 +186,8 @@ export interface DatabaseStep extends AnyStep {
   mustLock?: Link[];
   /** It drops a partition in which every row has expired. */
   dropsPartitions?: boolean;
-  /** It can do its work later, on a partition that has been set aside. */
-  takesPartitions?: boolean;
+  /** What it deletes goes to the policy's archive. */
+  isArchived?: boolean;
   /** The guard judges each table of its family too. */
   guardsFamily?: boolean;
   /** Where it may take a large family apart: the step for the rows that one of its links leads to. */
@@ -206,8 +208,34 @@ export interface RelatedWrite {
   pending: SQL;
 }
 
-export interface StepOptions {
+/** Where a batch keeps what it changes. */
+export interface Recorders {
   undo?: Undo;
+  archive?: Undo;
+}
+
+export const archives = ({ skipsArchive }: GroupSet, step: Step): boolean =>
+  !skipsArchive && isDatabaseStep(step) && step.isArchived === true;
+
+/** What the steps change is copied first. */
+export const isRecorded = (groupSet: GroupSet): boolean =>
+  groupSet.rule.policy.undo !== undefined || groupSet.steps.some((step) => archives(groupSet, step));
+
+/** One recorder for all that the step must tell, if any. */
+export function recorderOf(
+  groupSet: GroupSet,
+  step: Step | undefined,
+  { undo, archive }: Recorders,
+): Undo | undefined {
+  if (!step || !archives(groupSet, step)) return undo;
+  if (!archive) throw new Error("A delete that is archived was given no archive.");
+  return async (tx, recordings) => [
+    ...(await archive(tx, recordings)),
+    ...((await undo?.(tx, recordings)) ?? []),
+  ];
+}
+
+export interface StepOptions extends Recorders {
   /** The most related rows to write. */
   limit?: number;
 }

@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { archiveOf } from "../../actions/archive/index.ts";
 import { RetentionError } from "../../core/errors.ts";
 import { lookupsOf } from "../../policy/lookups.ts";
 import type { Pace } from "../../policy/types.ts";
@@ -49,11 +50,13 @@ export async function settleGroups(
       const steps = stepsInForce(rule, answers);
       if (steps.length === 0) continue;
       const settled = { ...group, ...readSettings(rule, answers) };
+      const skipsArchive = !settle("if", archiveOf(rule.policy)?.if ?? true, readSwitch, answers);
       const kind = JSON.stringify([
+        skipsArchive,
         steps.map((step) => rule.steps.indexOf(step)),
         values.map((v) => v === null),
       ]);
-      const groupSet = groupSets.get(kind) ?? { rule, now, groups: [], steps };
+      const groupSet = groupSets.get(kind) ?? { rule, now, groups: [], steps, skipsArchive };
       groupSet.groups.push(settled);
       groupSets.set(kind, groupSet);
     } catch (error) {

@@ -34,7 +34,7 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
   for (const { step } of callsFor(groupSet, planned)) await waitForTurn(turn, step.service);
   const isLast = laterRounds.length === 0;
 
-  return commitBatch(patientWith(turn, groupSet, task.rows), async (tx, undo) => {
+  return commitBatch(patientWith(turn, groupSet, task.rows), async (tx, recorders) => {
     const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, task.rows);
     const { ready, spared } = await spare(
       claimed,
@@ -45,7 +45,7 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
 
     // The database steps run ahead of the calls, so that a row which cannot be finished loses nothing.
     const { answers, counts } = await tx.savepoint(async (trial) => {
-      const counts = round?.isFirst || isLast ? await going.act({ undo }, trial) : {};
+      const counts = round?.isFirst || isLast ? await going.act(recorders, trial) : {};
       await checkConstraints(trial);
       const answers = await send(turn, groupSet, ready);
       if (isLast && answers.failures.size === 0) return { answers, counts };
@@ -58,7 +58,7 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
     const waiting = new Set(claimed.members);
     for (const key of going.members) waiting.delete(key);
     return {
-      counts: addCounts(counts ?? (await finished.act({ undo })), answers.counts),
+      counts: addCounts(counts ?? (await finished.act(recorders)), answers.counts),
       rows: finished.counts(),
       resources: { ...answers.resources, spared },
       failedRows: [...answers.failures.values()],

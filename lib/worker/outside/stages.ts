@@ -22,9 +22,9 @@ export async function actBeforeCalls(turn: Turn, groupSet: GroupSet, task: TaskO
   if (before.steps.length === 0) return planCalls(turn, { kind: "plan", rows, groupSet });
   const limit = turn.pace.batchSize ?? RELATED_ROWS_PER_BATCH;
 
-  return commitBatch(patientWith(turn, before, rows), async (tx, undo) => {
+  return commitBatch(patientWith(turn, before, rows), async (tx, recorders) => {
     const { claimed, busy } = await claim(tx, before, rows, limit);
-    const counts = await claimed.act({ undo, limit });
+    const counts = await claimed.act({ ...recorders, limit });
     const unfinished = await claimed.matching(groupSet.steps);
     const goesOn = turns < MOST_TURNS && (await claimed.matching(before.steps)).size > 0;
     return {
