@@ -59,16 +59,15 @@ export async function forgetPartial(tx: Transaction, rule: Rule, keys: string[])
 const digestOf = (step: string): SQL =>
   sql`md5(json_build_array(${step}::text, _references.container, _references.name, _references.holder)::text)::uuid`;
 
-/** Of a row of `_references`: the call for it has not been made. */
+/** Of a row of `_references`: it is neither deleted nor spared. As a join, a list with no statistics would be read for each. */
 export const isStillDue = (rowId: number, step: string): SQL =>
-  sql`(select state = 'done' from ${partialResources} where row_id = ${rowId} and digest = ${digestOf(step)}) is not true`;
+  sql`(select state in ('done', 'spared') from ${partialResources} where row_id = ${rowId} and digest = ${digestOf(step)}) is not true`;
 
-/** Adds those of `_references` that are new, and has what was spared looked at again. */
+/** Adds those of `_references` that are new, or are named again. */
 export async function addDue(tx: Transaction, rowId: number, step: string, references: SQL): Promise<void> {
   await tx.affect(sql`insert into ${partialResources} (row_id, digest, step, container, name, state)
     select distinct on (2) ${rowId}::bigint, ${digestOf(step)}, ${step}::text, container, name, 'due' from ${references} where "isName" order by 2
-    on conflict (row_id, digest) do update set state = case partial_resources.state when 'spared' then 'again' else 'due' end
-      where partial_resources.state in ('spared', 'unnamed')`);
+    on conflict (row_id, digest) do update set state = 'due' where partial_resources.state = 'unnamed'`);
 }
 
 export interface Due extends Resource {
@@ -82,6 +81,19 @@ export function readDue(tx: Transaction, rowId: number, step: string, most: numb
   return tx.rows(
     sql`select digest, container, name, state ${due} and container = (select min(container) ${due}) limit ${integer(most)}`,
   );
+}
+
+/** Some that one step has spared, in order, from beyond the digest `after`. */
+export function readSpared(
+  tx: Transaction,
+  rowId: number,
+  step: string,
+  most: number,
+  after?: string,
+): Promise<Due[]> {
+  return tx.rows(sql`select digest, container, name, state from ${partialResources}
+    where row_id = ${rowId} and step = ${step} and state = 'spared' ${after ? sql`and digest > ${after}::uuid` : sql``}
+    order by digest limit ${integer(most)}`);
 }
 
 /** Each passes to its `state`. */

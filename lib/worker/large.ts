@@ -1,4 +1,5 @@
 import { halves } from "../core/lists.ts";
+import { canBeBlocked, withoutBlocked } from "../postgres/family/blockers.ts";
 import { deletes } from "../postgres/family/links.ts";
 import { gradualLinks, holdsKept, nextHandful, partsOf } from "../postgres/family/parts.ts";
 import { outnumbers } from "../postgres/family/reach.ts";
@@ -12,6 +13,7 @@ import {
   linksOf,
   rowsPerOutsideJob,
   topOf,
+  wholeRule,
 } from "../postgres/rule/rule.ts";
 import { jobFor } from "../sources/index.ts";
 import { findRows, type Piece } from "../sources/source.ts";
@@ -24,6 +26,7 @@ import { failuresOf, type Outcome, settleNow, type Task, type TaskOf, type Turn 
 const MOST_DESCENDANTS = 10_000;
 /** A family that is not to be taken apart has to go in one transaction, however long that is. */
 const WHOLE_FAMILY_TIMEOUT_MS = 300_000;
+const TESTING_SHARE = 0.15;
 
 export const patientWith = (turn: Turn, groupSet: GroupSet, rows: Candidate[]): Turn =>
   linksOf(groupSet).some(deletes) && runsOf(rows, 1).length === 1
@@ -37,7 +40,7 @@ export async function isTooLarge(
   rows: Candidate[],
 ): Promise<boolean> {
   const links = gradualLinks(groupSet);
-  if (links.length === 0 || (rows.length > 1 && halvesOf(rows).length === 0)) return false;
+  if (links.length === 0 || (rows[0]?.cycle !== undefined && halvesOf(rows).length === 0)) return false;
   const most = rows.length + (pace.batchSize ?? MOST_DESCENDANTS);
   return engine.database.transaction(
     (tx) => outnumbers(tx, links, rowSetByKey(groupSet.rule.table, rows), most),
@@ -74,6 +77,42 @@ function putOff(turn: Turn, { groups }: GroupSet, row: Candidate): Promise<Outco
   });
 }
 
+/** For a row that is being taken apart, or a part of one: the policy's row is blocked by now. */
+async function isBlocked(turn: Turn, rows: Candidate[]): Promise<boolean> {
+  const top = topOf(turn.rule);
+  if (!canBeBlocked(top?.groupSet ?? wholeRule(turn.rule))) return false;
+  const own = top ? [top.row] : rows;
+  const [groupSet] = top
+    ? [top.groupSet]
+    : (
+        await settleNow(
+          turn,
+          rows.map(({ group }) => ({ values: group, size: 1 })),
+        )
+      ).groupSets;
+  if (!groupSet) return false;
+  return (
+    (await turn.engine.database.transaction((tx) => withoutBlocked(tx, groupSet, own), { revisits: true }))
+      .length === 0
+  );
+}
+
+/**
+ * A batch tests only its own rows and those above them. A protection elsewhere in the family should stop the rest too,
+ * so all of it is tested as often as a fixed share of the time allows.
+ */
+export async function whileUnblocked(
+  turn: Turn,
+  rows: Candidate[],
+  work: () => Promise<Outcome>,
+): Promise<Outcome> {
+  if (!turn.isTestDue) return work();
+  const started = performance.now();
+  if (await isBlocked(turn, rows)) return { stop: "done" };
+  const testAt = started + (performance.now() - started) / TESTING_SHARE;
+  return { ...(await work()), testAt };
+}
+
 /** Goes round the branches of the row's family, a piece at a time, until what is left of it fits a batch. */
 export async function takeApart(turn: Turn, task: TaskOf<"apart">): Promise<Outcome> {
   const { row, branch, after } = task;
@@ -84,45 +123,50 @@ export async function takeApart(turn: Turn, task: TaskOf<"apart">): Promise<Outc
   } = await settleNow(turn, [{ values: row.group, size: 1 }]);
   const isDue = (its: GroupSet): Promise<Candidate[]> =>
     database.transaction((tx) => findRows(tx, its, matchesWithin(its, hasKeyIn(its.rule.table, [row.key]))));
-  if (!groupSet || turn.failed.has(row.key) || (await isDue(groupSet)).length === 0) return { failedGroups };
+  if (!groupSet || turn.failed.has(row.key) || (await isDue(groupSet)).length === 0)
+    return { failedGroups, stop: turn.part && (await isBlocked(turn, [row])) ? "done" : undefined };
 
   const part = partsOf(groupSet, row)[branch];
   if (!part) {
     if (!(await isTooLarge(turn, groupSet, [row])))
       return { next: [{ kind: "rows", rows: [row], isSized: true }] };
-    return turn.progress > task.since
-      ? { next: [{ ...task, branch: 0, since: turn.progress }] }
-      : { busy: [row] };
+    if (turn.progress > task.since) return { next: [{ ...task, branch: 0, since: turn.progress }] };
+    // Nothing went, though nothing was locked, so what is left can go only together.
+    return turn.busy.has((topOf(turn.rule)?.row ?? row).key)
+      ? { busy: [row] }
+      : { next: [{ kind: "rows", rows: [{ ...row, cycle: row.key }], isSized: true }] };
   }
 
   const most = leavesDatabase(part.rule)
     ? (turn.pace.batchSize ?? rowsPerOutsideJob(part.rule))
     : turn.batchRows;
-  return database.transaction(
-    async (tx): Promise<Outcome> => {
-      const handful = await nextHandful(tx, part, most, after);
-      if (!handful) return { next: [{ ...task, branch: branch + 1, after: undefined }] };
-      if (await holdsKept(tx, part, handful.rows)) return { stop: "done" };
-      const within = isAmong(part.rule.table, handful.rows);
-      const piece: Piece = {
-        groups: part.groups,
-        within,
-        size: handful.size,
-        share: 0,
-        search: async (its, current) => ({
-          rows: await findRows(its, current, matchesWithin(current, within)),
-          hasMore: false,
-        }),
-      };
-      return {
-        next: [
-          { kind: "piece", piece, groups: part.groups, part },
-          { ...task, after: handful.last },
-        ],
-      };
+  const handful = await database.transaction(
+    async (tx) => {
+      const some = await nextHandful(tx, part, most, after);
+      return some && { ...some, holdsKept: await holdsKept(tx, part, some.rows) };
     },
     { revisits: true },
   );
+  if (!handful) return { next: [{ ...task, branch: branch + 1, after: undefined }] };
+  // It may be only the policy's row itself, which a chain of keys has led back to.
+  if (handful.holdsKept && (await isBlocked(turn, [row]))) return { stop: "done" };
+  const within = isAmong(part.rule.table, handful.rows);
+  const piece: Piece = {
+    groups: part.groups,
+    within,
+    size: handful.size,
+    share: 0,
+    search: async (tx, current) => ({
+      rows: await findRows(tx, current, matchesWithin(current, within)),
+      hasMore: false,
+    }),
+  };
+  return {
+    next: [
+      { kind: "piece", piece, groups: part.groups, part },
+      { ...task, after: handful.last },
+    ],
+  };
 }
 
 /** Does a task for a part of a family, while the policy's own lookups still allow it. To the job, all is about the policy's row. */
@@ -147,12 +191,13 @@ export async function asPart(
   const {
     next,
     failedRows = [],
-    busy: _busy,
+    busy = [],
     found: _found,
     ...outcome
   } = await work({ ...turn, part: current, rule: current.rule, failed: new Set() });
   return {
     ...outcome,
+    busy: busy.length > 0 ? [top.row] : [],
     next: next?.map((task) => ({ part, ...task })),
     failedRows: failedRows.slice(0, 1).flatMap(({ error }) => failuresOf(now, [top.row], error)),
   };

@@ -1,24 +1,31 @@
 import { type SQL, sql } from "drizzle-orm";
+import { sum } from "../../core/lists.ts";
+import type { Claimed } from "../../postgres/batch/claimed.ts";
 import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { RowsChanged } from "../../postgres/client/errors.ts";
 import {
   coveredBy,
   type Family,
   inOrder,
+  isLoose,
   type Link,
   numbersOf,
   towards,
 } from "../../postgres/family/links.ts";
+import { lockedLinks } from "../../postgres/family/locks.ts";
 import { reach, viaAny } from "../../postgres/family/reach.ts";
 import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
 import { sideOf } from "../../postgres/rule/join.ts";
 import { type Need, needsToLock } from "../../postgres/rule/rule.ts";
-import { aliased, all, column, list, name, qualified, unionAll } from "../../postgres/sql.ts";
+import { aliased, all, column, integer, list, name, qualified, unionAll } from "../../postgres/sql.ts";
 
 /* One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */
 
 interface Deletion {
   /** Where nothing is `counted`, a plain delete. Otherwise it gives `counts`: of the rows themselves, then of each. */
   statement(rows: RowSet): SQL;
+  /** Runs it, and returns those counts. */
+  run(claim: Claimed): Promise<number[]>;
   counted: Table[];
   mustLock: Link[];
   needs: Need[];
@@ -29,7 +36,10 @@ const isOurs = ({ effect }: Link): boolean => effect === "with";
 export function deletionOf({ root, links }: Family, takesRoot: boolean): Deletion {
   const own = (rows: RowSet): SQL => sql`delete from ${aliased(root)} where ${isAmong(root, rows)}`;
   const path = towards(links, links.filter(isOurs));
-  if (path.length === 0) return { statement: own, counted: [], mustLock: [], needs: [] };
+  if (path.length === 0) {
+    const run = async ({ tx, rows }: Claimed): Promise<number[]> => [await tx.affect(own(rows))];
+    return { statement: own, run, counted: [], mustLock: [], needs: [] };
+  }
 
   const ordered = path.every((link) => isPlainKey(link) && !overlaps(link.child, root))
     ? inOrder(path)
@@ -37,7 +47,22 @@ export function deletionOf({ root, links }: Family, takesRoot: boolean): Deletio
   const deleted = [...new Set(path.filter(isOurs).map(({ child }) => child))];
   const counted = ordered ? ordered.filter(isOurs).map(({ child }) => child) : deleted;
   const countOf = (index: number | string): SQL => sql`(select count(*) from ${name(`_deleted_${index}`)})`;
+  function statement(rows: RowSet): SQL {
+    const family = ordered ? byKeys(root, ordered, rows) : byAddresses(root, path, deleted, rows, takesRoot);
+    const parts = ordered ? numbersOf(ordered.filter(isOurs)) : deleted.map((_, index) => index);
+    return sql`with recursive ${list(family)},
+        _deleted_own as (${takesRoot ? sql`${own(rows)} returning 1` : sql`select where false`})
+        select to_json(array[${list(["own", ...parts].map(countOf))}]) as counts`;
+  }
   return {
+    statement,
+    async run(claim) {
+      const [done] = await claim.tx.rows<{ counts: number[]; hasGrown: boolean }>(
+        sql`${statement(claim.rows)}, ${hasGrown(claim, links)} as "hasGrown"`,
+      );
+      if (done?.hasGrown) throw new RowsChanged("a row joined its family after that was locked");
+      return done?.counts ?? [];
+    },
     counted,
     mustLock: ordered ? [] : path,
     needs: [
@@ -46,16 +71,20 @@ export function deletionOf({ root, links }: Family, takesRoot: boolean): Deletio
         isOurs(link) ? [{ table: link.child, privilege: "SELECT" }] : needsToLock(link.child),
       ),
     ],
-    statement(rows) {
-      const family = ordered
-        ? byKeys(root, ordered, rows)
-        : byAddresses(root, path, deleted, rows, takesRoot);
-      const parts = ordered ? numbersOf(ordered.filter(isOurs)) : deleted.map((_, index) => index);
-      return sql`with recursive ${list(family)},
-        _deleted_own as (${takesRoot ? sql`${own(rows)} returning 1` : sql`select where false`})
-        select to_json(array[${list(["own", ...parts].map(countOf))}]) as counts`;
-    },
   };
+}
+
+/**
+ * The statement meets more rows than were locked, tested, recorded and rid of their resources. A locked row cannot have
+ * left, so their number tells.
+ */
+function hasGrown({ groupSet, rows, loose }: Claimed, links: Link[]): SQL {
+  const locked = numbersOf(lockedLinks(groupSet));
+  const watched = links.filter((link) => isLoose(link) && locked.includes(link.number));
+  if (watched.length === 0) return sql`false`;
+  return sql`(with recursive ${reach(towards(links, watched), rows)}
+    select count(*) > ${integer(sum(watched.map(({ number }) => loose[number] ?? 0)))}
+    from _reach where ${viaAny("_reach", numbersOf(watched))})`;
 }
 
 /** Its children can be found from the values of their parent's row alone. */

@@ -23,6 +23,8 @@ export interface Link {
   /** Which rows count on each side, with only that table in scope. */
   filter?: SQL;
   parentFilter?: SQL;
+  /** The names in those two. */
+  filterNames: string[];
   on: "delete" | "update";
   /** `with` and `write`: the engine does it itself. `follow`: the children take the parent's new values. */
   effect: KeyAction | "with" | "write" | "follow";
@@ -37,6 +39,9 @@ export interface Family {
 }
 
 export const deletes = ({ effect }: Link): boolean => effect === "cascade" || effect === "with";
+
+/** No foreign key makes a row wait that is about to join the family this way, as a new child or by matching a `where`. */
+export const isLoose = (link: Link): boolean => deletes(link) && !link.key?.enforced;
 
 export const restricts = ({ effect }: Link): boolean => effect === "restrict";
 

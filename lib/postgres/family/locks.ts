@@ -20,7 +20,7 @@ import {
 import { aliased, all, atMost, column, list, name, qualified, unionAll } from "../sql.ts";
 import { keepsOn } from "./graph.ts";
 import { keptSites } from "./kept.ts";
-import { type Link, numbersOf, restricts, towards } from "./links.ts";
+import { isLoose, type Link, numbersOf, restricts, towards } from "./links.ts";
 import { reach, reached, viaAny } from "./reach.ts";
 
 /*
@@ -32,7 +32,10 @@ export interface Lock {
   /** What it locks, for a reader of `plan --sql`. */
   what: string;
   needs: Need[];
-  /** Gives `busy`, a list of `_root`s, and `rows`, how many it has locked for the others. */
+  /**
+   * Gives `busy`, a list of `_root`s, and `rows`, how many it has locked for the others. `loose` has, by `_root` and then
+   * by link, how many it has locked where more could still arrive.
+   */
   query(rows: RowSet): SQL;
   /** A row can gain children until it is locked itself, so the query is repeated until it finds no more. */
   repeats?: boolean;
@@ -111,22 +114,25 @@ function lockRelated(rule: Rule, step: Step, limit?: number): Lock[] {
   ];
 }
 
-/** The rows of the family that undo copies, that name resources or that may be kept, and all on the way to them. */
-function lockFamily(groupSet: GroupSet): Lock[] {
+/** Those to the rows that undo copies, that name resources or that may be kept, and all on the way to them. */
+export function lockedLinks(groupSet: GroupSet): Link[] {
   const { steps } = groupSet;
   const all = linksOf(groupSet);
-  const sites = keptSites(groupSet);
   const wanted = [
     ...(isRecorded(groupSet) ? all.filter(({ effect }) => effect !== "write" && effect !== "restrict") : []),
-    ...sites.flatMap(({ links }) => links),
+    ...keptSites(groupSet).flatMap(({ links }) => links),
     ...steps.flatMap((step) => (isOutsideStep(step) ? step.below?.links : step.mustLock) ?? []),
     // PostgreSQL would cascade where we say that a row blocks, so no such row may arrive.
     ...all.filter((link) => restricts(link) && link.key?.onDelete === "cascade"),
   ];
-  const links = towards(all, wanted).filter((link) => !restricts(link));
+  return towards(all, wanted).filter((link) => !restricts(link));
+}
+
+function lockFamily(groupSet: GroupSet): Lock[] {
+  const links = lockedLinks(groupSet);
   if (links.length === 0) return [];
-  const protecting = sites.flatMap((site) =>
-    lockProtections(site.joins, (rows) => reached(all, numbersOf(site.links), rows)),
+  const protecting = keptSites(groupSet).flatMap((site) =>
+    lockProtections(site.joins, (rows) => reached(links, numbersOf(site.links), rows)),
   );
   return [lockReach(links), ...protecting];
 }
@@ -157,6 +163,10 @@ function lockReach(links: Link[]): Lock {
     query: (rows) => sql`with recursive ${reach(links, rows)},
         _busy as materialized (${lockEach(tables, "_reach", "_root")})
       select to_json(array(table _busy)) as busy,
-        (select count(*) from _reach where _link > 0 and _root not in (table _busy)) as rows`,
+        (select count(*) from _reach where _link > 0 and _root not in (table _busy)) as rows,
+        (select json_object_agg(_root, _links) from (
+          select _root, json_object_agg(_link, _rows) as _links from (
+            select _root, _link, count(*) as _rows from _reach where ${viaAny("_reach", numbersOf(links.filter(isLoose)))} group by 1, 2) as _counts
+          group by 1) as _roots) as loose`,
   };
 }

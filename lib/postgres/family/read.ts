@@ -1,4 +1,5 @@
 import { groupBy } from "../../core/lists.ts";
+import { namesIn } from "../../policy/values/fragment.ts";
 import { type ForeignKey, overlaps, type Table } from "../catalog/catalog.ts";
 import { BindError, type Binder } from "../rule/binder.ts";
 import { pairsOf } from "../rule/join.ts";
@@ -36,15 +37,25 @@ async function addKey(
   const where = key.declared?.where ? fragment(key.declared.where) : undefined;
   const spared = key.declared && notRetained(draft.binder.graph, child);
   const filter = spared ? all([where, spared]) : where;
-  return add(draft, { key, from, parent, child, pairs: pairsOf(key), filter, ...rest });
+  const filterNames = namesIn(key.declared?.where ?? "");
+  return add(draft, { key, from, parent, child, pairs: pairsOf(key), filter, filterNames, ...rest });
 }
 
 const addRelated = (
   draft: Draft,
-  { own, table, pairs, filter, ownFilter }: Join,
+  { own, table, pairs, filter, ownFilter, filterNames }: Join,
   rest: Pick<Link, "on" | "effect" | "writes">,
 ): Link =>
-  add(draft, { from: own, parent: own, child: table, pairs, filter, parentFilter: ownFilter, ...rest });
+  add(draft, {
+    from: own,
+    parent: own,
+    child: table,
+    pairs,
+    filter,
+    parentFilter: ownFilter,
+    filterNames,
+    ...rest,
+  });
 
 /** What deleting the policy's row reaches, or with `related`, deleting those rows. */
 export async function readDeleted(

@@ -2,9 +2,11 @@ import { sql } from "drizzle-orm";
 import type { Claimed } from "../batch/claimed.ts";
 import { overlaps, type Table } from "../catalog/catalog.ts";
 import { keptSites } from "../family/kept.ts";
-import { lockEach, lockProtections } from "../family/locks.ts";
+import { numbersOf } from "../family/links.ts";
+import { lockEach, lockedLinks, lockProtections } from "../family/locks.ts";
 import { asRowSet, rowsOf } from "../rows.ts";
 import type { GroupSet, OutsideStep } from "../rule/rule.ts";
+import { isOutsideStep } from "../rule/rule.ts";
 import type { Resource } from "./service.ts";
 import { namingRows } from "./survivors.ts";
 
@@ -18,15 +20,19 @@ export async function lockNaming(
   step: OutsideStep,
   wanted: Resource[],
 ): Promise<"busy" | "kept" | undefined> {
-  for (const source of step.columns.filter(({ store }) => store === step.store)) {
+  const locked = numbersOf(lockedLinks(groupSet));
+  const sources = groupSet.steps.filter(isOutsideStep).flatMap(({ columns }) => columns);
+  for (const source of sources.filter(({ store }) => store === step.store)) {
     const { definitions, holder, links } = namingRows(groupSet, source, wanted);
-    const isOurs = step.below
-      ? sql`_id in (select _id from _above join ${rows.relation} using (_oid, _tid))`
-      : sql`_id in (select _id from _naming join ${rows.relation} on (_batch._oid, _batch._tid) = (_owner_oid, _owner_tid))`;
+    // A related row that has come to be kept is no longer joined to its owner, though it still hangs on it.
+    const isOurs = sql`_id in (select _id from _above join ${rows.relation} using (_oid, _tid)
+      union select _id from _naming join ${rows.relation} on (_batch._oid, _batch._tid) = (_owner_oid, _owner_tid))`;
     const path = sql`with recursive ${definitions}, _path as materialized (select distinct 1 as _root, _link, _oid, _tid from _above where ${isOurs})`;
     const tables: [Table, number[]][] = [
       [holder, [0]],
-      ...(step.below ? links : []).map((link): [Table, number[]] => [link.parent, [link.number]]),
+      ...links
+        .filter(({ number }) => locked.includes(number))
+        .map((link): [Table, number[]] => [link.parent, [link.number]]),
     ];
     if ((await tx.rows(sql`${path} ${lockEach(tables, "_path", "_root")}`)).length > 0) return "busy";
 

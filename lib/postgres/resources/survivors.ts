@@ -5,7 +5,9 @@ import { projected } from "../family/graph.ts";
 import { deletes, type Link, numbersOf, towards } from "../family/links.ts";
 import { ancestors, viaAny } from "../family/reach.ts";
 import { isAt, type RowSet } from "../rows.ts";
+import { cuts } from "../rule/order.ts";
 import { groupsOf, isExpired, isInGroup, isKept, isPending } from "../rule/predicate.ts";
+import type { Step } from "../rule/rule.ts";
 import { type GroupSet, isDatabaseStep, linksOf, removesRows, stampsIn, topOf } from "../rule/rule.ts";
 import { aliased, all, any, column, qualified, texts } from "../sql.ts";
 import type { ResourceColumn } from "./columns.ts";
@@ -63,6 +65,9 @@ function spellingsOf({ folders, scheme }: ResourceColumn, { container, name }: R
   }));
 }
 
+const isBefore = (step: Step, { stage }: Link): boolean =>
+  linksOf({ steps: [step] }).every((link) => link.stage < stage);
+
 /**
  * For a `with recursive`. `_naming`: the rows that name any of `wanted` by this column, each with the row of `table`
  * that it is joined to. `_above`: all that they hang on, by the links that the steps delete along.
@@ -81,7 +86,11 @@ export function namingRows(
   ];
   const names = spellings.map(({ name }) => name);
   const isOwned = join && all([join.on, join.filter && projected(join.filter, holder, alias)]);
-  const deleting = linksOf(groupSet).filter(deletes);
+  // Rows that an action is still to detach may stay, so they count as survivors.
+  const detaching = groupSet.steps.filter(({ commitsFirst }) => !commitsFirst);
+  const deleting = linksOf(groupSet).filter(
+    (link) => deletes(link) && !detaching.some((step) => isBefore(step, link) && cuts(step, [link])),
+  );
   const links = towards(
     deleting,
     deleting.filter(({ child }) => overlaps(child, holder)),

@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Relation } from "../../policy/types.ts";
+import { namesIn } from "../../policy/values/fragment.ts";
 import { displayName, type ForeignKey, type Table } from "../catalog/catalog.ts";
 import { anyKeeps, type Graph, keepsOn, keysFrom, keysInto, projected } from "../family/graph.ts";
 import { aliased, all, cast, column, fragment, name, qualified } from "../sql.ts";
@@ -62,7 +63,8 @@ export async function bindJoin(
     await compiles(binder, sql`${aliased(own)}, ${aliased(table, alias)}`, on, "the join does not compile");
   }
   const from = filter ? filtered(qualified(table), alias, filter) : aliased(table, alias);
-  return { own, table, alias, pairs, filter, ownFilter, from, on, key: way?.key };
+  const filterNames = [relation.where ?? "", declared ?? ""].flatMap(namesIn);
+  return { own, table, alias, pairs, filter, ownFilter, filterNames, from, on, key: way?.key };
 }
 
 interface Way {

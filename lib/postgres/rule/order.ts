@@ -1,7 +1,7 @@
 import { kindOf } from "../../actions/index.ts";
 import { namesIn } from "../../policy/values/fragment.ts";
 import { displayName, overlaps, type Table } from "../catalog/catalog.ts";
-import { deletes, type Link, numbersOf, towards } from "../family/links.ts";
+import { deletes, isLoose, type Link, numbersOf, towards } from "../family/links.ts";
 import { BindError, type Binder } from "./binder.ts";
 import {
   type DatabaseStep,
@@ -65,7 +65,7 @@ const writesTo = (step: Step, table: Table, columns: string[]): boolean =>
   columns.some((name) => step.writes?.[name]);
 
 /** It writes a column by which rows hang on the policy's, so that they may no longer be in the family. */
-const cuts = (step: Step, links: Link[]): boolean =>
+export const cuts = (step: Step, links: Link[]): boolean =>
   links.some(
     (link) =>
       deletes(link) &&
@@ -84,6 +84,19 @@ const detaches = (step: Step, steps: Step[]): boolean =>
 
 /** Orders in which a resource would be orphaned, or one of a surviving row deleted. */
 function checkOrder(step: Step, later: Step[]): void {
+  for (const link of linksOf({ steps: later }).filter((each) => isLoose(each) && !cuts(step, [each]))) {
+    const written = [
+      ...link.filterNames.filter((name) => writesTo(step, link.child, [name])),
+      ...[...link.pairs.map(({ ours }) => ours), ...(link.parentFilter ? link.filterNames : [])].filter(
+        (name) => writesTo(step, link.parent, [name]),
+      ),
+    ];
+    if (written.length > 0) {
+      throw new BindError(
+        `this sets "${written[0]}", by which a later delete finds its rows of "${displayName(link.child)}". Do it in an earlier policy.`,
+      );
+    }
+  }
   const gradual = later.filter(isDatabaseStep).find(({ apart }) => apart);
   const links = gradual?.family?.links ?? [];
   const join = isOutsideStep(step) ? step.join : undefined;

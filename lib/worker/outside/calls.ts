@@ -8,12 +8,13 @@ import { readNamed } from "../../postgres/resources/references.ts";
 import type { Item, Service } from "../../postgres/resources/service.ts";
 import type { Candidate } from "../../postgres/rows.ts";
 import type { GroupSet } from "../../postgres/rule/rule.ts";
-import { forgetPartial } from "../../state/partial.ts";
+import { forgetPartial, notePartial } from "../../state/partial.ts";
 import { bookTurn } from "../../state/quotas.ts";
 import { commitBatch } from "../commit.ts";
 import { patientWith } from "../large.ts";
 import { failuresOf, type Outcome, type RowFailure, type TaskOf, type Turn } from "../task.ts";
 import type { Ledger } from "./ledger.ts";
+import { confirmSpared } from "./ledger.ts";
 import { byCall, type RowTargets, summaryOf, type Target } from "./rounds.ts";
 import { spare } from "./spare.ts";
 import { stagesOf } from "./stages.ts";
@@ -42,6 +43,12 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
       await stillAsPlanned(claimed, groupSet, planned, task.ledger),
     );
     const going = await claimed.only(ready.map(({ row }) => row.key));
+    const { ledger } = task;
+    const confirmed = ledger && isLast ? await confirmSpared(going, groupSet, ledger) : 0;
+    if (ledger && confirmed === undefined) {
+      const again = { ...ledger, listings: ledger.listings + 1 };
+      return { next: [{ kind: "page", rows: task.rows, groupSet, ledger: again, mayList: false }] };
+    }
 
     // The database steps run ahead of the calls, so that a row which cannot be finished loses nothing.
     const { answers, counts } = await tx.savepoint(async (trial) => {
@@ -54,13 +61,16 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
     });
     const served = going.members.filter((key) => !answers.failures.has(key));
     const finished = await going.only(isLast ? served : []);
-    if (task.ledger && !turn.part) await forgetPartial(tx, turn.rule, finished.members);
+    // A protection may come between the rounds.
+    for (const row of !isLast && answers.resources.deleted > 0 ? task.rows : [])
+      await notePartial(tx, turn.run.id, turn.rule, row, true);
+    if (ledger && !turn.part) await forgetPartial(tx, turn.rule, finished.members);
     const waiting = new Set(claimed.members);
     for (const key of going.members) waiting.delete(key);
     return {
       counts: addCounts(counts ?? (await finished.act(recorders)), answers.counts),
       rows: finished.counts(),
-      resources: { ...answers.resources, spared },
+      resources: { ...answers.resources, spared: spared + (confirmed ?? 0) },
       failedRows: [...answers.failures.values()],
       busy: [...busy, ...task.rows.filter(({ key }) => waiting.has(key))],
       next: !isLast && served.length > 0 ? [{ ...task, rounds: laterRounds }] : [],

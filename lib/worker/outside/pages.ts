@@ -49,6 +49,7 @@ export async function takePage(turn: Turn, task: TaskOf<"page">): Promise<Outcom
   } = await settleNow(turn, [{ values: row.group, size: 1 }]);
   if (!now || !hasSameSteps(now, planned)) return { failedGroups, busy: [row] };
   const groupSet = { ...now, rule: turn.part?.rule ?? planned.rule, steps: planned.steps };
+  if (ledger.listings > MOST_LISTINGS) return { busy: [row] };
   if (task.page) return deletePage(turn, groupSet, task, row, task.page);
 
   for (const step of groupSet.steps.filter(isOutsideStep)) {
@@ -62,7 +63,7 @@ export async function takePage(turn: Turn, task: TaskOf<"page">): Promise<Outcom
     );
   }
   if (!task.mayList) return { next: [{ kind: "plan", rows: [row], groupSet, ledger }] };
-  return ledger.listings < MOST_LISTINGS ? list(turn, groupSet, task, row) : { busy: [row] };
+  return list(turn, groupSet, task, row);
 }
 
 /** With the whole family locked and tested, and the database steps tried, so that a row which cannot be finished loses nothing. */
@@ -146,7 +147,9 @@ async function deletePage(
     const stateOf = ({ state, ...resource }: Due): Due["state"] => {
       const id = resourceId(resource);
       if (!asked.has(id) || sent.has(id)) return state;
-      return left.has(id) ? "unnamed" : state === "again" ? "done" : "spared";
+      if (left.has(id)) return "unnamed";
+      // Its name alone cannot confirm that a folder is spared in part, so that is settled by this second look.
+      return step.columns[0]?.folders && ["again", "done"].includes(state) ? "done" : "spared";
     };
     const due = page.due.map((each) => ({ ...each, state: stateOf(each) }));
     const spared = due.filter(
