@@ -1,5 +1,5 @@
 import { check, run } from "../../lib/index.ts";
-import { fileOf } from "../engine/setup.ts";
+import { fileOf, oldItems } from "../engine/setup.ts";
 
 export const OLD = "'2001-02-03'";
 
@@ -37,3 +37,32 @@ export function afterFirstBatch(db, act) {
 
 export const waitingFor = (db, event) =>
   db.count(`pg_stat_activity where datname = current_database() and wait_event = '${event}'`);
+
+/** Tenants own albums, which hold photos. `old` of the tenants have expired, and the next one has not. */
+export const tenants = ({ old = 1, albums = 2, photos = 2, onDelete = "restrict" } = {}) => `
+  create table tenants (id int primary key, at timestamptz, on_hold bool, cleaned timestamptz);
+  create table albums (id int primary key, tenant int references tenants on delete ${onDelete}, pinned bool, trashed bool);
+  create table photos (id int primary key, album int references albums on delete ${onDelete}, pinned bool, file text);
+  create index on albums (tenant); create index on photos (album); create index on photos (file);
+  insert into tenants select n, case when n <= ${old} then ${OLD} else now() end from generate_series(1, ${old + 1}) n;
+  insert into albums select n, 1 + (n - 1) / ${albums} from generate_series(1, ${old * albums}) n;
+  insert into photos select n, 1 + (n - 1) / ${photos}, null, 'p/' || n from generate_series(1, ${old * albums * photos}) n;
+  insert into albums values (0, ${old + 1}); insert into photos values (0, 0, null, 'p/0');
+  analyze;`;
+
+export const oldTenants = (...actions) => ({ ...oldItems, table: "tenants", guard: false, actions });
+
+export const WITH_ALL = { delete: { with: "all" } };
+export const GRADUALLY = { delete: { with: "all", gradually: true } };
+export const PINNED = { keep: [{ where: "pinned" }] };
+export const FILES = { resources: [{ deleteObjects: { bucket: "files", key: "file" } }] };
+
+/** A bucket with the object of every photo. */
+export async function bucketFor(aws, db) {
+  const bucket = aws.s3.createBucket("files");
+  for (const key of await db.column("select file from photos where file is not null")) bucket.put(key);
+  return bucket;
+}
+
+export const filesIn = (db, table = "photos") =>
+  db.column(`select distinct file collate "C" from ${table} where file is not null order by 1`);
