@@ -68,8 +68,8 @@ export type Slice =
     };
 
 /**
- * What is `spared` is looked at `again` before the row goes, since the survivor may have gone meanwhile. `unnamed`: no
- * row of the family named it when its turn came.
+ * What is `spared` is due `again` if its survivor has gone by the time the row goes. `unnamed`: no row of the family
+ * named it when its turn came.
  */
 export type ResourceState = "due" | "spared" | "again" | "unnamed" | "done";
 

@@ -11,7 +11,7 @@ import { type Group, groupId } from "../postgres/rule/groups.ts";
 import { type GroupSet, isOutsideStep, leavesDatabase } from "../postgres/rule/rule.ts";
 import { commitBatch } from "./commit.ts";
 import { isolating } from "./isolate.ts";
-import { asPart, divide, isTooLarge, patientWith, takeApart } from "./large.ts";
+import { asPart, divide, isTooLarge, patientWith, takeApart, whileUnblocked } from "./large.ts";
 import { makeCalls } from "./outside/calls.ts";
 import { takePage } from "./outside/pages.ts";
 import { planCalls } from "./outside/rounds.ts";
@@ -39,9 +39,11 @@ export function doTask(turn: Turn, task: Task): Promise<Outcome> {
     case "calls":
       return isolating(turn, task.groupSet, task, () => makeCalls(turn, task));
     case "apart":
-      return takeApart(turn, task);
+      return whileUnblocked(turn, [task.row], () => takeApart(turn, task));
     case "page":
-      return isolating(turn, task.groupSet, task, () => takePage(turn, task));
+      return whileUnblocked(turn, task.rows, () =>
+        isolating(turn, task.groupSet, task, () => takePage(turn, task)),
+      );
   }
 }
 
@@ -93,9 +95,14 @@ async function sweepPiece(
 async function search({ engine: { database } }: Turn, task: TaskOf<"search">): Promise<Outcome> {
   const { piece, groupSet, after } = task;
   const { rows, hasMore } = await loosely(database, (tx) => piece.search(tx, groupSet, after));
-  const free = canBeBlocked(groupSet)
-    ? await database.transaction((tx) => withoutBlocked(tx, groupSet, rows), { revisits: true, loose: true })
-    : rows;
+  // A part that has to wait for the rest of its family can still be taken apart itself.
+  const free =
+    canBeBlocked(groupSet) && !groupSet.rule.above
+      ? await database.transaction((tx) => withoutBlocked(tx, groupSet, rows), {
+          revisits: true,
+          loose: true,
+        })
+      : rows;
   const next: Task[] = free.length > 0 ? [{ kind: "rows", rows: free }] : [];
   return {
     found: { rows: rows.length, of: piece.size },

@@ -153,6 +153,8 @@ async function takeTurn(
     progress: tally.progress,
     contended: tally.contended,
     held: tally.held,
+    busy: tally.busy,
+    isTestDue: performance.now() >= tally.testAt,
     failed: tally.failedRows,
   };
 }

@@ -31,6 +31,7 @@ export interface Tally {
   held: Set<string>;
   failedRows: Map<string, RowFailure>;
   failedGroups: Map<string, GroupFailure>;
+  testAt: number;
   /** What is left of the job's slice. */
   rest: Slice;
   /** Why the job ends before its slice does. */
@@ -54,6 +55,7 @@ export const newTally = (rest: Slice, sizing: Sizing): Tally => ({
   held: new Set(),
   failedRows: new Map(),
   failedGroups: new Map(),
+  testAt: 0,
   rest,
 });
 
@@ -89,6 +91,7 @@ export function add(tally: Tally, outcome: Outcome): void {
   for (const failure of outcome.failedRows ?? []) tally.failedRows.set(failure.row.key, failure);
   for (const failure of outcome.failedGroups ?? [])
     tally.failedGroups.set(groupId(failure.group.values), failure);
+  tally.testAt = outcome.testAt ?? tally.testAt;
   tally.rest = outcome.rest ?? tally.rest;
   tally.stop = tally.error ? "failed" : outcome.stop;
 }

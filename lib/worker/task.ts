@@ -70,6 +70,10 @@ export interface Turn {
   contended: boolean;
   /** Budgets that ran out. */
   held: ReadonlySet<string>;
+  /** The keys of rows that were locked, in this pass over the slice. */
+  busy: Pick<ReadonlySet<string>, "has">;
+  /** It is time to test a large row's whole family again. */
+  isTestDue: boolean;
   /** The keys of rows that are not to be tried again. */
   failed: Pick<ReadonlySet<string>, "has">;
 }
@@ -93,6 +97,8 @@ export interface Outcome {
   /** The error of a row that failed alone. */
   alone?: RetentionError;
   held?: string[];
+  /** When a large row's whole family is next to be tested, by `performance.now()`. */
+  testAt?: number;
   stop?: JobStatus;
 }
 

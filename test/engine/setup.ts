@@ -10,8 +10,8 @@ import { createDatabase } from "../support/database.ts";
 
 export const fileOf = (policy, rest = {}) => ({ version: 1, ...rest, policies: { p: policy } });
 
-/** A database with `schema` in it, and the library aimed at it with one policy, named `p`. */
-export async function setup(schema: string) {
+/** A database with `schema` in it, and the library aimed at it with one policy, named `p`, beside the keys of `rest`. */
+export async function setup(schema: string, rest = {}) {
   const db = await createDatabase(schema);
   const only = (report) => {
     if (report.error) throw report.error;
@@ -20,7 +20,7 @@ export async function setup(schema: string) {
   const column = async (query: string) => (await db.sql.unsafe(query).values()).map(([value]) => value);
   const engine = (policy, extras = {}) => ({
     database: databaseOn(db.sql),
-    file: parsePolicyObject(fileOf(policy)),
+    file: parsePolicyObject(fileOf(policy, rest)),
     memory: newMemory(),
     observe: () => {},
     ...extras,
@@ -33,9 +33,9 @@ export async function setup(schema: string) {
     ids: (table: string) => column(`select id from ${table} order by id`),
     count: async (from: string) => Number((await column(`select count(*) from ${from}`))[0]),
     run: async (policy, options = {}) =>
-      only(await run({ config: fileOf(policy), database: db.sql, ...options })),
+      only(await run({ config: fileOf(policy, rest), database: db.sql, ...options })),
     plan: async (policy, options = {}) =>
-      only(await plan({ config: fileOf(policy), database: db.sql, ...options })),
+      only(await plan({ config: fileOf(policy, rest), database: db.sql, ...options })),
     restore: async (runId) =>
       only(await restore({ config: { version: 1, policies: {} }, database: db.sql, runId })),
 

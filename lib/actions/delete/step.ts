@@ -67,7 +67,7 @@ function stepFor(
 ): DatabaseStep {
   const { root, links } = family;
   const takesRoot = !action.related;
-  const { statement, counted, mustLock, needs } = deletionOf(family, takesRoot);
+  const { statement, run, counted, mustLock, needs } = deletionOf(family, takesRoot);
   const isPlain = counted.length === 0;
   return {
     role: "remove",
@@ -100,9 +100,7 @@ function stepFor(
     async apply(claim, { undo }) {
       const { tx, rows, size } = claim;
       const recorded = undo && (await recordDeletion(claim, family, takesRoot, homes, undo, isArchived));
-      const [own = size, ...others] = isPlain
-        ? [await tx.affect(statement(rows))]
-        : ((await tx.rows<{ counts: number[] }>(statement(rows)))[0]?.counts ?? []);
+      const [own = size, ...others] = await run(claim);
       // Otherwise a row that stays would get a tombstone, or lose its files.
       if (takesRoot && own < size) throw new RowFault("a trigger or rule kept the row from being deleted");
       const isLeft =

@@ -34,7 +34,7 @@ import type { Claimed } from "./claimed.ts";
 import { type Method, methodOf } from "./method.ts";
 
 /** A row's key and its address, read together under its lock. */
-type Locked = Address & { key: string };
+type Locked = Address & { key: string; loose?: Claimed["loose"] };
 type Matched = Locked & { group: SettledGroup };
 
 /** What a batch can do with the rows that it has claimed, until its transaction ends. */
@@ -111,9 +111,15 @@ export async function claimAbove(tx: Transaction, { rule: { above } }: GroupSet)
 /** Returns the rows for which it got everything. */
 async function take(tx: Transaction, lock: Lock, rows: Locked[], before = 0): Promise<Locked[]> {
   if (rows.length === 0) return rows;
-  const [look] = await tx.rows<{ busy: number[]; rows?: number }>(lock.query(rowSetOf(rows)));
+  const [look] = await tx.rows<{
+    busy: number[];
+    rows?: number;
+    loose?: Record<number, Claimed["loose"]> | null;
+  }>(lock.query(rowSetOf(rows)));
   const busy = new Set(look?.busy);
-  const free = rows.filter((_, index) => !busy.has(index + 1));
+  const free = rows
+    .map((row, index) => (look?.loose ? { ...row, loose: look.loose[index + 1] } : row))
+    .filter((_, index) => !busy.has(index + 1));
   return lock.repeats && (busy.size > 0 || look?.rows !== before) ? take(tx, lock, free, look?.rows) : free;
 }
 
@@ -133,7 +139,8 @@ async function recheck(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Pro
 function claimed(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Claimed {
   const top = topOf(groupSet.rule)?.row;
   const keys = isRecorded(groupSet) ? keysOf(rows.map((row) => top ?? row)) : keysOf([]);
-  return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys } as Claimed;
+  const loose = addCounts(...rows.flatMap((row) => (row.loose ? [row.loose] : [])));
+  return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys, loose } as Claimed;
 }
 
 function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matched[]): Claim {

@@ -18,7 +18,15 @@ export class RowFault extends RetentionError {
   }
 }
 
+/** The application got in between, though it held no lock. */
+export class RowsChanged extends RetentionError {
+  constructor(message: string) {
+    super("transient", message);
+  }
+}
+
 export function troubleOf(error: unknown): RowTrouble | undefined {
+  if (error instanceof RowsChanged) return "busy";
   if (error instanceof RowFault) return "faulty";
   return error instanceof DatabaseError ? error.trouble : undefined;
 }

@@ -78,6 +78,8 @@ export interface Join {
   filter?: SQL;
   /** The same for our rows. It is part of `on`. */
   ownFilter?: SQL;
+  /** The names that the file uses in those two. */
+  filterNames: string[];
   /** The rows that count, under `alias`. */
   from: SQL;
   on: SQL;
