@@ -8,8 +8,7 @@ import type { RunDetails } from "../state/types.ts";
 export const isScoped = ({ group, tenant }: Scope): boolean => group !== undefined || tenant !== undefined;
 
 /** Somebody is waiting for a scoped run or an erasure, so neither waits for the window. */
-export const heedsWindow = (scope: Scope, policy: Policy): boolean =>
-  !isScoped(scope) && !("onRequest" in policy && policy.onRequest);
+export const heedsWindow = (scope: Scope, policy: Policy): boolean => !isScoped(scope) && !policy.onRequest;
 
 /** `limits`, and the end of the time that the window and the run's own terms allow the policy. */
 export function withClosing<Given extends Limits>(
