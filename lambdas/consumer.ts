@@ -1,5 +1,6 @@
 import { BatchProcessor, EventType, processPartialResponse } from "@aws-lambda-powertools/batch";
 import type { Context, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+import { deadlineOf, TO_WIND_UP_MS } from "../lib/aws/deadline.ts";
 import { deployment } from "../lib/aws/deployment.ts";
 import { requiredSetting } from "../lib/aws/environment.ts";
 import { sqsQueue } from "../lib/aws/queue.ts";
@@ -11,17 +12,14 @@ import { type JobMessage, parseJobMessage } from "../lib/run/message.ts";
 import { consume, type JobOutcome } from "../lib/worker/consume.ts";
 import { MAX_ATTEMPTS, retryDelay } from "../lib/worker/retry.ts";
 
-/** Time to finish the batch under way and queue a continuation. */
-const LAST_BATCH_MS = 45_000;
-
 const withEngine = deployment();
 const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));
 
 export async function handler(event: SQSEvent, context: Context): Promise<SQSBatchResponse> {
   const telemetry = telemetryOf(context);
-  const deadline = Date.now() + context.getRemainingTimeInMillis() - LAST_BATCH_MS;
+  const deadline = deadlineOf(context, TO_WIND_UP_MS);
 
-  return withEngine(telemetry, (engine) =>
+  return withEngine(telemetry, deadline, (engine) =>
     processPartialResponse(
       event,
       (record: SQSRecord) => handleRecord(record, engine, telemetry, deadline),

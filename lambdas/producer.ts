@@ -1,9 +1,11 @@
 import type { Context } from "aws-lambda";
 import { execute } from "../lib/aws/commands.ts";
+import { deadlineOf, TO_WIND_UP_MS } from "../lib/aws/deadline.ts";
 import { deployment } from "../lib/aws/deployment.ts";
 import { ON_DEMAND_ALIAS, requiredSetting } from "../lib/aws/environment.ts";
 import { parseCommand, type Reply } from "../lib/aws/protocol.ts";
 import { sqsQueue } from "../lib/aws/queue.ts";
+import { fitted } from "../lib/aws/reply.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
 import { asFailure, refused } from "../lib/core/errors.ts";
 import { once } from "../lib/core/once.ts";
@@ -13,6 +15,7 @@ const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));
 
 export async function handler(event: unknown, context: Context): Promise<Reply> {
   const telemetry = telemetryOf(context);
+  const deadline = deadlineOf(context, TO_WIND_UP_MS);
   let attended = false;
   try {
     const command = parseCommand(event);
@@ -22,10 +25,10 @@ export async function handler(event: unknown, context: Context): Promise<Reply> 
     attended = command.command !== "scheduled" && command.command !== "start";
     telemetry.logger.info("request", { request: command });
 
-    const result = await withEngine(telemetry, (engine) =>
-      execute(command, { engine, queue: queue(), telemetry, requestId: context.awsRequestId }),
+    const result = await withEngine(telemetry, deadline, (engine) =>
+      execute(command, { engine, queue: queue(), telemetry, deadline, requestId: context.awsRequestId }),
     );
-    return { ok: true, result };
+    return { ok: true, result: fitted(result) };
   } catch (thrown) {
     const error = asFailure(thrown);
     telemetry.logFailure("request failed", error);

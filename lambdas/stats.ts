@@ -1,5 +1,6 @@
 import type { Context, LambdaFunctionURLEvent, LambdaFunctionURLResult } from "aws-lambda";
 import * as z from "zod";
+import { deadlineOf, TO_ANSWER_MS } from "../lib/aws/deadline.ts";
 import { deployment } from "../lib/aws/deployment.ts";
 import { monitor } from "../lib/aws/monitor.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
@@ -20,14 +21,15 @@ export async function handler(
   context: Context,
 ): Promise<LambdaFunctionURLResult | undefined> {
   const telemetry = telemetryOf(context);
+  const deadline = deadlineOf(context, TO_ANSWER_MS);
   try {
     if ("command" in event) {
-      await withEngine(telemetry, (engine) => monitor(engine, telemetry));
+      await withEngine(telemetry, deadline, (engine) => monitor(engine, telemetry));
       return undefined;
     }
     if (event.requestContext.http.method !== "GET") return json(405, { error: "Use GET." });
     const filter = filterOf(event);
-    return json(200, await withEngine(telemetry, ({ database }) => stats(database, filter)));
+    return json(200, await withEngine(telemetry, deadline, ({ database }) => stats(database, filter)));
   } catch (thrown) {
     const error = asFailure(thrown);
     telemetry.logFailure("stats failed", error);

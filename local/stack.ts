@@ -1,15 +1,18 @@
 import { AwsError, type Permission } from "./aws/service.ts";
 import type { LocalAws } from "./aws.ts";
-import { LocalFunction } from "./stack/function.ts";
+import { CustomResources, migrationOf } from "./stack/custom-resources.ts";
+import { type Code, LocalFunction } from "./stack/function.ts";
 import { isAllowed } from "./stack/iam.ts";
 import { Poller } from "./stack/poller.ts";
 import { type Assembly, DATABASE_SECRET, nameOf, Template } from "./stack/template.ts";
 
 export interface LocalStack {
-  template: Template;
+  readonly template: Template;
   producer: LocalFunction;
   consumer: LocalFunction;
   stats: LocalFunction;
+  migration: LocalFunction;
+  resources: CustomResources;
   poller: Poller;
   deadLetterQueue: string;
   /** What a function asked of AWS that its role does not allow. It was refused. */
@@ -18,8 +21,10 @@ export interface LocalStack {
   fireSchedule(scheduledTime?: Date): Promise<void>;
   /** What the console's "Start DLQ redrive" does. Returns the number of messages moved. */
   redrive(): Promise<number>;
-  /** Gives the functions the code, policies and environment of another synthesis. */
+  /** Deploys another synthesis with the same functions and queues. If that fails, it rolls back and throws. */
   update(assembly: Assembly): Promise<void>;
+  /** Deletes the stack. */
+  destroy(): Promise<void>;
   stop(): Promise<void>;
 }
 
@@ -37,71 +42,80 @@ export interface DeployOptions {
  */
 export async function deploy(assembly: Assembly, options: DeployOptions): Promise<LocalStack> {
   const { aws, database, node = process.env.LAMBDA_NODE ?? process.execPath } = options;
-  const template = new Template(assembly, (name) => aws.sqs.url(name));
+  const resources = new CustomResources();
+  const read = (each: Assembly) => new Template(each, (name) => aws.sqs.url(name), resources.attributes);
+  let template = read(assembly);
   aws.secrets.put(DATABASE_SECRET, database);
   await createQueues(template, aws);
+  const denied: LocalStack["denied"] = [];
+  const stopEnforcing = enforceRoles(() => template, aws, denied);
+
+  const host = { endpoint: aws.endpoint, node };
+  const codeOf = (name: string): Code => ({
+    resource: template.one("AWS::Lambda::Function", name),
+    folder: template.folder,
+  });
+  const migration = new LocalFunction(codeOf(migrationOf(template)), host);
+
+  async function apply(next: Template): Promise<void> {
+    template = next;
+    await migration.update(codeOf(migration.name));
+    await resources.change(migration, next).finally(() => migration.stop());
+  }
+  await apply(template).catch((error: unknown) => {
+    stopEnforcing();
+    throw error;
+  });
 
   const functions: LocalFunction[] = [];
   function createFunction(prefix: string): LocalFunction {
-    const resource = template.one("AWS::Lambda::Function", prefix);
-    const created = new LocalFunction(
-      { resource, folder: assembly.folder },
-      { endpoint: aws.endpoint, node },
-    );
+    const created = new LocalFunction(codeOf(prefix), host);
     aws.lambda.functions.set(created.name, (event) => created.invoke(event));
-    for (const { FunctionName, Name: alias } of template.all("AWS::Lambda::Alias")) {
-      if (FunctionName !== created.name) continue;
-      aws.lambda.functions.set(`${created.name}:${alias}`, (event) => created.invoke(event, { alias }));
-    }
     functions.push(created);
     return created;
   }
 
   const mapping = template.one("AWS::Lambda::EventSourceMapping");
   const consumer = createFunction(mapping.FunctionName);
+  const producer = createFunction("RetentionProducerFunction");
+  const { FunctionName, Name: alias } = template.one("AWS::Lambda::Alias");
+  const onDemand = FunctionName === producer.name ? producer : createFunction(FunctionName);
+  aws.lambda.functions.set(`${FunctionName}:${alias}`, (event) => onDemand.invoke(event, { alias }));
+
   const { RecursiveLoop } = template.one("AWS::Lambda::Function", consumer.name);
   const poller = new Poller(aws.sqs, mapping, consumer, RecursiveLoop === "Allow");
   const deadLetterArn = template.one("AWS::SQS::Queue", poller.queue).RedrivePolicy?.deadLetterTargetArn;
   if (!deadLetterArn) throw new Error("The job queue has no redrive policy.");
-  const denied: LocalStack["denied"] = [];
-  const stopEnforcing = enforceRoles(template, aws, denied);
 
-  const stack: LocalStack = {
-    template,
-    producer: createFunction("RetentionProducerFunction"),
+  async function stop(): Promise<void> {
+    stopEnforcing();
+    await Promise.all([migration, ...functions].map((each) => each.stop()));
+  }
+  return {
+    get template() {
+      return template;
+    },
+    producer,
     consumer,
     stats: createFunction("RetentionStatsFunction"),
+    migration,
+    resources,
     poller,
     deadLetterQueue: nameOf(deadLetterArn),
     denied,
     fireSchedule: (scheduledTime = new Date()) => fireSchedule(template, aws, scheduledTime),
     redrive: () => aws.sqs.redrive(nameOf(deadLetterArn)),
     async update(next) {
-      const resources = new Template(next, (name) => aws.sqs.url(name));
-      const codeOf = (name: string) => ({
-        resource: resources.one("AWS::Lambda::Function", name),
-        folder: next.folder,
+      const previous = template;
+      await apply(read(next)).catch(async (error: unknown) => {
+        await apply(previous);
+        throw error;
       });
       await Promise.all(functions.map((each) => each.update(codeOf(each.name))));
     },
-    async stop() {
-      stopEnforcing();
-      await Promise.all(functions.map((each) => each.stop()));
-    },
+    destroy: () => resources.change(migration).finally(stop),
+    stop,
   };
-
-  const migration = createFunction(migrationOf(template));
-  const { failed, payload } = await migration.invoke({ RequestType: "Create" });
-  await (failed ? stack : migration).stop();
-  if (failed) throw new Error(`The deployment's migration failed: ${JSON.stringify(payload)}`);
-  return stack;
-}
-
-/** CloudFormation calls the CDK's provider, which passes the event on to the function that it names. */
-function migrationOf(template: Template): string {
-  const { ServiceToken } = template.one("Custom::PgRetentionSchema");
-  const provider = template.one("AWS::Lambda::Function", nameOf(ServiceToken));
-  return nameOf(`${provider.Environment?.Variables.USER_ON_EVENT_FUNCTION_ARN}`);
 }
 
 async function createQueues(template: Template, { sqs }: LocalAws): Promise<void> {
@@ -114,13 +128,16 @@ async function createQueues(template: Template, { sqs }: LocalAws): Promise<void
 }
 
 /** Each function signs with its own name for an access key. Other callers may do anything. */
-function enforceRoles(template: Template, aws: LocalAws, denied: LocalStack["denied"]): () => void {
-  const roles = new Map(
-    template.all("AWS::Lambda::Function").map(({ id, Role }) => [id, template.statementsOf(nameOf(Role))]),
-  );
+function enforceRoles(current: () => Template, aws: LocalAws, denied: LocalStack["denied"]): () => void {
   return aws.intercept(async ({ caller, service, needs }, perform) => {
-    const statements = roles.get(caller);
-    const missing = statements && needs.find((permission) => !isAllowed(statements, permission));
+    const template = current();
+    const role = template.all("AWS::Lambda::Function").find(({ id }) => id === caller)?.Role;
+    const statements = role === undefined ? undefined : template.statementsOf(nameOf(role));
+    const missing =
+      statements &&
+      needs
+        .flatMap((need) => [need, ...keyNeeds(template, need)])
+        .find((permission) => !isAllowed(statements, permission));
     if (!missing) return perform();
     denied.push({ caller, ...missing });
     throw new AwsError(
@@ -128,6 +145,13 @@ function enforceRoles(template: Template, aws: LocalAws, denied: LocalStack["den
       `${caller} is not authorized to perform ${missing.action} on ${missing.resource}`,
     );
   });
+}
+
+/** SQS encrypts a message with its sender's permissions. */
+function keyNeeds(template: Template, { action, resource }: Permission): Permission[] {
+  const key =
+    action === "sqs:SendMessage" && template.one("AWS::SQS::Queue", nameOf(resource)).KmsMasterKeyId;
+  return key ? ["kms:GenerateDataKey", "kms:Decrypt"].map((use) => ({ action: use, resource: key })) : [];
 }
 
 async function fireSchedule(template: Template, { lambda }: LocalAws, scheduledTime: Date): Promise<void> {

@@ -1,6 +1,7 @@
 import { type Host, perform } from "../commands/index.ts";
 import { plan } from "../commands/plan/plan.ts";
 import { RetentionError } from "../core/errors.ts";
+import { mustStop } from "../core/limits.ts";
 import {
   hasFailed,
   type PlanReport,
@@ -13,12 +14,15 @@ import { startRun, toQueue } from "../run/produce.ts";
 import { failedToStart } from "../state/history.ts";
 import { requiredSetting } from "./environment.ts";
 import type { ProducerRequest, Results } from "./protocol.ts";
-import type { Telemetry } from "./telemetry.ts";
+import { firstHolds } from "./reply.ts";
+import { HOLDS_LOGGED, type Telemetry } from "./telemetry.ts";
 
 export interface Invocation {
   engine: Engine;
   queue: Queue;
   telemetry: Telemetry;
+  /** Epoch milliseconds. Counting stops then. */
+  deadline: number;
   /** Stays the same when Lambda retries an asynchronous invocation. */
   requestId: string;
 }
@@ -28,11 +32,11 @@ export async function execute(
   command: ProducerRequest,
   invocation: Invocation,
 ): Promise<Results[keyof Results]> {
-  const { engine, queue, telemetry, requestId } = invocation;
+  const { engine, queue, telemetry, deadline, requestId } = invocation;
   const host: Host = {
     database: () => engine.database,
     engine: () => engine,
-    runner: () => toQueue(engine, queue),
+    runner: () => toQueue(engine, queue, { deadline }),
   };
   switch (command.command) {
     case "scheduled": {
@@ -68,14 +72,27 @@ async function dryRun({ engine, telemetry }: Invocation): Promise<PlanReport> {
   const planned = await plan(engine, {});
   for (const { name: policy, detail, ...result } of planned.policies) {
     const { matched, tableRows, reached, resources } = detail ?? {};
-    telemetry.logger.info("plan", { policy, ...result, matched, tableRows, reached, resources });
+    telemetry.logger.info("plan", {
+      policy,
+      ...firstHolds(result, HOLDS_LOGGED),
+      matched,
+      tableRows,
+      reached,
+      resources,
+    });
   }
   failFor(planned.policies);
   return planned;
 }
 
-async function runUnattended({ engine, queue }: Invocation, request: RunRequest): Promise<RunReport> {
-  const run = await startRun(toQueue(engine, queue), request);
+async function runUnattended(
+  { engine, queue, deadline }: Invocation,
+  request: RunRequest,
+): Promise<RunReport> {
+  const run = await startRun(toQueue(engine, queue, { deadline }), request);
+  // Lambda's retry is the same run, and goes on with the policies that were not reached.
+  if (mustStop({ deadline }))
+    throw new RetentionError("transient", "The producer ran out of time.", "OutOfTime");
   const { runId, policies } = run;
   // A consumer may already have failed a job. That is for the queue to retry, not for us.
   const ours =

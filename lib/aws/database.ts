@@ -1,6 +1,7 @@
 import type { Sql } from "postgres";
 import { RetentionError } from "../core/errors.ts";
 import { connect } from "../postgres/client/connection.ts";
+import { parseConnectionString } from "../postgres/client/connection-string.ts";
 import { type Database, databaseOn } from "../postgres/client/database.ts";
 import type { Credentials, CredentialsCache } from "./credentials.ts";
 import { CA_FILE, readDeployedFile, setting } from "./environment.ts";
@@ -20,7 +21,11 @@ export async function withDatabase<T>(
       const current = await credentials.get();
       client ??= open(current);
     }
-    return databaseOn(client).transaction(...request);
+    return databaseOn(client)
+      .transaction(...request)
+      .catch((error: unknown) => {
+        throw request[1]?.readOnly ? error : asFailover(error);
+      });
   };
 
   async function forgetLogin(): Promise<void> {
@@ -54,9 +59,19 @@ export async function withDatabase<T>(
 const isRefusedLogin = (error: unknown): error is RetentionError =>
   error instanceof RetentionError && (error.code === "28P01" || error.code === "28000");
 
+/** After a failover the address leads to the old writer for a while, and that now only reads. */
+function asFailover(error: unknown): unknown {
+  const isReadOnly = error instanceof RetentionError && error.code === "25006";
+  return isReadOnly ? new RetentionError("throttled", error.message, error.code) : error;
+}
+
+/** A paused Aurora Serverless takes about 15 seconds to wake, and 30 after a long sleep. */
+const CONNECT_SECONDS = 40;
+
 function open({ url, ...login }: Credentials): Sql {
+  const connect_timeout = Number(parseConnectionString(url ?? "").connect_timeout ?? CONNECT_SECONDS);
   // The second is opened only during a long count, to see a pause.
-  return connect(url, { ...login, max: 2, ssl: tls() });
+  return connect(url, { ...login, connect_timeout, max: 2, ssl: tls() });
 }
 
 /** The construct decides this, never the URL, in which `sslmode=require` would verify nothing. */

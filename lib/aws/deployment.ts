@@ -4,11 +4,16 @@ import { parsePolicyObject } from "../policy/parse.ts";
 import { type Engine, newMemory } from "../run/engine.ts";
 import { credentialsCache } from "./credentials.ts";
 import { withDatabase } from "./database.ts";
+import { endingAt } from "./deadline.ts";
 import { POLICY_FILE, readDeployedFile, setting } from "./environment.ts";
 import type { Telemetry } from "./telemetry.ts";
 
-/** Lends `work` the engine that the construct deployed, for one invocation. */
-export type WithEngine = <T>(telemetry: Telemetry, work: (engine: Engine) => Promise<T>) => Promise<T>;
+/** Lends `work` the engine that the construct deployed, for one invocation. No statement runs long past `deadline`. */
+export type WithEngine = <T>(
+  telemetry: Telemetry,
+  deadline: number,
+  work: (engine: Engine) => Promise<T>,
+) => Promise<T>;
 
 /** A function makes one when it loads, and so keeps the policies, the secret and the memory while it is warm. */
 export function deployment(): WithEngine {
@@ -20,6 +25,14 @@ export function deployment(): WithEngine {
   );
   const handlers = lambdaHandlers(JSON.parse(setting("HANDLER_ARNS") ?? "{}"));
   const [credentials, memory] = [credentialsCache(), newMemory(handlers)];
-  return ({ observe }, work) =>
-    withDatabase(credentials, (database) => work({ database, file: file(), observe, memory }));
+  return ({ observe }, deadline, work) =>
+    withDatabase(credentials, (database) =>
+      work({
+        database: endingAt(deadline, database),
+        file: file(),
+        observe,
+        memory,
+        deployedAt: setting("DEPLOYED_AT"),
+      }),
+    );
 }

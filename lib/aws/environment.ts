@@ -6,6 +6,8 @@ import { RetentionError } from "../core/errors.ts";
 export interface Environment {
   QUEUE_URL?: string;
   DEAD_LETTER_QUEUE_URL?: string;
+  /** When this code and these policies were deployed, in ISO 8601. */
+  DEPLOYED_AT?: string;
   /** Or its name, where the complete ARN is not known. */
   DATABASE_SECRET_ARN?: string;
   DATABASE_IAM_USER?: string;
@@ -35,6 +37,10 @@ export function requiredSetting(name: keyof Environment): string {
 
 export const readDeployedFile = (name: string): string =>
   readFileSync(join(process.env.LAMBDA_TASK_ROOT ?? ".", name), "utf8");
+
+export const CHECK_RESOURCE = "Custom::PgRetentionCheck";
+export const CHECK_MODES = ["warn", "fail"] as const;
+export type CheckMode = (typeof CHECK_MODES)[number];
 
 /** The producer's alias for applications. Through it, `start` is the only command. */
 export const ON_DEMAND_ALIAS = "on-demand";

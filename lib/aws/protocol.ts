@@ -17,6 +17,7 @@ const command = <Name extends string, Shape extends z.ZodRawShape>(name: Name, s
 /** The commands that a deployed producer does for an operator, each with what it adds to their requests. */
 const REMOTE = {
   run: start,
+  check: { policies },
   plan: { policies },
   report: {},
   approve: { policies },

@@ -5,6 +5,10 @@ import type { Context } from "aws-lambda";
 import type { RetentionError } from "../core/errors.ts";
 import type { RunEvent } from "../core/results.ts";
 import { METRICS, type MetricName, NAMESPACE, POLICY_METRICS, type PolicyMetricName } from "./metrics.ts";
+import { firstHolds } from "./reply.ts";
+
+/** CloudWatch cuts a long line, which is then no longer JSON. */
+export const HOLDS_LOGGED = 20;
 
 /** One invocation's log lines and metrics. */
 export interface Telemetry {
@@ -27,7 +31,7 @@ export function telemetryOf(context: Context): Telemetry {
         const { type, ...details } = event;
         logger.info(type, details);
       } else if (event.type === "total") {
-        const { name: policy, ...total } = event.report;
+        const { name: policy, ...total } = firstHolds(event.report, HOLDS_LOGGED);
         const troubled = total.errors.length + total.holds.length + total.warnings.length > 0;
         logger[troubled ? "warn" : "info"](event.type, { runId: event.runId, policy, ...total });
       }

@@ -13,20 +13,22 @@ import { Construct } from "constructs";
 import { type MetricName, MONITOR_INTERVAL_MINUTES } from "../aws/metrics.ts";
 import { longestGapHours } from "./cron.ts";
 import { metricsOf, type Watched } from "./metrics.ts";
-import type { ScheduleMode } from "./props.ts";
+import type { RetentionProps } from "./props.ts";
+import { THRESHOLDS } from "./thresholds.ts";
 
-/** By default an alarm fires on one period above zero, and silence is health. */
+/** By default an alarm fires on one period above its threshold, and silence is health. */
 type Condition = Pick<AlarmProps, "metric"> & Partial<AlarmProps>;
 
-const ADVICE = {
+const adviceFor = (limits: typeof THRESHOLDS) => ({
   DeadJobs:
     "Jobs failed every attempt. See why with `pg-retention dlq list`, fix the cause, then run `pg-retention dlq redrive`.",
-  JobErrorRate:
-    'Over 5% of job attempts failed in 24 hours. Search the consumer\'s log for "job failed" and fix the commonest cause.',
+  JobErrorRate: `Over ${limits.JobErrorRate}% of job attempts failed in 24 hours. Search the consumer's log for "job failed" and fix the commonest cause.`,
   JobSuccessRate:
-    "Under 90% of jobs succeeded in 24 hours. Run `pg-retention pause`, read `pg-retention dlq list`, fix the cause, then resume and redrive.",
+    `Under ${limits.JobSuccessRate}% of jobs succeeded in 24 hours. ` +
+    "Run `pg-retention pause`, read `pg-retention dlq list`, fix the cause, then resume and redrive.",
   CleanupErrorRate:
-    "Over 5% of cleanups failed in 24 hours, counting those of the library and the CLI. Run `pg-retention stats` to see whose, and `pg-retention status` for the last error.",
+    `Over ${limits.CleanupErrorRate}% of cleanups failed in 24 hours, ` +
+    "counting those of the library and the CLI. Run `pg-retention stats` to see whose, and `pg-retention status` for the last error.",
   ProducerFailures:
     'A run could not be started. Search the producer\'s log for "request failed", fix the cause, then run `pg-retention run`.',
   FailedRequests:
@@ -34,7 +36,8 @@ const ADVICE = {
   ConsumerCrashes:
     "The consumer timed out or crashed. Read its log, and run `pg-retention check` to look for a missing index.",
   OldJobs:
-    "A job has waited over 4 hours. Check that the consumer's trigger is enabled and not throttled; raise `concurrency` if the database has room.",
+    `A job has waited over ${Duration.seconds(limits.OldJobs).toHumanString()}. ` +
+    "Check that the consumer's trigger is enabled and not throttled; raise `concurrency` if the database has room.",
   ResourcesGone:
     "For 24 hours every collection and face was already gone, as in a wrong region or account, and the rows that name them are being cleaned up. Run `pg-retention pause`, then check where they live.",
   PolicyHeld:
@@ -45,7 +48,9 @@ const ADVICE = {
     'No health figures for an hour, so other alarms are blind. Search the stats function\'s log for "stats failed", and check that the database is reachable.',
   MissedRun:
     "No run started when one was due. Check that the schedule is enabled and the producer not throttled, then run `pg-retention run`.",
-};
+});
+
+type AlarmName = keyof ReturnType<typeof adviceFor>;
 
 const { LESS_THAN_THRESHOLD, GREATER_THAN_THRESHOLD } = ComparisonOperator;
 const hourly = { period: Duration.hours(1) };
@@ -56,21 +61,28 @@ const SLACK_HOURS = 2;
 const MAX_WINDOW_HOURS = 7 * 24;
 const MAX_WARM_UP_MINUTES = 48 * 60;
 
-export interface AlarmOptions {
+export interface AlarmOptions
+  extends Pick<RetentionProps, "schedule" | "alarmThresholds" | "alarmOkActions"> {
   topic: ITopic;
   cron: string;
-  mode: ScheduleMode;
 }
 
 export function createAlarms(
   parent: Construct,
   watched: Watched,
-  { topic, cron, mode }: AlarmOptions,
+  { topic, cron, schedule: mode = "on", alarmThresholds = {}, alarmOkActions }: AlarmOptions,
 ): Alarm[] {
   const scope = new Construct(parent, "Alarms");
-  const { queue, deadLetterQueue, failedRequestQueue, producer, consumer } = watched;
+  const { queue, deadLetterQueue, failedRequestQueue, producer, onDemandProducer, consumer } = watched;
   const { metric } = metricsOf(watched);
   const windowHours = longestGapHours(cron) + SLACK_HOURS;
+
+  const given = Object.entries(alarmThresholds).filter(([, threshold]) => threshold !== undefined);
+  const limits: typeof THRESHOLDS & Partial<Record<AlarmName, number>> = {
+    ...THRESHOLDS,
+    ...Object.fromEntries(given),
+  };
+  const advice = adviceFor(limits);
 
   const gauge = (name: MetricName) =>
     metric(name, { statistic: "Maximum", period: Duration.minutes(2 * MONITOR_INTERVAL_MINUTES) });
@@ -83,40 +95,41 @@ export function createAlarms(
       period: Duration.days(1),
     });
 
+  // Where points are missing, CloudWatch looks further back for real ones, and so would fire late.
   const silence = (name: MetricName, hours: number): Condition => ({
-    metric: metric(name, { ...hourly, statistic: "SampleCount" }),
+    metric: new MathExpression({
+      expression: "FILL(a, 0)",
+      usingMetrics: { a: metric(name, { statistic: "SampleCount" }) },
+      ...hourly,
+    }),
     comparisonOperator: LESS_THAN_THRESHOLD,
     threshold: 1,
     evaluationPeriods: hours,
     treatMissingData: TreatMissingData.BREACHING,
   });
 
-  const conditions: { [Name in keyof typeof ADVICE]: Condition | undefined } = {
+  const conditions: Record<AlarmName, Condition | undefined> = {
     // NumberOfMessagesSent would miss the messages that SQS moves itself.
     DeadJobs: { metric: deadLetterQueue.metricApproximateNumberOfMessagesVisible() },
     // Lambda's own Errors does not count the failures in a partial batch reply.
-    JobErrorRate: {
-      metric: overADay("IF(b > 0, 100 * a / b, 0)", "FailedAttempts", "JobAttempts"),
-      threshold: 5,
-    },
+    JobErrorRate: { metric: overADay("IF(b > 0, 100 * a / b, 0)", "FailedAttempts", "JobAttempts") },
     JobSuccessRate: {
       metric: overADay("IF(a + b > 0, 100 * a / (a + b), 100)", "JobsSucceeded", "JobsDead"),
       comparisonOperator: LESS_THAN_THRESHOLD,
-      threshold: 90,
     },
-    CleanupErrorRate: { metric: gauge("CleanupErrorRate"), threshold: 5 },
-    ProducerFailures: { metric: producer.metricErrors() },
+    CleanupErrorRate: { metric: gauge("CleanupErrorRate") },
+    ProducerFailures: {
+      metric: onDemandProducer
+        ? new MathExpression({
+            expression: "a + b",
+            usingMetrics: { a: producer.metricErrors(), b: onDemandProducer.metricErrors() },
+          })
+        : producer.metricErrors(),
+    },
     FailedRequests: { metric: failedRequestQueue.metricApproximateNumberOfMessagesVisible() },
     ConsumerCrashes: { metric: consumer.metricErrors() },
-    OldJobs: {
-      metric: queue.metricApproximateAgeOfOldestMessage(),
-      threshold: Duration.hours(4).toSeconds(),
-    },
-    // One alone may be left from a run that died between its call and its commit.
-    ResourcesGone: {
-      metric: overADay("IF(b > 0, 0, a)", "ResourcesGone", "ResourcesDeleted"),
-      threshold: 1,
-    },
+    OldJobs: { metric: queue.metricApproximateAgeOfOldestMessage() },
+    ResourcesGone: { metric: overADay("IF(b > 0, 0, a)", "ResourcesGone", "ResourcesDeleted") },
     PolicyHeld: { metric: gauge("PoliciesHeld") },
     PolicyBehind: {
       metric: metric("PoliciesBehind", { ...hourly, statistic: "Maximum" }),
@@ -133,19 +146,20 @@ export function createAlarms(
     return mode === "on" ? { metric: gauge("PoliciesOverdue") } : undefined;
   }
 
-  return (Object.keys(ADVICE) as (keyof typeof ADVICE)[]).flatMap((name) => {
+  return (Object.keys(advice) as AlarmName[]).flatMap((name) => {
     const condition = conditions[name];
     if (!condition) return [];
     const { evaluationPeriods = 1 } = condition;
     const alarm = new Alarm(scope, name, {
-      alarmDescription: `${ADVICE[name]} See "${name}" in pg-retention's docs/runbook.md.`,
+      alarmDescription: `${advice[name]} See "${name}" in pg-retention's docs/runbook.md.`,
       comparisonOperator: GREATER_THAN_THRESHOLD,
-      threshold: 0,
+      threshold: limits[name] ?? 0,
       treatMissingData: TreatMissingData.NOT_BREACHING,
       ...condition,
       evaluationPeriods,
     });
     alarm.addAlarmAction(new SnsAction(topic));
+    if (alarmOkActions) alarm.addOkAction(new SnsAction(topic));
     if (condition.treatMissingData === TreatMissingData.BREACHING) warmUp(alarm, evaluationPeriods);
     return [alarm];
   });

@@ -5,6 +5,7 @@ import { Function as Lambda } from "aws-cdk-lib/aws-lambda";
 import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import type { Construct } from "constructs";
 import * as z from "zod";
+import { CHECK_MODES } from "../aws/environment.ts";
 import { refused } from "../core/errors.ts";
 import { didYouMean } from "../core/words.ts";
 import { type RetentionProps, SCHEDULE_MODES } from "./props.ts";
@@ -24,7 +25,8 @@ const common = {
 
 export const trialContext = z.object({
   ...common,
-  policies: text("the path of a policy file").default("examples/photo-events/retention.yaml"),
+  // Policies that need no Rekognition, which many regions lack.
+  policies: text("the path of a policy file").default("examples/team-reader/retention.yaml"),
 });
 
 const existing = {
@@ -40,6 +42,7 @@ const existing = {
   port: z.coerce.number().int().positive().optional(),
   databaseName: text("a database's name").optional(),
   ca: text("the path of a PEM file").optional(),
+  check: z.enum(CHECK_MODES).optional(),
   subscribersMigratedTo: text("a migration's name").optional(),
   handlers: z
     .record(z.string(), text("a function's ARN").regex(/^arn:[\w-]+:lambda:[\w-]+:\d{12}:function:[\w:-]+$/))
@@ -107,6 +110,7 @@ export function importExisting(stack: Stack, context: z.output<typeof existingCo
       ]),
     ),
     schedule,
+    check: context.check,
     subscribersMigratedTo: context.subscribersMigratedTo,
     database: { secret, host, port, name, ca },
     ...importNetwork(stack, context),

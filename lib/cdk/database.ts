@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { Stack, Tokenization } from "aws-cdk-lib";
+import { Arn, CfnCondition, Fn, Stack, Token, Tokenization } from "aws-cdk-lib";
 import {
   CfnSecurityGroupEgress,
   CfnSecurityGroupIngress,
@@ -44,7 +44,7 @@ export class DatabaseLink extends Construct {
     const mode = tls === false ? "off" : ca ? "own-ca" : "verify";
     this.files = ca ? { [CA_FILE]: readFileSync(ca, "utf8") } : {};
     this.environment = {
-      DATABASE_SECRET_ARN: secret && idOf(secret, Stack.of(this)),
+      DATABASE_SECRET_ARN: secret && idOf(this, secret),
       DATABASE_IAM_USER: iamUser,
       DATABASE_HOST: database.host ?? address?.host,
       DATABASE_PORT: port === undefined ? undefined : Tokenization.stringifyNumber(port),
@@ -101,8 +101,20 @@ function grantRead(role: IRole, { secretArn, secretFullArn, encryptionKey, env }
 }
 
 /** Secrets Manager takes a partial ARN that ends like `db-secret` for a complete one, so a name is safer. */
-function idOf({ secretFullArn, secretArn, secretName, env }: ISecret, { account, region }: Stack): string {
-  return secretFullArn ?? (env.account === account && env.region === region ? secretName : secretArn);
+function idOf(scope: Construct, { secretFullArn, secretArn, env }: ISecret): string {
+  if (secretFullArn) return secretFullArn;
+  // Not `secretName`, from which the CDK cuts such an ending as well.
+  const name = Arn.extractResourceName(secretArn, "secret");
+  const { account, region } = Stack.of(scope);
+  if (env.account === account && env.region === region) return name;
+  if (!Token.isUnresolved(`${env.account} ${env.region} ${account} ${region}`)) return secretArn;
+  const isHere = new CfnCondition(scope, "SecretIsHere", {
+    expression: Fn.conditionAnd(
+      Fn.conditionEquals(env.account, account),
+      Fn.conditionEquals(env.region, region),
+    ),
+  });
+  return Fn.conditionIf(isHere.logicalId, name, secretArn).toString();
 }
 
 function addressOf(server: NonNullable<DatabaseAccess["server"]>): { host: string; port: number } {

@@ -3,7 +3,14 @@ import { cpSync, existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type Duration, RemovalPolicy, Stack, Stage } from "aws-cdk-lib";
-import { PolicyDocument, PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import {
+  type IRole,
+  Policy,
+  PolicyDocument,
+  PolicyStatement,
+  Role,
+  ServicePrincipal,
+} from "aws-cdk-lib/aws-iam";
 import {
   Architecture,
   Code,
@@ -17,16 +24,26 @@ import type { Environment } from "../aws/environment.ts";
 import { refused } from "../core/errors.ts";
 import { acknowledge } from "./acknowledge.ts";
 import type { DatabaseLink } from "./database.ts";
+import type { FunctionName, RetentionProps } from "./props.ts";
 
 /** The same place seen from lib/cdk and from dist/cdk. */
 const BUNDLES = fileURLToPath(new URL("../../dist/lambdas/", import.meta.url));
 
-export interface HandlerProps extends Pick<FunctionOptions, "description" | "onFailure" | "recursiveLoop"> {
-  bundle: "producer" | "consumer" | "stats" | "migrate";
+/** What the user decides for all the functions. */
+export type Platform = Pick<
+  RetentionProps,
+  "functions" | "providerRole" | "logRetention" | "encryptionKey" | "removalPolicy"
+>;
+
+type LambdaOption =
+  "description" | "onFailure" | "maxEventAge" | "recursiveLoop" | "reservedConcurrentExecutions";
+
+export interface HandlerProps extends Pick<FunctionOptions, LambdaOption> {
+  bundle: FunctionName;
   timeout: Duration;
   deploymentName: string;
   database: DatabaseLink;
-  logRetention: RetentionDays | undefined;
+  platform: Platform;
   environment?: Environment;
   variables?: Readonly<Record<string, string>>;
   handlerArns?: string;
@@ -37,7 +54,7 @@ export interface HandlerProps extends Pick<FunctionOptions, "description" | "onF
 /** One of the prebuilt functions, with a role that may log in to the database and write its own log. */
 export class Handler extends Construct {
   readonly function: Lambda;
-  readonly role: Role;
+  readonly role: IRole;
 
   constructor(scope: Construct, id: string, props: HandlerProps) {
     super(scope, id);
@@ -45,14 +62,21 @@ export class Handler extends Construct {
       bundle,
       deploymentName,
       database,
-      logRetention,
+      platform,
       environment,
       variables,
       handlerArns,
       files,
       ...options
     } = props;
-    const { role, logGroup } = roleAndLog(this, logRetention, database.network.vpc !== undefined);
+    const {
+      memorySize = 512,
+      timeout = props.timeout,
+      tracing,
+      role: given,
+    } = platform.functions?.[bundle] ?? {};
+    const inVpc = database.network.vpc !== undefined;
+    const { role, logGroup } = roleAndLog(this, platform, given, inVpc);
     database.grantLogin(role);
 
     const settings = {
@@ -70,12 +94,24 @@ export class Handler extends Construct {
       logGroup,
       runtime: Runtime.NODEJS_24_X,
       architecture: Architecture.ARM_64,
-      memorySize: 512,
+      memorySize,
+      timeout,
+      tracing,
       handler: "index.handler",
       code: this.#code(bundle, { ...database.files, ...files }),
       environment: Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== undefined)),
     });
     acknowledge(this.function, { L1: "The bundles are built for, and tested on, Node.js 24." });
+    if (given && inVpc) this.allow("Network", [networkStatement()], NETWORK_REASON);
+    if (!given && tracing) acknowledge(role, { "IAM5[Resource::*]": "X-Ray's actions take no resource." });
+  }
+
+  /** Allows what takes a wildcard, in a policy that exists before the function does. */
+  allow(id: string, statements: PolicyStatement[], reason: string): void {
+    const policy = new Policy(this.role.node.scope === this ? this.role : this, id, { statements });
+    this.role.attachInlinePolicy(policy);
+    this.function.node.addDependency(policy);
+    acknowledge(policy, { IAM5: reason });
   }
 
   #code(bundle: string, files: Record<string, string>): Code {
@@ -92,23 +128,35 @@ export class Handler extends Construct {
 }
 
 /** In place of AWS's managed policies, which allow writing to every log group. */
-export function roleAndLog(scope: Construct, retention = RetentionDays.THREE_MONTHS, inVpc = false) {
-  const logGroup = new LogGroup(scope, "Log", { retention, removalPolicy: RemovalPolicy.DESTROY });
-  const role = new Role(scope, "Role", {
-    assumedBy: new ServicePrincipal("lambda.amazonaws.com"),
-    // Part of the role itself, so that Lambda can still remove its interfaces when the stack is deleted.
-    inlinePolicies: inVpc ? { network: networkPolicy() } : undefined,
-  });
+export function roleAndLog(
+  scope: Construct,
+  {
+    logRetention = RetentionDays.THREE_MONTHS,
+    removalPolicy = RemovalPolicy.DESTROY,
+    encryptionKey,
+  }: Platform,
+  given: IRole | undefined,
+  inVpc = false,
+): { role: IRole; logGroup: LogGroup } {
+  const logGroup = new LogGroup(scope, "Log", { retention: logRetention, removalPolicy, encryptionKey });
+  const role = given ?? newRole(scope, inVpc);
   logGroup.grantWrite(role);
-  if (inVpc) {
-    acknowledge(role, {
-      "IAM5[Resource::*]": "Lambda requires its network interface actions on every resource.",
-    });
-  }
   return { role, logGroup };
 }
 
-function networkPolicy(): PolicyDocument {
+function newRole(scope: Construct, inVpc: boolean): Role {
+  const role = new Role(scope, "Role", {
+    assumedBy: new ServicePrincipal("lambda.amazonaws.com"),
+    // Part of the role itself, so that Lambda can still remove its interfaces when the stack is deleted.
+    inlinePolicies: inVpc ? { network: new PolicyDocument({ statements: [networkStatement()] }) } : undefined,
+  });
+  if (inVpc) acknowledge(role, { "IAM5[Resource::*]": NETWORK_REASON });
+  return role;
+}
+
+const NETWORK_REASON = "Lambda requires its network interface actions on every resource.";
+
+function networkStatement(): PolicyStatement {
   const actions = [
     "ec2:CreateNetworkInterface",
     "ec2:DeleteNetworkInterface",
@@ -117,5 +165,5 @@ function networkPolicy(): PolicyDocument {
     "ec2:AssignPrivateIpAddresses",
     "ec2:UnassignPrivateIpAddresses",
   ];
-  return new PolicyDocument({ statements: [new PolicyStatement({ actions, resources: ["*"] })] });
+  return new PolicyStatement({ actions, resources: ["*"] });
 }

@@ -7,6 +7,8 @@ import type { Queues } from "./queues.ts";
 export interface Watched extends Queues {
   deploymentName: string;
   producer: IFunction;
+  /** Where applications have one of their own. */
+  onDemandProducer?: IFunction;
   consumer: IFunction;
 }
 

@@ -1,27 +1,33 @@
-import { CustomResource, Duration, Stack } from "aws-cdk-lib";
+import { createHash } from "node:crypto";
+import { CfnOutput, CustomResource, Duration, Stack } from "aws-cdk-lib";
 import type { CfnFunction } from "aws-cdk-lib/aws-lambda";
 import { Provider } from "aws-cdk-lib/custom-resources";
 import { Construct } from "constructs";
+import { CHECK_RESOURCE } from "../aws/environment.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { Handler, type HandlerProps, roleAndLog } from "./handler.ts";
+import type { RetentionProps } from "./props.ts";
 
-/** Migrates the `retention` schema during a deployment, which fails if the database is out of reach. */
+/**
+ * What a deployment does in the database, and fails without: it migrates the `retention` schema, and then checks
+ * the policies against the tables.
+ */
 export function createMigration(
   scope: Construct,
-  props: Pick<HandlerProps, "deploymentName" | "database" | "logRetention">,
-  subscribersMigratedTo: string | undefined,
-): CustomResource {
+  props: Omit<HandlerProps, "bundle" | "timeout">,
+  { subscribersMigratedTo, check: mode = "warn" }: RetentionProps,
+): { schema: CustomResource; check: CustomResource } {
   const migrate = new Handler(scope, "Migrate", {
     ...props,
     bundle: "migrate",
-    description: "pg-retention: creates and upgrades the retention schema",
+    description: "pg-retention: creates and upgrades the retention schema, and checks the policies",
     timeout: Duration.minutes(10),
     environment: { SUBSCRIBERS_MIGRATED_TO: subscribersMigratedTo },
   }).function;
 
   // The provider answers CloudFormation from outside the VPC, so that a subnet with no way out cannot hang it.
   const framework = new Construct(scope, "Migrator");
-  const { role, logGroup } = roleAndLog(framework, props.logRetention);
+  const { role, logGroup } = roleAndLog(framework, props.platform, props.platform.providerRole);
   const provider = new Provider(framework, "Provider", {
     onEventHandler: migrate,
     frameworkOnEventRole: role,
@@ -32,13 +38,30 @@ export function createMigration(
     L1: "The CDK chooses its provider's runtime.",
   });
 
-  return new CustomResource(scope, "Schema", {
+  // Unread: a change in any is what makes CloudFormation send an Update. The code includes the policies.
+  const properties = {
+    Code: Stack.of(scope).toJsonString((migrate.node.defaultChild as CfnFunction).code),
+    Database: props.database.environment,
+    Variables: props.variables,
+  };
+  const { serviceToken } = provider;
+  const schema = new CustomResource(scope, "Schema", {
     resourceType: "Custom::PgRetentionSchema",
-    serviceToken: provider.serviceToken,
-    // Unread: a change in either is what makes CloudFormation run the migration again.
-    properties: {
-      Code: Stack.of(scope).toJsonString((migrate.node.defaultChild as CfnFunction).code),
-      Database: props.database.environment,
-    },
+    serviceToken,
+    properties,
   });
+
+  // New policies make a new resource, and only its creation can fail. A rollback deletes it, and so cannot get
+  // stuck on old policies that no longer fit either.
+  const hash = createHash("sha256")
+    .update(JSON.stringify([props.files, mode]))
+    .digest("hex");
+  const check = new CustomResource(scope, `Check${hash.slice(0, 8)}`, {
+    resourceType: CHECK_RESOURCE,
+    serviceToken,
+    properties: { ...properties, Mode: mode },
+  });
+  check.node.addDependency(schema);
+  new CfnOutput(scope, "Check", { value: check.getAttString("Verdict") });
+  return { schema, check };
 }

@@ -1,9 +1,9 @@
 import { Stack } from "aws-cdk-lib";
-import { Policy, PolicyStatement, type Role } from "aws-cdk-lib/aws-iam";
+import { PolicyStatement } from "aws-cdk-lib/aws-iam";
 import { kindOf } from "../actions/index.ts";
 import type { Permission } from "../actions/kind.ts";
 import type { Action, PolicyFile } from "../policy/types.ts";
-import { acknowledge } from "./acknowledge.ts";
+import type { Handler } from "./handler.ts";
 
 /** All but those that the file switches off. */
 export const liveActions = (file: PolicyFile): Action[] =>
@@ -13,18 +13,17 @@ export const liveActions = (file: PolicyFile): Action[] =>
     .concat(file.tables.flatMap((table) => table.resources))
     .filter((action) => action.if !== false);
 
-/** Lets `role` delete what the file's actions name. */
-export function grantDeletes(role: Role, file: PolicyFile): void {
+/** Lets `handler` delete what the file's actions name. */
+export function grantDeletes(handler: Handler, file: PolicyFile): void {
   const statements = liveActions(file)
     .flatMap((action) => kindOf(action).permissions?.(action, file) ?? [])
-    .map((permission) => statementFor(Stack.of(role), permission));
+    .map((permission) => statementFor(Stack.of(handler), permission));
   if (statements.length === 0) return;
-
-  // As a child of the role, it exists before the function does.
-  const policy = new Policy(role, "Deletes", { roles: [role], statements });
-  acknowledge(policy, {
-    IAM5: "Rows name the collections and objects; a policy can only give their prefix.",
-  });
+  handler.allow(
+    "Deletes",
+    statements,
+    "Rows name the collections and objects; a policy can only give their prefix.",
+  );
 }
 
 function statementFor(

@@ -50,20 +50,20 @@ export class RetentionPipeline extends Stack {
       deployIn(stack, { ...target.retention(stack), ...(schedule && { schedule }) }, target.alarmEmail);
       return created;
     };
-    const approval = (comment: string) => ({ pre: [new ManualApprovalStep("Approve", { comment })] });
-
-    // The first two stages deploy the same stack, so the second only turns the schedule on.
-    this.pipeline.addStage(stage("StagingUnscheduled", `${id}-staging`, staging, "off"));
-    this.pipeline.addStage(
-      stage("StagingScheduled", `${id}-staging`, staging),
-      approval("Plan and run staging by hand. Approve if it removed what you expected, and nothing else."),
-    );
-    this.pipeline.addStage(
-      stage("Production", `${id}-production`, production),
-      approval(
+    const byHand = new ManualApprovalStep("Approve", {
+      comment: "Plan and run staging by hand. Approve if it removed what you expected, and nothing else.",
+    });
+    const onSchedule = new ManualApprovalStep("Approve", {
+      comment:
         "Approve after scheduled runs on staging: over 95% of jobs succeed, under 10% retry, no dead jobs.",
-      ),
-    );
+    });
+
+    // CodePipeline lets one release at a time into a wave, so the next cannot replace what awaits approval.
+    // Both deployments are of the same stack: the second only turns the schedule on.
+    const wave = this.pipeline.addWave("Staging");
+    wave.addStage(stage("StagingUnscheduled", `${id}-staging`, staging, "off"), { post: [byHand] });
+    wave.addStage(stage("StagingScheduled", `${id}-staging`, staging), { pre: [byHand], post: [onSchedule] });
+    this.pipeline.addStage(stage("Production", `${id}-production`, production));
 
     this.pipeline.buildPipeline();
     acknowledge(this.pipeline, {

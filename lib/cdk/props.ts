@@ -1,15 +1,19 @@
 import { existsSync, readFileSync } from "node:fs";
-import { Token } from "aws-cdk-lib";
+import { type Duration, type RemovalPolicy, Token } from "aws-cdk-lib";
 import type { ISecurityGroup, IVpc, SubnetSelection } from "aws-cdk-lib/aws-ec2";
 import type { IEventBus } from "aws-cdk-lib/aws-events";
-import type { IFunction } from "aws-cdk-lib/aws-lambda";
+import type { IRole } from "aws-cdk-lib/aws-iam";
+import type { IKey } from "aws-cdk-lib/aws-kms";
+import type { IFunction, Tracing } from "aws-cdk-lib/aws-lambda";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { IDatabaseCluster, IDatabaseInstance, IDatabaseProxy } from "aws-cdk-lib/aws-rds";
 import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
+import { CHECK_MODES, type CheckMode } from "../aws/environment.ts";
 import { refused } from "../core/errors.ts";
 import type { RetentionConfig } from "../policy/schema/file.ts";
 import { MIGRATIONS } from "../state/migrations/index.ts";
+import { type AlarmThresholds, THRESHOLDS } from "./thresholds.ts";
 
 export const SCHEDULE_MODES = ["on", "dry-run", "off"] as const;
 
@@ -34,17 +38,51 @@ export interface RetentionProps {
   readonly schedule?: ScheduleMode;
   /** How many jobs run at once, each on one connection. From 2 to 1,000; default 4. */
   readonly concurrency?: number;
+  /**
+   * How many runs that applications ask for are started at once; the other requests wait. It reserves that much of
+   * the account's concurrency for a function of their own, so `onDemand` gets a new ARN. Default: no bound.
+   */
+  readonly onDemandConcurrency?: number;
+  /** What becomes of a deployment whose new policies do not fit the database. Default: `warn`. */
+  readonly check?: CheckMode;
   /** A bus whose events can start runs. Default: none. */
   readonly eventBus?: IEventBus;
   /** Its policy, and its key's, must let CloudWatch publish. Default: a new encrypted topic. */
   readonly alarmTopic?: ITopic;
+  readonly alarmThresholds?: AlarmThresholds;
+  /** Tells the topic when an alarm clears, too. Default: false. */
+  readonly alarmOkActions?: boolean;
   /** Default: three months. */
   readonly logRetention?: RetentionDays;
+  /** For the queues and the logs. Default: keys that AWS owns. */
+  readonly encryptionKey?: IKey;
+  /** For the logs, the dead jobs and the failed requests. Default: they go with the stack. */
+  readonly removalPolicy?: RemovalPolicy;
+  readonly functions?: { readonly [Name in FunctionName]?: FunctionOverrides };
+  /** The role with which the schedule invokes the producer. Default: a new one. */
+  readonly scheduleRole?: IRole;
+  /** The role of the CDK's provider, which invokes `migrate` and so cannot share its role. Default: a new one. */
+  readonly providerRole?: IRole;
   /**
    * Where a publication covers the `retention` schema: the last migration that its subscribers have, such as
    * `0001-initial`. Default: none, so a deployment that would create or alter the schema there fails.
    */
   readonly subscribersMigratedTo?: string;
+}
+
+const FUNCTION_NAMES = ["producer", "consumer", "stats", "migrate"] as const;
+
+export type FunctionName = (typeof FUNCTION_NAMES)[number];
+
+export interface FunctionOverrides {
+  /** In MB. Default: 512. */
+  readonly memorySize?: number;
+  /** From 1 to 15 minutes. Default: 15 for the producer, 5 for the consumer, 1 for stats and 10 for migrate. */
+  readonly timeout?: Duration;
+  /** Default: off. */
+  readonly tracing?: Tracing;
+  /** It is granted what the function needs, unless it is immutable. Default: a new one. */
+  readonly role?: IRole;
 }
 
 /** Log in with either `secret` or `iamUser`. */
@@ -67,12 +105,14 @@ export interface DatabaseAccess {
   readonly tls?: boolean;
 }
 
+type Rule = [broken: unknown, message: string];
+
 /** Refuses every mistake in the props at once. */
 export function checkProps(path: string, props: RetentionProps): void {
   const { database = {}, vpc, vpcSubnets, securityGroups, schedule = "on", concurrency } = props;
   const { server, secret, iamUser, ca, tls } = database;
   const migrations = MIGRATIONS.map(({ name }) => name);
-  const rules: [broken: unknown, message: string][] = [
+  const rules: Rule[] = [
     [!secret && !iamUser, "database needs a secret or an iamUser."],
     [typeof secret === "string", "database.secret must be a Secret, as from Secret.fromSecretCompleteArn."],
     [secret && iamUser, "database takes a secret or an iamUser, not both."],
@@ -84,7 +124,17 @@ export function checkProps(path: string, props: RetentionProps): void {
     [(vpcSubnets || securityGroups) && !vpc, "vpcSubnets and securityGroups need vpc."],
     [securityGroups?.length === 0, "securityGroups must not be empty."],
     [!SCHEDULE_MODES.includes(schedule), `schedule must be one of ${SCHEDULE_MODES.join(", ")}.`],
-    [concurrency !== undefined && !isConcurrency(concurrency), "concurrency must be from 2 to 1000."],
+    [!isWithin(concurrency, 2, 1000), "concurrency must be from 2 to 1000."],
+    [!isWithin(props.onDemandConcurrency, 1, Infinity), "onDemandConcurrency must be a whole number from 1."],
+    [!CHECK_MODES.includes(props.check ?? "warn"), `check must be one of ${CHECK_MODES.join(", ")}.`],
+    ...unknownKeys("functions", props.functions, FUNCTION_NAMES),
+    ...FUNCTION_NAMES.map(
+      (name): Rule => [
+        !isWithin(props.functions?.[name]?.timeout?.toSeconds(), 60, 900),
+        `functions.${name}.timeout must be from 1 to 15 minutes.`,
+      ],
+    ),
+    ...unknownKeys("alarmThresholds", props.alarmThresholds, Object.keys(THRESHOLDS)),
     [
       props.subscribersMigratedTo !== undefined && !migrations.includes(props.subscribersMigratedTo),
       `subscribersMigratedTo must be one of ${migrations.join(", ")}.`,
@@ -98,8 +148,16 @@ export function checkProps(path: string, props: RetentionProps): void {
   if (broken.length > 0) throw refused(broken.join("\n"));
 }
 
-const isConcurrency = (value: number): boolean =>
-  Token.isUnresolved(value) || (Number.isInteger(value) && value >= 2 && value <= 1000);
+const isWithin = (value: number | undefined, least: number, most: number): boolean =>
+  value === undefined ||
+  Token.isUnresolved(value) ||
+  (Number.isInteger(value) && value >= least && value <= most);
+
+const unknownKeys = (prop: string, given: object | undefined, known: readonly string[]): Rule[] =>
+  Object.keys(given ?? {}).map((key) => [
+    !known.includes(key),
+    `${prop} takes ${known.join(", ")}, and not ${key}.`,
+  ]);
 
 const holdsCertificate = (path: string): boolean =>
   existsSync(path) && readFileSync(path, "utf8").includes("-----BEGIN CERTIFICATE-----");

@@ -3,6 +3,7 @@ import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
 import { MAX_ATTEMPTS } from "../worker/retry.ts";
 import { acknowledge } from "./acknowledge.ts";
+import type { RetentionProps } from "./props.ts";
 
 export interface Queues {
   queue: IQueue;
@@ -10,11 +11,16 @@ export interface Queues {
   failedRequestQueue: IQueue;
 }
 
-export function createQueues(scope: Construct, consumerTimeout: Duration): Queues {
-  const secured = { encryption: QueueEncryption.SQS_MANAGED, enforceSSL: true };
-  const retentionPeriod = Duration.days(14);
+export function createQueues(
+  scope: Construct,
+  consumerTimeout: Duration,
+  { encryptionKey, removalPolicy }: RetentionProps,
+): Queues {
+  const encryption = encryptionKey ? QueueEncryption.KMS : QueueEncryption.SQS_MANAGED;
+  const secured = { encryption, encryptionMasterKey: encryptionKey, enforceSSL: true };
+  const lasting = { ...secured, retentionPeriod: Duration.days(14), removalPolicy };
 
-  const deadLetterQueue = new Queue(scope, "DeadLetters", { ...secured, retentionPeriod });
+  const deadLetterQueue = new Queue(scope, "DeadLetters", lasting);
   const queue = new Queue(scope, "Jobs", {
     ...secured,
     // A message keeps its age when it moves, so time spent here is lost to the dead-letter queue.
@@ -25,7 +31,7 @@ export function createQueues(scope: Construct, consumerTimeout: Duration): Queue
   });
 
   // Apart from the dead jobs, because a message that SQS did not move itself breaks the console's redrive.
-  const failedRequestQueue = new Queue(scope, "FailedRequests", { ...secured, retentionPeriod });
+  const failedRequestQueue = new Queue(scope, "FailedRequests", lasting);
   acknowledge(failedRequestQueue, { SQS3: "This queue is itself where failed requests end." });
   return { queue, deadLetterQueue, failedRequestQueue };
 }

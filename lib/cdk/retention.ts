@@ -10,20 +10,30 @@ import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
 import { ON_DEMAND_ALIAS, POLICY_FILE, START_DETAIL_TYPE } from "../aws/environment.ts";
+import { acknowledge } from "./acknowledge.ts";
 import { createAlarms } from "./alarms.ts";
 import { callsIn } from "./calls.ts";
 import { createDashboard } from "./dashboard.ts";
 import { DatabaseLink } from "./database.ts";
-import { Handler } from "./handler.ts";
+import { admitServices, grantQueueKey } from "./encryption.ts";
+import { Handler, type HandlerProps } from "./handler.ts";
 import { createMigration } from "./migration.ts";
 import { grantDeletes } from "./permissions.ts";
 import { readPolicies } from "./policies.ts";
 import { checkProps, type RetentionProps } from "./props.ts";
 import { createQueues } from "./queues.ts";
 import { createAlarmTopic } from "./topic.ts";
-import { createMonitor, createSchedule, startRunsFrom } from "./triggers.ts";
+import { createMonitor, createSchedule, LATEST_START, startRunsFrom } from "./triggers.ts";
 
 const CONSUMER_TIMEOUT = Duration.minutes(5);
+
+/** For `dlq redrive`, and for the redrive of SQS itself. */
+const REDRIVE_ACTIONS = [
+  "sqs:ListDeadLetterSourceQueues",
+  "sqs:StartMessageMoveTask",
+  "sqs:ListMessageMoveTasks",
+  "sqs:CancelMessageMoveTask",
+];
 
 /** Runs a policy file on AWS: schedule, producer, queue, consumer, and the alarms that watch them. */
 export class Retention extends Construct implements IConnectable {
@@ -52,7 +62,7 @@ export class Retention extends Construct implements IConnectable {
   constructor(scope: Construct, id: string, props: RetentionProps) {
     super(scope, id);
     checkProps(this.node.path, props);
-    const { variables, schedule: mode = "on", concurrency = 4, eventBus, logRetention } = props;
+    const { variables, concurrency = 4, onDemandConcurrency, eventBus, encryptionKey } = props;
     const file = readPolicies(props);
     const calls = callsIn(this, file, props);
 
@@ -62,10 +72,13 @@ export class Retention extends Construct implements IConnectable {
       allowedSpecialCharacters: "-",
     });
     const database = new DatabaseLink(this, "Database", props);
-    const { queue, deadLetterQueue, failedRequestQueue } = createQueues(this, CONSUMER_TIMEOUT);
-    const common = { deploymentName, database, logRetention };
+    const consumerTimeout = props.functions?.consumer?.timeout ?? CONSUMER_TIMEOUT;
+    const { queue, deadLetterQueue, failedRequestQueue } = createQueues(this, consumerTimeout, props);
+    if (encryptionKey) admitServices(this, encryptionKey, { events: eventBus !== undefined });
     const withPolicies = {
-      ...common,
+      deploymentName,
+      database,
+      platform: props,
       variables,
       handlerArns: calls.setting,
       files: { [POLICY_FILE]: JSON.stringify(file.written) },
@@ -73,28 +86,42 @@ export class Retention extends Construct implements IConnectable {
 
     // Lambda is invoked asynchronously, so the schedule's own retries and dead letters cover delivery only.
     const onFailure = new SqsDestination(failedRequestQueue);
-    const producer = new Handler(this, "Producer", {
-      ...withPolicies,
-      bundle: "producer",
+    const createProducer = (name: string, options: Partial<HandlerProps>): Handler =>
+      new Handler(this, name, {
+        ...withPolicies,
+        bundle: "producer",
+        timeout: Duration.minutes(15),
+        environment: { QUEUE_URL: queue.queueUrl, DEAD_LETTER_QUEUE_URL: deadLetterQueue.queueUrl },
+        onFailure,
+        ...options,
+      });
+    const producer = createProducer("Producer", {
       description: "pg-retention: opens runs and queues their jobs",
-      timeout: Duration.minutes(15),
-      environment: { QUEUE_URL: queue.queueUrl, DEAD_LETTER_QUEUE_URL: deadLetterQueue.queueUrl },
-      onFailure,
+      maxEventAge: LATEST_START,
     }).function;
-    queue.grantSendMessages(producer);
+    // A bound on the one producer would let a flood of requests shut out the schedule, and `pause`.
+    const onDemandProducer =
+      onDemandConcurrency === undefined
+        ? undefined
+        : createProducer("OnDemandProducer", {
+            description: "pg-retention: opens the runs that applications ask for",
+            reservedConcurrentExecutions: onDemandConcurrency,
+          }).function;
+    const producers = onDemandProducer ? [producer, onDemandProducer] : [producer];
 
-    const { function: consumer, role: consumerRole } = new Handler(this, "Consumer", {
+    const consumerHandler = new Handler(this, "Consumer", {
       ...withPolicies,
       bundle: "consumer",
       description: "pg-retention: does the jobs",
-      timeout: CONSUMER_TIMEOUT,
+      timeout: consumerTimeout,
       environment: { QUEUE_URL: queue.queueUrl },
       // Lambda would cut a chain of continuations at 16. The engine has a limit of its own.
       recursiveLoop: lambda.RecursiveLoop.ALLOW,
     });
-    queue.grantSendMessages(consumer);
+    const consumer = consumerHandler.function;
+    for (const sender of [...producers, consumer]) queue.grantSendMessages(sender);
     queue.grantConsumeMessages(consumer);
-    grantDeletes(consumerRole, file);
+    grantDeletes(consumerHandler, file);
     calls.grantTo(consumer);
     consumer.addEventSourceMapping("Jobs", {
       eventSourceArn: queue.queueArn,
@@ -113,9 +140,21 @@ export class Retention extends Construct implements IConnectable {
     }).function;
     createMonitor(this, stats);
 
-    const schema = createMigration(this, common, props.subscribersMigratedTo);
+    const { schema, check } = createMigration(this, withPolicies, props);
     schema.node.addDependency(database, ...(props.database.server ? [props.database.server] : []));
-    for (const handler of [producer, consumer, stats]) handler.node.addDependency(schema);
+    for (const handler of [...producers, consumer, stats]) {
+      handler.node.addDependency(schema, check);
+      handler.addEnvironment("DEPLOYED_AT", schema.getAttString("DeployedAt"));
+    }
+    // The consumers are updated first, so that no old one is sent a new producer's jobs.
+    for (const each of producers) each.node.addDependency(consumer);
+    if (encryptionKey) {
+      const reason = "The CDK grants the use of a queue's key in these words.";
+      acknowledge(this, {
+        "IAM5[Action::kms:GenerateDataKey*]": reason,
+        "IAM5[Action::kms:ReEncrypt*]": reason,
+      });
+    }
 
     this.deploymentName = deploymentName;
     this.connections = database.connections;
@@ -126,14 +165,17 @@ export class Retention extends Construct implements IConnectable {
     this.consumer = consumer;
     this.stats = stats;
     this.statsUrl = stats.addFunctionUrl({ authType: lambda.FunctionUrlAuthType.AWS_IAM });
-    this.schedule = createSchedule(this, file.schedule, mode, {
+    this.schedule = createSchedule(this, file.schedule, props, {
       producer,
       deadLetterQueue: failedRequestQueue,
     });
 
     // On $LATEST, because a published version would keep the address of a database that has been replaced.
-    const version = producer.latestVersion;
+    const requested = onDemandProducer ?? producer;
+    const version = requested.latestVersion;
     this.onDemand = new lambda.Alias(this, "OnDemand", { aliasName: ON_DEMAND_ALIAS, version, onFailure });
+    // Lambda refuses to write two of a function's settings for asynchronous events at once.
+    this.onDemand.node.addDependency(requested.node.findChild("EventInvokeConfig"));
     this.#eventBus = eventBus;
     if (eventBus) {
       startRunsFrom(this, eventBus, deploymentName, {
@@ -143,7 +185,11 @@ export class Retention extends Construct implements IConnectable {
     }
 
     this.alarmTopic = props.alarmTopic ?? createAlarmTopic(this);
-    this.alarms = createAlarms(this, this, { topic: this.alarmTopic, cron: file.schedule.cron, mode });
+    this.alarms = createAlarms(
+      this,
+      { ...this, onDemandProducer },
+      { ...props, topic: this.alarmTopic, cron: file.schedule.cron },
+    );
     const names = file.policies.map(({ name }) => name);
     this.dashboard = createDashboard(this, this, names, this.alarms);
   }
@@ -162,13 +208,15 @@ export class Retention extends Construct implements IConnectable {
     );
   }
 
-  /** Lets an operator use every command that takes `--function`, `dlq` among them, and the admin endpoint. */
+  /** Lets an operator use every command that takes `--function`, the admin endpoint, and the runbook's queues. */
   grantOperate(grantee: IGrantable): Grant {
     const resourceArns = [this.producer.functionArn];
+    grantQueueKey(grantee, this.queue.encryptionMasterKey);
     return Grant.addToPrincipal({ grantee, actions: ["lambda:InvokeFunction"], resourceArns })
       .combine(this.statsUrl.grantInvokeUrl(grantee))
       .combine(this.deadLetterQueue.grantConsumeMessages(grantee))
-      .combine(this.deadLetterQueue.grant(grantee, "sqs:ListDeadLetterSourceQueues"))
-      .combine(this.queue.grantSendMessages(grantee));
+      .combine(this.deadLetterQueue.grant(grantee, ...REDRIVE_ACTIONS))
+      .combine(this.failedRequestQueue.grantConsumeMessages(grantee))
+      .combine(this.queue.grant(grantee, "sqs:SendMessage", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"));
   }
 }

@@ -1,7 +1,7 @@
 import { Duration, Stack, TimeZone } from "aws-cdk-lib";
 import { type IEventBus, Schedule as Rate, Rule, RuleTargetInput } from "aws-cdk-lib/aws-events";
 import { LambdaFunction } from "aws-cdk-lib/aws-events-targets";
-import { Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import { type IRole, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import type { IFunction } from "aws-cdk-lib/aws-lambda";
 import * as scheduler from "aws-cdk-lib/aws-scheduler";
 import { LambdaInvoke } from "aws-cdk-lib/aws-scheduler-targets";
@@ -13,7 +13,11 @@ import type { ProducerRequest } from "../aws/protocol.ts";
 import type { Schedule } from "../policy/types.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { toSchedulerCron } from "./cron.ts";
-import type { ScheduleMode } from "./props.ts";
+import { grantQueueKey } from "./encryption.ts";
+import type { RetentionProps } from "./props.ts";
+
+/** The hour was chosen to be quiet. Much later, an alarm is better than a run. */
+export const LATEST_START = Duration.hours(1);
 
 interface Target {
   producer: IFunction;
@@ -24,15 +28,11 @@ interface Target {
 export function createSchedule(
   scope: Construct,
   { cron, timezone }: Schedule,
-  mode: ScheduleMode,
+  { schedule: mode = "on", scheduleRole, encryptionKey }: RetentionProps,
   { producer, deadLetterQueue }: Target,
 ): scheduler.Schedule {
-  const role = new Role(scope, "ScheduleRole", {
-    assumedBy: new ServicePrincipal("scheduler.amazonaws.com", {
-      conditions: { StringEquals: { "aws:SourceAccount": Stack.of(scope).account } },
-    }),
-  });
-  acknowledge(role, { IAM5: "The CDK lets a schedule invoke every version of its one function." });
+  const role = scheduleRole ?? newScheduleRole(scope);
+  grantQueueKey(role, encryptionKey);
 
   const command: ProducerRequest = {
     command: "scheduled",
@@ -42,15 +42,33 @@ export function createSchedule(
   return new scheduler.Schedule(scope, "Schedule", {
     description: "Starts pg-retention's runs",
     enabled: mode !== "off",
-    schedule: scheduler.ScheduleExpression.expression(toSchedulerCron(cron), TimeZone.of(timezone)),
+    schedule: scheduler.ScheduleExpression.expression(toSchedulerCron(cron), zoneOf(timezone)),
     target: new LambdaInvoke(producer, {
       role,
       input: scheduler.ScheduleTargetInput.fromObject(command),
       deadLetterQueue,
-      // The hour was chosen to be quiet. Much later, an alarm is better than a run.
-      maxEventAge: Duration.hours(1),
+      maxEventAge: LATEST_START,
     }),
   });
+}
+
+function newScheduleRole(scope: Construct): IRole {
+  const role = new Role(scope, "ScheduleRole", {
+    assumedBy: new ServicePrincipal("scheduler.amazonaws.com", {
+      conditions: { StringEquals: { "aws:SourceAccount": Stack.of(scope).account } },
+    }),
+  });
+  acknowledge(role, { IAM5: "The CDK lets a schedule invoke every version of its one function." });
+  return role;
+}
+
+/** Scheduler minds a name's case. The CDK's list comes first, since Node.js would answer with Asia/Calcutta. */
+function zoneOf(timeZone: string): TimeZone {
+  const listed: TimeZone[] = Object.values(TimeZone).filter((member) => member instanceof TimeZone);
+  return (
+    listed.find(({ timezoneName }) => timezoneName.toLowerCase() === timeZone.toLowerCase()) ??
+    TimeZone.of(new Intl.DateTimeFormat("en", { timeZone }).resolvedOptions().timeZone)
+  );
 }
 
 export function startRunsFrom(

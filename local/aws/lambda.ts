@@ -18,6 +18,9 @@ export interface Outcome {
 
 export type Invoke = (event: unknown) => Promise<Outcome>;
 
+/** Of a request or a reply. An asynchronous event may be a sixth of that. */
+export const MOST_PAYLOAD_BYTES = 6 * 2 ** 20;
+
 /** Lambda tries an asynchronous event twice more. */
 const ASYNC_ATTEMPTS = 3;
 
@@ -50,6 +53,9 @@ export class Lambda implements Service {
       input: { FunctionName: name, InvocationType: later ? "Event" : "RequestResponse", Payload: event },
       needs: [{ action: "lambda:InvokeFunction", resource: arn("lambda", `function:${name}`) }],
       perform: async (): Promise<Reply> => {
+        if (Buffer.byteLength(body) > MOST_PAYLOAD_BYTES / (later ? 6 : 1)) {
+          throw new AwsError("RequestEntityTooLargeException", "The request is too large.", 413);
+        }
         if (later) {
           this.invokeLater(name, event);
           return { status: 202, body: "" };

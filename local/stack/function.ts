@@ -3,13 +3,20 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
-import type { Outcome } from "../aws/lambda.ts";
+import { MOST_PAYLOAD_BYTES, type Outcome } from "../aws/lambda.ts";
 import { arn } from "../aws/service.ts";
 import { offlineEnvironment } from "../offline.ts";
 import type { Resource } from "./template.ts";
 
 const RUNTIME = fileURLToPath(new URL("runtime.js", import.meta.url));
 const OUTCOME = "OUTCOME ";
+const TOO_LARGE: Outcome = {
+  failed: true,
+  payload: {
+    errorType: "Function.ResponseSizeTooLarge",
+    errorMessage: "Response payload size exceeded maximum allowed payload size.",
+  },
+};
 
 export interface Code {
   resource: Resource<"AWS::Lambda::Function">;
@@ -59,7 +66,9 @@ export class LocalFunction {
     const outcome = await instance.invoke({ event, context, trace, timeLeftMs: this.timeoutMs });
     clearTimeout(timeout);
     if (!instance.alive) this.#instances.delete(instance);
-    return outcome;
+    return Buffer.byteLength(JSON.stringify(outcome.payload ?? null)) > MOST_PAYLOAD_BYTES
+      ? TOO_LARGE
+      : outcome;
   }
 
   /** Sends SIGKILL to the processes that are serving an invocation. */
@@ -83,14 +92,18 @@ export class LocalFunction {
   #start(): Instance {
     const { resource, folder } = this.#code;
     const root = join(folder, `asset.${resource.Code.S3Key.replace(/\.zip$/, "")}`);
+    const { MemorySize = 128 } = resource;
     const env = {
       ...resource.Environment?.Variables,
       ...offlineEnvironment(this.#host.endpoint, this.name),
       AWS_LAMBDA_FUNCTION_NAME: this.name,
+      AWS_LAMBDA_FUNCTION_MEMORY_SIZE: `${MemorySize}`,
       LAMBDA_TASK_ROOT: root,
       _HANDLER: resource.Handler,
     };
-    return new Instance(spawn(this.#host.node, [RUNTIME], { cwd: root, env }), this.logs);
+    // As on Lambda, V8 is told of the limit, so that it collects garbage before it gets there.
+    const heap = `--max-old-space-size=${Math.floor(0.9 * MemorySize)}`;
+    return new Instance(spawn(this.#host.node, [heap, RUNTIME], { cwd: root, env }), this.logs);
   }
 }
 

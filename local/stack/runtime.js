@@ -7,6 +7,13 @@ import { pathToFileURL } from "node:url";
 const [file, name] = process.env._HANDLER.split(".");
 const { [name]: handler } = await import(pathToFileURL(join(process.env.LAMBDA_TASK_ROOT, `${file}.mjs`)));
 
+function enforceMemory() {
+  if (process.memoryUsage.rss() <= process.env.AWS_LAMBDA_FUNCTION_MEMORY_SIZE * 2 ** 20) return;
+  console.error("Runtime.OutOfMemory");
+  process.kill(process.pid, "SIGKILL");
+}
+setInterval(enforceMemory, 100);
+
 async function invoke({ event, context, timeLeftMs, trace }) {
   const deadline = Date.now() + timeLeftMs;
   process.env._X_AMZN_TRACE_ID = trace;
@@ -18,6 +25,8 @@ async function invoke({ event, context, timeLeftMs, trace }) {
     return { failed: false, payload };
   } catch (error) {
     return { failed: true, payload: { errorType: error.name, errorMessage: error.message } };
+  } finally {
+    enforceMemory();
   }
 }
 

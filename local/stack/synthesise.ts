@@ -13,12 +13,14 @@ export interface SynthesisOptions extends Omit<RetentionProps, "database" | "han
   handlers?: Record<string, string>;
   /** The authority to verify the database against. Without one, TLS is off. */
   ca?: string;
+  /** Props that hold constructs. */
+  within?(stack: Stack): Partial<RetentionProps>;
 }
 
 /** Synthesises the construct, as a user's app would, into a new folder in `parent`. */
 export function synthesise(
   parent: string,
-  { ca, handlers: names = {}, ...props }: SynthesisOptions,
+  { ca, within, handlers: names = {}, ...props }: SynthesisOptions,
 ): Assembly {
   const folder = mkdtempSync(join(parent, "cdk-"));
   // Validation takes seconds to start, and is the job of `npm run synth`.
@@ -31,6 +33,7 @@ export function synthesise(
   new Retention(stack, "Retention", {
     ...props,
     handlers,
+    ...within?.(stack),
     database: ca ? { secret, ca } : { secret, tls: false },
   });
   const { templateFullPath } = app.synth().getStackArtifact(stack.artifactId);

@@ -17,12 +17,17 @@ interface PolicyDocument {
 
 /** The properties that the local stack acts on. */
 interface Properties {
-  "AWS::SQS::Queue": { VisibilityTimeout?: number; RedrivePolicy?: { deadLetterTargetArn: string } };
+  "AWS::SQS::Queue": {
+    KmsMasterKeyId?: string;
+    VisibilityTimeout?: number;
+    RedrivePolicy?: { deadLetterTargetArn: string };
+  };
   "AWS::Lambda::Function": {
     Code: { S3Key: string };
     Handler: string;
     Role: string;
     Timeout?: number;
+    MemorySize?: number;
     RecursiveLoop?: "Allow" | "Terminate";
     Environment?: { Variables: Record<string, string> };
   };
@@ -36,21 +41,29 @@ interface Properties {
   };
   "AWS::Scheduler::Schedule": { State?: string; Target: { Arn: string; Input: string } };
   "Custom::PgRetentionSchema": { ServiceToken: string };
+  "Custom::PgRetentionCheck": { ServiceToken: string };
   "AWS::IAM::Role": { Policies?: PolicyDocument[] };
   "AWS::IAM::Policy": PolicyDocument & { Roles: string[] };
 }
 
 export type Resource<Type extends keyof Properties> = Properties[Type] & { id: string };
 
+/** What the custom resources have answered, by logical id. */
+type Attributes = ReadonlyMap<string, Record<string, string>>;
+
 /** The name in an ARN of ours. */
 export const nameOf = (reference: string): string => reference.split(":").at(-1) ?? reference;
 
 /** A template as CloudFormation would resolve it, each resource being named by its logical id. */
 export class Template {
+  readonly folder: string;
   readonly #resources: Assembly["resources"];
   readonly #queueUrl: (name: string) => string;
+  readonly #attributes: Attributes;
 
-  constructor({ resources }: Assembly, queueUrl: (name: string) => string) {
+  constructor({ resources, folder }: Assembly, queueUrl: (name: string) => string, attributes: Attributes) {
+    this.folder = folder;
+    this.#attributes = attributes;
     this.#resources = resources;
     this.#queueUrl = queueUrl;
   }
@@ -100,7 +113,7 @@ export class Template {
   }
 
   #attribute(id: string, attribute: string): string {
-    if (attribute !== "Arn") return id;
+    if (attribute !== "Arn") return this.#attributes.get(id)?.[attribute] ?? id;
     const service = this.#resources[id]?.Type.split("::")[1]?.toLowerCase() ?? "";
     return arn(service, service === "lambda" ? `function:${id}` : id);
   }

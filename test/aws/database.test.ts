@@ -1,11 +1,14 @@
 import { copyFileSync, mkdtempSync } from "node:fs";
 import { join } from "node:path";
+import { jest } from "@jest/globals";
 import { sql } from "drizzle-orm";
 import { credentialsCache } from "../../lib/aws/credentials.ts";
 import { withDatabase } from "../../lib/aws/database.ts";
+import { endingAt } from "../../lib/aws/deadline.ts";
 import { connect } from "../../lib/postgres/client/connection.ts";
 import { createCertificates } from "../../local/certificates.ts";
 import { startPostgres } from "../../local/postgres.ts";
+import { startProxy } from "../support/proxy.ts";
 import { until } from "../support/until.ts";
 import { callsOf, useAws } from "./setup.ts";
 
@@ -114,6 +117,39 @@ test("no connection outlives the invocation", async () => {
   store(login());
   await session();
   await until(async () => (await admin`select from pg_stat_activity where usename = 'cleaner'`).length === 0);
+});
+
+test("the first request waits for a database that takes 30 seconds to wake", async () => {
+  const proxy = await startProxy(url());
+  store(proxy.url);
+  jest.useFakeTimers({ advanceTimers: true, doNotFake: ["nextTick", "setImmediate"] });
+  proxy.onReply = () => {
+    proxy.onReply = undefined;
+    jest.advanceTimersByTime(30_000);
+  };
+  try {
+    expect(await session()).toEqual(EXPECTED);
+  } finally {
+    jest.useRealTimers();
+    proxy.stop();
+  }
+});
+
+test("the server itself ends a statement soon after the deadline, since a proxy may not pass on a cancellation", async () => {
+  store(login());
+  const timeoutWith = (deadline, options) =>
+    withDatabase(credentialsCache(), (database) =>
+      endingAt(deadline, database).transaction(
+        async (tx) =>
+          (await tx.rows(sql`select setting::int from pg_settings where name = 'statement_timeout'`))[0]
+            .setting,
+        options,
+      ),
+    );
+
+  expect(await timeoutWith(Date.now() + 255_000)).toBeLessThanOrEqual(257_000);
+  expect(await timeoutWith(Date.now() + 255_000, { statementTimeoutMs: 4_000 })).toBe(4_000);
+  expect(await timeoutWith(0)).toBe(2_000);
 });
 
 test("IAM authentication signs a token for the address and user, and reads no secret", async () => {

@@ -63,11 +63,11 @@ beforeEach(async () => {
 });
 afterEach(() => jest.restoreAllMocks());
 
-const context = () => ({
+const context = (remainingMs = 300_000) => ({
   awsRequestId: randomUUID(),
   functionName: "function",
   invokedFunctionArn: "arn:aws:lambda:us-east-1:000000000000:function:function",
-  getRemainingTimeInMillis: () => 300_000,
+  getRemainingTimeInMillis: () => remainingMs,
 });
 const scheduled = (dryRun = false) =>
   producer({ command: "scheduled", scheduledTime: "2030-01-01T03:00:00Z", dryRun }, context());
@@ -143,6 +143,39 @@ describe("producer", () => {
     expect(await articles()).toBe(0);
   });
 
+  test("the status of ten runs that each hold 10,000 groups fits in a reply, and says how many it leaves out", async () => {
+    await sql`insert into articles (feed) select 2 from generate_series(1, 20)`;
+    for (let run = 0; run < 10; run++) await producer({ command: "run", policies: ["articles"] }, context());
+    await sql`
+      insert into retention.budgets
+      select (jsonb_populate_record(b, jsonb_build_object('group_values', jsonb_build_array(n::text)::text))).*
+      from retention.budgets b, generate_series(10001, 19999) as n where held`;
+
+    const reply = await producer({ command: "status" }, context());
+
+    expect(JSON.stringify(reply).length).toBeLessThan(6 * 2 ** 20);
+    const { holds, moreHolds } = reply.result.policies[0].lastRun;
+    expect([holds.length, moreHolds]).toEqual([1_000, 9_000]);
+  });
+
+  test("a count that would outlive the invocation is stopped, and Lambda's retry goes on with the run", async () => {
+    const invocation = context(45_200);
+    const start = (given) => producer({ command: "start", policies: ["articles"] }, given);
+    await sql.unsafe(`
+      alter table feeds rename to real_feeds;
+      create view feeds as select real_feeds.* from real_feeds, pg_sleep(30)`);
+    const failure = await start(invocation).catch((error) => error);
+    await sql.unsafe("drop view feeds; alter table real_feeds rename to feeds");
+
+    expect(failure.code).toBe("OutOfTime");
+    expect(await sql`select status from retention.run_policies`).toEqual([{ status: "behind" }]);
+    await start({ ...context(), awsRequestId: invocation.awsRequestId });
+    await consumeQueued();
+    expect(await sql`select status, rows::int from retention.run_policies`).toEqual([
+      { status: "done", rows: 3 },
+    ]);
+  });
+
   test("an operator's mistake is answered; an application's is thrown, for the alarm", async () => {
     const mistake = { policies: ["artciles"] };
     expect(await producer({ command: "run", ...mistake }, context())).toMatchObject({
@@ -183,6 +216,17 @@ describe("consumer", () => {
     if (exists) aws.rekognition.createCollection("event-1");
     await consumeQueued(attempt);
     expect([metric("ResourcesDeleted"), metric("ResourcesGone")]).toEqual(deletedAndGone);
+  });
+
+  test("a database that has turned read-only, as the old writer does in a failover, is waited for", async () => {
+    const name = sql(new URL(database).pathname.slice(1));
+    await sql`alter database ${name} set default_transaction_read_only = on`;
+    await consumeQueued().finally(() =>
+      sql.begin("read write", (tx) => tx`alter database ${name} reset default_transaction_read_only`),
+    );
+
+    expect(logged("job failed")).toMatchObject([{ kind: "throttled", code: "25006" }]);
+    expect(callsOf(aws, "ChangeMessageVisibility").at(-1).input.VisibilityTimeout).toBeGreaterThanOrEqual(60);
   });
 
   test("a failed job is reported even where its backoff cannot be set", async () => {

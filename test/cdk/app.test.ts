@@ -46,8 +46,15 @@ test("with no context it is a trial, whose migration waits for the endpoints", (
     expect.objectContaining({ GroupId: "<DatabaseSecurityGroup>", SourceSecurityGroupId: "<Clients>" }),
   );
   expect(trial.dependenciesOf("RetentionSchema")).toEqual(
-    expect.arrayContaining(["Database", "Vpcsqs", "Vpcsecretsmanager", "Vpcrekognition"]),
+    expect.arrayContaining(["Database", "Vpcsqs", "Vpcsecretsmanager"]),
   );
+  // Many regions have none.
+  expect(trial.get("Vpcrekognition")).toBeUndefined();
+});
+
+test("a trial has an endpoint for Rekognition where its policies need one", () => {
+  const [trial] = synthesise({ policies: PHOTO_EVENTS });
+  expect(trial.dependenciesOf("RetentionSchema")).toContain("Vpcrekognition");
 });
 
 test("an existing database is named by context values, with no lookup", () => {
@@ -97,11 +104,19 @@ describe("photo-events rule 9", () => {
 
   test("staging unscheduled, staging scheduled, production: a person approves each step", () => {
     const [pipeline, ...deployments] = stacks;
-    const stages = pipeline.ofType("AWS::CodePipeline::Pipeline")[0].Stages.slice(-3);
-    const firstActions = stages.map(({ Actions }) =>
-      Actions.filter(({ RunOrder }) => RunOrder === 1).map(({ ActionTypeId }) => ActionTypeId.Category),
-    );
-    expect(firstActions).toEqual([["Deploy"], ["Approval"], ["Approval"]]);
+    const stages = pipeline.ofType("AWS::CodePipeline::Pipeline")[0].Stages.slice(-2);
+    // One release at a time is in a stage, so both approvals must be in the one that deploys staging.
+    expect(stages.map(({ Actions }) => Actions.map(({ RunOrder, Name }) => `${RunOrder} ${Name}`))).toEqual([
+      [
+        expect.stringMatching(/^1 StagingUnscheduled.*Prepare$/),
+        expect.stringMatching(/^2 StagingUnscheduled.*Deploy$/),
+        "3 StagingUnscheduled.Approve",
+        expect.stringMatching(/^4 StagingScheduled.*Prepare$/),
+        expect.stringMatching(/^5 StagingScheduled.*Deploy$/),
+        "6 StagingScheduled.Approve",
+      ],
+      ["1 Prepare", "2 Deploy"],
+    ]);
     expect(deployments.map(({ name, get }) => [name, get("RetentionSchedule").State])).toEqual([
       ["PgRetention-staging", "DISABLED"],
       ["PgRetention-staging", "ENABLED"],

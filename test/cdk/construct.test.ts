@@ -1,19 +1,21 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { App, Stack } from "aws-cdk-lib";
+import { Duration, Stack } from "aws-cdk-lib";
 import { Bucket } from "aws-cdk-lib/aws-s3";
+import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import { checkedApp } from "../../lib/cdk/app.ts";
 import { Retention } from "../../lib/cdk/index.ts";
 import { loadPolicyFile } from "../../lib/policy/load.ts";
 import { createCertificates } from "../../local/certificates.ts";
 import { built } from "../support/built.ts";
-import { inspect, scratch } from "./template.ts";
+import { inspect, scratch, uncheckedApp } from "./template.ts";
 import { addVariants, PHOTO_EVENTS, SECRET_ARN, secretIn } from "./variants.ts";
 
 let url;
 let aurora;
 let proxied;
 let shared;
+let platform;
 let assembly;
 let ca;
 
@@ -23,7 +25,7 @@ beforeAll(async () => {
   const app = checkedApp({ outdir: scratch() });
   const stacks = addVariants(app, ca);
   assembly = app.synth();
-  [url, aurora, proxied, shared] = Object.values(stacks).map((stack) => inspect(assembly, stack));
+  [url, aurora, proxied, shared, platform] = Object.values(stacks).map((stack) => inspect(assembly, stack));
 });
 
 test("every variant passes cdk-nag and template validation", () => {
@@ -43,6 +45,24 @@ describe("wiring", () => {
       const { DestinationConfig } = url.get(`${invoked}EventInvokeConfig`);
       expect(DestinationConfig.OnFailure.Destination).toBe("<RetentionFailedRequests>");
     }
+  });
+
+  test("a throttled producer starts no run over an hour late", () => {
+    expect(url.get("RetentionProducerFunctionEventInvokeConfig").MaximumEventAgeInSeconds).toBe(3600);
+  });
+
+  test("the producer's two settings for asynchronous events are written one after the other", () => {
+    expect(url.dependenciesOf("RetentionOnDemandEventInvokeConfig")).toContain(
+      "RetentionProducerFunctionEventInvokeConfig",
+    );
+  });
+
+  test("a zone reaches Scheduler by its proper name", () => {
+    expect(platform.get("RetentionSchedule").ScheduleExpressionTimezone).toBe("Asia/Kolkata");
+  });
+
+  test("the consumer is updated before the producer", () => {
+    expect(url.dependenciesOf("RetentionProducerFunction")).toContain("RetentionConsumerFunction");
   });
 
   test("the schedule can be off, or a dry run", () => {
@@ -104,6 +124,21 @@ describe("wiring", () => {
     expect(shared.grantsOf("SecondStatsRole")).toContainEqual(
       expect.stringMatching(/^secretsmanager:GetSecretValue arn:.*:secret:production\/db-secret-\?{6}$/),
     );
+  });
+
+  test("so is one that was imported by a partial ARN, whole, if it is in the stack's account and region", () => {
+    const arn = "arn:aws:secretsmanager:eu-west-1:111111111111:secret:prod/db-secret";
+    function idIn(account) {
+      const app = uncheckedApp();
+      const stack = new Stack(app, "Stack", { env: { account, region: "eu-west-1" } });
+      const database = { secret: Secret.fromSecretPartialArn(stack, "Secret", arn) };
+      new Retention(stack, "Retention", { policies: PHOTO_EVENTS, database });
+      return inspect(app.synth(), stack).environmentOf("Stats").DATABASE_SECRET_ARN;
+    }
+    expect([idIn("111111111111"), idIn("222222222222")]).toEqual(["prod/db-secret", arn]);
+    expect(platform.environmentOf("Stats").DATABASE_SECRET_ARN).toEqual({
+      "Fn::If": [expect.stringContaining("SecretIsHere"), "prod/db-secret", arn],
+    });
   });
 
   test("a secret's own key may be in the database's stack", () => {
@@ -184,7 +219,10 @@ describe("least privilege", () => {
         "sqs:ReceiveMessage <RetentionDeadLetters>",
         "sqs:DeleteMessage <RetentionDeadLetters>",
         "sqs:ChangeMessageVisibility <RetentionDeadLetters>",
+        "sqs:StartMessageMoveTask <RetentionDeadLetters>",
         "sqs:SendMessage <RetentionJobs>",
+        "sqs:ReceiveMessage <RetentionFailedRequests>",
+        "sqs:DeleteMessage <RetentionFailedRequests>",
       ]),
     );
   });
@@ -277,8 +315,10 @@ describe("alarms", () => {
 
   test("a missed run is judged by the schedule", () => {
     expect(alarm(url, "MissedRun")).toMatchObject({
-      MetricName: "ScheduledRuns",
-      Period: 3600,
+      Metrics: [
+        { Expression: "FILL(a, 0)" },
+        { MetricStat: { Metric: { MetricName: "ScheduledRuns" }, Period: 3600 } },
+      ],
       EvaluationPeriods: 26,
       TreatMissingData: "breaching",
       WarmUpConfiguration: { WarmUpPeriodDurationInMinutes: 26 * 60 },
@@ -288,7 +328,8 @@ describe("alarms", () => {
   });
 
   test("none looks further back than CloudWatch allows, which the CDK does not check", () => {
-    for (const { Period = 86_400, EvaluationPeriods } of aurora.ofType("AWS::CloudWatch::Alarm")) {
+    for (const { Metrics, EvaluationPeriods, ...plain } of aurora.ofType("AWS::CloudWatch::Alarm")) {
+      const { Period } = Metrics?.at(-1).MetricStat ?? plain;
       expect(Period * EvaluationPeriods).toBeLessThanOrEqual((Period < 3600 ? 1 : 7) * 86_400);
     }
   });
@@ -301,9 +342,86 @@ describe("alarms", () => {
   });
 });
 
+describe("what a platform team can change", () => {
+  test("memory, timeout and tracing, with the queue's visibility following the timeout", () => {
+    expect(platform.get("RetentionConsumerFunction")).toMatchObject({ MemorySize: 2048, Timeout: 600 });
+    expect(platform.get("RetentionJobs").VisibilityTimeout).toBe(3600);
+    expect(platform.get("RetentionProducerFunction")).toMatchObject({
+      MemorySize: 512,
+      TracingConfig: { Mode: "Active" },
+    });
+    expect(url.get("RetentionProducerFunction").TracingConfig).toBeUndefined();
+  });
+
+  test("a given role is granted what its functions need, unless it is immutable", () => {
+    expect(platform.get("RetentionStatsFunction").Role).toBe("<Common>");
+    expect(platform.grantsOf("Common")).toEqual(
+      expect.arrayContaining([
+        "ec2:CreateNetworkInterface *",
+        "logs:PutLogEvents <RetentionStatsLog>",
+        "logs:PutLogEvents <RetentionMigrateLog>",
+      ]),
+    );
+    expect(platform.dependenciesOf("RetentionMigrateFunction")).toContain("RetentionMigrateNetwork");
+    expect(platform.get("RetentionConsumerFunction").Role).toMatch(/role\/frozen$/);
+    expect(platform.get("RetentionSchedule").Target.RoleArn).toMatch(/role\/scheduler$/);
+    expect(platform.get("RetentionMigratorProviderframeworkonEvent").Role).toMatch(/role\/provider$/);
+    expect(platform.ofType("AWS::IAM::Policy").flatMap(({ Roles }) => Roles)).not.toContain("frozen");
+  });
+
+  test("a key in another stack encrypts every queue and log, and admits those who write to them", () => {
+    const key = { "Fn::ImportValue": expect.stringContaining("TeamKey") };
+    for (const queue of platform.ofType("AWS::SQS::Queue")) expect(queue.KmsMasterKeyId).toEqual(key);
+    for (const log of platform.ofType("AWS::Logs::LogGroup")) expect(log.KmsKeyId).toEqual(key);
+    const { Statement } = inspect(assembly, { artifactId: "Databases" }).get("TeamKey").KeyPolicy;
+    expect(Statement.flatMap(({ Principal }) => Principal.Service ?? [])).toEqual([
+      "logs.<AWS::Region>.amazonaws.com",
+      "events.amazonaws.com",
+    ]);
+    expect(platform.grantsOf("Operator")).toContainEqual(expect.stringMatching(/^kms:GenerateDataKey /));
+  });
+
+  test("the logs, the dead jobs and the failed requests can outlive the stack", () => {
+    const retained = ({ resources }) =>
+      Object.keys(resources).filter((id) => resources[id].DeletionPolicy === "Retain");
+    const logs = ["Producer", "OnDemandProducer", "Consumer", "Stats", "Migrate", "Migrator"].map(
+      (name) => `Retention${name}Log`,
+    );
+    expect(retained(platform).sort()).toEqual(
+      ["RetentionDeadLetters", "RetentionFailedRequests", ...logs].sort(),
+    );
+    expect(retained(url)).toEqual([]);
+  });
+
+  test("thresholds, which the descriptions follow, and OK actions", () => {
+    const alarm = (name) => platform.get(`RetentionAlarms${name}`);
+    expect(alarm("JobErrorRate")).toMatchObject({
+      Threshold: 20,
+      AlarmDescription: expect.stringMatching(/^Over 20%/),
+    });
+    expect(alarm("OldJobs")).toMatchObject({
+      Threshold: 7200,
+      AlarmDescription: expect.stringContaining("2 hours"),
+    });
+    expect([alarm("DeadJobs").Threshold, alarm("JobSuccessRate").Threshold]).toEqual([0, 90]);
+    for (const { OKActions } of platform.ofType("AWS::CloudWatch::Alarm"))
+      expect(OKActions).toEqual(["<RetentionAlarmTopic>"]);
+    expect(url.get("RetentionAlarmsDeadJobs").OKActions).toBeUndefined();
+  });
+
+  test("a bound on requests from applications binds neither the schedule nor an operator", () => {
+    expect(platform.get("RetentionOnDemand").FunctionName).toBe("<RetentionOnDemandProducerFunction>");
+    expect(platform.get("RetentionOnDemandProducerFunction").ReservedConcurrentExecutions).toBe(3);
+    expect(platform.get("RetentionProducerFunction").ReservedConcurrentExecutions).toBeUndefined();
+    expect(JSON.stringify(platform.get("RetentionAlarmsProducerFailures"))).toContain(
+      "<RetentionOnDemandProducerFunction>",
+    );
+  });
+});
+
 describe("mistakes are refused at synthesis", () => {
   const create = (props) => () => {
-    const stack = new Stack(new App({ outdir: scratch() }), "Stack");
+    const stack = new Stack(uncheckedApp(), "Stack");
     new Retention(stack, "Retention", {
       policies: PHOTO_EVENTS,
       database: { secret: secretIn(stack) },
@@ -316,6 +434,16 @@ describe("mistakes are refused at synthesis", () => {
     expect(mistaken).toThrow(
       /needs a secret or an iamUser.*missing\.pem.*schedule must be.*concurrency must be/s,
     );
+  });
+
+  test.each([
+    [{ onDemandConcurrency: 0 }, "onDemandConcurrency must be"],
+    [{ check: true }, "check must be one of warn, fail"],
+    [{ functions: { consumer: { timeout: Duration.seconds(30) } } }, "consumer.timeout must be from 1 to 15"],
+    [{ functions: { consumers: {} } }, "and not consumers"],
+    [{ alarmThresholds: { MissedRun: 2 } }, "and not MissedRun"],
+  ])("an override that cannot work (%#)", (props, message) => {
+    expect(create(() => props)).toThrow(message);
   });
 
   test("those that only JavaScript allows", () => {

@@ -1,13 +1,13 @@
-import { App, Stack } from "aws-cdk-lib";
+import { Stack } from "aws-cdk-lib";
 import { Retention } from "../../lib/cdk/index.ts";
 import { built } from "../support/built.ts";
-import { inspect, scratch } from "./template.ts";
+import { inspect, uncheckedApp } from "./template.ts";
 import { PHOTO_EVENTS, secretIn } from "./variants.ts";
 
 beforeAll(() => built("lambdas"));
 
 function migrationSettings(props) {
-  const app = new App({ outdir: scratch() });
+  const app = uncheckedApp();
   const stack = new Stack(app, "Stack");
   new Retention(stack, "Retention", {
     policies: PHOTO_EVENTS,

@@ -1,7 +1,12 @@
 import { mkdtempSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { App } from "aws-cdk-lib";
 
 export const scratch = () => mkdtempSync(join(process.env.TEST_SCRATCH, "cdk-"));
+
+/** Template validation takes seconds to start in each file, and the variants go through it. */
+export const uncheckedApp = (context = {}) =>
+  new App({ outdir: scratch(), context, stackTraces: false, builtinCloudFormationValidation: false });
 
 /** Writes references as `<LogicalId>`, without the id's hash, and joins what CloudFormation would join. */
 export function readable(value) {

@@ -1,8 +1,9 @@
-import { Stack } from "aws-cdk-lib";
+import { Duration, RemovalPolicy, Stack } from "aws-cdk-lib";
 import * as ec2 from "aws-cdk-lib/aws-ec2";
 import { EventBus } from "aws-cdk-lib/aws-events";
-import { AccountRootPrincipal, Role } from "aws-cdk-lib/aws-iam";
+import { AccountRootPrincipal, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import { Key } from "aws-cdk-lib/aws-kms";
+import { Tracing } from "aws-cdk-lib/aws-lambda";
 import * as rds from "aws-cdk-lib/aws-rds";
 import { Secret } from "aws-cdk-lib/aws-secretsmanager";
 import { Topic } from "aws-cdk-lib/aws-sns";
@@ -54,12 +55,12 @@ function databases(app) {
   const proxy = cluster.addProxy("Proxy", { vpc, secrets: [cluster.secret] });
   const reason = "Not the construct's.";
   acknowledge(stack, { VPC7: reason, RDS10: reason, SMG4: reason, RDS11: reason });
-  return { vpc, cluster, proxy };
+  return { vpc, cluster, proxy, encryptionKey: new Key(stack, "TeamKey", { enableKeyRotation: true }) };
 }
 
 export function addVariants(app, ca) {
-  const { vpc, cluster, proxy } = databases(app);
-  const [url, aurora, proxied, shared] = ["Url", "Aurora", "Proxied", "Shared"].map(
+  const { vpc, cluster, proxy, encryptionKey } = databases(app);
+  const [url, aurora, proxied, shared, platform] = ["Url", "Aurora", "Proxied", "Shared", "Platform"].map(
     (id) => new Stack(app, id),
   );
 
@@ -98,5 +99,37 @@ export function addVariants(app, ca) {
       database: { server: cluster, secret },
     });
   }
-  return { url, aurora, proxied, shared };
+
+  const role = (name, options) =>
+    Role.fromRoleArn(platform, name, `arn:aws:iam::111111111111:role/${name}`, options);
+  const oneForTwo = new Role(platform, "Common", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
+  const providerRole = role("provider");
+  acknowledge(providerRole, { IAM5: "Findings in a role that is given are its owner's to judge." });
+  new Retention(platform, "Retention", {
+    policies: { ...EXTERNAL, schedule: { cron: "0 3 * * *", timezone: "asia/kolkata" } },
+    vpc,
+    database: {
+      secret: Secret.fromSecretPartialArn(
+        platform,
+        "Secret",
+        "arn:aws:secretsmanager:eu-west-1:111111111111:secret:prod/db-secret",
+      ),
+    },
+    eventBus: EventBus.fromEventBusName(platform, "Bus", "orders"),
+    check: "fail",
+    onDemandConcurrency: 3,
+    encryptionKey,
+    removalPolicy: RemovalPolicy.RETAIN,
+    alarmThresholds: { JobErrorRate: 20, OldJobs: 7200, DeadJobs: undefined },
+    alarmOkActions: true,
+    functions: {
+      producer: { tracing: Tracing.ACTIVE },
+      consumer: { memorySize: 2048, timeout: Duration.minutes(10), role: role("frozen", { mutable: false }) },
+      stats: { role: oneForTwo },
+      migrate: { role: oneForTwo },
+    },
+    scheduleRole: role("scheduler", { mutable: false }),
+    providerRole,
+  }).grantOperate(new Role(platform, "Operator", { assumedBy: new AccountRootPrincipal() }));
+  return { url, aurora, proxied, shared, platform };
 }

@@ -137,9 +137,10 @@ describe("an operator with neither the database nor the policy file", () => {
     return exited;
   }
 
-  test("plans, pauses, resumes, runs and sees the status", async () => {
+  test("checks, plans, pauses, resumes, runs and sees the status", async () => {
     await addEvent("party");
 
+    expect(await cli("check")).toMatchObject({ code: 0, ok: true, policies: ["expired-events"] });
     expect(await cli("plan")).toMatchObject({ code: 0, policies: [{ rows: 1 }] });
     expect(await cli("pause")).toMatchObject({ code: 0, paused: ["*"] });
     expect(await cli("run")).toMatchObject({ code: 0, policies: [{ status: "paused", rows: 0 }] });

@@ -1,0 +1,26 @@
+import { RetentionError } from "../core/errors.ts";
+import { loosely } from "../postgres/client/database.ts";
+import { type RunPolicy, readRunPolicies } from "../state/runs.ts";
+import type { Engine } from "./engine.ts";
+
+/*
+ * During a deployment, old and new functions run side by side. An old one may lack a new `keep`, so it leaves alone
+ * what a new one has prepared. Deploying an earlier policy or version again makes that the newer one.
+ */
+
+export const isNewer = ({ details }: RunPolicy, { deployedAt }: Engine): boolean =>
+  deployedAt !== undefined && details.deployedAt !== undefined && details.deployedAt > deployedAt;
+
+/** The job comes back after a minute, by when Lambda gives it to the new function. */
+export async function leaveNewerJob(engine: Engine, runId: string, policy: string): Promise<void> {
+  const [part] = engine.deployedAt
+    ? await loosely(engine.database, (tx) => readRunPolicies(tx, runId, policy))
+    : [];
+  if (part && isNewer(part, engine)) {
+    throw new RetentionError(
+      "throttled",
+      "The job is from a later deployment than this function.",
+      "NewerJob",
+    );
+  }
+}
