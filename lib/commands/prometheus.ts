@@ -1,5 +1,6 @@
 import { STATUSES } from "../core/results.ts";
-import { CONCERNS, type PolicyHealth, type StatusReport } from "./health.ts";
+import type { PolicyHealth, StatusReport } from "./health.ts";
+import { CONCERNS } from "./health.ts";
 
 interface Gauge {
   help: string;

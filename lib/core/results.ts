@@ -83,6 +83,8 @@ export interface PolicyResult {
   failed: number;
   blockers: Blocker[];
   holds: Hold[];
+  /** How many that list leaves out. Only a deployed producer shortens it. */
+  moreHolds?: number;
   /** The first few errors. */
   errors: string[];
   warnings: string[];

@@ -16,6 +16,8 @@ export interface Engine {
   file: PolicyFile;
   observe(event: RunEvent): void;
   memory: Memory;
+  /** Of a stack: when this code and this file were deployed, in ISO 8601. */
+  deployedAt?: string;
 }
 
 /** What is worth keeping from one job to the next. A warm Lambda keeps it between invocations. */

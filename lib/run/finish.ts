@@ -15,6 +15,7 @@ import { forgetPartial } from "../state/partial.ts";
 import { type Run, readRunPolicies, updateRunPolicy } from "../state/runs.ts";
 import type { Engine } from "./engine.ts";
 import { addLeftovers, type Ended, lookBack, type Remainder } from "./leftovers.ts";
+import { isNewer } from "./newer.ts";
 import { reportOn, statusOf } from "./report.ts";
 import { ruleOf } from "./rules.ts";
 import { whileAllowed } from "./stopping.ts";
@@ -33,7 +34,7 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
       heldBudgets(tx, id),
       hasLogged(tx, id),
     ]);
-    return part?.finishedAt === null && !jobs.counts.new && !jobs.counts.queued
+    return part?.finishedAt === null && !jobs.counts.new && !jobs.counts.queued && !isNewer(part, engine)
       ? { part, jobs, held, isLogged }
       : undefined;
   }

@@ -23,6 +23,9 @@ import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy, withDetails
 import type { GuardMode, Slice } from "../state/types.ts";
 import type { Engine } from "./engine.ts";
 import { holdsAll, judge, unheld } from "./guard.ts";
+
+import { isNewer } from "./newer.ts";
+
 import { pickRows, unblockedRows } from "./pick.ts";
 import { MOST_ERRORS } from "./report.ts";
 import { ruleOf, warningsOf } from "./rules.ts";
@@ -55,12 +58,12 @@ export async function prepare(
   limits: Limits,
 ): Promise<void> {
   const id = { runId: run.id, policy: policy.name };
-  const { file } = engine;
+  const { file, deployedAt } = engine;
   async function partToPrepare(tx: Transaction): Promise<RunPolicy | undefined> {
     const [part] = await readRunPolicies(tx, run.id, policy.name);
     const isPrepared =
       part && isSamePolicy(part.fingerprint, file, policy) && part.error === null && mode !== "approved";
-    return isPrepared ? undefined : part;
+    return isPrepared || (part && isNewer(part, engine)) ? undefined : part;
   }
   const store = (
     database: Database,
@@ -82,6 +85,7 @@ export async function prepare(
           warnings,
           rowSizes,
           leftovers: null,
+          deployedAt,
         }),
         startedAt,
         ...prepared,

@@ -4,6 +4,7 @@ import type { Transaction } from "../postgres/client/database.ts";
 import { DatabaseError } from "../postgres/client/errors.ts";
 import { takeLock } from "./lock.ts";
 import { MIGRATIONS, type Migration } from "./migrations/index.ts";
+import { shareWithRotatedUser } from "./owner.ts";
 import { subscriberProblem } from "./publications.ts";
 
 const LEDGER = `CREATE TABLE IF NOT EXISTS "retention"."migrations" (
@@ -106,6 +107,7 @@ export async function applyMigrations(
     const schemas = await tx.rows(sql`select from pg_namespace where nspname = 'retention'`);
     if (schemas.length === 0) await tx.affect(sql`create schema retention`);
     for (const statement of [LEDGER, ...pending.flatMap(statementsOf)]) await tx.affect(sql.raw(statement));
+    await shareWithRotatedUser(tx);
     return pending.map(({ name }) => name);
   } catch (error) {
     if (!(error instanceof DatabaseError) || error.code !== "42501") throw error;

@@ -22,6 +22,8 @@ export interface RunDetails {
   /** What the run's group or tenant stood for when it began. */
   scope?: string | null;
   warnings?: string[];
+  /** Of the deployment that made its jobs. */
+  deployedAt?: string;
   /** The last look for rows that the jobs left: its number, the rows done by then, and whether it saw them all. */
   leftovers?: { round: number; rows: number; complete: boolean } | null;
   /** Sums that batches add to, by name. */

@@ -4,6 +4,7 @@ import { loosely } from "../postgres/client/database.ts";
 import { advance, messageFor } from "../run/advance.ts";
 import type { Engine, Queue } from "../run/engine.ts";
 import type { JobMessage } from "../run/message.ts";
+import { leaveNewerJob } from "../run/newer.ts";
 import { prepare } from "../run/prepare.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
 import { heeding } from "../run/stopping.ts";
@@ -47,6 +48,7 @@ export async function consume(
   try {
     const { run, job } = await lookUp(engine, message);
     const limits = withClosing(given, engine.file, run, job.policy, job.details);
+    await leaveNewerJob(engine, run.id, job.policy);
     if (WORKABLE.includes(job.status)) {
       const tally = await attempt(engine, run, job, limits);
       outcome = { ...outcome, rows: tally.rows };

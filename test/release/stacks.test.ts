@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { App, Stack } from "aws-cdk-lib";
+import { Stack } from "aws-cdk-lib";
 import { Match, Template } from "aws-cdk-lib/assertions";
 import * as ec2 from "aws-cdk-lib/aws-ec2";
 import { EventBus } from "aws-cdk-lib/aws-events";
@@ -13,14 +13,13 @@ import { parse } from "yaml";
 import { addStacks } from "../../lib/cdk/app.ts";
 import { Retention, RetentionPipeline } from "../../lib/cdk/index.ts";
 import { createCertificates } from "../../local/certificates.ts";
-import { scratch } from "../cdk/template.ts";
+import { uncheckedApp as newApp, scratch } from "../cdk/template.ts";
 import { built } from "../support/built.ts";
 import { expectAsReleased, FIXTURES, fixture } from "./answers.ts";
 
 const policies = `${FIXTURES}/retention.yaml`;
 const secretArn = "arn:aws:secretsmanager:eu-west-1:111111111111:secret:database-AbC123";
 const secretIn = (stack) => Secret.fromSecretCompleteArn(stack, "Secret", secretArn);
-const newApp = (context = {}) => new App({ outdir: scratch(), context });
 
 /** Under a new logical id, one of these would lose its data, its subscribers, or the name that callers know. */
 const STATEFUL =

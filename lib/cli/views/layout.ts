@@ -46,6 +46,7 @@ export function table(headings: string[], body: (string | Span)[][], numeric: st
 }
 
 /** The first few, and how many more there are. */
-export function firstFew(items: string[], limit = 5): string[] {
-  return items.length > limit ? [...items.slice(0, limit), `and ${items.length - limit} more`] : items;
+export function firstFew(items: string[], limit = 5, unlisted = 0): string[] {
+  const more = Math.max(0, items.length - limit) + unlisted;
+  return more > 0 ? [...items.slice(0, limit), `and ${more} more`] : items;
 }

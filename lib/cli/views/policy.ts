@@ -37,8 +37,8 @@ function blockerText({ rows: blocked, table, key, kept }: Blocker): string {
     : `${rows(blocked)} whose cascade would take a row of ${table} that this policy keeps`;
 }
 
-export const holdLines = (label: string, { holds }: PolicyResult): Line[] =>
-  field(label, firstFew(holds.map(holdText)), "yellow");
+export const holdLines = (label: string, { holds, moreHolds }: PolicyResult): Line[] =>
+  field(label, firstFew(holds.map(holdText), 5, moreHolds), "yellow");
 
 function holdText({ group, table, matched, size, limit }: Hold): string {
   const share = size > 0 ? ` (${percent(matched / size)})` : "";

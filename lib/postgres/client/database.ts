@@ -44,7 +44,7 @@ export interface TransactionOptions {
   isHurried?(): boolean;
 }
 
-const STATEMENT_TIMEOUT_MS = 600_000;
+export const STATEMENT_TIMEOUT_MS = 600_000;
 
 /** Every query runs in a transaction that brings its own settings, so that a pooler changes nothing. */
 export interface Database {
