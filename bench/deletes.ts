@@ -30,6 +30,24 @@ async function remainsOf({ sql }: Copy, { table }: Workload): Promise<string> {
   return remains?.text;
 }
 
+async function walOf({ sql }: Copy, work: () => Promise<unknown>): Promise<number> {
+  const [before] = await sql`select pg_current_wal_insert_lsn()::text as lsn`;
+  await work();
+  const [written] =
+    await sql`select (pg_current_wal_insert_lsn() - ${before?.lsn}::text::pg_lsn)::float8 as bytes`;
+  return written?.bytes;
+}
+
+/** Nothing where its extension is not installed. */
+async function rivalOn(
+  { sql }: Copy,
+  { name, setUp, statement }: NonNullable<Workload["rival"]>,
+): Promise<number[]> {
+  if ((await sql`select from pg_available_extensions where name = ${name}`).length === 0) return [];
+  await sql.unsafe(setUp);
+  return [await seconds(() => sql.unsafe(statement))];
+}
+
 async function limitLoop(
   { sql }: Copy,
   workload: Workload,
@@ -56,33 +74,41 @@ async function gentleLoop({ sql }: Copy, workload: Workload, rows: number): Prom
   return (took * rows) / (200 * GENTLE_BATCHES);
 }
 
-async function measure(bench: Bench, workload: Workload, withLoops: boolean): Promise<string[]> {
+async function measure(bench: Bench, workload: Workload, wantsLoops: boolean): Promise<string[]> {
+  const withLoops = wantsLoops && !workload.hasNoLoop;
+  const [rawWal, ourWal, rivals]: [number[], number[], number[]] = [[], [], []];
   const config = { version: 1, policies: { bench: workload.policy } };
   const flags = workload.guarded ? [] : ["--approve"];
   const [raws, loops, runs]: [number[], { seconds: number; whole: boolean }[], CliRun[]] = [[], [], []];
   const transactionMs: number[] = [];
   const remains = new Set<string>();
-  let rows = 0;
+  const rows = (): number => runs[0]?.rows ?? 0;
 
   const gentle = await withTemplate(bench, workload.schema, async (onCopy) => {
     for (let round = 0; round < bench.rounds; round++) {
       await onCopy(async (copy) => {
-        raws.push(await seconds(async () => (rows = (await copy.sql.unsafe(workload.raw)).count)));
+        rawWal.push(
+          await walOf(copy, async () => raws.push(await seconds(() => copy.sql.unsafe(workload.raw)))),
+        );
         remains.add(await remainsOf(copy, workload));
       });
       await onCopy(async (copy) => {
         const run = async () => runs.push(await runCli(bench, copy.url, config, flags));
-        transactionMs.push(...(await transactionsOf(bench.admin, run)));
+        ourWal.push(
+          await walOf(copy, async () => transactionMs.push(...(await transactionsOf(bench.admin, run)))),
+        );
         remains.add(await remainsOf(copy, workload));
       });
+      const { rival } = workload;
+      if (rival) rivals.push(...(await onCopy((copy) => rivalOn(copy, rival))));
       if (!withLoops) continue;
       await onCopy(async (copy) => {
-        const loop = await limitLoop(copy, workload, rows);
+        const loop = await limitLoop(copy, workload, rows());
         loops.push(loop);
         if (loop.whole) remains.add(await remainsOf(copy, workload));
       });
     }
-    return withLoops ? onCopy((copy) => gentleLoop(copy, workload, rows)) : undefined;
+    return withLoops ? onCopy((copy) => gentleLoop(copy, workload, rows())) : undefined;
   });
   if (remains.size > 1)
     throw new Error(`${workload.name}: the methods left different rows: ${[...remains].join("; ")}`);
@@ -92,11 +118,12 @@ async function measure(bench: Bench, workload: Workload, withLoops: boolean): Pr
   const loop = `${inSeconds(median(loops.map((each) => each.seconds)))}${loops.every(({ whole }) => whole) ? "" : " (extrapolated)"}`;
   return [
     workload.name,
-    rows.toLocaleString("en"),
+    rows().toLocaleString("en"),
     inSeconds(raw),
     inSeconds(ours),
     `${(ours / raw).toFixed(2)}×`,
-    withLoops ? loop : "",
+    `${(median(ourWal) / median(rawWal)).toFixed(2)}×`,
+    withLoops ? loop : rivals.length > 0 ? `${workload.rival?.name}: ${inSeconds(median(rivals))}` : "",
     gentle ? inSeconds(gentle) : "",
     inMs(percentile(batchMs, 0.99)),
     inMs(percentile(transactionMs, 0.99)),
@@ -116,6 +143,7 @@ export async function deletes(bench: Bench, workloads: Workload[], withLoops: bo
       "Raw DELETE",
       "pg-retention",
       "Ratio",
+      "WAL",
       "LIMIT loop",
       "200 and sleep (extrapolated)",
       "p99 batch",

@@ -3,6 +3,8 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import postgres, { type Sql } from "postgres";
+import { sum } from "../lib/core/lists.ts";
+import type { LocalAws } from "../local/aws.ts";
 import type { LocalPostgres } from "../local/postgres.ts";
 
 export const execute = promisify(execFile);
@@ -10,6 +12,7 @@ export const execute = promisify(execFile);
 export interface Bench {
   server: LocalPostgres;
   admin: Sql;
+  aws: LocalAws;
   folder: string;
   rounds: number;
 }
@@ -68,6 +71,8 @@ export const median = (values: number[]): number => percentile(values, 0.5);
 export interface CliRun {
   seconds: number;
   peakMegabytes: number;
+  /** Of the policies' own tables. */
+  rows: number;
   /** Of each batch that changed rows. */
   batchMs: number[];
 }
@@ -106,6 +111,7 @@ export async function runCli(
   return {
     seconds: took,
     peakMegabytes: Number(/VmHWM:\s+(\d+)/.exec(log)?.[1]) / 1024,
+    rows: sum([...log.matchAll(/ total=(\d+)/g)].map(([, rows]) => Number(rows))),
     batchMs: [...log.matchAll(/batch=\d+ rows=\d+ ms=(\d+)/g)].map(([, ms]) => Number(ms)),
   };
 }

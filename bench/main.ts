@@ -7,15 +7,17 @@ import { startPostgres } from "../local/postgres.ts";
 import { createScratch } from "../local/scratch.ts";
 import { archive } from "./archive.ts";
 import { deletes } from "./deletes.ts";
+import { growth } from "./growth.ts";
 import { type Bench, inSeconds, printTable } from "./harness.ts";
 import { latency } from "./latency.ts";
+import { network } from "./network.ts";
 import { measureQueue } from "./queue.ts";
 import { reader } from "./reader.ts";
 import { startup } from "./startup.ts";
 import { LOG_SETTINGS } from "./transactions.ts";
 import { WORKLOADS } from "./workloads.ts";
 
-/* npm run bench -- [--rounds N] [--no-loops] [PART...] */
+/* npm run bench -- [--rounds N] [--no-loops] [PART...]. GROWTH=WORD picks some of the part "growth". */
 
 async function queue({ server }: Bench): Promise<void> {
   const rows: string[][] = [];
@@ -29,7 +31,7 @@ async function queue({ server }: Bench): Promise<void> {
   printTable(["Single-row jobs", "SendMessageBatch calls", "To queue", "To consume"], rows);
 }
 
-const OTHER_PARTS = { archive, reader, latency, queue, startup };
+const OTHER_PARTS = { growth, network, archive, reader, latency, queue, startup };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -48,12 +50,13 @@ const settings = {
   shared_buffers: "1GB",
   max_wal_size: "8GB",
   maintenance_work_mem: "512MB",
+  max_locks_per_transaction: 512,
   ...LOG_SETTINGS,
 };
 const server = await startPostgres({ durable: true, settings });
 const scratch = createScratch();
 const admin = postgres(server.url, { max: 1 });
-const bench: Bench = { server, admin, folder: scratch.path, rounds: Number(values.rounds) };
+const bench: Bench = { server, admin, aws, folder: scratch.path, rounds: Number(values.rounds) };
 
 try {
   const [version] = await admin`show server_version`;

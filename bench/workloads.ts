@@ -12,6 +12,10 @@ export interface Workload {
   raw: string;
   /** Runs without `--approve`. */
   guarded?: boolean;
+  /** Another tool's way: what sets it up, and the statement that is timed. It need not leave the same rows. */
+  rival?: { name: string; setUp: string; statement: string };
+  /** The hand-written loops have no counterpart to it. */
+  hasNoLoop?: boolean;
 }
 
 /** A hash scatters the expired rows over all pages, and gives the same rows each time. */
@@ -96,14 +100,108 @@ const newest: Workload = {
   raw: `delete from articles where id in (${BEYOND_NEWEST})`,
 };
 
+/** A partition for each of 60 days, so that the cutoff falls in one of them. */
+const partitions: Workload = {
+  name: "partitions",
+  schema: `
+    create table events (id uuid not null, created_at timestamptz not null, payload text) partition by range (created_at);
+    do $$ declare day date; begin
+      for day in select generate_series(current_date - 60, current_date, '1 day') loop
+        execute format('create table events_p%s partition of events for values from (%L) to (%L)',
+          to_char(day, 'YYYY_MM_DD'), day, day + 1);
+      end loop;
+    end $$;
+    insert into events select md5(n::text)::uuid, current_date - 60 + n * interval '60 days' / 4000001, repeat(md5(n::text), 2)
+    from generate_series(1, 4000000) n;
+    delete from events where created_at between now() - interval '30 days' and now() - interval '29 days 23 hours';
+    alter table events add primary key (id, created_at);
+    create index on events (created_at);`,
+  table: "events",
+  policy: {
+    table: "events",
+    age: "created_at",
+    expire: { after: "30 days" },
+    actions: [{ delete: { partitions: "drop" } }],
+  },
+  expired: `select id from events where ${OLD}`,
+  raw: `delete from events where ${OLD}`,
+  hasNoLoop: true,
+  rival: {
+    name: "pg_partman",
+    setUp: `create schema partman; create extension pg_partman schema partman;
+      create table partman.template (like events);
+      insert into partman.part_config (parent_table, control, partition_type, partition_interval, datetime_string, template_table)
+      values ('public.events', 'created_at', 'native', '1 day', 'YYYY_MM_DD', 'partman.template')`,
+    statement: "select partman.drop_partition_time('public.events', '30 days', p_keep_table => false)",
+  },
+};
+
+/** Tenants with projects with tasks. All but the last tenant have expired. */
+function family(
+  name: string,
+  tenants: number,
+  projects: number,
+  more: Partial<Workload["policy"]>,
+): Workload {
+  const expired = `select id from tenants where ${OLD}`;
+  return {
+    name,
+    schema: `
+      create table tenants (id int primary key, created_at timestamptz not null);
+      insert into tenants select n, ${dated(`n <= ${tenants}`)} from generate_series(1, ${tenants + 1}) n;
+      create table projects (id int primary key, tenant_id int not null, title text);
+      insert into projects select n, 1 + (n - 1) / ${projects}, md5(n::text) from generate_series(1, ${(tenants + 1) * projects}) n;
+      create table tasks (id int primary key, project_id int not null, title text);
+      insert into tasks select n, 1 + (n - 1) / 99, md5(n::text) from generate_series(1, ${99 * (tenants + 1) * projects}) n;
+      create index on projects (tenant_id);
+      create index on tasks (project_id);
+      alter table projects add foreign key (tenant_id) references tenants;
+      alter table tasks add foreign key (project_id) references projects;`,
+    table: "tasks",
+    policy: {
+      table: "tenants",
+      age: "created_at",
+      expire: { after: "30 days" },
+      actions: [{ delete: { with: ["projects", "tasks"] } }],
+      ...more,
+    },
+    expired,
+    raw: `delete from tasks using projects where project_id = projects.id and tenant_id in (${expired});
+      delete from projects where tenant_id in (${expired});
+      delete from tenants where ${OLD}`,
+    hasNoLoop: true,
+  };
+}
+
+const withUndo = (workload: Workload): Workload => ({
+  ...workload,
+  policy: { ...workload.policy, undo: "7 days" },
+  hasNoLoop: true,
+});
+
 export const backlog = events("backlog", 4_000_000, oneIn(2));
 export const smallBacklog = events("small-backlog", 400_000, oneIn(2));
 
 export const WORKLOADS: Workload[] = [
   backlog,
+  {
+    ...backlog,
+    name: "guarded",
+    policy: { ...backlog.policy, guard: { maxShare: "60%" } },
+    guarded: true,
+    hasNoLoop: true,
+  },
   smallBacklog,
   protectedByChildren,
   newest,
   { ...events("steady", 400_000, "n % 20 = 0"), guarded: true },
   { ...events("steady-large", 4_000_000, "n % 200 = 0"), guarded: true },
+  withUndo(events("undo", 2_000_000, oneIn(2))),
+  partitions,
+  family("family", 1, 10_000, {}),
+  family("family-gradually", 1, 10_000, {
+    actions: [{ delete: { with: ["projects", "tasks"], gradually: true } }],
+  }),
+  withUndo(family("family-undo", 1, 10_000, {})),
+  withUndo(family("families-undo", 500, 20, {})),
 ];

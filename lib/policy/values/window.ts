@@ -1,4 +1,4 @@
-import type { Schedule } from "../types.ts";
+import type { Schedule, Window } from "../types.ts";
 import { badValue } from "./quantity.ts";
 
 /** Gives `HH:MM`, which sorts as the clock runs. */
