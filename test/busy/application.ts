@@ -22,7 +22,7 @@ function schemaOf({ table, search, actions }) {
     ${table.create(COLUMNS)}
     create index items_title on items (title);
     create table stars (item_id int primary key ${toItem}, active boolean not null);
-    create table notes (id int primary key, item_id int not null ${toItem}, hidden_at timestamptz, file_key text, face text);
+    create table notes (id int primary key, item_id int not null ${toItem}, hidden_at timestamptz, file_key text, face text, flagged boolean);
     create index on notes (item_id);
     create table replies (id int primary key, note_id int not null references notes on delete cascade);
     create index on replies (note_id);
@@ -40,7 +40,7 @@ function nameFor({ random, shape }, own: string, mayShare: boolean) {
 export function newNote(app, item_id: number, mayShare = false) {
   const id = ++app.lastNoteId;
   return {
-    ...{ id, item_id, hidden_at: false },
+    ...{ id, item_id, hidden_at: false, flagged: false },
     file_key: `files/${nameFor(app, `note-${id}`, mayShare)}`,
     face: faceId(nameFor(app, `note-${id}`, mayShare)),
     replies: app.random.chance(0.3) ? [id] : [],
@@ -105,7 +105,7 @@ export async function readItems(sql, condition = sql`true`) {
       (extract(epoch from created_at) * 1000)::float8 as created_at,
       (select active from stars where item_id = items.id) as star,
       (select coalesce(json_agg(note order by id), '[]') from (
-        select id, item_id, hidden_at is not null as hidden_at, file_key, face,
+        select id, item_id, hidden_at is not null as hidden_at, flagged, file_key, face,
           array(select id from replies where note_id = notes.id) as replies
         from notes where item_id = items.id) as note) as notes
     from items where ${condition}`;

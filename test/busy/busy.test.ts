@@ -36,7 +36,10 @@ test.each(range(FIRST_SEED, SEEDS).map((seed) => [seed, variantsOf(choiceOf(seed
       }
     } catch (cause) {
       const again = `BUSY_FIRST_SEED=${seed} BUSY_SEEDS=1 repeats this policy:`;
-      throw new Error(`${cause.message}\n\n${again}\n${stringify(shape.policy)}`, { cause });
+      throw new Error(
+        `${cause.message}\n\n${again}\n${stringify({ ...shape.policy, tables: shape.tables })}`,
+        { cause },
+      );
     }
   },
 );
@@ -107,6 +110,18 @@ describe("the oracle", () => {
     expect(faultsAfterRun(shape, { ...ledger, protections }, after, due)).toEqual({
       "an acknowledged protection is lost": [due[0].id],
     });
+  });
+
+  test("notices a lost note that was kept, and one that went after its item was protected", () => {
+    const item = after.rows.find(({ notes }) => notes.length > 0);
+    const seen = { ...after, rows: after.rows.map((row) => (row === item ? { ...row, notes: [] } : row)) };
+    const gradual = { ...shape, isGradual: true };
+    const faultsWith = (protectedAs) =>
+      faultsAfterRun(gradual, { ...ledger, protections: new Map([[item.id, protectedAs]]) }, seen, due);
+    const flagged = { ...item, notes: item.notes.map((note) => ({ ...note, flagged: true })) };
+
+    for (const each of [item, flagged])
+      expect(faultsWith(each)["a protected note is lost"]).toEqual(item.notes.map(({ id }) => id));
   });
 
   test("notices a run and a restore that did nothing", () => {

@@ -1,6 +1,6 @@
 // Compares what is there with the application's ledger and the manual. It knows nothing of the engine.
 import { FIRST_HELD_ALBUM, namesOf } from "./application.ts";
-import { EXPIRY_DAYS } from "./shapes.ts";
+import { EXPIRY_DAYS, mayStopHalfway } from "./shapes.ts";
 
 /** Node's own comparison minds prototypes, and under jest the driver's objects have other ones than ours. */
 function same(a, b) {
@@ -11,6 +11,7 @@ function same(a, b) {
 }
 
 const byId = (rows) => new Map(rows.map((row) => [row.id, row]));
+const isFlagged = ({ flagged }) => flagged;
 const idsOf = (rows) => rows.map(({ id }) => id);
 const without = (names, others) => [...new Set(names)].filter((name) => !others.has(name));
 
@@ -57,19 +58,25 @@ function rowFaults(shape, ledger, { rows }, states) {
   const touched = [...states.finished, ...states.halfDone];
   // A row's rank only falls, so one that is among the newest now always was.
   const isExpired = expiryIn({ items: ledger.asInserted, heldAlbums: new Set([FIRST_HELD_ALBUM]) }, shape);
-  // The actions that come before a call commit before it.
-  const firstCall = shape.actions.findIndex(({ names }) => names);
-  const mayStopHalfway = firstCall > 0 && shape.actions.slice(0, firstCall).some(({ apply }) => apply);
+  const mayBeHalfDone = shape.isGradual || mayStopHalfway(shape.actions);
   const protections = [...ledger.protections.values()];
+  // A kept note saves itself at once, and the rest of a gradual family soon after. Its item's protection saves them all.
+  const savedNotes = protections.flatMap(({ notes }) =>
+    notes.some(isFlagged) ? notes.filter(isFlagged) : notes,
+  );
   return {
+    "a protected note is lost": without(
+      idsOf(shape.isGradual ? savedNotes : []),
+      new Set(idsOf(rows.flatMap(({ notes }) => notes))),
+    ),
     "an acknowledged protection is lost": idsOf(
       protections.filter((item) => hasAdvanced(shape, item, found.get(item.id))),
     ),
     "a row that never expired is changed or gone": idsOf(
-      touched.filter(({ id }) => !isExpired(ledger.asInserted.get(id))),
+      touched.filter(({ id }) => !isExpired({ ...ledger.asInserted.get(id), notes: [] })),
     ),
     "a row is neither as it was nor as the actions leave it": idsOf(
-      states.halfDone.filter(({ id }) => !(mayStopHalfway && found.has(id))),
+      states.halfDone.filter(({ id }) => !(mayBeHalfDone && found.has(id))),
     ),
     "a row is there twice, or was never written": idsOf(
       rows.filter((row) => found.get(row.id) !== row || !ledger.items.has(row.id)),
@@ -91,7 +98,10 @@ function copyFaults(shape, ledger, { copies }, states) {
 
 function resourceFaults(shape, ledger, { resources }, states) {
   const namedBy = (items) => new Set(items.flatMap((item) => namesOf(shape, item)));
-  const [live, halfLive, dead] = [states.untouched, states.halfDone, states.finished].map(namedBy);
+  const halfDone = shape.isGradual
+    ? states.halfDone.flatMap(({ id }) => states.found.get(id) ?? [])
+    : states.halfDone;
+  const [live, halfLive, dead] = [states.untouched, halfDone, states.finished].map(namedBy);
   // A row that bears the policy's stamp counts as gone, so it does not save what it shares with one that went.
   const needed = [
     ...live,
@@ -120,6 +130,10 @@ function totalFaults(shape, _ledger, { runs, statsRows }, states) {
   };
 }
 
+/** A run that has only told the price of `gradually` has not gone wrong. */
+const isPartlyDeleted = ({ isGradual }, { errors }) =>
+  isGradual && errors.length > 0 && errors.every((error) => /partly deleted/.test(error));
+
 const onlyFaults = (faults) =>
   Object.fromEntries(Object.entries(faults).filter(([, cases]) => cases.length > 0));
 
@@ -131,17 +145,18 @@ export function faultsAfterRun(shape, ledger, seen, dueBefore) {
   const left = idsOf(dueItems(shape, ledger, seen)).filter((id) => wasDue.has(id));
   const checks = [rowFaults, copyFaults, resourceFaults, totalFaults];
   return onlyFaults({
-    "the run failed": ["done", "behind"].includes(status) ? [] : [status, ...errors],
+    "the run failed":
+      ["done", "behind"].includes(status) || isPartlyDeleted(shape, { errors }) ? [] : [status, ...errors],
     "the run says done, and left expired rows": status === "done" ? left : [],
     ...Object.assign({}, ...checks.map((check) => check(shape, ledger, seen, states))),
   });
 }
 
 export function faultsAtRest(shape, ledger, seen) {
-  const { status } = seen.runs.at(-1);
+  const { status, errors } = seen.runs.at(-1);
   return onlyFaults({
     "an expired row is left": idsOf(dueItems(shape, ledger, seen)),
-    "a quiet run does not say done": status === "done" ? [] : [status],
+    "a quiet run does not say done": status === "done" || isPartlyDeleted(shape, { errors }) ? [] : [status],
   });
 }
 

@@ -7,16 +7,21 @@ import { whileBusy } from "./writers.ts";
 const optionsOf = ({ shape, url, records }) => ({
   handlers: { forget: (rows) => rows.map(({ id, token = `note-${id}` }) => records.delete(token)) },
   database: url,
-  config: { version: 1, rekognition: { callsPerSecond: 1000 }, policies: { items: shape.policy } },
+  config: {
+    version: 1,
+    rekognition: { callsPerSecond: 1000 },
+    tables: shape.tables,
+    policies: { items: shape.policy },
+  },
 });
 
 export async function runPolicy(app, onBatch = () => {}) {
   const onEvent = ({ type }) => type === "batch" && onBatch();
   const { error, runId, policies } = await run({ ...optionsOf(app), onEvent });
   if (error) throw error;
-  const [{ status, rows, errors }] = policies;
+  const [{ status, rows, errors, alsoDeleted }] = policies;
   if (runId === null) throw new Error(errors.join("\n"));
-  return { runId, status, rows, errors };
+  return { runId, status, rows, errors, alsoDeleted };
 }
 
 /** What is there now, and what the product says of `results`, its runs so far. */
@@ -32,7 +37,9 @@ export async function observeRuns(app, results) {
 
 async function restoreAll(app, results) {
   const conflicts = [];
-  for (const { runId } of results.filter(({ rows }) => rows > 0).reverse()) {
+  for (const { runId } of results
+    .filter(({ rows, alsoDeleted }) => rows + alsoDeleted.length > 0)
+    .reverse()) {
     const { policies } = await restore({ ...optionsOf(app), runId });
     conflicts.push(...policies.flatMap(({ conflictDetails }) => conflictDetails));
   }

@@ -1,7 +1,7 @@
 // A shape is one choice from each table of variants. A seed always gives the same one.
 import { ACTIONS, KEEPS, md5, OPENINGS, PACES, SEARCHES, TABLES, UNDOS, UPKEEPS } from "./variants.ts";
 
-export const SHORT_RUN = 20;
+export const SHORT_RUN = 22;
 export const EXPIRY_DAYS = 30;
 const MOST_ROWS = 400;
 const MOST_ACTIONS = 5;
@@ -24,13 +24,24 @@ function isLegal(order) {
   return actions.every((action, index) => {
     const later = actions.slice(index + 1);
     if (action.deletes) return later.length === 0;
+    if (action.names && !action.reads && later.some(({ isGradual }) => isGradual)) return false;
     if (action.copies) return later.length > 0;
     return !action.names || later.some((next) => next.finishes?.(action));
   });
 }
 
+/** The actions that come before a call commit before it. */
+export function mayStopHalfway(actions) {
+  const firstCall = actions.findIndex(({ names }) => names);
+  return firstCall > 0 && actions.slice(0, firstCall).some(({ apply }) => apply);
+}
+
 function fits({ order, keep, table }) {
-  const parts = [...order.map((name) => ACTIONS[name]), ...keep.map((name) => KEEPS[name])];
+  const actions = order.map((name) => ACTIONS[name]);
+  // A kept note saves its item only from a delete, and from what commits with that.
+  if (keep.includes("flagged note") && (!actions.at(-1).deletes || mayStopHalfway(actions))) return false;
+  if (TABLES[table].blocks && actions.at(-1).takesAll) return false;
+  const parts = [...actions, ...keep.map((name) => KEEPS[name])];
   return TABLES[table].hasKey || !parts.some(({ needsKey, names }) => needsKey || names);
 }
 
@@ -89,16 +100,19 @@ export function shapeOf(choice) {
     table: TABLES[choice.table],
     upkeep: UPKEEPS[choice.upkeep],
   };
+  const ownKeeps = keeps.filter(({ write }) => write);
+  const notes = Object.assign({}, ...[...actions, ...keeps].map(({ ofNotes }) => ofNotes));
   const policy = {
     table: "items",
     age: "created_at",
     expire: { after: `${EXPIRY_DAYS} days` },
-    ...(keeps.length > 0 && { keep: keeps.map((keep) => keep.write(shape)) }),
+    ...(ownKeeps.length > 0 && { keep: ownKeeps.map((keep) => keep.write(shape)) }),
     ...search.policy,
     ...PACES[choice.pace](oldRows),
+    ...actions.at(-1).policy,
     ...UNDOS[choice.undo],
     guard: { maxRows: 1_000_000 },
     actions: actions.map((action, index) => action.write(actions.slice(0, index))),
   };
-  return { ...shape, policy };
+  return { ...shape, policy, tables: { notes }, isGradual: actions.at(-1).isGradual };
 }

@@ -11,26 +11,45 @@ const objects = (keys) => keys.filter(Boolean).map((key) => `object ${key}`);
 const faces = (ids) => ids.filter(Boolean).map((id) => `face ${id}`);
 const ownColumnsRead = (actions) => actions.flatMap(({ reads }) => reads ?? []);
 
+const RESTRICTING = `
+  alter table notes drop constraint notes_item_id_fkey, add foreign key (item_id) references items;
+  alter table replies drop constraint replies_note_id_fkey, add foreign key (note_id) references notes;`;
+const DELETING = { needsKey: true, deletes: true, apply: () => undefined, finishes: () => true };
+const NOTE_FILES = {
+  ofNotes: { resources: [{ deleteObjects: { bucket: BUCKET, key: "file_key" } }] },
+  names: (item) => objects(item.notes.map((note) => note.file_key)),
+};
+/** Batches so small that many of the families are too large for one. */
+const GRADUAL = { isGradual: true, policy: { pace: { batchSize: 1 } }, cost: 16 };
+
 /**
  * - `write(earlier)`: the action as a policy file has it.
  * - `apply(item, earlier)`: the item after it, or undefined once it is gone. Applying it twice changes nothing.
  * - `names(item)`: the resources that it deletes, from the item's columns in `reads`, or else from its notes.
  * - `copies`: the columns that its copy must have.
  * - `finishes(action)`: whether it can be what ends that outside action.
- * - `schema`: what it needs in the database.
+ * - `schema`: what it needs in the database. `policy`, `ofNotes`: what it needs in the policy, and in `tables.notes`.
  * - `cost`: about how many rows could be deleted in the time it takes for one.
  */
 export const ACTIONS = {
   delete: { write: () => "delete", deletes: true, apply: () => undefined, finishes: () => true },
   "delete with": {
     write: () => ({ delete: { with: ["replies", "notes"] } }),
-    needsKey: true,
-    schema: `
-      alter table notes drop constraint notes_item_id_fkey, add foreign key (item_id) references items;
-      alter table replies drop constraint replies_note_id_fkey, add foreign key (note_id) references notes;`,
-    deletes: true,
-    apply: () => undefined,
-    finishes: () => true,
+    ...DELETING,
+    schema: RESTRICTING,
+  },
+  "delete with all": {
+    write: () => ({ delete: { with: "all" } }),
+    ...DELETING,
+    schema: RESTRICTING,
+    takesAll: true,
+  },
+  "delete with resources": { write: () => "delete", ...DELETING, ...NOTE_FILES, cost: 4 },
+  "delete gradually": { write: () => ({ delete: { gradually: true } }), ...DELETING, ...GRADUAL },
+  "delete gradually with resources": {
+    write: () => ({ delete: { with: ["replies", "notes"], gradually: true } }),
+    ...{ ...DELETING, ...GRADUAL, ...NOTE_FILES },
+    schema: RESTRICTING,
   },
   stamp: {
     write: () => ({ set: { status: "archived", email: { sql: "md5(email)" }, archived_at: "now()" } }),
@@ -126,6 +145,8 @@ export const OPENINGS = [
   { order: ["objects by key", "related objects", "delete"], keep: ["pinned", "starred"] },
   { order: ["related set", "collection", "clear"] },
   { order: ["copy columns", "related set", "faces", "delete"] },
+  { order: ["delete with resources"], keep: ["flagged note"] },
+  { order: ["delete gradually with resources"], keep: ["pinned", "flagged note"], undo: "undo" },
 ];
 
 /** `holds(world)` gives a test of an item, where `world` has every item there has been and the held albums. */
@@ -139,6 +160,11 @@ export const KEEPS = {
   "on hold": {
     write: () => ({ related: "albums", where: "on_hold" }),
     holds: (world) => (item) => world.heldAlbums.has(item.album_id),
+  },
+  "flagged note": {
+    ofNotes: { keep: [{ where: "flagged" }] },
+    needsKey: true,
+    holds: () => (item) => item.notes.some(({ flagged }) => flagged),
   },
   newest: {
     write: (shape) => ({ newest: newestCount(shape) }),

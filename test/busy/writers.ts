@@ -70,7 +70,11 @@ const WRITERS = {
       protectOne(
         app,
         "starred",
-        (tx, id) => tx`insert into stars values (${id}, true) on conflict do nothing`,
+        // A star that has gone ahead of its item could not be restored beside a new one.
+        (tx, id) =>
+          app.shape.isGradual && app.ledger.items.get(id).star !== null
+            ? { count: 0 }
+            : tx`insert into stars values (${id}, true) on conflict do nothing`,
         {
           star: true,
         },
@@ -85,6 +89,17 @@ const WRITERS = {
       protectOne(app, "starred", (tx, id) => tx`update stars set active = true where item_id = ${id}`, {
         star: true,
       }),
+  },
+  "flag a note": {
+    needsKey: true,
+    waitMs: reaching(0.5),
+    async write(app) {
+      const [note] = app.ledger.items.get(app.random.pick(app.oldIds)).notes;
+      if (!note || !app.shape.choice.keep.includes("flagged note")) return;
+      const write = (tx) => tx`update notes set flagged = true where id = ${note.id}`;
+      const [item] = await protect(app, "flagged note", write, app.sql`id = ${note.item_id}`);
+      if (item) note.flagged = true;
+    },
   },
   hold: {
     waitMs: () => 100,

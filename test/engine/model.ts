@@ -21,6 +21,15 @@ export function model({ rows, rule }) {
     (row) =>
       selected(row) && (hits(row).length === 0 || hits(row).includes(true)) && !held(row) && !isNewest(row),
   );
-  const blocked = expired.filter((row) => row.ordered && ["delete", "copy", "call"].includes(rule.action));
-  return { acted: expired.filter((row) => !blocked.includes(row)), blocked };
+  const takesFamily = ["all", "gradually", "related"].includes(rule.action);
+  const chipsOf = (row) => row.pieces.flat();
+  const isHeldBelow = (row) =>
+    takesFamily
+      ? rule.keepChips && chipsOf(row).some(({ pinned }) => pinned)
+      : rule.action !== "set" && chipsOf(row).length > 0;
+  const blocked = expired.filter(
+    (row) => isHeldBelow(row) || (row.ordered && ["delete", "copy", "call"].includes(rule.action)),
+  );
+  const acted = expired.filter((row) => !blocked.includes(row));
+  return { acted, blocked, chipsTaken: takesFamily ? acted.flatMap(chipsOf) : [] };
 }

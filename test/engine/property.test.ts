@@ -45,6 +45,14 @@ const row = fc.record({
   marks: fc.array(rarely, { maxLength: 2 }),
   ordered: rarely,
   mentioned: rarely,
+  /** Each piece is the list of its chips, by whether they are pinned. */
+  pieces: fc.array(
+    fc.array(
+      fc.nat(9).map((n) => n === 5),
+      { maxLength: 3 },
+    ),
+    { maxLength: 2 },
+  ),
 });
 
 const scenario = fc
@@ -57,6 +65,13 @@ const scenario = fc
     rows: fc.array(row, { maxLength: 30, size: "max" }),
     batchSize: maybe(fc.integer({ min: 2, max: 7 })),
     undo: fc.boolean(),
+    family: maybe(
+      fc.record({
+        action: fc.constantFrom("all", "gradually", "related", null),
+        keepChips: fc.boolean(),
+        resources: fc.boolean(),
+      }),
+    ),
     rule: fc.record({
       where: fc.boolean(),
       grouped: fc.boolean(),
@@ -70,16 +85,21 @@ const scenario = fc
     }),
   })
   .map((drawn) => {
-    const children = drawn.children && drawn.key !== "none";
+    const family = drawn.key === "none" ? null : drawn.family;
+    const children = (drawn.children && drawn.key !== "none") || family !== null;
     const rows = drawn.rows.map((each, id) => ({
       ...each,
       id,
+      pieces: (family ? each.pieces : []).map((chips, piece) =>
+        chips.map((pinned, chip) => ({ id: id * 100 + piece * 10 + chip, pinned })),
+      ),
       ...(children ? {} : { marks: [], ordered: false, mentioned: false }),
     }));
     const { rule } = drawn;
     return {
       ...drawn,
       children,
+      family,
       rows,
       // Without a key, ties are broken by address, which is the order of insertion only within one leaf.
       partitioned: drawn.partitioned && drawn.key !== "none",
@@ -91,6 +111,9 @@ const scenario = fc
           (rule.action === "with" && !children) || (rule.action === "call" && drawn.key === "none")
             ? "delete"
             : rule.action,
+        // Families go in another order, and a row that `at` has taken no longer counts among the newest.
+        ...(family?.action && { action: family.action, at: rule.at && !rule.beyondNewest }),
+        keepChips: family?.keepChips,
       },
     };
   });
@@ -137,7 +160,41 @@ function schemaOf({ key, time, partitioned, indexed, children, rows }) {
       .join("")}`;
 }
 
+/** Pieces cascade from the policy's rows. Chips belong to pieces by no key, and a decoy has each piece's id too. */
+function familySchemaOf({ key, family, rows }) {
+  if (!family) return "";
+  const { columns, values } = KEYS[key];
+  const names = columns.map((each) => each.split(" ")[0]).join(", ");
+  const inserts = rows.flatMap(({ id, pieces }) =>
+    pieces.flatMap((chips, piece) => [
+      `insert into app.pieces values (${id * 10 + piece}, ${values(id)});`,
+      `insert into app.chips values (${-1 - id * 10 - piece}, 'decoy', '${id * 10 + piece}', true);`,
+      ...chips.map(
+        (chip) => `insert into app.chips values (${chip.id}, 'piece', '${id * 10 + piece}', ${chip.pinned});`,
+      ),
+    ]),
+  );
+  return `create table app.pieces (id int primary key, ${columns}, ${OUR_NAMES},
+      foreign key (${names}) references app."Order" (${names}) on delete cascade);
+    create table app.chips (id int primary key, kind text, owner text, pinned bool, ${OUR_NAMES});
+    ${inserts.join("")}`;
+}
+
+const tablesOf = ({ family }) =>
+  family
+    ? {
+        "app.chips": {
+          belongsTo: [{ table: "app.pieces", join: { owner: "id" }, where: "kind = 'piece' or false" }],
+          ...(family.keepChips && { keep: [{ where: "pinned" }] }),
+          ...(family.resources && { resources: [{ call: "chip" }] }),
+        },
+      }
+    : {};
+
 const ACTIONS = {
+  all: [{ delete: { with: "all" } }],
+  gradually: [{ delete: { with: "all", gradually: true } }],
+  related: [{ delete: { with: "all" }, related: "app.pieces" }, { set: { wiped: "now()" } }],
   delete: ["delete"],
   copy: [{ copy: { into: "app.tombstones", columns: { id: "id", _root: '"Order"._root' } } }, "delete"],
   with: [{ delete: { with: ["app.invoices"] } }],
@@ -173,12 +230,14 @@ function policyOf({ time, batchSize, undo, rule }) {
 test(
   "any policy leaves what the model leaves, as planned, once only, and restore brings it all back",
   async () => {
-    const db = await setup("");
+    const file = {};
+    const db = await setup("", file);
     await fc.assert(
       fc.asyncProperty(scenario, async (drawn) => {
-        await db.sql.unsafe(`${schemaOf(drawn)}`);
+        await db.sql.unsafe(schemaOf(drawn) + familySchemaOf(drawn));
+        file.tables = tablesOf(drawn);
         const policy = policyOf(drawn);
-        const { acted, blocked } = model(drawn);
+        const { acted, blocked, chipsTaken } = model(drawn);
         const expected = { status: "done", rows: acted.length, blocked: blocked.length, errors: [] };
         const untouched = drawn.rows.filter((each) => !acted.includes(each));
         // A run counts the blocked rows that it leaves. One may be among the newest N once `at` has taken others.
@@ -186,8 +245,11 @@ test(
         const before = await db.snapshot();
 
         expect(await db.plan(policy)).toMatchObject(expected);
-        const called = [];
-        const handlers = { note: (rows) => called.push(...rows.map(({ id }) => Number(id))) };
+        const [called, chipsCalled] = [[], []];
+        const handlers = {
+          note: (rows) => called.push(...rows.map(({ id }) => Number(id))),
+          chip: (rows) => chipsCalled.push(...rows.map(({ id }) => Number(id))),
+        };
         const result = await db.run(policy, { handlers });
         expect(result).toMatchObject(ended);
         expect(await db.ids(`app."Order" where note = 'secret' and wiped is null`)).toEqual(
@@ -196,6 +258,18 @@ test(
         expect(await db.ids("app.tombstones")).toEqual(
           drawn.rule.action === "copy" ? acted.map(({ id }) => id) : [],
         );
+
+        if (drawn.family) {
+          const idsOf = (chips) => chips.map(({ id }) => id);
+          const left = drawn.rows
+            .flatMap(({ pieces }) => pieces.flat())
+            .filter((chip) => !chipsTaken.includes(chip));
+          expect(await db.ids("app.chips where kind = 'piece'")).toEqual(idsOf(left));
+          expect(await db.count("app.chips where kind = 'decoy'")).toBe(
+            drawn.rows.flatMap(({ pieces }) => pieces).length,
+          );
+          expect(chipsCalled.sort((a, b) => a - b)).toEqual(drawn.family.resources ? idsOf(chipsTaken) : []);
+        }
 
         const after = await db.snapshot();
         expect(await db.run(policy, { handlers })).toMatchObject({ ...ended, rows: 0 });

@@ -15,8 +15,13 @@ export const SCHEMA = `
   create table uploads (id int primary key, object_key text not null, expires_at timestamptz not null);
   create table accounts (id int primary key, expires_at timestamptz not null);
   create table profiles (id int primary key, account_id int not null references accounts on delete cascade);
+  create table teams (id int primary key, expires_at timestamptz not null);
+  create table folders (id int primary key, team_id int not null references teams);
+  create table files (id int primary key, folder_id int not null references folders, pinned boolean not null);
 
   create schema ever;
+  create table ever.teams (like teams);
+  create table ever.kept_files (id int);
   create table ever.accounts (like accounts);
   create table ever.sessions (like sessions);
   create table ever.articles (like articles);
@@ -34,8 +39,18 @@ export const handlers = { search: "unindex" };
 export const policies = (articleDays: number) => ({
   version: 1,
   rekognition: { callsPerSecond: 500 },
-  tables: { profiles: { resources: [{ call: { handler: "search", batchSize: 12 } }] } },
+  tables: {
+    profiles: { resources: [{ call: { handler: "search", batchSize: 12 } }] },
+    files: { keep: [{ where: "pinned" }], resources: [{ deleteObjects: { bucket: "files", key: "id" } }] },
+  },
   policies: {
+    teams: {
+      table: "teams",
+      expire: { at: "expires_at" },
+      pace: { batchSize: 5 },
+      undo: "1 day",
+      actions: [{ delete: { with: "all", gradually: true } }],
+    },
     accounts: { table: "accounts", expire: { at: "expires_at" }, actions: ["delete"] },
     sessions: {
       table: "sessions",
@@ -89,7 +104,7 @@ export async function populate({ sql, aws }, seed: number) {
   const either = "now() + case when random() < 0.6 then -1 else 1 end * interval '1 day'";
   await sql.unsafe(`
     select setseed(${seed % 1e6} / 1e6);
-    truncate ever.accounts, ever.sessions, ever.articles, ever.drafts, ever.items, ever.uploads, ever.kept_articles, ever.kept_drafts;
+    truncate ever.teams, ever.kept_files, ever.accounts, ever.sessions, ever.articles, ever.drafts, ever.items, ever.uploads, ever.kept_articles, ever.kept_drafts;
     insert into sessions select id, ${either} from generate_series(1, 200) id;
     insert into articles
       select id, now() - (array[5, 45, 90])[1 + floor(random() * 3)] * interval '1 day' from generate_series(1, 150) id;
@@ -102,7 +117,12 @@ export async function populate({ sql, aws }, seed: number) {
     insert into uploads select id, 'file-' || floor(random() * 20), ${either} from generate_series(1, 24) id;
     insert into accounts select id, ${either} from generate_series(1, 12) id;
     insert into profiles select id, 1 + id % 12 from generate_series(1, 24) id;
+    insert into teams select id, now() + sign(id - 3.5) * interval '1 day' from generate_series(1, 4) id;
+    insert into folders select id, 1 + id / 2 from generate_series(0, 7) id;
+    insert into files select id, id / 10 * 2 + (id % 10 > 7)::int, id = 29 from generate_series(0, 39) id;
 
+    insert into ever.teams table teams;
+    insert into ever.kept_files select id from files where id >= 20;
     insert into ever.accounts table accounts;
     insert into ever.sessions table sessions;
     insert into ever.articles table articles;
@@ -116,6 +136,7 @@ export async function populate({ sql, aws }, seed: number) {
   for (const { collection } of await sql`table events`) aws.rekognition.createCollection(collection);
   const bucket = aws.s3.createBucket("uploads", { versioned: true });
   for (const { object_key } of await sql`table uploads`) bucket.put(object_key);
+  aws.s3.createBucket("files").put(...(await sql`select id::text from files`.values()).flat());
   const index = aws.s3.createBucket("index");
   for (const { id } of await sql`table profiles`) index.put(`${id}`);
   aws.lambda.functions.set(handlers.search, async ({ rows }) => {
@@ -135,6 +156,10 @@ export async function rowsLeft({ sql }): Promise<number> {
 
 /** What the application does meanwhile, given a fresh id and a source of numbers. */
 export const WRITES = [
+  // Seldom, and only in the first team, or no family would ever be taken apart.
+  (sql, _id, random) => sql`
+    with pin as (update files set pinned = true where id = ${random.below(150)} and id < 10 returning id)
+    insert into ever.kept_files table pin`,
   (sql, _id, random) => sql`
     with star as (
       insert into stars values (${random.below(150) + 1}, true)
@@ -176,6 +201,7 @@ export async function violations({ sql, aws }, articleDays: number) {
     select 'articles', count(*) from ${gone("articles")} g union all
     select 'drafts', count(*) from ${gone("drafts")} g union all
     select 'items', count(*) from ${gone("items")} g union all
+    select 'teams', count(*) from ${gone("teams")} g union all
     select 'accounts', count(*) from ${gone("accounts")} g union all
     select 'uploads', count(*) from ${gone("uploads")} g union all
     select 'events', count(*) from events where collection is null`;
@@ -207,6 +233,10 @@ export async function violations({ sql, aws }, articleDays: number) {
       "select id from events where expires_at > now() and collection is null",
     "a live upload is lost": `select id from ever.uploads where expires_at > now() and id in ${gone("uploads")}`,
     "an expired upload is left": "select id from uploads where expires_at < now()",
+    "a kept file is lost": "table ever.kept_files except select id from files",
+    "an expired team is left": `
+      select id from teams where expires_at < now()
+      except select team_id from folders join files on folder_id = folders.id where pinned`,
     "a live account is lost": `select id from ever.accounts where expires_at > now() and id in ${gone("accounts")}`,
     "an expired account is left": "select id from accounts where expires_at < now()",
     "the log's total is not exact": miscounted("cleanup_log"),
@@ -228,6 +258,13 @@ export async function violations({ sql, aws }, articleDays: number) {
     bucket.versions().map(({ key }) => key),
     keys,
   );
+  const stored = aws.s3.buckets.get("files").keys();
+  // A file that is pinned between a call and the retry of its batch has lost its object, as the manual says.
+  found["a kept file's object is deleted"] = without(
+    await named(sql`select id::text from files where id >= 20`),
+    stored,
+  );
+  found["a file went without its object"] = without(stored, await named(sql`select id::text from files`));
   const [profiles, indexed] = [
     await named(sql`select id::text from profiles`),
     aws.s3.buckets.get("index").keys(),
