@@ -135,6 +135,7 @@ describe("a protection that arrives part-way", () => {
     let isStarred = false;
     await db.runWith(gradually(), async (statement) => {
       if (isStarred || !/skip locked/.test(statement)) return;
+      // Its star is in the batch that is about to begin.
       await db.sql`update a_stars set photo = 60 where id = 5`;
       isStarred = true;
     });
@@ -142,6 +143,17 @@ describe("a protection that arrives part-way", () => {
       1, 1,
     ]);
   });
+});
+
+test("rows that protect another family's rows go gradually like any others", async () => {
+  const db = await setup(
+    `${tenants()} create table stars (id serial, tenant int references tenants, photo int references photos);
+    insert into stars (tenant, photo) select 1, 0 from generate_series(1, 100); ${WATCHED}
+    create trigger see after delete on stars for each row execute function see()`,
+    { tables: { photos: { keep: [{ related: "stars" }] } } },
+  );
+  expect(await db.run(gradually())).toMatchObject({ status: "done", rows: 1 });
+  expect(await largestBatch(db)).toBeLessThanOrEqual(BATCH + 2);
 });
 
 test("a row that passes to another owner part-way stays, with what hangs on it", async () => {

@@ -22,7 +22,8 @@ export interface KeptSite {
  */
 export function keptSites(groupSet: GroupSet): KeptSite[] {
   const top = topOf(groupSet.rule)?.groupSet ?? groupSet;
-  const { table, keep, graph } = top.rule;
+  const { table, keep } = top.rule;
+  const { graph } = groupSet.rule;
   const into = (home: Table): Link[] =>
     linksOf(groupSet).filter(
       (link) => !restricts(link) && link.effect !== "write" && overlaps(link.child, home),

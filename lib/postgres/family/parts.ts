@@ -9,6 +9,7 @@ import {
   type GroupSet,
   isDatabaseStep,
   isOutsideStep,
+  type Join,
   linksOf,
   type OutsideStep,
   type RowKeep,
@@ -17,9 +18,10 @@ import {
 } from "../rule/rule.ts";
 import { aliased, all, column, constant, integer, unionAll } from "../sql.ts";
 import { obstaclesOf } from "./blockers.ts";
-import { keepsOn } from "./graph.ts";
+import { type Graph, keepsOn } from "./graph.ts";
+import { keptSites } from "./kept.ts";
 import { deletes, type Link, numbersOf, parentOf, restricts, towards } from "./links.ts";
-import { reach } from "./reach.ts";
+import { ancestors, reach } from "./reach.ts";
 
 /*
  * A large family is taken apart by rules like any other: "delete the rows that hang on this one by this link, unless
@@ -62,8 +64,9 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
     ),
     { kind: "where", condition: hasKeyIn(own.table, [top.row.key]) },
   ];
+  const graph = { ...own.graph, keeps: [...own.graph.keeps, ...protectors(top.groupSet, top.row)] };
   const keeps = [
-    ...rule.graph.keeps,
+    ...graph.keeps,
     ...rule.graph.retained,
     ...ownKeeps.map((keep) => ({ table: own.table, rule: keep })),
   ];
@@ -77,6 +80,7 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
       groupBy: [],
       keep: keepsOn(keeps, link.child),
       steps,
+      graph,
       inScope: hangsOn(link, rule, row),
       asked: undefined,
       above: { groupSet, row },
@@ -86,6 +90,32 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
     steps,
     skipsArchive: groupSet.skipsArchive,
   };
+}
+
+/**
+ * A row that protects another of the family may lie in a branch that goes sooner, as a tenant's stars do beside its
+ * photos. Deleting it would undo the protection, so it counts as kept too.
+ */
+function protectors(groupSet: GroupSet, row: Candidate): Graph["keeps"] {
+  const links = linksOf(groupSet);
+  return keptSites(groupSet).flatMap(({ table, condition, joins, links: into, words = "" }) => {
+    const path = towards(links, into);
+    const start = sql`(select 0 as _id, ${column(table.name, "tableoid")} as _oid, ${column(table.name, "ctid")} as _tid) as _kept`;
+    const isInFamily = sql`exists (with recursive ${ancestors(path, start)}
+      select from _above join ${rowSetByKey(groupSet.rule.table, [row]).relation} using (_oid, _tid))`;
+    // One that lies above the kept row is blocked by it anyway.
+    const isAside = (join: Join): boolean =>
+      !path.some(({ from }) => overlaps(from, join.table)) && join.alias === join.table.name;
+    return joins.filter(isAside).map((join) => {
+      const back = { ...join, own: join.table, table, alias: table.name, from: aliased(table) };
+      const protects = sql`exists (select from ${back.from} where ${all([join.on, condition, isInFamily])})`;
+      return {
+        table: join.table,
+        rule: { kind: "related" as const, condition: protects, join: back },
+        words,
+      };
+    });
+  });
 }
 
 function resourcesBelow(step: OutsideStep, top: Link, { family }: DatabaseStep): OutsideStep[] {
