@@ -87,3 +87,19 @@ test("check names a column that both tables have and the copy leaves out", async
   const db = await setup(`${ITEMS} create table archive (id int, slug text, note text)`);
   expect(await copyWarnings(db, { columns: { id: "id" } })).toEqual([saying(/leaves out "slug", which/)]);
 });
+
+test.each([undefined, "1 day"])(
+  "with undo: %s, a row that the target's AFTER trigger moves is still deleted, and copied once",
+  async (undo) => {
+    const db = await setup(`${TAKEN} create table audit (id int);
+    create function note() returns trigger language plpgsql as 
+      'begin insert into audit values (new.id); update items set at = at; return null; end';
+    create trigger note after insert on archive for each row execute function note()`);
+    expect(await db.run({ ...archiving({ columns }), undo })).toMatchObject({
+      status: "done",
+      rows: 2,
+      conflictsIgnored: 1,
+    });
+    expect([await db.ids("items"), await db.ids("audit")]).toEqual([[], [2]]);
+  },
+);

@@ -42,8 +42,8 @@ test("a row that moves to a page already swept is taken in the same run", async 
   expect(hook.hasActed).toBe(true);
 });
 
-test.each([300, 12_000])(
-  "a table of %i rows that reports no pages is done only when it is empty",
+test.each([300, 22_000])(
+  "a table of %i rows that reports no pages is emptied as leftovers, 10,000 at a time",
   async (rows) => {
     // As a distributed or compressed table does, whose rows lie elsewhere.
     const db = await setup(
@@ -51,8 +51,7 @@ test.each([300, 12_000])(
     );
     const database = db.connect({ connection: { search_path: "public, pg_catalog" } });
     const result = await db.run({ ...oldItems, guard: false }, { database });
-    const left = await db.count("items");
-    expect(result).toMatchObject({ status: left === 0 ? "done" : "behind", rows: rows - left });
+    expect([result, await db.count("items")]).toMatchObject([{ status: "done", rows }, 0]);
   },
 );
 
