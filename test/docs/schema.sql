@@ -97,3 +97,20 @@ create table visitors (id text primary key, collection_id text not null, left_at
 create table visitor_faces (visitor_id text not null references visitors on delete cascade, face_id uuid primary key);
 insert into visitors values ('left', 'site-lobby', ago('60 days')), ('here', 'site-lobby', null);
 insert into visitor_faces select id, md5(id)::uuid from visitors;
+
+create table workspaces (id text primary key, closed_at timestamptz);
+create table invoices (workspace_id text not null references workspaces, issued_at timestamptz not null);
+create table projects (id text primary key, workspace_id text not null references workspaces);
+create table attachments (id text primary key, project_id text not null references projects, object_key text not null);
+insert into workspaces values ('closed', ago('60 days')), ('invoiced', ago('60 days')), ('open', null);
+insert into invoices values ('closed', ago('8 years')), ('invoiced', ago('1 year'));
+insert into projects select id, id from workspaces;
+insert into attachments select id, id, 'attachments/' || id from projects;
+
+create table posts (id integer primary key, removed_at timestamptz);
+create table replies (id integer primary key, post_id integer not null references posts);
+create table reactions (id text primary key, target_type text not null, target_id text not null);
+insert into posts values (1, ago('60 days')), (2, null);
+insert into replies values (1, 2), (2, 1);
+insert into reactions
+select format('to %s %s', lower(type), id), type, id from unnest(array['Post', 'Reply']) as type, generate_series(1, 2) as id;
