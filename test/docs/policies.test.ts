@@ -69,6 +69,11 @@ const OUTCOMES = {
     [ids("orders", "shipping_address is null")]: ["of 1"],
   },
   "closed-tickets": { [ids("tickets")]: ["held", "of a held account", "open"] },
+  "closed-workspaces": {
+    [ids("workspaces")]: ["invoiced", "open"],
+    [ids("attachments")]: ["invoiced", "open"],
+  },
+  "removed-posts": { [ids("reactions")]: ["to post 2", "to reply 1"] },
   "abandoned-uploads": { [ids("uploads")]: ["confirmed"], [ids("exports", "purged_at is not null")]: ["1"] },
   "old-builds": {
     [ids("builds", "branch = 'quiet'")]: ["quiet 1", "quiet 2", "quiet 3", "quiet 60"],
