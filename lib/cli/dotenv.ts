@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 // Not by name, which would keep the program from starting on a Node before 20.12.
 import util from "node:util";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { refused } from "../core/errors.ts";
 import type { Terminal } from "./terminal.ts";
 
@@ -11,15 +12,12 @@ export function loadDotenv(file: string | undefined, env: Terminal["env"]): void
 }
 
 function textOf(file: string): string {
-  let bytes: Buffer;
   try {
-    bytes = readFileSync(file);
+    return legacyHookDecode(readFileSync(file));
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     throw refused(
       `The --dotenv file ${file} ${code === "ENOENT" ? "does not exist" : `cannot be read (${code})`}.`,
     );
   }
-  // Windows PowerShell writes UTF-16. The decoder also drops a byte order mark, which would join the first name.
-  return new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf-16le" : "utf-8").decode(bytes);
 }

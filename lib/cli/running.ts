@@ -3,11 +3,15 @@ import type { RequestOf } from "../commands/index.ts";
 import { refused } from "../core/errors.ts";
 import type { RunEvent } from "../core/results.ts";
 import { hasFailed, type RunReport } from "../core/results.ts";
+import type { PolicyFile } from "../policy/types.ts";
+import { closedWindow } from "../run/window.ts";
 import { DEFAULT_WORKERS } from "../worker/in-process.ts";
 import { exitCodeOf } from "./exit.ts";
 import { single } from "./flags.ts";
+import { policyFlags } from "./hints.ts";
 import type { Progress } from "./progress.ts";
 import type { Session } from "./session.ts";
+import { nextStep } from "./views/layout.ts";
 import { policyRunView, runSummaryView } from "./views/run.ts";
 
 const MAX_WORKERS = 64;
@@ -44,7 +48,7 @@ export async function showRun<Name extends "run" | "approve">(
   }
   const file = await session.policyFile();
   const report: RunReport = await output.during("Counting", async (progress) => {
-    const tellWait = waitTeller(progress);
+    const tellWait = waitTeller(progress, file);
     if (remote)
       return remote.follow(await session.ask(name, request), {
         signal: session.catchInterrupt(),
@@ -57,7 +61,7 @@ export async function showRun<Name extends "run" | "approve">(
     signal.onabort = () =>
       progress.say("Stopping after the current batch. Press Ctrl-C again to quit at once.");
     const observe = (event: RunEvent): void =>
-      event.type === "waiting" ? progress.say(waitText(event.policy, event.reason)) : progress.observe(event);
+      event.type === "waiting" ? tellWait(event.policy, event.reason) : progress.observe(event);
     return session.ask(name, request, { workers, signal, observe });
   });
 
@@ -66,17 +70,28 @@ export async function showRun<Name extends "run" | "approve">(
     (hasFailed(part) ? output.warn : output.tell)([...policyRunView(report.runId, part, policy, hint), ""]);
   }
   output.tell(runSummaryView(report));
+  const closed = closedWindow(file);
+  if (closed && report.policies.some(({ waiting }) => waiting === closed))
+    output.tell([
+      "",
+      ...nextStep(
+        "To work outside the window:",
+        hint("run", "--ignore-window", ...policyFlags(session.flags.policy)),
+      ),
+    ]);
   output.answer(report, []);
   session.exitCode = exitCodeOf(report.policies);
 }
 
-const waitText = (policy: string, reason: string): string => `${policy} is waiting, because ${reason}`;
-
-/** Every report of a deployed run repeats a wait, and it is told once. */
-function waitTeller({ say }: Progress): (policy: string, reason: string | undefined) => void {
+/** Every report of a deployed run repeats a wait, and it is told once. A closed window ends the run, and is told at its end. */
+function waitTeller(
+  { say }: Progress,
+  file: PolicyFile,
+): (policy: string, reason: string | undefined) => void {
   const told = new Map<string, string | undefined>();
   return (policy, reason) => {
-    if (reason && told.get(policy) !== reason) say(waitText(policy, reason));
+    if (reason && told.get(policy) !== reason && reason !== closedWindow(file))
+      say(`${policy} is waiting, because ${reason}`);
     told.set(policy, reason);
   };
 }

@@ -2,6 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "yaml";
 import { run } from "../../lib/index.ts";
+import { parsePolicyText } from "../../lib/policy/parse.ts";
 import { createProject, invoke, newFolder, sessions, sessionsPolicy } from "../cli/project.ts";
 import { fileOf, items, oldItems, setup } from "../engine/setup.ts";
 import { checked, saying } from "../guarantees/support.ts";
@@ -77,4 +78,8 @@ describe("with no URL", () => {
     }
     expect((await plan({ DATABASE_URL: `${url}_other` })).stderr).toMatch('_other" does not exist');
   });
+});
+
+test("@daily without its quotes is told what YAML needs", () => {
+  expect(() => parsePolicyText("schedule: @daily\npolicies: {}")).toThrow('needs quotes, as in "@daily"');
 });

@@ -2,7 +2,7 @@ import { jest } from "@jest/globals";
 import { approve, check, plan, run, status } from "../../lib/index.ts";
 import { parsePolicyText } from "../../lib/policy/parse.ts";
 import { closingOf } from "../../lib/policy/values/window.ts";
-import { createProject } from "../cli/project.ts";
+import { createProject, printed } from "../cli/project.ts";
 import { setup } from "../engine/setup.ts";
 import { checked, saying } from "../guarantees/support.ts";
 import { until } from "../support/until.ts";
@@ -54,6 +54,17 @@ describe("a window", () => {
       status: "done",
       rows: 2,
     });
+  });
+
+  test("that is closed is shown by plan, and run prints the way past it", async () => {
+    const { cli, write, count } = await createProject(TWO_TABLES);
+    write(` ${JSON.stringify({ others })}\nschedule: ${JSON.stringify(CLOSED)}`);
+
+    expect((await cli("plan")).stdout).toMatch(/window +\d\d:\d\d to \d\d:\d\d UTC: closed now/);
+    const { code, stdout } = await cli("run");
+    expect([code, await count("others")]).toEqual([0, 3]);
+    await cli(...printed(stdout, "run"));
+    expect(await count("others")).toBe(0);
   });
 
   test("that closes during a run lets no further batch start", async () => {
@@ -121,22 +132,18 @@ describe("a deadline", () => {
     ]);
   });
 
-  test("of --for gives a later turn that finishes the policy", async () => {
-    const { cli, write, sql } = await createProject(TWO_TABLES);
-    // The first batch outlasts its policy's share of two seconds.
-    await sql.unsafe(`create function stall() returns trigger language plpgsql as
-        'begin perform pg_sleep(2.1) where (select count(*) from items) = 1000; return null; end';
-      create trigger stall before delete on items execute function stall()`);
-    const idle = Array.from({ length: 29 }, (_, index) => [`off-${index}`, { ...others, enabled: false }]);
-    write(` ${JSON.stringify({ p: { ...plain, pace: { batchSize: 500 } }, ...Object.fromEntries(idle) })}`);
+  test("with shares gives a later turn that finishes the policy", async () => {
+    const db = await setup(TWO_TABLES);
+    const config = { policies: { halves: { ...plain, pace: { batchSize: 500 } }, others } };
+    const totals = [];
+    function onEvent({ type, report }) {
+      if (type === "batch") passHours(0.6);
+      if (type === "total") totals.push(`${report.name} ${report.status} ${report.rows}`);
+    }
 
-    const { code, json, stderr } = await cli("run", "--for", "1m", "--json");
+    await run({ database: db.sql, config, deadline: Date.now() + 3_600_000, shareTime: true, onEvent });
 
-    expect([code, json.policies[0]]).toMatchObject([0, { status: "done", rows: 1000 }]);
-    expect(stderr).toMatch(
-      /policy=p total=\d+ status=behind.*policy=off-28.*policy=p total=1000 status=done/s,
-    );
-    expect(await cli("run", "--for", "0s")).toMatchObject({ code: 2, stderr: saying("longer than zero") });
+    expect(totals).toEqual(["halves behind 500", "others done 3", "halves done 1000"]);
   });
 });
 
@@ -160,15 +167,23 @@ describe("waitWhile", () => {
     expect(planned.policies[0].detail.waitWhile.waiting).toBe(true);
   });
 
-  test("that stays true leaves the policy behind at the deadline, and the others done", async () => {
-    const { cli, write, count } = await createProject(`${TWO_TABLES} update load set busy = true`);
+  test("that stays true gives the next policy its turn under --for", async () => {
+    const { cli, cliWith, write, count } = await createProject(`${TWO_TABLES} update load set busy = true`);
     write(` ${JSON.stringify({ patient, others })}`);
+    await cli("migrate");
+    const interrupt = new AbortController();
 
-    const { code, stdout } = await cli("run", "--for", "2s");
+    const running = cliWith({ signal: interrupt.signal })("run", "--for", "60m");
+    await until(() => count("retention.run_policies where details ? 'waiting'"));
+    passHours(0.6);
+    await until(async () => (await count("others")) === 0);
+    interrupt.abort();
+    const { code, stdout } = await running;
 
-    expect([code, await count("items"), await count("others")]).toEqual([0, 1000, 0]);
+    expect([code, await count("items")]).toEqual([0, 1000]);
     expect(stdout.match(/patient is waiting, because .* select busy from load/g)).toHaveLength(1);
     expect(stdout).toMatch("patient: behind");
+    expect(await cli("run", "--for", "0s")).toMatchObject({ code: 2, stderr: saying("longer than zero") });
   });
 
   test("that cannot be answered changes nothing", async () => {
