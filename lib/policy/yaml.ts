@@ -98,6 +98,8 @@ function explain({ code, message }: YAMLError, line: string): string {
   if (line.includes("\u00a0")) return NO_BREAK_SPACE;
   if (line.startsWith("```")) return "this line is a Markdown fence. Remove it, and the one at the end.";
   if (line.trimStart().startsWith("//")) return "a comment starts with #, not with //.";
+  if (code === "BAD_SCALAR_START" && line.includes("@"))
+    return 'a value that starts with @ needs quotes, as in "@daily".';
   const hint = ["UNEXPECTED_TOKEN", "BLOCK_AS_IMPLICIT_KEY", "BAD_ALIAS"].includes(code)
     ? ` Check the indentation. ${QUOTING}`
     : "";

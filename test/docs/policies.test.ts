@@ -86,7 +86,7 @@ const counts = ({ policies }) => policies.map(({ name, status, rows }) => ({ nam
 test.each(shown)("the policy at $place does what its plan says, once", async ({ place, code }) => {
   const { document: config, policies } = parsePolicyText(code, place);
   const { url, sql } = await databaseFor(config);
-  const options = { config, database: url, approve: true };
+  const options = { config, database: url, approve: true, ignoreWindow: true };
   const expected = (rows) =>
     policies.map(({ name, enabled }, index) =>
       enabled ? { name, status: "done", rows: rows(index) } : { name, status: "disabled", rows: 0 },
