@@ -1,6 +1,5 @@
 import { STATUSES } from "../core/results.ts";
-import type { PolicyHealth, StatusReport } from "./health.ts";
-import { CONCERNS } from "./health.ts";
+import { CONCERNS, type PolicyHealth, type StatusReport } from "./health.ts";
 
 interface Gauge {
   help: string;

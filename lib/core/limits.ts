@@ -18,7 +18,8 @@ export const mustStop = ({ deadline = Infinity, signal }: Limits, graceMs = 0, n
 
 /** Sleeps, but not past the limits. */
 export async function wait(ms: number, { deadline = Infinity, signal }: Limits): Promise<void> {
-  await sleep(Math.max(0, Math.min(ms, deadline - Date.now())), undefined, { signal }).catch(
+  // A timer can fire a millisecond early, and a wait that is cut short must not end before the deadline.
+  await sleep(Math.max(0, Math.min(ms, deadline + 1 - Date.now())), undefined, { signal }).catch(
     (error: unknown) => {
       if (!signal?.aborted) throw error;
     },

@@ -25,7 +25,7 @@ export interface Memory {
   clients: Clients;
   /** By policy. */
   rules: Map<string, { rule: Rule; runId: string; readAt: number }>;
-  sizings: Map<string, Sizing>;
+  sizings: Map<string, { sizing: Sizing; runId: string }>;
 }
 
 export function newMemory(handlers?: Handlers): Memory {

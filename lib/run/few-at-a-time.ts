@@ -1,6 +1,5 @@
 import { and, eq } from "drizzle-orm";
-import type { Limits } from "../core/limits.ts";
-import { isClosed } from "../core/limits.ts";
+import { isClosed, type Limits } from "../core/limits.ts";
 import { markQueued, unsentJobs } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
 import { isOf } from "../state/runs.ts";

@@ -1,6 +1,5 @@
 import { RetentionError } from "../core/errors.ts";
-import { loosely } from "../postgres/client/database.ts";
-import { type RunPolicy, readRunPolicies } from "../state/runs.ts";
+import type { RunPolicy } from "../state/runs.ts";
 import type { Engine } from "./engine.ts";
 
 /*
@@ -8,19 +7,11 @@ import type { Engine } from "./engine.ts";
  * what a new one has prepared. Deploying an earlier policy or version again makes that the newer one.
  */
 
-export const isNewer = ({ details }: RunPolicy, { deployedAt }: Engine): boolean =>
+export const isNewer = ({ details }: Pick<RunPolicy, "details">, { deployedAt }: Engine): boolean =>
   deployedAt !== undefined && details.deployedAt !== undefined && details.deployedAt > deployedAt;
 
 /** The job comes back after a minute, by when Lambda gives it to the new function. */
-export async function leaveNewerJob(engine: Engine, runId: string, policy: string): Promise<void> {
-  const [part] = engine.deployedAt
-    ? await loosely(engine.database, (tx) => readRunPolicies(tx, runId, policy))
-    : [];
-  if (part && isNewer(part, engine)) {
-    throw new RetentionError(
-      "throttled",
-      "The job is from a later deployment than this function.",
-      "NewerJob",
-    );
-  }
+export function leaveNewerJob(job: Pick<RunPolicy, "details">, engine: Engine): void {
+  if (!isNewer(job, engine)) return;
+  throw new RetentionError("throttled", "The job is from a later deployment than this function.", "NewerJob");
 }

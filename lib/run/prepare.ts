@@ -23,9 +23,7 @@ import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy, withDetails
 import type { GuardMode, Slice } from "../state/types.ts";
 import type { Engine } from "./engine.ts";
 import { holdsAll, judge, unheld } from "./guard.ts";
-
 import { isNewer } from "./newer.ts";
-
 import { pickRows, unblockedRows } from "./pick.ts";
 import { MOST_ERRORS } from "./report.ts";
 import { ruleOf, warningsOf } from "./rules.ts";

@@ -1,5 +1,4 @@
-import type { Limits } from "../core/limits.ts";
-import { isClosed } from "../core/limits.ts";
+import { isClosed, type Limits } from "../core/limits.ts";
 import { oneLine } from "../core/words.ts";
 import { takeLock } from "../state/lock.ts";
 import { type RunPolicy, readRunPolicies, updateRunPolicy, withDetails } from "../state/runs.ts";

@@ -1,4 +1,5 @@
 import { asFailure, RetentionError } from "../core/errors.ts";
+import { mustStop } from "../core/limits.ts";
 import { isSamePolicy } from "../policy/fingerprint.ts";
 import { loosely } from "../postgres/client/database.ts";
 import { advance, messageFor } from "../run/advance.ts";
@@ -18,6 +19,7 @@ import { type Run, readRun, updateRunPolicy } from "../state/runs.ts";
 import type { RunDetails } from "../state/types.ts";
 import { sumUpFailures } from "./failures.ts";
 import { doJob, type JobLimits } from "./job.ts";
+import { afterRest } from "./rest.ts";
 import { newTally, type Tally } from "./tally.ts";
 
 /** Lambda's own loop detection is off for the consumer, so this is what ends a runaway job. */
@@ -39,7 +41,7 @@ type StoredJob = Job & { fingerprint: string; details: RunDetails };
  */
 export async function consume(
   unhurried: Engine,
-  queue: Queue,
+  prompt: Queue,
   message: JobMessage,
   given: JobLimits,
 ): Promise<JobOutcome> {
@@ -48,9 +50,11 @@ export async function consume(
   try {
     const { run, job } = await lookUp(engine, message);
     const limits = withClosing(given, engine.file, run, job.policy, job.details);
-    await leaveNewerJob(engine, run.id, job.policy);
+    leaveNewerJob(job, engine);
+    let queue = prompt;
     if (WORKABLE.includes(job.status)) {
       const tally = await attempt(engine, run, job, limits);
+      if (mustStop(limits)) queue = afterRest(prompt, tally.restsUntil);
       outcome = { ...outcome, rows: tally.rows };
       const delay = await nextTry(engine, { runId: run.id, policy: job.policy }, tally.stop, limits);
       outcome = await storeEnding(engine, run, job, tally, delay !== undefined);

@@ -46,7 +46,9 @@ const SPARSE_PIECE_ROWS = 50_000;
 export async function doJob(attempt: Attempt, slice: Slice): Promise<Tally> {
   if (slice.kind === "archive") return shipTheRest(attempt);
   const { engine, run, policy, limits } = attempt;
-  const tally = newTally(slice, engine.memory.sizings.get(policy.name) ?? FIRST_SIZING);
+  // A timeout in an earlier run says nothing about this one.
+  const learnt = engine.memory.sizings.get(policy.name);
+  const tally = newTally(slice, learnt?.runId === run.id ? learnt.sizing : FIRST_SIZING);
   let rule: Rule | undefined;
   try {
     rule = await ruleOf(engine, run, policy);
@@ -66,14 +68,17 @@ export async function doJob(attempt: Attempt, slice: Slice): Promise<Tally> {
       );
     }
     // The next job's first batch must keep its distance from this one's last.
-    if (!tally.stop && tally.isAfterBatch)
-      await wait((await settlePace(engine.database, policy.pace)).pauseMs, limits);
+    if (!tally.stop && tally.isAfterBatch) {
+      const { pauseMs } = await settlePace(engine.database, policy.pace);
+      tally.restsUntil = Date.now() + pauseMs;
+      await wait(pauseMs, limits);
+    }
   } catch (error) {
     tally.stop = isCancellation(error) && mustStop(limits) ? "stopped" : "failed";
     if (tally.stop === "failed")
       tally.error = rule ? await blame(engine.database, rule, error).catch(asFailure) : asFailure(error);
   }
-  if (!isLarge(slice)) engine.memory.sizings.set(policy.name, tally.sizing);
+  if (!isLarge(slice)) engine.memory.sizings.set(policy.name, { runId: run.id, sizing: tally.sizing });
   return tally;
 }
 
@@ -133,6 +138,7 @@ async function takeTurn(
     isAfterBatch,
     isOwedBatch,
   });
+  if (isAfterBatch) tally.restsUntil = Date.now() + pace.pauseMs;
   if (stop) return stop;
   if (await keepUp(attempt, tally, signals.rows)) return takeTurn(attempt, tally, isAfterBatch);
   if (waitMs > 0) {

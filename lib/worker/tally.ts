@@ -18,6 +18,8 @@ export interface Tally {
   /** Some batch has committed, or some piece is behind us. */
   hasBegun: boolean;
   isAfterBatch: boolean;
+  /** When the pause after the last batch ends, in epoch milliseconds. */
+  restsUntil: number;
   sizing: Sizing;
   contended: boolean;
   /** The last piece had so few matches that searching a long one gathers fuller batches than sweeps would. */
@@ -46,6 +48,7 @@ export const newTally = (rest: Slice, sizing: Sizing): Tally => ({
   shipsAt: 0,
   hasBegun: false,
   isAfterBatch: false,
+  restsUntil: 0,
   sizing,
   contended: false,
   isSparse: false,

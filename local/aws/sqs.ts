@@ -33,6 +33,8 @@ const nameIn = (url = ""): string => url.replace(/^.*\//, "");
 /** fauxqs, with what it lacks: redrive out of a DLQ, and the trace header that counts a message's hops. */
 export class Sqs implements Service {
   readonly refuse = refuseInJson;
+  /** Set it where a test should not wait. The record of the call still has the delay. */
+  skipsDelays = false;
   readonly #fauxqs = buildApp({ logger: false });
   readonly #listening = this.#fauxqs.listen({ host: "127.0.0.1", port: 0 });
   readonly #endpoint: string;
@@ -126,7 +128,9 @@ export class Sqs implements Service {
     const reply = await fetch(address, {
       method: "POST",
       headers: { "content-type": "application/x-amz-json-1.0", "x-amz-target": `AmazonSQS.${operation}` },
-      body: JSON.stringify({ ...input, QueueUrl: `${itsUrls}/${ACCOUNT}/${queue}` }),
+      body: JSON.stringify({ ...input, QueueUrl: `${itsUrls}/${ACCOUNT}/${queue}` }, (key, value: unknown) =>
+        this.skipsDelays && key === "DelaySeconds" ? undefined : value,
+      ),
     });
     const body = await reply.text();
     if (operation.startsWith("SendMessage")) {

@@ -34,6 +34,7 @@ describe("a job that outlasts its invocations", () => {
     await scene.sql`insert into sessions select id, now() - interval '1 day' from generate_series(1, 18) as id`;
     // The consumer starts no batch in its last 45 seconds, so this is time for one batch and no pause.
     scene.stack.consumer.timeoutMs = 45_250;
+    scene.aws.sqs.skipsDelays = true;
   });
 
   test("continues through more hops than Lambda allows by default", async () => {
@@ -42,6 +43,20 @@ describe("a job that outlasts its invocations", () => {
     expect(Math.max(...scene.stack.poller.deliveries.map(({ hops }) => hops))).toBeGreaterThan(16);
     expect(await scene.sql`table sessions`).toEqual([]);
     expect(await scene.dead()).toEqual([]);
+  });
+
+  test("leaves the rest of its pause to the queue", async () => {
+    await scene.sql`delete from sessions where id > 3`;
+
+    await scene.run();
+
+    const delays = scene
+      .callsOf("SendMessageBatch")
+      .filter(({ caller }) => caller === scene.stack.consumer.name)
+      .flatMap(({ input }) => input.Entries.flatMap(({ DelaySeconds }) => DelaySeconds ?? []));
+    // One after each batch but perhaps the last. An invocation that had no time for a batch owes no pause.
+    expect(delays.length).toBeGreaterThanOrEqual(2);
+    for (const seconds of delays) expect([8, 9, 10]).toContain(seconds);
   });
 
   test("would be stopped at 16 if the template did not allow loops", async () => {
