@@ -1,9 +1,8 @@
-import { GetSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
 import * as z from "zod";
 import { RetentionError } from "../core/errors.ts";
 import { URL_SCHEME } from "../postgres/client/connection-string.ts";
 import { callAws } from "../sdk/errors.ts";
-import { regionOf, TIMEOUTS } from "../sdk/settings.ts";
+import { secretText } from "../sdk/secret.ts";
 import { requiredSetting, setting } from "./environment.ts";
 
 /** Where to connect, and as whom. What stands beside a URL overrides it. */
@@ -82,12 +81,7 @@ function iamCredentials(username: string): Credentials {
 }
 
 async function readSecret(SecretId: string): Promise<Credentials> {
-  const client = new SecretsManagerClient({ ...TIMEOUTS, region: regionOf(SecretId) });
-  const { SecretString = "" } = await callAws(`read secret ${SecretId}`, () =>
-    client.send(new GetSecretValueCommand({ SecretId })),
-  ).finally(() => client.destroy());
-
-  const text = SecretString.trim();
+  const text = await secretText(SecretId);
   if (URL_SCHEME.test(text)) return { url: text };
   try {
     return secretObject.parse(JSON.parse(text));

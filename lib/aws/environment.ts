@@ -21,6 +21,7 @@ export interface Environment {
   POLICY_VARIABLES?: string;
   /** JSON, of each handler's name and its function's ARN. */
   HANDLER_ARNS?: string;
+  STORE_SECRET_ARN?: string;
 }
 
 /** These travel beside the code, because a function's whole environment is limited to 4 KB. */

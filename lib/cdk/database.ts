@@ -87,7 +87,7 @@ export class DatabaseLink extends Construct {
  * Not `secret.grantRead`, which allows the use of the key only in the key's own policy. That does nothing
  * for an imported key, and makes a cycle with one in another stack.
  */
-function grantRead(role: IRole, { secretArn, secretFullArn, encryptionKey, env }: ISecret): void {
+export function grantRead(role: IRole, { secretArn, secretFullArn, encryptionKey, env }: ISecret): void {
   const resources = [secretFullArn ?? `${secretArn}-??????`];
   role.addToPrincipalPolicy(new PolicyStatement({ actions: ["secretsmanager:GetSecretValue"], resources }));
   if (!encryptionKey) return;
@@ -101,7 +101,7 @@ function grantRead(role: IRole, { secretArn, secretFullArn, encryptionKey, env }
 }
 
 /** Secrets Manager takes a partial ARN that ends like `db-secret` for a complete one, so a name is safer. */
-function idOf(scope: Construct, { secretFullArn, secretArn, env }: ISecret): string {
+export function idOf(scope: Construct, { secretFullArn, secretArn, env }: ISecret): string {
   if (secretFullArn) return secretFullArn;
   // Not `secretName`, from which the CDK cuts such an ending as well.
   const name = Arn.extractResourceName(secretArn, "secret");

@@ -19,11 +19,12 @@ import {
   Runtime,
 } from "aws-cdk-lib/aws-lambda";
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
+import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
 import { Construct } from "constructs";
 import type { Environment } from "../aws/environment.ts";
 import { refused } from "../core/errors.ts";
 import { acknowledge } from "./acknowledge.ts";
-import type { DatabaseLink } from "./database.ts";
+import { type DatabaseLink, grantRead, idOf } from "./database.ts";
 import type { FunctionName, RetentionProps } from "./props.ts";
 
 /** The same place seen from lib/cdk and from dist/cdk. */
@@ -47,6 +48,7 @@ export interface HandlerProps extends Pick<FunctionOptions, LambdaOption> {
   environment?: Environment;
   variables?: Readonly<Record<string, string>>;
   handlerArns?: string;
+  storeSecret?: ISecret;
   /** The text of files to put beside the code, by name. */
   files?: Record<string, string>;
 }
@@ -66,6 +68,7 @@ export class Handler extends Construct {
       environment,
       variables,
       handlerArns,
+      storeSecret,
       files,
       ...options
     } = props;
@@ -78,11 +81,13 @@ export class Handler extends Construct {
     const inVpc = database.network.vpc !== undefined;
     const { role, logGroup } = roleAndLog(this, platform, given, inVpc);
     database.grantLogin(role);
+    if (storeSecret) grantRead(role, storeSecret);
 
     const settings = {
       POWERTOOLS_SERVICE_NAME: deploymentName,
       ...(variables && { POLICY_VARIABLES: Stack.of(this).toJsonString(variables) }),
       ...(handlerArns && { HANDLER_ARNS: handlerArns }),
+      ...(storeSecret && { STORE_SECRET_ARN: idOf(this, storeSecret) }),
       ...database.environment,
       ...environment,
     };

@@ -27,6 +27,8 @@ export interface RetentionProps {
   readonly variables?: Readonly<Record<string, string>>;
   /** The function for each name that a `call` action gives. It gets `{ handler, rows }`. */
   readonly handlers?: Readonly<Record<string, IFunction>>;
+  /** For an `endpoint` that is not Amazon's. Holds JSON with `accessKeyId` and `secretAccessKey`. */
+  readonly storeSecret?: ISecret;
   readonly database: DatabaseAccess;
   /** Where the functions run. Default: in no VPC, for a database on the internet. */
   readonly vpc?: IVpc;

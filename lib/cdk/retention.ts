@@ -111,6 +111,7 @@ export class Retention extends Construct implements IConnectable {
 
     const consumerHandler = new Handler(this, "Consumer", {
       ...withPolicies,
+      storeSecret: props.storeSecret,
       bundle: "consumer",
       description: "pg-retention: does the jobs",
       timeout: consumerTimeout,

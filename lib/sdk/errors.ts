@@ -3,6 +3,8 @@ import { type FailureKind, RetentionError } from "../core/errors.ts";
 interface Cause {
   kind: FailureKind;
   reason: string;
+  /** The reason at a store that is not Amazon's, where it differs. */
+  elsewhere?: string;
   codes: string[];
 }
 
@@ -32,16 +34,20 @@ const CAUSES: Cause[] = [
   {
     kind: "permanent",
     reason: "access was denied. Check the IAM policy of the role in use, and the resource's own",
+    elsewhere: "the store denied access. Check what its key may do",
     codes: ["AccessDenied", "AccessDeniedException"],
   },
   {
     kind: "permanent",
     reason: "no AWS credentials were found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+    elsewhere: "the store has no keys. Set STORE_ACCESS_KEY_ID and STORE_SECRET_ACCESS_KEY",
     codes: ["CredentialsProviderError"],
   },
   {
     kind: "permanent",
     reason: "the AWS credentials are wrong or have expired",
+    elsewhere:
+      "the store does not accept these keys. Check STORE_ACCESS_KEY_ID and STORE_SECRET_ACCESS_KEY, or the construct's storeSecret",
     codes: [
       "ExpiredToken",
       "ExpiredTokenException",
@@ -64,13 +70,10 @@ const CAUSES: Cause[] = [
  * Sorts what AWS answered to `doing`, such as `delete collection "event-1"`, into the retry table.
  * AWS's own message is left out, because it can quote the request. `endpoint` is named in place of AWS.
  */
-export function awsRefusal(doing: string, code: string, status?: number, endpoint = "AWS"): RetentionError {
-  const { kind, reason } = CAUSES.find(({ codes }) => codes.includes(code)) ?? causeOfStatus(status);
-  return new RetentionError(
-    kind,
-    `Could not ${doing} (${code}): ${reason.replace(/^AWS/, () => endpoint)}.`,
-    code,
-  );
+export function awsRefusal(doing: string, code: string, status?: number, endpoint?: string): RetentionError {
+  const { kind, ...cause } = CAUSES.find(({ codes }) => codes.includes(code)) ?? causeOfStatus(status);
+  const reason = endpoint ? (cause.elsewhere ?? cause.reason).replace(/^AWS/, () => endpoint) : cause.reason;
+  return new RetentionError(kind, `Could not ${doing} (${code}): ${reason}.`, code);
 }
 
 function causeOfStatus(status: number | undefined): Omit<Cause, "codes"> {
@@ -85,6 +88,7 @@ export async function callAws<T>(doing: string, call: () => Promise<T>, endpoint
   try {
     return await call();
   } catch (error) {
+    if (error instanceof RetentionError) throw error;
     const thrown = error as SdkError;
     throw awsRefusal(doing, codeOf(thrown), thrown.$metadata?.httpStatusCode, endpoint);
   }

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { S3Client, type S3ClientConfig } from "@aws-sdk/client-s3";
 import { endpointInUse, foreignEndpoint, type S3Place } from "./place.ts";
+import { storeKeys } from "./store-keys.ts";
 
 /** A client for Amazon's S3, or for another store that speaks it. */
 export function s3Client(place: S3Place, settings: S3ClientConfig): S3Client {
@@ -10,6 +11,7 @@ export function s3Client(place: S3Place, settings: S3ClientConfig): S3Client {
 
   const client = new S3Client({
     endpoint,
+    credentials: endpoint ? storeKeys() : undefined,
     // A signature needs a region, though many stores have none.
     region: region ?? (endpoint && (process.env.AWS_REGION || "us-east-1")),
     // Such a store seldom has a DNS name for each bucket, and may not know Amazon's newer checksums.

@@ -29,7 +29,12 @@ function synthesise(variablesIn) {
   const app = new App({ outdir: scratch(), stackTraces: false, builtinCloudFormationValidation: false });
   const stack = new Stack(app, "Local");
   const database = { secret: new Secret(stack, "Secret") };
-  new Retention(stack, "Retention", { policies, database, variables: variablesIn(stack) });
+  new Retention(stack, "Retention", {
+    policies,
+    database,
+    storeSecret: new Secret(stack, "Keys"),
+    variables: variablesIn(stack),
+  });
   return inspect(app.synth(), stack);
 }
 
@@ -45,6 +50,8 @@ test("a bucket of the same stack can be named, and only it is granted", () => {
     "s3:DeleteObject arn:<AWS::Partition>:s3:::near/*",
     's3:ListBucket arn:<AWS::Partition>:s3:::<Media> {"StringLike":{"s3:prefix":"dev/*"}}',
   ]);
+  expect(template.environmentOf("Consumer").STORE_SECRET_ARN).toBe("<Keys>");
+  expect(template.grantsOf("RetentionConsumerRole")).toContain("secretsmanager:GetSecretValue <Keys>");
   for (const handler of ["Producer", "Consumer", "Stats"]) {
     expect(JSON.parse(template.fileOf(handler, "retention.json"))).toEqual(policies);
     expect(JSON.parse(template.environmentOf(handler).POLICY_VARIABLES)).toMatchObject({ BUCKET: "<Media>" });

@@ -4,7 +4,7 @@ import postgres from "postgres";
 import { startPostgres } from "../../local/postgres.ts";
 import { assemble, useStack } from "../support/stack.ts";
 import { FAULTS, seeded } from "./faults.ts";
-import { handlers, policies, populate, rowsLeft, SCHEMA, violations, WRITES } from "./world.ts";
+import { handlers, policies, populate, rowsLeft, SCHEMA, variables, violations, WRITES } from "./world.ts";
 
 const KINDS = Object.keys(FAULTS);
 const FIRST_SEED = Number(process.env.FAULT_FIRST_SEED ?? 0);
@@ -20,11 +20,11 @@ const scene = useStack(async () => {
   server = await startPostgres();
   const sql = postgres(server.url, { onnotice: () => {} });
   await sql.unsafe(SCHEMA);
-  changed = await assemble({ policies: policies(ARTICLE_DAYS.after), handlers, concurrency: 2 });
+  changed = await assemble({ policies: policies(ARTICLE_DAYS.after), handlers, variables, concurrency: 2 });
   return {
     url: server.url,
     sql,
-    options: { policies: policies(ARTICLE_DAYS.before), handlers, concurrency: 2 },
+    options: { policies: policies(ARTICLE_DAYS.before), handlers, variables, concurrency: 2 },
   };
 });
 

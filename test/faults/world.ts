@@ -35,6 +35,7 @@ const NEWEST = 4;
 
 /** The name of each handler's function. */
 export const handlers = { search: "unindex" };
+export const variables = { UPLOADS: "uploads" };
 
 export const policies = (articleDays: number) => ({
   version: 1,
@@ -95,7 +96,7 @@ export const policies = (articleDays: number) => ({
       table: "uploads",
       expire: { at: "expires_at" },
       pace: { batchSize: 8 },
-      actions: [{ deleteObjects: { bucket: "uploads", key: "object_key", versions: "all" } }, "delete"],
+      actions: [{ deleteObjects: { bucket: `\${UPLOADS}`, key: "object_key", versions: "all" } }, "delete"],
     },
   },
 });

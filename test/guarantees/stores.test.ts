@@ -142,6 +142,30 @@ describe("endpoint", () => {
     expect([ours.keys(), amazons.keys()]).toEqual([left, ["a"]]);
   });
 
+  test.each([
+    ["the environment", () => ({ STORE_ACCESS_KEY_ID: "own", STORE_SECRET_ACCESS_KEY: "s" })],
+    [
+      "a secret",
+      () => ({ STORE_SECRET_ARN: aws.secrets.put("keys", { accessKeyId: "own", secretAccessKey: "s" }) }),
+    ],
+  ])("keys from %s go to that store alone", async (_, settings) => {
+    Object.assign(process.env, settings());
+    for (const each of [aws, store]) bucketOf([], each);
+    for (const place of [{ endpoint: store.endpoint }, {}])
+      await s3(place).deleteObjects("files", [{ key: "a" }]);
+    expect([store, aws].map(({ calls }) => calls.at(-1).caller)).toEqual(["own", "local"]);
+  });
+
+  test.each([
+    [() => ({ STORE_ACCESS_KEY_ID: "own" }), /go together/],
+    [() => ({ STORE_SECRET_ARN: aws.secrets.put("keys", "hunter2") }), /^Secret \S+ must hold JSON[^2]*$/],
+  ])("keys that cannot be used are refused: %#", async (settings, message) => {
+    Object.assign(process.env, settings());
+    await expect(s3({ endpoint: store.endpoint }).deleteObjects("files", [{ key: "a" }])).rejects.toThrow(
+      message,
+    );
+  });
+
   test("a store that refuses is named, and the row stays", async () => {
     const db = await naming(["a"]);
     bucketOf(["a"], store);

@@ -10,7 +10,7 @@ import {
 import type { RetentionError } from "../../core/errors.ts";
 import type { Deletion, Item } from "../../postgres/resources/service.ts";
 import { awsRefusal, callAws } from "../../sdk/errors.ts";
-import type { S3Place } from "../../sdk/place.ts";
+import { foreignEndpoint, type S3Place } from "../../sdk/place.ts";
 import { s3Client } from "../../sdk/s3.ts";
 import { deleteDeadline, TIMEOUTS } from "../../sdk/settings.ts";
 
@@ -27,7 +27,7 @@ export interface S3 {
 export function s3(place: S3Place = {}): S3 {
   const deleter = s3Client(place, { maxAttempts: 1 });
   const lister = s3Client(place, TIMEOUTS);
-  const { endpoint } = place;
+  const endpoint = foreignEndpoint(place.endpoint);
 
   return {
     async deleteObjects(bucket, objects) {
