@@ -58,7 +58,7 @@ const GAUGES: Record<string, Gauge> = {
 };
 
 /** A status in Prometheus's text format. A policy's name holds no character that a label would have to escape. */
-export function toPrometheus({ policies }: StatusReport): string {
+export function toPrometheus({ policies, waitingForArchive = [] }: StatusReport): string {
   const lines = Object.entries(GAUGES).flatMap(([suffix, { help, samples }]) => {
     const name = `pg_retention_${suffix}`;
     const series = policies.flatMap((policy) =>
@@ -70,5 +70,13 @@ export function toPrometheus({ policies }: StatusReport): string {
     );
     return series.length > 0 ? [`# HELP ${name} ${help}`, `# TYPE ${name} gauge`, ...series] : [];
   });
+  const waiting = "pg_retention_archive_waiting_rows";
+  if (waitingForArchive.length > 0) {
+    lines.push(
+      `# HELP ${waiting} Deleted rows that are not in their archive yet.`,
+      `# TYPE ${waiting} gauge`,
+      ...waitingForArchive.map(({ policy, rows }) => `${waiting}{policy="${policy}"} ${rows}`),
+    );
+  }
   return lines.map((line) => `${line}\n`).join("");
 }

@@ -13,7 +13,6 @@ const RESTS_MS = [100, 200, 400, 800, 1_600, 3_200];
 
 /** Attaches a partition again under its old name, or else moves its rows into its table. Returns how many came back. */
 export async function bringBack(database: Database, record: AsideRecord): Promise<number> {
-  if (record.awaitsArchive) throw new RowFault("it is still to be archived. Run the policy first");
   const attempt = (way: typeof attach): Promise<number> =>
     patiently(() =>
       database.transaction(

@@ -64,7 +64,9 @@ export async function testPartition(
   const within = isIn(rule, partitioning, partition);
   const groups = await readGroups(inside(tx), rule, {}, within);
   const { groupSets } = await settleGroups(inside(tx), rule, now, groups);
-  const served = groupSets.filter(({ steps }) => steps.length === rule.steps.length);
+  const served = groupSets.filter(
+    ({ steps, skipsArchive }) => steps.length === rule.steps.length && !skipsArchive,
+  );
   if (sum(served.map((each) => each.groups.length)) < groups.length)
     return { reason: "the policy or an action is off for some of its rows" };
 

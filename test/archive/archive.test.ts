@@ -1,9 +1,9 @@
-import { existsSync, writeFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { check, status } from "../../lib/index.ts";
 import { createProject } from "../cli/project.ts";
 import { fileOf, items, oldItems, range, setup } from "../engine/setup.ts";
-import { archived, duckdb, filesIn, newFolder, parquet } from "./duckdb.ts";
+import { archived, blocked, duckdb, filesIn, newFolder, parquet } from "./duckdb.ts";
 
 const archiving = (to, deletion = "delete", more = {}) => ({
   ...oldItems,
@@ -11,13 +11,6 @@ const archiving = (to, deletion = "delete", more = {}) => ({
   actions: [{ archive: { to } }, deletion],
   ...more,
 });
-
-/** A path that cannot be made into a folder. */
-function blocked() {
-  const file = join(newFolder(), "file");
-  writeFileSync(file, "");
-  return join(file, "archive");
-}
 
 const waiting = async (db, policy) =>
   (await status({ config: fileOf(policy), database: db.sql })).waitingForArchive;
@@ -180,6 +173,9 @@ test("status shows rows that no policy will ship, and plan and check write nothi
   project.write(policy(""));
   await project.cli("run");
 
+  expect((await project.cli("status", "--prometheus")).stdout).toContain(
+    'pg_retention_archive_waiting_rows{policy="old"} 3\n',
+  );
   const { stdout } = await project.cli("status");
   expect(stdout).toMatch(
     /An archive needs attention[\s\S]*old: 3 rows, the first deleted on \d{4}-.*\n.*stranded/,

@@ -4,6 +4,13 @@ import { DuckDBInstance } from "@duckdb/node-api";
 
 export const newFolder = () => mkdtempSync(join(process.env.TEST_SCRATCH, "archive-"));
 
+/** A path that cannot be made into a folder. */
+export function blocked() {
+  const file = join(newFolder(), "file");
+  writeFileSync(file, "");
+  return join(file, "archive");
+}
+
 /** Every file in a folder, hidden ones too, by its path from there. */
 export const filesIn = (folder: string) =>
   (existsSync(folder) ? readdirSync(folder, { recursive: true, withFileTypes: true }) : [])

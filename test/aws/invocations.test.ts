@@ -26,7 +26,9 @@ test("a closing count that would outlive the consumer is ended, and so is the ru
   const result = await runQueued(db.engine({ ...oldItems, where: "slow_once_done(id)" }), 1_000);
 
   expect(result).toMatchObject({ finished: true, status: "behind", rows: 2 });
-  expect(await db.count("pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'")).toBe(0);
+  expect(
+    await db.count("pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"),
+  ).toBe(0);
 });
 
 test("a warm consumer halves its batches after a timeout, and has forgotten that by the next run", async () => {

@@ -1,8 +1,9 @@
 // The application: albums hold items, which have a star, notes with replies, and resources outside the database.
 // An item is read with all that hangs on it, as one value, so that two states of it can simply be compared.
+import { archived, download } from "../archive/duckdb.ts";
 import { createDatabase } from "../support/database.ts";
 import { EXPIRY_DAYS } from "./shapes.ts";
-import { BUCKET, FACES, FEEDS, md5 } from "./variants.ts";
+import { ARCHIVE, BUCKET, FACES, FEEDS, md5 } from "./variants.ts";
 
 export const ALBUMS = 40;
 export const FIRST_HELD_ALBUM = 1;
@@ -126,9 +127,15 @@ export function createResources({ aws, shape, records }, item) {
 /** Everything that is there now. Nothing may be writing. */
 export async function observe({ sql, aws, records }) {
   const { collections } = aws.rekognition;
+  const archive = download(aws.s3.buckets.get(ARCHIVE));
   return {
     rows: await readItems(sql),
     copies: [...(await sql`table copies`)],
+    archived: [
+      ...(await archived(archive, "public.items", "concat_ws(' ', 'item', id, title, hits)")),
+      ...(await archived(archive, "public.notes", "'note ' || id")),
+      ...(await archived(archive, "public.replies", "'reply ' || id")),
+    ],
     resources: [
       ...aws.s3.buckets
         .get(BUCKET)
@@ -165,6 +172,7 @@ export async function startApplication(shape, random, aws) {
   );
 
   aws.s3.createBucket(BUCKET);
+  aws.s3.createBucket(ARCHIVE);
   aws.rekognition.collections.clear();
   aws.rekognition.createCollection(FACES);
   for (const item of items) createResources(app, item);

@@ -50,7 +50,7 @@ test("the short run has every variant", () => {
 
 describe("the oracle", () => {
   const shape = shapeOf({
-    order: ["copy columns", "objects by key", "delete"],
+    order: ["copy columns", "objects by key", "archive", "delete"],
     keep: ["pinned"],
     ...{ pace: "unpaced", undo: "undo", search: "pages", table: "keyed", upkeep: "vacuum" },
   });
@@ -82,6 +82,10 @@ describe("the oracle", () => {
     "a row is copied twice": () => ({ copies: [...after.copies, { ...after.copies[0] }] }),
     "an untouched row is copied": () => ({ copies: [...after.copies, after.rows[0]] }),
     "a copy differs from its row": () => ({ copies: after.copies.map((copy) => ({ ...copy, title: "" })) }),
+    "a row went, and is not in the archive as it was": () => ({ archived: after.archived.slice(1) }),
+    "a row is in the archive twice, or never went": () => ({
+      archived: [...after.archived, after.archived[0]],
+    }),
     "a surviving row names a resource that is gone": () => ({
       resources: after.resources.filter((name) => !name.includes("shared")),
     }),

@@ -96,6 +96,20 @@ function copyFaults(shape, ledger, { copies }, states) {
   };
 }
 
+function archiveFaults({ actions }, _ledger, { archived }, states) {
+  const gone = (actions.some(({ archives }) => archives) ? states.finished : []).flatMap(
+    ({ id, title, hits, notes }) => [
+      `item ${id} ${title} ${hits}`,
+      ...notes.flatMap((note) => [`note ${note.id}`, ...note.replies.map((reply) => `reply ${reply}`)]),
+    ],
+  );
+  const expected = new Set(gone);
+  return {
+    "a row went, and is not in the archive as it was": without(gone, new Set(archived)),
+    "a row is in the archive twice, or never went": archived.filter((row) => !expected.delete(row)),
+  };
+}
+
 function resourceFaults(shape, ledger, { resources }, states) {
   const namedBy = (items) => new Set(items.flatMap((item) => namesOf(shape, item)));
   const halfDone = shape.isGradual
@@ -143,7 +157,7 @@ export function faultsAfterRun(shape, ledger, seen, dueBefore) {
   const { status, errors } = seen.runs.at(-1);
   const wasDue = byId(dueBefore);
   const left = idsOf(dueItems(shape, ledger, seen)).filter((id) => wasDue.has(id));
-  const checks = [rowFaults, copyFaults, resourceFaults, totalFaults];
+  const checks = [rowFaults, copyFaults, archiveFaults, resourceFaults, totalFaults];
   return onlyFaults({
     "the run failed":
       ["done", "behind"].includes(status) || isPartlyDeleted(shape, { errors }) ? [] : [status, ...errors],

@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 
 export const BUCKET = "files";
+export const ARCHIVE = "archive";
 export const FACES = "faces";
 export const FEEDS = 6;
 
@@ -27,6 +28,7 @@ const GRADUAL = { isGradual: true, policy: { pace: { batchSize: 1 } }, cost: 16 
  * - `apply(item, earlier)`: the item after it, or undefined once it is gone. Applying it twice changes nothing.
  * - `names(item)`: the resources that it deletes, from the item's columns in `reads`, or else from its notes.
  * - `copies`: the columns that its copy must have.
+ * - `archives`: whether what is deleted must be in the archive.
  * - `finishes(action)`: whether it can be what ends that outside action.
  * - `schema`: what it needs in the database. `policy`, `ofNotes`: what it needs in the policy, and in `tables.notes`.
  * - `cost`: about how many rows could be deleted in the time it takes for one.
@@ -85,6 +87,7 @@ export const ACTIONS = {
     schema: "create unique index on copies (id);",
     copies: UNCHANGING,
   },
+  archive: { write: () => ({ archive: { to: `s3://${ARCHIVE}` } }), archives: true },
   "objects by key": {
     write: () => ({ deleteObjects: { bucket: BUCKET, key: ["file_key", "thumb_key"] } }),
     reads: ["file_key", "thumb_key"],
@@ -147,6 +150,8 @@ export const OPENINGS = [
   { order: ["copy columns", "related set", "faces", "delete"] },
   { order: ["delete with resources"], keep: ["flagged note"] },
   { order: ["delete gradually with resources"], keep: ["pinned", "flagged note"], undo: "undo" },
+  { ...EVERYDAY, order: ["archive", "delete with"], pace: "batchSize", undo: "no undo" },
+  { order: ["archive", "delete"], table: "keyless", pace: "unpaced" },
 ];
 
 /** `holds(world)` gives a test of an item, where `world` has every item there has been and the held albums. */

@@ -1,4 +1,5 @@
 import fc from "fast-check";
+import { archived, newFolder } from "../archive/duckdb.ts";
 import { model } from "./model.ts";
 import { OUR_NAMES, setup } from "./setup.ts";
 
@@ -72,6 +73,7 @@ const scenario = fc
         resources: fc.boolean(),
       }),
     ),
+    archive: rarely,
     rule: fc.record({
       where: fc.boolean(),
       grouped: fc.boolean(),
@@ -101,6 +103,7 @@ const scenario = fc
       children,
       family,
       rows,
+      to: drawn.archive && rule.action !== "set" && newFolder(),
       // Without a key, ties are broken by address, which is the order of insertion only within one leaf.
       partitioned: drawn.partitioned && drawn.key !== "none",
       rule: {
@@ -191,6 +194,9 @@ const tablesOf = ({ family }) =>
       }
     : {};
 
+const APPLICATION_TABLES = `select relname from pg_class
+  where relnamespace = 'app'::regnamespace and relkind in ('r', 'p') and not relispartition`;
+
 const ACTIONS = {
   all: [{ delete: { with: "all" } }],
   gradually: [{ delete: { with: "all", gradually: true } }],
@@ -202,7 +208,7 @@ const ACTIONS = {
   set: [{ set: { note: { sql: "md5(note)" }, wiped: "now()" } }],
 };
 
-function policyOf({ time, batchSize, undo, rule }) {
+function policyOf({ time, batchSize, undo, to, rule }) {
   const given = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value));
   const expire = given({
     after: rule.after && `${rule.after} days`,
@@ -223,7 +229,7 @@ function policyOf({ time, batchSize, undo, rule }) {
     keep: keep.length > 0 && keep,
     pace: batchSize && { batchSize },
     undo: undo && "1 day",
-    actions: ACTIONS[rule.action],
+    actions: [...(to ? [{ archive: { to } }] : []), ...ACTIONS[rule.action]],
   });
 }
 
@@ -243,6 +249,9 @@ test(
         // A run counts the blocked rows that it leaves. One may be among the newest N once `at` has taken others.
         const ended = { ...expected, blocked: model({ ...drawn, rows: untouched }).blocked.length };
         const before = await db.snapshot();
+        const ids = {};
+        for (const table of drawn.to ? await db.column(APPLICATION_TABLES) : [])
+          ids[table] = await db.ids(`app."${table}"`);
 
         expect(await db.plan(policy)).toMatchObject(expected);
         const [called, chipsCalled] = [[], []];
@@ -277,6 +286,14 @@ test(
           drawn.rule.action === "call" ? acted.map(({ id }) => id) : [],
         );
         expect(await db.snapshot()).toEqual(after);
+
+        if (drawn.to) {
+          const inArchive = (table) => archived(drawn.to, `app.${table}`);
+          for (const [table, had] of Object.entries(ids)) {
+            const left = await db.ids(`app."${table}"`);
+            expect([table, await inArchive(table)]).toEqual([table, had.filter((id) => !left.includes(id))]);
+          }
+        }
 
         if (!drawn.undo || acted.length === 0) return;
         expect(await db.restore(result.runId)).toMatchObject({ conflicts: 0 });

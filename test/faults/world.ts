@@ -1,6 +1,8 @@
 // An application with one policy for each way that the engine works. Every row that it ever commits is also
 // written to the schema `ever`, in the same statement, so that what should be left can be told afterwards.
 
+import { archived, download } from "../archive/duckdb.ts";
+
 export const SCHEMA = `
   create table sessions (id int primary key, expires_at timestamptz not null, filler char(400) default '');
   create table articles (id int primary key, published_at timestamptz not null, filler char(400) default '');
@@ -56,7 +58,7 @@ export const policies = (articleDays: number) => ({
     sessions: {
       table: "sessions",
       expire: { at: "expires_at" },
-      actions: ["delete"],
+      actions: [{ archive: { to: "s3://vault/db/" } }, "delete"],
     },
     articles: {
       table: "articles",
@@ -66,7 +68,11 @@ export const policies = (articleDays: number) => ({
       guard: { maxShare: "90%" },
       pace: { batchSize: 35 },
       undo: "1 day",
-      actions: [{ copy: { into: "tombstones", columns: { article_id: "id" } } }, "delete"],
+      actions: [
+        { copy: { into: "tombstones", columns: { article_id: "id" } } },
+        { archive: { to: "s3://vault/db/" } },
+        "delete",
+      ],
     },
     drafts: {
       table: "drafts",
@@ -138,6 +144,7 @@ export async function populate({ sql, aws }, seed: number) {
   const bucket = aws.s3.createBucket("uploads", { versioned: true });
   for (const { object_key } of await sql`table uploads`) bucket.put(object_key);
   aws.s3.createBucket("files").put(...(await sql`select id::text from files`.values()).flat());
+  aws.s3.createBucket("vault");
   const index = aws.s3.createBucket("index");
   for (const { id } of await sql`table profiles`) index.put(`${id}`);
   aws.lambda.functions.set(handlers.search, async ({ rows }) => {
@@ -272,6 +279,14 @@ export async function violations({ sql, aws }, articleDays: number) {
   ];
   found["a live profile's handler was called"] = without(profiles, indexed);
   found["a profile went without its handler"] = without(indexed, profiles);
+  const vault = `${download(aws.s3.buckets.get("vault"))}/db`;
+  for (const table of ["sessions", "articles"]) {
+    const [went, kept] = [await named(sql.unsafe(gone(table))), await archived(vault, `public.${table}`)];
+    found[`one of the ${table} is missing from the archive`] = without(went, kept);
+    found[`one of the ${table} is in the archive twice, or never went`] = kept.filter(
+      (id, at) => id === kept[at - 1] || !went.includes(id),
+    );
+  }
 
   return Object.fromEntries(Object.entries(found).filter(([, rows]) => rows.length > 0));
 }

@@ -102,16 +102,23 @@ describe("a protection that arrives part-way", () => {
     ["its date", "update tenants set at = now()", 60, 0],
     ["the row above the batch", "update albums set pinned = true where id = 1", 60, 0],
     ["a row whose turn is far off", "update photos set pinned = true where id = 600", 300, 500],
-  ])("on %s stops the rest, is reported once, and leaves it all to restore", async (_, write, photos, slack) => {
-    const db = await setup(tenants({ photos }), { tables });
-    const hook = partWay(db, () => db.sql.unsafe(write));
-    const result = await db.runWith(policy, hook);
-    expect(result).toMatchObject({ status: "failed", rows: 0, errors: [saying(/id = 1 is partly deleted/)] });
-    expect(hook.left - (await db.count("photos"))).toBeLessThanOrEqual(slack);
-    expect(await db.run(policy)).toMatchObject({ status: "done", rows: 0, alsoDeleted: [] });
-    expect(await db.restore(result.runId)).toMatchObject({ conflicts: 0 });
-    expect(await db.ids("photos")).toEqual(range(0, 2 * photos));
-  });
+  ])(
+    "on %s stops the rest, is reported once, and leaves it all to restore",
+    async (_, write, photos, slack) => {
+      const db = await setup(tenants({ photos }), { tables });
+      const hook = partWay(db, () => db.sql.unsafe(write));
+      const result = await db.runWith(policy, hook);
+      expect(result).toMatchObject({
+        status: "failed",
+        rows: 0,
+        errors: [saying(/id = 1 is partly deleted/)],
+      });
+      expect(hook.left - (await db.count("photos"))).toBeLessThanOrEqual(slack);
+      expect(await db.run(policy)).toMatchObject({ status: "done", rows: 0, alsoDeleted: [] });
+      expect(await db.restore(result.runId)).toMatchObject({ conflicts: 0 });
+      expect(await db.ids("photos")).toEqual(range(0, 2 * photos));
+    },
+  );
 
   test("makes the command exit 1", async () => {
     const { cli } = await createProject(

@@ -24,21 +24,25 @@ export interface ArchiveFile {
 /** A file is full at either. The bytes keep its draft within a Lambda function's disk. */
 const FULL = { rows: 100_000, bytes: 128_000_000 };
 
-/**
- * A file that was begun and that no other job of the run is working on, or else a new one that is full. With
- * `throughRecord`, any that was begun, and any for the records up to that one.
- */
+interface Wanted {
+  /** The records up to this one go into files even if they fill none. */
+  through: number | null;
+  /** Even a file that another job of the run is working on. */
+  takesOver: boolean;
+}
+
+/** A file that was begun, or else a new one. */
 export async function takeFile(
   tx: Transaction,
   { runId, policy }: RunPolicyId,
   jobId: number,
-  throughRecord: number | null,
+  { through, takesOver }: Wanted,
 ): Promise<ArchiveFile | undefined> {
   await takeLock(tx, "archive", policy);
   const [begun] = await tx.rows<ArchiveFile>(sql`
     update ${archiveFiles} set job_id = ${jobId} where id = (
       select id from ${archiveFiles} as file
-      where policy = ${policy} and (${throughRecord}::bigint is not null or not exists (
+      where policy = ${policy} and (${takesOver}::boolean or not exists (
         select from ${jobs} where id = file.job_id and id <> ${jobId} and run_id = ${runId} and status in ('new', 'queued')))
       order by name limit 1)
     returning id, name, change`);
@@ -53,7 +57,7 @@ export async function takeFile(
         window earlier as (partition by change order by id rows unbounded preceding exclude current row)) as placed
       where (rows_before >= ${2 * FULL.rows} or bytes_before >= ${FULL.bytes}) is not true
       group by change
-      having sum(rows) >= ${FULL.rows} or sum(bytes) >= ${FULL.bytes} or min(id) <= ${throughRecord}::bigint
+      having sum(rows) >= ${FULL.rows} or sum(bytes) >= ${FULL.bytes} or min(id) <= ${through}::bigint
       order by min(id) limit 1`);
     if (!due) return undefined;
     const members = sql`id = any(${texts(due.records)}::bigint[])`;

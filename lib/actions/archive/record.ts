@@ -34,7 +34,7 @@ interface Layout {
 }
 
 /** The tables as they are now, and will be until the transaction ends. */
-async function layoutsOf(tx: Transaction, changes: Change[]): Promise<Layout[]> {
+export async function layoutsOf(tx: Transaction, changes: Change[]): Promise<Layout[]> {
   const tables = changes.map(({ schema, table }) => sql`only ${qualified({ schema, name: table })}`);
   const locking = tx.affect(sql`lock table ${list(tables)} in access share mode`);
   const reading = tx.rows<Layout>(sql`

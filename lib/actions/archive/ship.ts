@@ -11,6 +11,7 @@ import { newTally, type Tally } from "../../worker/tally.ts";
 import type { Turn } from "../../worker/task.ts";
 import { lastRecord, takeFile } from "./files.ts";
 import { archiveOf } from "./index.ts";
+import { moveSetAside } from "./partitions.ts";
 import { whatWaits } from "./waiting.ts";
 
 /*
@@ -34,12 +35,19 @@ async function ship(
   const details = archiveOf(policy);
   if (!details) return true;
   const id = { runId: run.id, policy: policy.name };
-  const through = isAll ? await engine.database.transaction(lastRecord) : null;
-  for (let files = 0; ; files++) {
-    const file = await engine.database.transaction((tx) => takeFile(tx, id, jobId, through));
-    if (!file) return true;
-    if (files > 0 && mustStop(limits)) return false;
-    await (await import("./upload.ts")).upload(engine, details, file, limits);
+  const { database } = engine;
+  const moves = moveSetAside(database, policy.name);
+  // Rows that do not fill a file wait until the partitions have had the chance to fill it.
+  let through: number | null = null;
+  for (let steps = 0; ; steps++) {
+    const file = await database.transaction((tx) => takeFile(tx, id, jobId, { through, takesOver: isAll }));
+    if (file && steps > 0 && mustStop(limits)) return false;
+    if (file) await (await import("./upload.ts")).upload(engine, details, file, limits);
+    else if ((await moves.next()).done) {
+      if (!isAll || through !== null) return true;
+      through = await database.transaction(lastRecord);
+      continue;
+    } else if (mustStop(limits)) return false;
     tally.progress++;
   }
 }

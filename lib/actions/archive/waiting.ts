@@ -2,7 +2,14 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PolicyFile } from "../../policy/types.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { integer } from "../../postgres/sql.ts";
-import { archiveFiles, archives, undoChanges, undoChunks, undoRows } from "../../state/schema.ts";
+import {
+  archiveFiles,
+  archives,
+  asideTables,
+  undoChanges,
+  undoChunks,
+  undoRows,
+} from "../../state/schema.ts";
 import type { RunPolicyId } from "../../state/types.ts";
 import { archiveOf } from "./index.ts";
 import type { TextRow } from "./parquet.ts";
@@ -38,8 +45,12 @@ export async function readWaiting(tx: Transaction, { policies }: PolicyFile): Pr
   if (!(await isMigrated(tx))) return [];
   const waiting = await tx.rows<
     Omit<Waiting, "stranded">
-  >(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(change -> 'archive' ->> 'day') as since
-    from ${WAITING} where rows > 0 group by policy order by policy`);
+  >(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(day) as since from (
+      select policy, rows, bytes, change -> 'archive' ->> 'day' as day from ${WAITING} where rows > 0
+      union all
+      select policy, rows, coalesce(pg_table_size(to_regclass('retention.aside_' || id)), 0), set_aside_at::date::text
+      from ${asideTables} where awaits_archive) as each
+    group by policy order by policy`);
   const shipping = policies.filter((policy) => policy.enabled !== false && archiveOf(policy));
   return waiting.map((each) => ({ ...each, stranded: !shipping.some(({ name }) => name === each.policy) }));
 }
@@ -49,7 +60,9 @@ export async function whatWaits(
   tx: Transaction,
   { runId, policy }: RunPolicyId,
 ): Promise<{ any: boolean; own: boolean }> {
-  const records = sql`select from ${undoChanges} where policy = ${policy} and expires_at is null`;
+  const records = sql`select from (
+    select run_id, policy from ${undoChanges} where expires_at is null
+    union all select run_id, policy from ${asideTables} where awaits_archive) as each where policy = ${policy}`;
   const [found] = await tx.rows<{ any: boolean; own: boolean }>(sql`
     select exists (${records}) or exists (select from ${archiveFiles} where policy = ${policy}) as any,
       exists (${records} and run_id = ${runId}) as own`);
