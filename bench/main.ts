@@ -6,6 +6,7 @@ import { goOffline } from "../local/offline.ts";
 import { startPostgres } from "../local/postgres.ts";
 import { createScratch } from "../local/scratch.ts";
 import { archive } from "./archive.ts";
+import { catalog } from "./catalog.ts";
 import { deletes } from "./deletes.ts";
 import { growth } from "./growth.ts";
 import { type Bench, inSeconds, printTable } from "./harness.ts";
@@ -31,7 +32,7 @@ async function queue({ server }: Bench): Promise<void> {
   printTable(["Single-row jobs", "SendMessageBatch calls", "To queue", "To consume"], rows);
 }
 
-const OTHER_PARTS = { growth, network, archive, reader, latency, queue, startup };
+const OTHER_PARTS = { growth, network, archive, reader, latency, queue, startup, catalog };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

@@ -1,3 +1,4 @@
+import type { CoverageReport } from "./commands/coverage/report.ts";
 import type { StatsReport, StatusReport } from "./commands/health.ts";
 import { asFailure, type RetentionError } from "./core/errors.ts";
 import {
@@ -11,9 +12,9 @@ import {
 import { call, TAKES } from "./library/call.ts";
 import type {
   DatabaseOptions,
+  PlanOptions,
   PolicyOptions,
   RunOptions,
-  ScopeOptions,
   WorkOptions,
 } from "./library/options.ts";
 
@@ -21,8 +22,10 @@ export type { Handler } from "./actions/call/handlers.ts";
 export { toPrometheus } from "./commands/prometheus.ts";
 export { RetentionError } from "./core/errors.ts";
 export type { RunEvent } from "./core/results.ts";
+export { coverageMarkdown } from "./markdown/coverage.ts";
+export { planMarkdown } from "./markdown/plan.ts";
 export type { RetentionConfig } from "./policy/schema/file.ts";
-export type { CheckReport, PlanReport, RestoreReport, RunOptions, StatsReport, StatusReport };
+export type { CheckReport, CoverageReport, PlanReport, RestoreReport, RunOptions, StatsReport, StatusReport };
 
 export interface RunResult extends RunReport {
   /** Nothing failed, was refused or is held. */
@@ -56,8 +59,13 @@ export function approve(options: WorkOptions & { runId: string }): Promise<RunRe
 }
 
 /** What a run would do. Writes nothing. */
-export function plan(options: ScopeOptions = {}): Promise<PlanReport> {
+export function plan(options: PlanOptions = {}): Promise<PlanReport> {
   return call("plan", options, TAKES.file);
+}
+
+/** Every table, and what has been decided about its rows. Writes nothing. */
+export function coverage(options: Omit<PolicyOptions, "policies"> = {}): Promise<CoverageReport> {
+  return call("coverage", options, TAKES.file);
 }
 
 /** Validates the policies against the database. Writes nothing. */

@@ -19,6 +19,7 @@ const REMOTE = {
   run: start,
   check: { policies },
   plan: { policies },
+  coverage: {},
   report: {},
   approve: { policies },
   pause: { policies },

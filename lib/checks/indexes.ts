@@ -116,10 +116,9 @@ function forResources({ table, steps }: Rule): Wanted[] {
 async function lackingIn(catalog: Catalog, wanted: Wanted): Promise<Table[]> {
   const { table, columns, isServed = (each) => isIndexed(each, columns) } = wanted;
   if (table.partitioned && isServed(table)) return [];
-  const family = [table];
-  for (const { oid } of catalog.names)
-    if (table.descendants.includes(oid)) family.push(await catalog.table(oid));
-  return family.filter((each) => !each.partitioned && !isServed(each));
+  const foreign = new Set(catalog.foreignTables.map(({ oid }) => oid));
+  const family = [table, ...(await catalog.tables(table.descendants))];
+  return family.filter((each) => !each.partitioned && !foreign.has(each.oid) && !isServed(each));
 }
 
 async function createIndexes(tx: Transaction, tables: Table[], columns: string[]): Promise<string> {

@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { Problem } from "../core/errors.ts";
+import { groupBy } from "../core/lists.ts";
 import { unownedPartitions } from "../partitions/check.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { methodOf } from "../postgres/batch/method.ts";
@@ -8,6 +9,7 @@ import type { Transaction } from "../postgres/client/database.ts";
 import { deletes, restricts } from "../postgres/family/links.ts";
 import { isDatabaseStep, type Rule, wholeRule } from "../postgres/rule/rule.ts";
 import { texts } from "../postgres/sql.ts";
+import { MOST_SPELT_OUT } from "./warning.ts";
 
 /** With `onlyReading`, what `plan` lacks. */
 export async function missingPrivileges(
@@ -19,40 +21,55 @@ export async function missingPrivileges(
   const needs = methodOf(wholeRule(rule)).needs.filter(
     ({ privilege }) => !onlyReading || privilege === "SELECT",
   );
-  const lacking = tx.rows<{ privileges: string; object: string; role: string }>(sql`
+  const lacking = tx.rows<Missing>(sql`
     with needs (oid, privilege) as (
       select distinct oid::oid, privilege
       from unnest(${texts(needs.map(({ table }) => table.oid))}, ${texts(needs.map(({ privilege }) => privilege))})
         as needs (oid, privilege)
-    ), missing (object, privilege) as (
-      select format('TABLE %s.%I', relnamespace::regnamespace, relname), privilege
+    ), missing (kind, object, privilege) as (
+      select 'TABLE', format('%s.%I', relnamespace::regnamespace, relname), privilege
       from needs join pg_class using (oid)
       where not case when privilege in ('INSERT', 'UPDATE') then has_any_column_privilege(oid, privilege)
         else has_table_privilege(oid, privilege) end
       union
-      select format('SCHEMA %s', relnamespace::regnamespace), 'USAGE'
+      select 'SCHEMA', relnamespace::regnamespace::text, 'USAGE'
       from needs join pg_class using (oid)
       where not has_schema_privilege(relnamespace, 'USAGE')
     )
-    select string_agg(privilege, ', ' order by privilege) as privileges, object, quote_ident(current_user) as role
-    from missing group by object order by object`);
+    select string_agg(privilege, ', ' order by privilege) as privileges, kind, object, quote_ident(current_user) as role
+    from missing group by kind, object order by kind, object`);
 
   const [missing, unpublished, unowned] = await Promise.all([
     lacking,
     unpublishable(tx, rule),
     onlyReading ? [] : unownedPartitions(tx, rule),
   ]);
-  const denied = missing.map(({ privileges, object, role }) => ({
-    message:
-      `role ${role} lacks ${privileges} on ${object.replace(/^\w+/, (word) => word.toLowerCase())}` +
-      `${privileges.includes("UPDATE") ? " (locking a row takes UPDATE)" : ""}.`,
-    remedy: `GRANT ${privileges} ON ${object} TO ${role};`,
-  }));
+  const denied = [...groupBy(missing, ({ privileges, kind }) => privileges + kind).values()].flatMap(
+    (same) => (same.length > MOST_SPELT_OUT ? denialOf(same) : same.flatMap((one) => denialOf([one]))),
+  );
   return [...denied, ...unpublished, ...unowned].map((problem) => ({
     ...file.locate(["policies", rule.policy.name, "table"]),
     severity: "error",
     policy: rule.policy.name,
     ...problem,
+  }));
+}
+
+interface Missing {
+  privileges: string;
+  kind: "TABLE" | "SCHEMA";
+  object: string;
+  role: string;
+}
+
+/** One problem for objects that lack the same privileges. */
+function denialOf(same: Missing[]): Pick<Problem, "message" | "remedy">[] {
+  const objects = same.map(({ object }) => object);
+  return same.slice(0, 1).map(({ privileges, kind, object, role }) => ({
+    message:
+      `role ${role} lacks ${privileges} on ${same.length > 1 ? `${same.length} ${kind.toLowerCase()}s` : `${kind.toLowerCase()} ${object}`}` +
+      `${privileges.includes("UPDATE") ? " (locking a row takes UPDATE)" : ""}.`,
+    remedy: `GRANT ${privileges} ON ${kind} ${objects.join(", ")} TO ${role};`,
   }));
 }
 

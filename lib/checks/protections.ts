@@ -39,7 +39,12 @@ export function openRaces(rule: Rule): Warning[] {
     const message =
       `no foreign key joins "${displayName(each.join.table)}" and "${displayName(kept)}" on these columns, ` +
       "so a protection that is written during a batch can be missed. Add the key.";
-    return [{ path, message }];
+    const alike = {
+      subject: `${displayName(each.join.table)} and ${displayName(kept)} (${each.join.pairs.map(({ theirs }) => theirs).join(", ")})`,
+      summary:
+        "keep rules join tables with no foreign key, so a protection that is written during a batch can be missed. Add the keys",
+    };
+    return [{ path, alike, message }];
   });
   return [...subqueries, ...keyless];
 }
@@ -49,13 +54,22 @@ export function overriddenKeeps(rule: Rule, others: Rule[]): Warning[] {
   const path = pathOfDelete(rule);
   return others.flatMap((other) => {
     const theirs = `rows of "${displayName(other.table)}" that policy "${other.policy.name}" keeps`;
+    const alike = {
+      subject: `${rule.policy.name} in ${displayName(other.table)} (kept by ${other.policy.name})`,
+      summary:
+        'deletes can take rows that another policy keeps. If they should not, put those keep rules under "tables"',
+    };
     if (
       removesRows(rule) &&
       overlaps(rule.table, other.table) &&
       !other.policy.keep.every((keep) => repeats(rule, keep))
     ) {
       return [
-        { path, message: `this can delete ${theirs}. If it should not, repeat those keep rules here.` },
+        {
+          path,
+          alike,
+          message: `this can delete ${theirs}. If it should not, repeat those keep rules here.`,
+        },
       ];
     }
     const link = linksOf(rule).find((each) => deletes(each) && overlaps(each.child, other.table));
@@ -63,7 +77,7 @@ export function overriddenKeeps(rule: Rule, others: Rule[]): Warning[] {
       shields(rule, other, keep) || (overlaps(rule.table, other.table) && repeats(rule, keep));
     if (!link || other.policy.keep.every(honours)) return [];
     const message = `through ${link.key?.name ?? "related"}, this can delete ${theirs}. If it should not, add a keep rule here, or under "tables".`;
-    return [{ path, message }];
+    return [{ path, alike, message }];
   });
 }
 

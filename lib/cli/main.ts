@@ -3,6 +3,7 @@ import { Command, CommanderError, Option } from "commander";
 import { asFailure, PolicyError, type RetentionError, refused } from "../core/errors.ts";
 import { addApprove } from "./commands/approve.ts";
 import { addCheck } from "./commands/check.ts";
+import { addCoverage } from "./commands/coverage.ts";
 import { addDlq } from "./commands/dlq.ts";
 import { addInit } from "./commands/init.ts";
 import { addMigrate } from "./commands/migrate.ts";
@@ -26,6 +27,7 @@ const COMMANDS = [
   addInit,
   addCheck,
   addPlan,
+  addCoverage,
   addRun,
   addApprove,
   addStatus,

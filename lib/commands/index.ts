@@ -8,10 +8,12 @@ import { report } from "../run/report.ts";
 import { lastErrors } from "../state/jobs.ts";
 import { restore } from "../undo/restore.ts";
 import { check } from "./check.ts";
+import { coverage } from "./coverage/coverage.ts";
 import { init } from "./init/init.ts";
 import { migrate } from "./migrate.ts";
 import { pause, resume } from "./pause.ts";
 import { plan } from "./plan/plan.ts";
+import { planTime } from "./plan/time.ts";
 import { stats } from "./stats.ts";
 import { status } from "./status.ts";
 
@@ -51,7 +53,10 @@ const selection = { policies, group: value, tenant: value };
 export const COMMANDS = {
   init: command({}, (host) => init(host.database())),
   check: command({ policies }, (host, request) => check(host.engine(), request)),
-  plan: command(selection, (host, request) => plan(host.engine(), request)),
+  coverage: command({}, (host) => coverage(host.engine())),
+  plan: command({ ...selection, key: value, at: planTime.exactOptional() }, (host, request) =>
+    plan(host.engine(), request),
+  ),
   run: command(
     {
       ...selection,

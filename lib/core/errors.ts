@@ -43,6 +43,8 @@ export interface Problem extends Location {
   message: string;
   /** SQL or YAML that mends it, ready to use. */
   remedy?: string;
+  /** Where it stands for many of one kind: all that they are about. */
+  subjects?: string[];
 }
 
 /** A file or policy was refused, with every reason found. */

@@ -127,6 +127,12 @@ export type Strategy = "pages" | "oldest-first" | "groups" | "keys";
 export interface PolicyPlan extends PolicyResult {
   /** Absent where the policy is refused, disabled or could not be counted. */
   detail?: PlanDetail;
+  /** With `key`, in place of `detail`. */
+  row?: RowPlan;
+  /** The policy in one plain sentence. */
+  rule: string;
+  /** How long its changes can be undone. */
+  undo?: string;
 }
 
 export interface PlanDetail {
@@ -169,9 +175,47 @@ export interface PartitionPlan {
   reason?: string;
 }
 
+/** What a policy makes of one row. */
+export interface RowPlan {
+  table: string;
+  /** As in `id = 17`. */
+  key: string;
+  /** The first of these that is true of it. `finished`: the actions have nothing left to do. */
+  verdict:
+    | "not-found"
+    | "switched-off"
+    | "finished"
+    | "not-matched"
+    | "not-expired"
+    | "kept"
+    | "blocked"
+    | "due";
+  /** It matches `where`, and an expire rule hits. It may still be kept or blocked. */
+  expired: boolean;
+  /** When a rule of time hits it, or first did, in ISO 8601. */
+  expiresAt?: string;
+  /** The keep rules that hold it, in words. */
+  keptBy: string[];
+  /** What would go or change with it, whenever its turn comes. */
+  family: Relative[];
+  resources: ResourceCount[];
+  /** Of an erasure: the rows that stay on purpose. */
+  retained: { table: string; rows: number; reason: string }[];
+  /** The runs whose undo records hold it, latest first. `key` is that of the policy's row, which `restore` takes. */
+  takenBy: {
+    runId: string;
+    policy: string;
+    key: string;
+    change: "delete" | "update";
+    restorableUntil: string;
+  }[];
+}
+
 export interface PlanReport {
   /** A plan opens no run. */
   runId: null;
+  /** The time that was asked for, in ISO 8601. */
+  at?: string;
   policies: PolicyPlan[];
 }
 

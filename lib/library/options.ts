@@ -28,6 +28,13 @@ export interface ScopeOptions extends PolicyOptions {
   tenant?: string | number | bigint;
 }
 
+export interface PlanOptions extends ScopeOptions {
+  /** Only this row of the policies' table. A key of several columns is a JSON array, as text. */
+  key?: string | number | bigint;
+  /** As if the clock stood there: a date, or ISO 8601 text, which without an offset is in UTC. */
+  at?: Date | string;
+}
+
 export interface WorkOptions extends PolicyOptions {
   /** A date, or epoch milliseconds. The batch under way then is finished, and the next call carries on. */
   deadline?: Date | number;

@@ -17,8 +17,15 @@ export function describePolicy(policy: Policy): string {
   return does === "delete them" ? `Delete ${rows}${kept}.` : `For ${rows}${kept}: ${does}.`;
 }
 
-/** The rows that a keep rule holds, as a noun phrase. */
-export function describeKeep(keep: Keep): string {
+/** It deletes the rows of its own table, and does not just change them. */
+export const deletesRows = ({ actions }: Policy): boolean =>
+  actions.some((action) => traitsOf(action).role === "remove" && !action.related);
+
+/** The rows that a keep rule holds, as a noun phrase, with its reason. */
+export const describeKeep = (keep: Keep): string =>
+  keep.reason ? `${keptRows(keep)} (${oneLine(keep.reason)})` : keptRows(keep);
+
+export function keptRows(keep: Keep): string {
   switch (keep.kind) {
     case "where":
       return `rows where ${oneLine(keep.where)}`;

@@ -1,18 +1,19 @@
 import { createHash } from "node:crypto";
+import { NO_NOTES, withoutNotes } from "./notes.ts";
 import type { Policy, PolicyFile } from "./types.ts";
 
 const digest = (value: unknown): string =>
   createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
 
-/** Of the policy and the `tables` as they were written, so that no release changes it. */
+/** Of the policy and the `tables` as they were written, less their notes, so that no release changes it. */
 export function fingerprintOf({ document }: PolicyFile, { name }: Policy): string {
-  const { policies, tables } = document as { policies: Record<string, unknown>; tables?: unknown };
-  return digest(tables ? [policies[name], tables] : policies[name]);
+  const { policy, tables } = withoutNotes(document, name);
+  return digest(tables ? [policy, tables] : policy);
 }
 
 /** Format 1 stored one of the parsed policy. */
 export const formerFingerprintOf = (policy: Policy): string =>
-  digest({ ...policy, guard: policy.guard ?? false });
+  digest({ ...policy, ...NO_NOTES, guard: policy.guard ?? false });
 
 /** The policy is the one from which a run's jobs and holds were made. */
 export const isSamePolicy = (stored: string, file: PolicyFile, policy: Policy): boolean =>

@@ -2,6 +2,7 @@ import type * as z from "zod";
 import { type Location, PolicyError, type Problem } from "../core/errors.ts";
 import { formatNumber, quote } from "../core/words.ts";
 import { LIMITS } from "./limits.ts";
+import { withExemptions } from "./notes.ts";
 import { type Fault, faultsOf } from "./schema/faults.ts";
 import { fileSchema, IGNORED_KEYS } from "./schema/file.ts";
 import { UNFILLED } from "./schema/variable.ts";
@@ -35,7 +36,7 @@ function validate(input: unknown, locate: Locate, known: Problem[], variables: V
   }
 
   const { data, document, faults } = read(written, variables);
-  if (data && known.length === 0) return { ...data, document, written, locate };
+  if (data && known.length === 0) return withExemptions({ ...data, document, written, locate });
   const found = faults.map((fault) => problemOf(fault, locate));
   const problems = [...known, ...found].sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
   const more = problems.splice(LIMITS.problems).length;

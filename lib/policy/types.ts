@@ -6,6 +6,8 @@ export interface PolicyFile {
   rekognition: { callsPerSecond: number; region?: string };
   policies: Policy[];
   tables: TableFacts[];
+  /** Why these tables need no policy. No run reads this. */
+  exemptions: { table: string; reason: string }[];
   /** The file as plain JSON, with its variables filled in. It parses to the same policies anywhere. */
   document: unknown;
   /** The same, before they were filled in. */
@@ -42,6 +44,8 @@ export interface TableFacts {
 
 export interface Policy {
   name: string;
+  description?: string;
+  owner?: string;
   table: string;
   /** It acts only on rows that somebody has asked for. */
   onRequest?: true;

@@ -1,3 +1,6 @@
+import postgres from "postgres";
+import { check } from "../../lib/index.ts";
+import { MANY_TABLES, TAKES_ALL } from "./many-tables.ts";
 import { articlesPolicy, createProject, READER, sessions, sessionsPolicy } from "./project.ts";
 
 const problemsOf = async (cli, ...flags) => (await cli("check", "--json", ...flags)).json.problems;
@@ -184,4 +187,59 @@ test("lookups that would fail today are warnings", async () => {
     { severity: "warning", line: 6, message: expect.stringMatching(/expire\.after: .*"0"/) },
     { severity: "warning", line: 7, message: expect.stringContaining("more than one row") },
   ]);
+});
+
+test("a schema of 150 tables gives a page, whether one policy or many reach them", async () => {
+  const triggers = Array.from(
+    { length: 40 },
+    (_, n) => `create trigger audit after delete on t${n} execute function noop()`,
+  );
+  const { cli, write, sql, asRole } = await createProject(
+    `${MANY_TABLES}; create function noop() returns trigger language plpgsql as $$ begin return null; end $$; ${triggers.join(";")}`,
+    TAKES_ALL,
+  );
+  const stranger = await asRole("");
+  const errors = (await problemsOf(stranger)).filter(({ severity }) => severity === "error");
+  expect(errors.length).toBeLessThan(6);
+  await mend(sql, errors);
+  expect((await stranger("check")).stdout).toMatch(
+    /149 indexes are missing[\s\S]*40 triggers[\s\S]*with 2 warnings/,
+  );
+
+  write(Array.from({ length: 12 }, (_, n) => TAKES_ALL.replaceAll("t0", `t${n + 1}`)).join(""));
+  const problems = await problemsOf(cli);
+  expect(problems.map(({ policy, subjects }) => [policy, subjects.length])).toEqual(
+    expect.arrayContaining([[undefined, 39]]),
+  );
+  expect(new Set(problems.flatMap(({ remedy }) => remedy?.split("\n") ?? [])).size).toBe(145);
+  expect((await cli("check")).stdout.split("\n").length).toBeLessThan(60);
+});
+
+test("many partitions give one warning, for as many statements as a few", async () => {
+  async function checked(partitions) {
+    const each = Array.from(
+      { length: partitions },
+      (_, n) => `create table s${n} partition of sessions for values in (${n})`,
+    );
+    const { url, config } = await createProject(
+      `create table sessions (id int, expires_at timestamptz) partition by list (id); ${each.join(";")}`,
+      sessionsPolicy(),
+    );
+    let statements = 0;
+    const database = postgres(url, { max: 1, debug: () => statements++ });
+    const { problems } = await check({ config, database }).finally(() => database.end());
+    return { statements, remedies: problems.map(({ remedy }) => remedy.split("\n").length) };
+  }
+  const few = await checked(2);
+  expect(few.statements).toBeGreaterThan(0);
+  expect(await checked(60)).toEqual({ statements: few.statements, remedies: [61] });
+});
+
+test("a warning about tables is told once, and belongs to no policy", async () => {
+  const { cli } = await createProject(
+    sessions(1, 1),
+    `${sessionsPolicy()}${sessionsPolicy().replace("sessions:", "again:")}
+tables: { sessions: { keep: [{ where: id in (select 1) }] } }`,
+  );
+  expect((await problemsOf(cli)).map(({ policy, line }) => [policy, line])).toEqual([[undefined, 12]]);
 });

@@ -1,3 +1,5 @@
+import { plan, planMarkdown } from "../../lib/index.ts";
+import { MANY_TABLES, TAKES_ALL } from "./many-tables.ts";
 import { articlesPolicy, createProject, invoke, READER, sessions, sessionsPolicy } from "./project.ts";
 
 test("plan says what would go, what stays and why, as a role that may only read", async () => {
@@ -118,4 +120,63 @@ test("--include-disabled is refused with --function, before anything is called",
     code: 2,
     stderr: expect.stringContaining("--include-disabled"),
   });
+});
+
+test("a family is a tree, in which a table that hangs on by two keys names each", async () => {
+  const { cli } = await createProject(
+    `create table users (id int primary key);
+     create table posts (id int primary key, author int references users);
+     create table likes (post int references posts, fan int references users);
+     create table files (id int primary key, post int references posts);
+     create table thumbs (file int references files);
+     insert into users values (1), (2); insert into posts values (1, 1); insert into files values (1, 1), (2, 1);
+     insert into thumbs values (1), (1), (2); insert into likes values (1, 2), (1, 2), (null, 1)`,
+    "\n  users: { table: users, where: id = 1, actions: [{ delete: { with: all } }] }",
+  );
+  expect((await cli("plan")).stdout).toContain(`
+  also       1 row of posts deleted
+             ├ 2 rows of files deleted
+             │ └ 3 rows of thumbs deleted
+             └ 2 rows of likes deleted, by likes_post_fkey
+             1 row of likes deleted, by likes_fan_fkey
+`);
+});
+
+test("a family of 150 tables is a page that shows the largest branches, and the total", async () => {
+  const { cli } = await createProject(
+    `${MANY_TABLES}; insert into t149 select n, 1 from generate_series(2, 500) n`,
+    TAKES_ALL,
+  );
+  const { stdout } = await cli("plan");
+
+  expect(stdout.split("\n").length).toBeLessThan(40);
+  expect(stdout).toMatch(
+    /also +1 row of t2 deleted.*\n +├ 1 row of t9 deleted.*\n +│ . 1 row of t37 .*\n.* 500 rows of t149/,
+  );
+  expect(stdout).toMatch(/1 row of t\d+ deleted, and \d+ more below/);
+  expect(stdout).toContain("in all, 648 rows of 149 tables");
+});
+
+test("--markdown is a comment in which what needs a look comes first, and values stay text", async () => {
+  const { cli, config, url } = await createProject(
+    `${READER} create table sessions (id text primary key, team text, expires_at timestamptz);
+     insert into sessions values ('ann@example.com', '@ops <b>|', '2001-01-01'), ('b', '@ops <b>|', '2002-01-01')`,
+    `${articlesPolicy()}${sessionsPolicy("groupBy: team\n    guard: { maxRows: 1, per: group }")}
+  broken: { table: nowhere, where: "true", actions: [delete] }`,
+  );
+  const { code, stdout, stderr } = await cli("plan", "--markdown");
+
+  expect({ code, stderr }).toEqual({ code: 2, stderr: expect.stringContaining('no table "nowhere"') });
+  expect(stdout).toMatch(
+    /`sessions` \| \*\*held by the guard.*\n\| `broken` \| \*\*refused.*\n\| `articles` \| would run \| 18 \| 18 \| 1 \| off/,
+  );
+  expect(stdout).toContain("group @&#8203;ops &lt;b&gt;\\|: 2 of 2 rows match");
+  expect(stdout).toContain("```text\n18 rows of views deleted\n```");
+  expect(stdout).not.toContain("ann@");
+
+  const report = await plan({ config, database: url });
+  expect(planMarkdown(report)).toBe(stdout);
+  const crowded = planMarkdown({ ...report, policies: Array(1000).fill(report.policies[0]) });
+  expect(crowded.length).toBeLessThan(65_536);
+  expect(crowded).toMatch(/no room here for the details of \d+ more policies/);
 });

@@ -74,6 +74,15 @@ test("an operator with neither the file nor the database plans, runs, approves a
   expect((await remote("stats", "--json")).json.total.rows).toBe(88);
 });
 
+test("coverage and every form of plan give through the function what they give locally", async () => {
+  const { remote, cli } = await deployment(sessions(2, 1), sessionsPolicy("owner: Platform"));
+  for (const words of [["coverage"], ["plan", "--key=-1", "--at", "2200-01-01"], ["plan", "--markdown"]]) {
+    const local = await cli(...words);
+    expect(local.code).toBe(0);
+    expect(await remote(...words)).toEqual(local);
+  }
+});
+
 test("Ctrl-C leaves a deployed run going, and says so", async () => {
   const { work, count } = await deployment(sessions(5, 5), sessionsPolicy());
   const { code, stdout } = await invoke(["run", "--function", "producer"], { signal: AbortSignal.abort() });

@@ -1,6 +1,8 @@
 import { printable } from "../../core/words.ts";
 import { type Line, prose, type Span, type Style, spansOf, styled } from "../text.ts";
 
+export { firstFew } from "../../prose/amounts.ts";
+
 const LABEL_WIDTH = 11;
 
 /** Indented values under one label. No values, no lines. */
@@ -43,10 +45,4 @@ export function table(headings: string[], body: (string | Span)[][], numeric: st
       return numeric.includes(headings[column] ?? "") ? ["  ", padding, cell] : ["  ", cell, padding];
     }),
   );
-}
-
-/** The first few, and how many more there are. */
-export function firstFew(items: string[], limit = 5, unlisted = 0): string[] {
-  const more = Math.max(0, items.length - limit) + unlisted;
-  return more > 0 ? [...items.slice(0, limit), `and ${more} more`] : items;
 }

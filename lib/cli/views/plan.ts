@@ -1,23 +1,22 @@
-import { traitsOf } from "../../actions/index.ts";
 import {
   hasFailed,
   type PlanDetail,
   type PlanReport,
   type PolicyPlan,
-  type Relative,
   type Selection,
   type Strategy,
 } from "../../core/results.ts";
-import { describeKeep, describePolicy } from "../../policy/describe.ts";
+import { deletesRows, describeKeep } from "../../policy/describe.ts";
 import type { Keep, Policy, PolicyFile } from "../../policy/types.ts";
-import { formatDuration } from "../../policy/values/duration.ts";
+import { familyTexts, outsideTexts } from "../../prose/family.ts";
+import { expiredText, planCaveats, planTotal } from "../../prose/plan.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field, nextStep, paragraphs } from "./layout.ts";
 import { partitionLines } from "./partitions.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { conditionLines } from "./production.ts";
-import { count, moment, number, percent, period, rows } from "./words.ts";
+import { count, moment, period, rows } from "./words.ts";
 
 const STRATEGIES: Record<Strategy, string> = {
   pages: "sweep the table in page ranges",
@@ -26,18 +25,11 @@ const STRATEGIES: Record<Strategy, string> = {
   keys: "queue the rows by key",
 };
 
-const EFFECTS: Record<PlanDetail["reached"][number]["effect"], string> = {
-  delete: "deleted",
-  update: "updated",
-  "set null": "updated by ON DELETE SET NULL",
-  "set default": "updated by ON DELETE SET DEFAULT",
-};
-
 export function policyPlanView(plan: PolicyPlan, policy: Policy, withSql: boolean): Line[] {
   const { detail } = plan;
   return [
     heading(plan.name, verdict(plan, policy), STATUS_STYLES[plan.status]),
-    ...field("rule", [describePolicy(policy)]),
+    ...field("rule", [plan.rule]),
     ...(detail ? detailLines(plan, detail, policy) : []),
     ...(detail ? conditionLines(detail) : []),
     ...noticeLines(plan),
@@ -52,8 +44,7 @@ function statementLines(statement: string): Line[] {
 }
 
 function verdict(plan: PolicyPlan, policy: Policy): string {
-  const deletes = policy.actions.some((action) => traitsOf(action).role === "remove" && !action.related);
-  const work = `${rows(plan.rows)} to ${deletes ? "delete" : "change"}`;
+  const work = `${rows(plan.rows)} to ${deletesRows(policy) ? "delete" : "change"}`;
   switch (plan.status) {
     case "done":
       return plan.rows > 0 ? work : "nothing to do";
@@ -69,45 +60,26 @@ function verdict(plan: PolicyPlan, policy: Policy): string {
 }
 
 function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy): Line[] {
-  const { matched, tableRows, oldest } = detail;
-  const share = tableRows > 0 ? ` (${percent(matched / tableRows)})` : "";
+  const { matched, oldest, largest } = detail;
   const kept = policy.keep.map((keep, index) => keptText(detail.kept[index] ?? 0, keep));
   const counts = [
-    ...field("expired", [`${number(matched)} of ${rows(tableRows)} in ${detail.table}${share}`]),
+    ...field("expired", [expiredText(detail)]),
     ...field("kept", kept),
+    ...partitionLines(detail.partitions),
   ];
-  counts.push(...partitionLines(detail.partitions));
   if (matched === 0) return counts;
 
-  const { largest } = detail;
-  const outside = detail.resources.map(
-    ({ kind, count: total }) => `${count(total, kind.slice(0, -1))} deleted for good`,
-  );
   return [
     ...counts,
     ...blockedLines(plan),
-    ...field("also", familyLines(detail.family)),
+    ...field("also", familyTexts(detail.family)),
     ...field("largest", largest ? [`${largest.key}, with ${count(largest.rows, "other row")}`] : []),
-    ...field("outside", outside),
+    ...field("outside", outsideTexts(detail.resources)),
     ...field("oldest", oldest ? [oldestText(oldest), styled("dim", oldest.key)] : []),
     ...(plan.holds.length > 0 ? holdLines("guard", plan) : field("guard", [guardText(detail, policy)])),
-    ...field("undo", [policy.undo ? `for ${formatDuration(policy.undo)}` : "off"]),
+    ...field("undo", [plan.undo ? `for ${plan.undo}` : "off"]),
     ...field("strategy", [STRATEGIES[detail.strategy]]),
   ];
-}
-
-/** Each table stands under the one that its rows hang on. */
-function familyLines(family: Relative[], depth = 0): string[] {
-  return family.flatMap(({ rows: total, table, effect, resources, below }) => {
-    const named = resources
-      .map(({ kind, count: each }) => `, with ${count(each, kind.slice(0, -1))}`)
-      .join("");
-    const branch = depth > 0 ? `└${"──".repeat(depth - 1)} ` : "";
-    return [
-      `${branch}${rows(total)} of ${table} ${EFFECTS[effect]}${named}`,
-      ...familyLines(below, depth + 1),
-    ];
-  });
 }
 
 function keptText(saved: number, keep: Keep): string {
@@ -127,40 +99,28 @@ function guardText({ guardLimit }: PlanDetail, policy: Policy): string {
 }
 
 export function planSummaryView(
-  { policies }: PlanReport,
+  report: PlanReport,
   file: PolicyFile,
   selection: Selection,
   hint: Hint,
 ): Line[] {
-  const active = policies.filter(({ status }) => status !== "paused" && status !== "disabled");
-  const total = active.reduce((sum, plan) => sum + plan.rows, 0);
-  const tally = (["held", "paused", "disabled", "failed", "refused"] as const).flatMap((status) => {
-    const found = policies.filter((plan) => plan.status === status).length;
-    return found > 0 ? [`, ${found} ${status}`] : [];
-  });
+  const { policies, at } = report;
   const scope = [
     ...policyFlags(selection.policies),
     ...flag("--group", selection.group),
     ...flag("--tenant", selection.tenant),
   ];
-  const summary = `${rows(total)} in ${count(policies.length, "policy", "policies")}${tally.join("")}.`;
   const switchedOff = policies.filter(({ name }) =>
     file.policies.some((policy) => policy.name === name && policy.enabled === false),
   );
   return paragraphs(
-    [[styled("bold", "Plan: "), prose(`${summary} Nothing was changed.`)]],
-    shareATable(active)
-      ? [[prose("Each policy is counted alone. In a run, an earlier one can leave less for a later one.")]]
-      : [],
-    policies.some(hasFailed) ? [] : adviceView(policies, switchedOff, (...words) => hint(...words, ...scope)),
+    [[styled("bold", "Plan: "), prose(`${planTotal(report)} Nothing was changed.`)]],
+    ...planCaveats(report).map((caveat) => [[prose(caveat)]]),
+    // A run today would not do what a plan for another time shows.
+    at || policies.some(hasFailed)
+      ? []
+      : adviceView(policies, switchedOff, (...words) => hint(...words, ...scope)),
   );
-}
-
-function shareATable(plans: PolicyPlan[]): boolean {
-  const tables = plans.flatMap(({ detail }) =>
-    detail?.matched ? [...new Set([detail.table, ...detail.reached.map(({ table }) => table)])] : [],
-  );
-  return new Set(tables).size < tables.length;
 }
 
 function adviceView(plans: PolicyPlan[], switchedOff: PolicyPlan[], hint: Hint): Line[] {

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { addUp } from "../../core/lists.ts";
 import type { Reached, Relative, ResourceCount } from "../../core/results.ts";
+import { rowsIn } from "../../core/tree.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { type Census, takeCensus, UNBLOCKED } from "../../postgres/family/census.ts";
@@ -26,14 +27,11 @@ async function countsFrom(tx: Transaction, query: SQL): Promise<number[]> {
   return row?.counts ?? [];
 }
 
-/** Each of `queries` counts something, and may read `_unblocked`. */
-async function countFromUnblocked(tx: Transaction, groupSet: GroupSet, queries: SQL[]): Promise<number[]> {
+/** Each of `queries` counts something, and may read `_unblocked`, which `chosen` defines. */
+async function countFromUnblocked(tx: Transaction, chosen: SQL, queries: SQL[]): Promise<number[]> {
   if (queries.length === 0) return [];
   const counts = list(queries.map((query) => sql`(select count(*) from (${query}) as _counted)`));
-  return countsFrom(
-    tx,
-    sql`with recursive ${unblocked(groupSet)} select to_json(array[${counts}]) as counts`,
-  );
+  return countsFrom(tx, sql`with recursive ${chosen} select to_json(array[${counts}]) as counts`);
 }
 
 /** For each keep rule, the rows that it holds and that are due. A row may be held by several. */
@@ -59,28 +57,31 @@ export interface Impact {
 export async function countFamilies(
   tx: Transaction,
   groupSet: GroupSet,
+  chosen = unblocked(groupSet),
 ): Promise<Pick<Impact, "rows" | "largest">[]> {
   const found: Census[] = [];
   for (const step of groupSet.steps.filter(isDatabaseStep)) {
-    const { rows, largest } = await takeCensus(tx, groupSet, step);
+    const { rows, largest } = await takeCensus(tx, groupSet, step, chosen);
     const written = step.family?.links.find(({ effect }) => effect === "write");
     const [updated = 0] = step.related
-      ? await countFromUnblocked(tx, groupSet, [toUpdate(groupSet, step.related)])
+      ? await countFromUnblocked(tx, chosen, [toUpdate(groupSet, step.related)])
       : [];
     found.push({ rows: { ...rows, ...(written && { [written.number]: updated }) }, largest });
   }
   return found;
 }
 
-/** Each link under the first that leads to it. */
+/** The links that lead to rows, each by a shortest way from the policy's table, and the largest branches first. */
 export function treeOf(rule: Rule, { rows, resources }: Impact): Relative[] {
-  const unplaced = new Set(linksOf(rule).filter((link) => !restricts(link)));
+  const rowsBy = (link: Link): number => rows[link.number] ?? 0;
+  const places = placesOf(
+    linksOf(rule).filter((link) => !restricts(link)),
+    (link) => rowsBy(link) > 0,
+  );
   const unshown = new Set(rule.steps.filter(isOutsideStep));
   function under(number: number): Relative[] {
-    const links = [...unplaced].filter(({ causes }) => causes.includes(number));
-    for (const link of links) unplaced.delete(link);
-    return links.flatMap((link) => {
-      const count = rows[link.number] ?? 0;
+    const branches = (places.get(number) ?? []).flatMap((link) => {
+      const count = rowsBy(link);
       const naming = [...unshown].filter(({ below }) => count > 0 && below?.via.includes(link.number));
       for (const step of naming) unshown.delete(step);
       const below = under(link.number);
@@ -94,8 +95,24 @@ export function treeOf(rule: Rule, { rows, resources }: Impact): Relative[] {
         ? [{ ...relative, resources: resourcesOf(rule, resources, naming), below }]
         : [];
     });
+    return branches.sort((a, b) => rowsIn([b]) - rowsIn([a]));
   }
   return under(0);
+}
+
+/** The links to show under each, by its number. A link with no rows takes only those that no other leads to. */
+function placesOf(links: Link[], hasRows: (link: Link) => boolean): Map<number, Link[]> {
+  const places = new Map<number, Link[]>();
+  const [full, empty] = [[0], [] as number[]];
+  let unplaced = links;
+  for (let number = full.shift(); number !== undefined; number = full.shift() ?? empty.shift()) {
+    const cause = number;
+    const next = unplaced.filter(({ causes }) => causes.includes(cause));
+    unplaced = unplaced.filter(({ causes }) => !causes.includes(cause));
+    places.set(cause, next);
+    for (const link of next) (hasRows(link) ? full : empty).push(link.number);
+  }
+  return places;
 }
 
 export const reachedOf = (rule: Rule, { rows }: Impact): Reached[] =>
@@ -131,12 +148,16 @@ function toUpdate(groupSet: GroupSet, related: RelatedWrite): SQL {
     from ${rowsOf(groupSet.rule.table, UNBLOCKED)} join ${from} on ${on} where ${isToWrite(groupSet, related)}`;
 }
 
-export async function countResources(tx: Transaction, groupSet: GroupSet): Promise<Impact["resources"]> {
+export async function countResources(
+  tx: Transaction,
+  groupSet: GroupSet,
+  chosen = unblocked(groupSet),
+): Promise<Impact["resources"]> {
   const steps = groupSet.steps.filter(isOutsideStep);
   const queries = steps.map(
     (step) => sql`select distinct container, name from ${referencesQuery(step, UNBLOCKED)}`,
   );
-  const counts = await countFromUnblocked(tx, groupSet, queries);
+  const counts = await countFromUnblocked(tx, chosen, queries);
   return Object.fromEntries(
     steps.map((step, index) => [groupSet.rule.steps.indexOf(step), counts[index] ?? 0]),
   );

@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { isSlowWhole, suggestGradually } from "../../checks/families.ts";
 import { countOddRows, describeOddRows, type OddRows } from "../../checks/odd-rows.ts";
-import { asFailure, RetentionError } from "../../core/errors.ts";
+import { asFailure, RetentionError, refused } from "../../core/errors.ts";
 import { addCounts, addUp, sum } from "../../core/lists.ts";
 import {
   type PlanReport,
@@ -12,10 +12,13 @@ import {
 } from "../../core/results.ts";
 import { estimatedRows, findDue, withoutEstimated } from "../../partitions/due.ts";
 import { previewPartitions } from "../../partitions/preview.ts";
+import { describePolicy } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
-import { displayName } from "../../postgres/catalog/catalog.ts";
+import { formatDuration } from "../../policy/values/duration.ts";
+import { displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
 import { type Database, type Transaction, withOptions } from "../../postgres/client/database.ts";
-import { DatabaseError } from "../../postgres/client/errors.ts";
+import { parseKey } from "../../postgres/keys.ts";
+import { tableNamed } from "../../postgres/rule/binder.ts";
 import { leavesDatabase, type Rule } from "../../postgres/rule/rule.ts";
 import { settlePace } from "../../postgres/rule/settle.ts";
 import type { Engine } from "../../run/engine.ts";
@@ -36,7 +39,9 @@ import { chooseSource } from "../../sources/index.ts";
 import { TABLE_BUDGET } from "../../state/budgets.ts";
 import { schemaExists } from "../../state/migrate.ts";
 import { isPaused } from "../../state/pauses.ts";
+import { type IfAllowed, warningOfDenials } from "./allowed.ts";
 import { conditionsOf } from "./conditions.ts";
+import { asIfAsked } from "./erasure.ts";
 import {
   countFamilies,
   countKept,
@@ -46,21 +51,37 @@ import {
   resourcesOf,
   treeOf,
 } from "./impact.ts";
+import { planRow } from "./row.ts";
 import { statementsOf } from "./statements.ts";
 
+interface PlanRequest extends Selection {
+  /** One row, as a user types its key. */
+  key?: string;
+  /** In place of the database's clock. */
+  at?: string;
+}
+
+/** A policy's plan, before the words for the policy are added. */
+type Counted = Omit<PolicyPlan, "rule" | "undo">;
+
 /** What a run would do, from the same SQL. Each policy is counted as if it ran alone. Writes nothing. */
-export async function plan(engine: Engine, selection: Selection): Promise<PlanReport> {
+export async function plan(engine: Engine, request: PlanRequest): Promise<PlanReport> {
   const { file } = engine;
-  const selected = selectPolicies(file, selection);
+  const { group, tenant, key, at } = request;
+  const selected = selectPolicies(file, request);
   const database = withOptions(engine.database, { readOnly: true });
+  if (key !== undefined) await requireOneTable(database, selected, request);
   const [clock] = await database.transaction((tx) => tx.rows<{ now: string }>(sql`select now()::text`));
   if (!clock) throw new RetentionError("transient", "The database did not tell the time.");
-  const asOf = { group: selection.group, tenant: selection.tenant, now: clock.now };
+  const asOf = { group, tenant, now: at ?? clock.now };
 
-  async function planPolicy(policy: Policy): Promise<PolicyPlan> {
+  async function planPolicy(policy: Policy): Promise<Counted> {
     if (policy.enabled === false) return emptyResult(policy.name, "disabled");
     try {
-      return await planRule(database, file, await readRule(engine, policy, asOf, true), asOf);
+      const rule = await readRule(engine, policy, asOf, true);
+      return await (key === undefined
+        ? planRule(database, file, rule, asOf)
+        : planKey(database, file, rule, asOf, key));
     } catch (thrown) {
       const { kind, message } = asFailure(thrown);
       return emptyResult(policy.name, kind === "refused" ? "refused" : "failed", [message]);
@@ -68,28 +89,67 @@ export async function plan(engine: Engine, selection: Selection): Promise<PlanRe
   }
 
   const policies: PolicyPlan[] = [];
-  for (const policy of selected) policies.push(await planPolicy(policy));
-  return { runId: null, policies };
+  for (const policy of selected) {
+    const words = { rule: describePolicy(policy), undo: policy.undo && formatDuration(policy.undo) };
+    policies.push({ ...(await planPolicy(policy)), ...words });
+  }
+  return { runId: null, at, policies };
 }
 
-async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: AsOf): Promise<PolicyPlan> {
+/** The same key in two tables names two rows that have nothing to do with each other. */
+async function requireOneTable(
+  database: Database,
+  policies: Policy[],
+  { group, tenant }: Selection,
+): Promise<void> {
+  if ((group ?? tenant) !== undefined) throw refused("A key names one row, so it takes no group or tenant.");
+  const tables = await database.transaction(async (tx) => {
+    const catalog = await readCatalog(tx);
+    const found = new Set<Table | undefined>();
+    for (const { table } of policies) found.add(await tableNamed(catalog, table));
+    return [...found].filter(Boolean);
+  });
+  if (tables.length > 1)
+    throw refused("A key names a row of one table, and these policies have several. Name the policy.");
+}
+
+const isPausedIfKnown = async (
+  tx: Transaction,
+  policy: Policy,
+  ifAllowed: IfAllowed,
+): Promise<boolean | undefined> =>
+  (await schemaExists(tx)) && ifAllowed(tx, "whether it is paused", (inner) => isPaused(inner, policy.name));
+
+function planKey(
+  database: Database,
+  file: PolicyFile,
+  rule: Rule,
+  { now }: AsOf,
+  typed: string,
+): Promise<Counted> {
+  const warnings = new Set<string>();
+  const ifAllowed = warningOfDenials(warnings);
+  return database.transaction(async (tx) => {
+    const key = await parseKey(tx, rule.table, typed);
+    const applied = rule.policy.onRequest ? await asIfAsked(tx, file, rule, key) : rule;
+    const { row, blockers } = await planRow(tx, applied, now, key, ifAllowed);
+    const paused = await isPausedIfKnown(tx, rule.policy, ifAllowed);
+    return {
+      ...emptyResult(rule.policy.name, statusFrom({ paused })),
+      rows: Number(row.verdict === "due" && !paused),
+      blocked: Number(row.verdict === "blocked"),
+      blockers,
+      warnings: [...warnings],
+      row,
+    };
+  });
+}
+
+async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: AsOf): Promise<Counted> {
   const { policy, table } = rule;
   const pace = await settlePace(database, policy.pace);
   const warnings = new Set(await database.transaction((tx) => warningsOf(tx, file, rule)));
-  /** A role that may read the policy's tables still gets its plan. */
-  async function ifAllowed<T>(
-    tx: Transaction,
-    what: string,
-    work: (tx: Transaction) => Promise<T>,
-  ): Promise<T | undefined> {
-    try {
-      return await tx.savepoint(work);
-    } catch (error) {
-      if (!(error instanceof DatabaseError) || error.code !== "42501") throw error;
-      warnings.add(`This role cannot tell ${what}: ${error.message}`);
-      return undefined;
-    }
-  }
+  const ifAllowed = warningOfDenials(warnings);
 
   const due = await findDue(database, rule, asOf);
   const estimated = estimatedRows(due);
@@ -136,11 +196,7 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
   const matched = estimated + sum(matches.groups.map((group) => group.matched));
   const holds = budgets.filter(({ held }) => held).map(holdOf);
   const rows = Math.min(backlog.rows, pace.rowsPerRun ?? Infinity);
-  const paused = await database.transaction(
-    async (tx) =>
-      (await schemaExists(tx)) &&
-      ifAllowed(tx, "whether it is paused", (inner) => isPaused(inner, policy.name)),
-  );
+  const paused = await database.transaction((tx) => isPausedIfKnown(tx, policy, ifAllowed));
   return {
     name: policy.name,
     status: statusFrom({ paused, failed: failures.length, held: holds.length, behind: rows < backlog.rows }),

@@ -72,6 +72,8 @@ const undo = scalar.transform(
 );
 
 export const policy = mapping({
+  description: name.optional().describe("What the policy is for, for coverage to show."),
+  owner: name.optional().describe("Who answers for it, for coverage to show."),
   table: name.describe("name, or schema.name."),
   onRequest: scalar.transform(reading(parseSwitch)).optional().describe("Act only on rows named to erase."),
   where: expression.optional().describe("A SQL condition. Only rows that match it can expire."),

@@ -12,6 +12,7 @@ const belongsTo = mapping({
 });
 
 const facts = mapping({
+  exempt: name.optional().describe("Why the table needs no policy, for coverage to show."),
   resources: listOf(action)
     .optional()
     .describe("Outside actions for every row of this table that any policy deletes."),

@@ -89,6 +89,8 @@ export interface Catalog {
   views: TableName[];
   foreignTables: TableName[];
   table(oid: string): Promise<Table>;
+  /** Many in one statement, less any that has been dropped. */
+  tables(oids: string[]): Promise<Table[]>;
   /** The same catalog, read on in another transaction. */
   within(tx: Transaction): Catalog;
 }
@@ -108,9 +110,15 @@ export async function readCatalog(tx: Transaction): Promise<Catalog> {
     foreignTables: relations.filter(({ kind }) => kind === "f"),
     within,
     async table(oid) {
-      const table = tables.get(oid) ?? (await readTable(reader, oid));
-      tables.set(oid, table);
-      return table;
+      const [table] = await this.tables([oid]);
+      if (table) return table;
+      throw new RetentionError("transient", "A table was dropped while the catalog was being read.");
+    },
+    async tables(oids) {
+      const unread = [...new Set(oids)].filter((oid) => !tables.has(oid));
+      for (const table of unread.length > 0 ? await readTables(reader, unread) : [])
+        tables.set(table.oid, table);
+      return oids.flatMap((oid) => tables.get(oid) ?? []);
     },
   });
   return within(tx);
@@ -146,16 +154,24 @@ const keyAction = (code: string) =>
 /** By `pg_trigger`'s bit for the event, beside those of BEFORE (2) and FOR EACH ROW (1), and `pg_rewrite`'s code. */
 const intercepts = (bit: number, code: string) =>
   sql.raw(`exists (
-    select from pg_trigger where tgrelid in (table family) and tgenabled <> 'D' and tgtype & ${bit + 3} = ${bit + 3}
+    select from pg_trigger where tgrelid = any(array(table family)) and tgenabled <> 'D' and tgtype & ${bit + 3} = ${bit + 3}
     union all select from pg_rewrite where ev_class = c.oid and ev_type = '${code}')`);
 
-async function readTable(tx: Transaction, oid: string): Promise<Table> {
-  const [table] = await tx.rows<Table>(sql`
+/** Where one parent has most of `pg_inherits`, the planner reads it whole, so a leaf does not ask. */
+const childrenOf = (table: string) =>
+  sql.raw(`unnest(array(
+    select inhrelid from pg_inherits
+    where inhparent = ${table}.oid and (select relhassubclass from pg_class where oid = ${table}.oid)))`);
+
+/** Every lookup can use an index, so that reading all the tables is linear. `pg_constraint` has none on `confrelid`. */
+function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
+  return tx.rows<Table>(sql`
+    select described.* from unnest(${`{${oids.join()}}`}::oid[]) as wanted (oid), lateral (
     with recursive target as (
-      select ${oid}::text::oid as oid
+      select wanted.oid
     ), descendants as (
-      select inhrelid as oid from pg_inherits, target where inhparent = target.oid
-      union select inhrelid from pg_inherits, descendants where inhparent = descendants.oid
+      select ${childrenOf("target")} as oid from target
+      union select ${childrenOf("descendants")} from descendants
     ), family as (
       select oid from target
       union select oid from descendants
@@ -170,7 +186,10 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
         _json ->> 'conperiod' is not distinct from 'true' as temporal
       from pg_constraint, to_jsonb(pg_constraint) as _json
       where contype = 'f' and conparentid = 0
-        and (conrelid in (table family) or confrelid in (table family))
+        and pg_constraint.oid = any(array(
+          select objid from pg_depend
+          where refclassid = 'pg_class'::regclass and refobjid = any(array(table family))
+            and classid = 'pg_constraint'::regclass))
     ), indexes as (
       select i.*, ${columnNames("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]")} as columns
       from pg_index i
@@ -193,7 +212,7 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
       to_json(array(
         select oid::regclass::text from descendants join pg_class using (oid) where relkind = 'f')) as "foreignMembers",
       exists (
-        select from pg_index where indrelid in (table family) and (indisunique or indisexclusion)) as "canConflict",
+        select from pg_index where indrelid = any(array(table family)) and (indisunique or indisexclusion)) as "canConflict",
       to_json(array(
         select json_build_object(
           'name', attname, 'type', format_type(atttypid, -1), 'fullType', format_type(atttypid, atttypmod),
@@ -223,9 +242,7 @@ async function readTable(tx: Transaction, oid: string): Promise<Table> {
         select to_json(keys) from keys where child::oid in (table family) order by name, parent)) as "references"
     from pg_class c
     join pg_namespace n on n.oid = c.relnamespace
-    where c.oid = (table target)`);
-  if (!table) throw new RetentionError("transient", "A table was dropped while the catalog was being read.");
-  return table;
+    where c.oid = (table target)) as described`);
 }
 
 export const overlaps = (a: Table, b: Table): boolean =>

@@ -19,7 +19,13 @@ export interface Census {
   largest?: { key: string; rows: number };
 }
 
-export async function takeCensus(tx: Transaction, groupSet: GroupSet, step: DatabaseStep): Promise<Census> {
+/** `chosen` defines `_unblocked`, the rows to start from. */
+export async function takeCensus(
+  tx: Transaction,
+  groupSet: GroupSet,
+  step: DatabaseStep,
+  chosen = unblocked(groupSet),
+): Promise<Census> {
   const { table } = groupSet.rule;
   const links = step.family?.links.filter((link) => !restricts(link)) ?? [];
   if (links.length === 0) return { rows: {} };
@@ -29,7 +35,7 @@ export async function takeCensus(tx: Transaction, groupSet: GroupSet, step: Data
     rows: Census["rows"] | null;
     largest: Required<Census>["largest"] | null;
   }>(sql`
-    with recursive ${unblocked(groupSet)}
+    with recursive ${chosen}
     select * from (with recursive ${reach(links, UNBLOCKED)} select
       (select json_object_agg(_link, _rows) from (
         select _link, count(*) as _rows from (

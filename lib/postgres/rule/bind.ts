@@ -41,6 +41,8 @@ export async function bindPolicy(
   file: PolicyFile,
   policy: Policy,
   keys: string[] = [],
+  /** From another rule of this file and catalog, to spare binding `tables` again. */
+  shared?: Graph,
 ): Promise<{ rule?: Rule; problems: Problem[] }> {
   const problems: Problem[] = [];
   const denied = new Set<string>();
@@ -70,7 +72,7 @@ export async function bindPolicy(
     }
   }
 
-  const graph: Graph = { declared: [], keeps: [], resources: [], unrelated: [], retained: [] };
+  const graph: Graph = { declared: [], keeps: [], resources: [], unrelated: [], ...shared, retained: [] };
   const common = {
     tx,
     catalog,
@@ -81,7 +83,7 @@ export async function bindPolicy(
     resourceNamesOf,
     denied: (object: string) => denied.add(object),
   };
-  await bindTables(common);
+  if (!shared) await bindTables(common);
   place = ["policies", policy.name];
   const table = await part(["table"], async () =>
     requireLocal(requireVisible(await findTable(catalog, policy.table))),

@@ -72,7 +72,7 @@ export function unblocked(groupSet: GroupSet): SQL {
 const dateOf = ({ rule }: GroupSet): SQL => (rule.age ?? rule.at)?.moment ?? sql`null::timestamptz`;
 
 /** When a rule of time first hit the row. */
-function dueSince(groupSet: GroupSet): SQL {
+export function dueSince(groupSet: GroupSet): SQL {
   const { age, at } = groupSet.rule;
   const afters = texts(groupSet.groups.map(({ after }) => after ?? null));
   const aged = age && sql`${age.moment} + (select ${afters}::interval[])[${groupNumber(groupSet)}]`;
