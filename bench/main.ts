@@ -8,6 +8,7 @@ import { createScratch } from "../local/scratch.ts";
 import { archive } from "./archive.ts";
 import { catalog } from "./catalog.ts";
 import { deletes } from "./deletes.ts";
+import { erase } from "./erasure.ts";
 import { growth } from "./growth.ts";
 import { type Bench, inSeconds, printTable } from "./harness.ts";
 import { latency } from "./latency.ts";
@@ -32,7 +33,7 @@ async function queue({ server }: Bench): Promise<void> {
   printTable(["Single-row jobs", "SendMessageBatch calls", "To queue", "To consume"], rows);
 }
 
-const OTHER_PARTS = { growth, network, archive, reader, latency, queue, startup, catalog };
+const OTHER_PARTS = { growth, network, archive, erase, catalog, reader, latency, queue, startup };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

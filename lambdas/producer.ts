@@ -2,13 +2,16 @@ import type { Context } from "aws-lambda";
 import { execute } from "../lib/aws/commands.ts";
 import { deadlineOf, TO_WIND_UP_MS } from "../lib/aws/deadline.ts";
 import { deployment } from "../lib/aws/deployment.ts";
-import { ON_DEMAND_ALIAS, requiredSetting } from "../lib/aws/environment.ts";
+import { ERASURE_ALIAS, ON_DEMAND_ALIAS, requiredSetting } from "../lib/aws/environment.ts";
 import { parseCommand, type Reply } from "../lib/aws/protocol.ts";
 import { sqsQueue } from "../lib/aws/queue.ts";
 import { fitted } from "../lib/aws/reply.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
 import { asFailure, refused } from "../lib/core/errors.ts";
 import { once } from "../lib/core/once.ts";
+
+/** The one command that each alias takes. */
+const ALIASES = Object.entries({ [ON_DEMAND_ALIAS]: "start", [ERASURE_ALIAS]: "erase" });
 
 const withEngine = deployment();
 const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));
@@ -19,10 +22,11 @@ export async function handler(event: unknown, context: Context): Promise<Reply> 
   let attended = false;
   try {
     const command = parseCommand(event);
-    if (context.invokedFunctionArn.endsWith(`:${ON_DEMAND_ALIAS}`) && command.command !== "start") {
-      throw refused(`The ${ON_DEMAND_ALIAS} alias takes only the command "start".`);
-    }
-    attended = command.command !== "scheduled" && command.command !== "start";
+    const qualifier = context.invokedFunctionArn.split(":")[7];
+    const [alias, only] = ALIASES.find(([name]) => name === qualifier) ?? [];
+    if (alias && command.command !== only)
+      throw refused(`The ${alias} alias takes only the command "${only}".`);
+    attended = !alias && command.command !== "scheduled" && command.command !== "start";
     telemetry.logger.info("request", { request: command });
 
     const result = await withEngine(telemetry, deadline, (engine) =>

@@ -9,6 +9,7 @@ import {
   type RestoreReport,
   type RunReport,
 } from "./core/results.ts";
+import type { EraseReport, Receipt, ReceiptsReport } from "./erasure/receipt.ts";
 import { call, TAKES } from "./library/call.ts";
 import type {
   DatabaseOptions,
@@ -25,7 +26,18 @@ export type { RunEvent } from "./core/results.ts";
 export { coverageMarkdown } from "./markdown/coverage.ts";
 export { planMarkdown } from "./markdown/plan.ts";
 export type { RetentionConfig } from "./policy/schema/file.ts";
-export type { CheckReport, CoverageReport, PlanReport, RestoreReport, RunOptions, StatsReport, StatusReport };
+export type {
+  CheckReport,
+  CoverageReport,
+  EraseReport,
+  PlanReport,
+  Receipt,
+  ReceiptsReport,
+  RestoreReport,
+  RunOptions,
+  StatsReport,
+  StatusReport,
+};
 
 export interface RunResult extends RunReport {
   /** Nothing failed, was refused or is held. */
@@ -79,6 +91,25 @@ export function restore(
     Pick<WorkOptions, "onEvent"> & { runId: string; keys?: (string | number | bigint)[] },
 ): Promise<RestoreReport> {
   return call("restore", options, { ...TAKES.file, onEvent: TAKES.work.onEvent });
+}
+
+/** Erases these rows by a policy with `onRequest`. It rejects only where that is refused or no receipt can be read. */
+export function erase(
+  options: Omit<WorkOptions, "policies"> & { keys: (string | number | bigint)[]; policy?: string },
+): Promise<EraseReport> {
+  return call("erase", options, WORK);
+}
+
+/** The receipts of erasures, oldest first. */
+export function receipts(
+  options: PolicyOptions & {
+    key?: string | number | bigint;
+    open?: boolean;
+    offset?: number;
+    limit?: number;
+  } = {},
+): Promise<ReceiptsReport> {
+  return call("receipts", options, TAKES.file);
 }
 
 /** Stops policies at their next batch, until they are resumed. */

@@ -32,4 +32,17 @@ from sample, generate_series(1, photos) as n;
 insert into faces (photo_id, rekognition_face_id)
 select id, md5(object_key)::uuid from photos;
 
-analyze events, photos, faces;
+-- Three guests, each with a selfie, a few searches and a purchase. Chai's records are under a legal hold.
+insert into guests (id, name, email, on_legal_hold)
+select md5(name)::uuid, name, lower(name) || '@example.com', name = 'Chai'
+from unnest(array['Anong', 'Ben', 'Chai']) as name;
+
+insert into selfies (guest_id, object_key, rekognition_face_id)
+select id, format('selfies/%s.jpg', id), md5(email)::uuid from guests;
+
+insert into searches (guest_id, ip)
+select id, '192.0.2.0'::inet + length(name) from guests, generate_series(1, length(name));
+
+insert into purchases (guest_id, cents) select id, 900 from guests;
+
+analyze events, photos, faces, guests, selfies, searches, purchases;

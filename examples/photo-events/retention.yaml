@@ -15,3 +15,18 @@ policies:
         related: photos
       - deleteCollection: rekognition_collection_id
       - set: { rekognition_collection_id: null }
+
+  # A guest finds their photos by a selfie. When they ask to be forgotten: pg-retention erase GUEST_ID
+  erase-guest:
+    table: guests
+    onRequest: true
+    keep: [{ where: on_legal_hold, reason: Legal hold }]
+    actions:
+      - deleteFaces: { collection: guests, face: rekognition_face_id }
+        related: selfies
+      - deleteObjects: { bucket: guest-selfies, key: object_key, prefix: selfies/, versions: all }
+        related: selfies
+      - { delete: {}, related: selfies }
+      - { delete: {}, related: searches, join: { guest_id: id } }
+      - { retain: Tax law, related: purchases }
+      - set: { name: null, email: null, erased_at: now() }

@@ -21,3 +21,36 @@ create table faces (
   rekognition_face_id text not null
 );
 create index on faces (photo_id);
+
+create table guests (
+  id uuid primary key default gen_random_uuid(),
+  name text,
+  email text,
+  on_legal_hold boolean not null default false,
+  erased_at timestamptz
+);
+
+create table selfies (
+  id uuid primary key default gen_random_uuid(),
+  guest_id uuid not null references guests,
+  object_key text not null,
+  rekognition_face_id text not null
+);
+create index on selfies (guest_id);
+create index on selfies (object_key);
+create index on selfies (rekognition_face_id);
+
+-- A log, and so without foreign keys.
+create table searches (
+  id uuid primary key default gen_random_uuid(),
+  guest_id uuid not null,
+  ip inet not null
+);
+create index on searches (guest_id);
+
+create table purchases (
+  id uuid primary key default gen_random_uuid(),
+  guest_id uuid not null references guests,
+  cents integer not null
+);
+create index on purchases (guest_id);

@@ -45,4 +45,6 @@ export type CheckMode = (typeof CHECK_MODES)[number];
 
 /** The producer's alias for applications. Through it, `start` is the only command. */
 export const ON_DEMAND_ALIAS = "on-demand";
+/** The same for `erase`. */
+export const ERASURE_ALIAS = "erasure";
 export const START_DETAIL_TYPE = "Start pg-retention run";

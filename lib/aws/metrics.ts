@@ -20,6 +20,8 @@ export const METRICS = {
   PoliciesHeld: "Count",
   PoliciesBehind: "Count",
   PoliciesOverdue: "Count",
+  /** The age of the oldest request for an erasure that is still open. */
+  OldestErasureRequest: "Seconds",
 } as const;
 
 /** These have the dimension `policy` as well. */

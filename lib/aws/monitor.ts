@@ -9,7 +9,7 @@ const DAY_SECONDS = 86_400;
 /** Publishes the state that the database records, whoever ran the cleanups and however long ago. */
 export async function monitor(engine: Engine, telemetry: Telemetry): Promise<void> {
   const { total } = await stats(engine.database, { sinceSeconds: DAY_SECONDS });
-  const { policies } = await status(engine);
+  const { now, policies, openRequests } = await status(engine);
   const having = (...wanted: Concern[]): string[] =>
     policies.filter(({ concerns }) => concerns.some((one) => wanted.includes(one))).map(({ name }) => name);
 
@@ -22,6 +22,10 @@ export async function monitor(engine: Engine, telemetry: Telemetry): Promise<voi
     PoliciesHeld: held.length,
     PoliciesBehind: behind.length,
     PoliciesOverdue: overdue.length,
+    OldestErasureRequest: Math.max(
+      0,
+      ...openRequests.map(({ since }) => (Date.parse(now) - Date.parse(since)) / 1000),
+    ),
   });
   for (const { name, lastRun } of policies) {
     const waiting = lastRun?.holds.reduce((sum, { matched }) => sum + matched, 0);

@@ -26,6 +26,9 @@ const REMOTE = {
   resume: { policies },
   status: { policies, group, tenant },
   stats: { policies },
+  // So many receipts fit one reply.
+  erase: { keys: COMMANDS.erase.request.keys.max(500) },
+  receipts: { policies },
   jobErrors: {},
 };
 
@@ -45,7 +48,7 @@ const commands = z.discriminatedUnion("command", [
   ...own,
   ...Object.keys(REMOTE)
     .filter(isRemote)
-    .map((name) => command(name, { ...COMMANDS[name].request, ...REMOTE[name] })),
+    .map((name) => command<string, z.ZodRawShape>(name, { ...COMMANDS[name].request, ...REMOTE[name] })),
 ]) as z.ZodType<ProducerRequest>;
 
 const busEvent = z

@@ -44,6 +44,9 @@ const adviceFor = (limits: typeof THRESHOLDS) => ({
     "The guard is holding a policy, which changes nothing until approved. Read `pg-retention status` and `pg-retention plan`, then approve the run or fix the policy.",
   PolicyBehind:
     "A policy has stayed behind through its next run. Run `pg-retention status`; raise its pace.rowsPerRun or run it more often.",
+  ErasureOverdue:
+    `A request for an erasure has been open for over ${Duration.seconds(limits.ErasureOverdue).toHumanString()}. ` +
+    "Read why with `pg-retention receipts --open`, fix the cause, then run `pg-retention erase` again.",
   MonitorSilent:
     'No health figures for an hour, so other alarms are blind. Search the stats function\'s log for "stats failed", and check that the database is reachable.',
   MissedRun:
@@ -135,6 +138,7 @@ export function createAlarms(
       metric: metric("PoliciesBehind", { ...hourly, statistic: "Maximum" }),
       evaluationPeriods: Math.min(windowHours, MAX_WINDOW_HOURS),
     },
+    ErasureOverdue: watched.erasure && { metric: gauge("OldestErasureRequest") },
     MonitorSilent: silence("PoliciesHeld", 1),
     MissedRun: missedRun(),
   };

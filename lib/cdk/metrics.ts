@@ -9,6 +9,7 @@ export interface Watched extends Queues {
   producer: IFunction;
   /** Where applications have one of their own. */
   onDemandProducer?: IFunction;
+  erasure?: IFunction;
   consumer: IFunction;
 }
 

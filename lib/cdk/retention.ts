@@ -9,7 +9,8 @@ import type { Schedule } from "aws-cdk-lib/aws-scheduler";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { ON_DEMAND_ALIAS, POLICY_FILE, START_DETAIL_TYPE } from "../aws/environment.ts";
+import { ERASURE_ALIAS, ON_DEMAND_ALIAS, POLICY_FILE, START_DETAIL_TYPE } from "../aws/environment.ts";
+import { refused } from "../core/errors.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { createAlarms } from "./alarms.ts";
 import { callsIn } from "./calls.ts";
@@ -43,6 +44,8 @@ export class Retention extends Construct implements IConnectable {
   readonly producer: lambda.Function;
   /** The producer for applications: it starts runs, and can neither approve nor resume. */
   readonly onDemand: lambda.Alias;
+  /** The producer for applications that ask for erasures. Absent where no policy has `onRequest`. */
+  readonly erasure?: lambda.Alias;
   readonly consumer: lambda.Function;
   readonly stats: lambda.Function;
   /** The admin endpoint. Callers need its `grantInvokeUrl`. */
@@ -177,6 +180,10 @@ export class Retention extends Construct implements IConnectable {
     this.onDemand = new lambda.Alias(this, "OnDemand", { aliasName: ON_DEMAND_ALIAS, version, onFailure });
     // Lambda refuses to write two of a function's settings for asynchronous events at once.
     this.onDemand.node.addDependency(requested.node.findChild("EventInvokeConfig"));
+    if (file.policies.some(({ onRequest }) => onRequest)) {
+      this.erasure = new lambda.Alias(this, "Erasure", { aliasName: ERASURE_ALIAS, version, onFailure });
+      this.erasure.node.addDependency(this.onDemand);
+    }
     this.#eventBus = eventBus;
     if (eventBus) {
       startRunsFrom(this, eventBus, deploymentName, {
@@ -207,6 +214,12 @@ export class Retention extends Construct implements IConnectable {
         conditions: { "ForAllValues:StringEquals": { "events:detail-type": START_DETAIL_TYPE } },
       }),
     );
+  }
+
+  /** Lets an application ask for erasures, by invoking `erasure`, and nothing else. */
+  grantRequestErasure(grantee: IGrantable): Grant {
+    if (!this.erasure) throw refused(`${this.node.path}: grantRequestErasure needs a policy with onRequest.`);
+    return this.erasure.grantInvoke(grantee);
   }
 
   /** Lets an operator use every command that takes `--function`, the admin endpoint, and the runbook's queues. */

@@ -11,6 +11,7 @@ export function deployIn(stack: Stack, props: RetentionProps, alarmEmail?: strin
   const outputs = {
     ProducerName: retention.producer.functionName,
     OnDemandArn: retention.onDemand.functionArn,
+    ...(retention.erasure && { ErasureArn: retention.erasure.functionArn }),
     StatsUrl: retention.statsUrl.url,
     DeadLetterQueueUrl: retention.deadLetterQueue.queueUrl,
     AlarmTopicArn: retention.alarmTopic.topicArn,

@@ -13,6 +13,8 @@ export const THRESHOLDS = {
   ResourcesGone: 1,
   PolicyHeld: 0,
   PolicyBehind: 0,
+  /** In seconds. */
+  ErasureOverdue: 7 * 86_400,
 };
 
 /** `JobSuccessRate` fires below its threshold, and the others above theirs. */

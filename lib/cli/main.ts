@@ -5,10 +5,12 @@ import { addApprove } from "./commands/approve.ts";
 import { addCheck } from "./commands/check.ts";
 import { addCoverage } from "./commands/coverage.ts";
 import { addDlq } from "./commands/dlq.ts";
+import { addErase } from "./commands/erase.ts";
 import { addInit } from "./commands/init.ts";
 import { addMigrate } from "./commands/migrate.ts";
 import { addPause } from "./commands/pause.ts";
 import { addPlan } from "./commands/plan.ts";
+import { addReceipts } from "./commands/receipts.ts";
 import { addRestore } from "./commands/restore.ts";
 import { addResume } from "./commands/resume.ts";
 import { addRun } from "./commands/run.ts";
@@ -35,6 +37,8 @@ const COMMANDS = [
   addPause,
   addResume,
   addRestore,
+  addErase,
+  addReceipts,
   addMigrate,
   addDlq,
 ];
@@ -42,7 +46,7 @@ const COMMANDS = [
 const EXIT_CODES = `
 Exit codes:
   0 done, 1 something failed, 2 the file, the flags or the schema was refused,
-  3 held by the guard`;
+  3 held by the guard, or an erasure by a keep rule`;
 
 /** Runs one command line, and never rejects. */
 export async function main(argv: string[], terminal: Terminal): Promise<ExitCode> {

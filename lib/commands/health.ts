@@ -1,5 +1,6 @@
 import type { Waiting } from "../actions/archive/waiting.ts";
 import type { PolicyReport } from "../core/results.ts";
+import type { OpenRequests } from "../erasure/receipt.ts";
 import type { LoggedError, PastRun, Pause } from "../state/past.ts";
 
 /* What `status` and `stats` report. */
@@ -8,6 +9,7 @@ import type { LoggedError, PastRun, Pause } from "../state/past.ts";
 export const CONCERNS = [
   "failing",
   "stuck",
+  "unerased",
   "held",
   "overdue",
   "behind",
@@ -46,6 +48,8 @@ export interface StatusReport {
   policies: PolicyHealth[];
   /** Deleted rows that are not in their archive yet, by policy. Absent where there are none. */
   waitingForArchive?: Waiting[];
+  /** Erasures that are asked for and not met, for each policy that has any. */
+  openRequests: OpenRequests[];
   /** The latest first. */
   runs: (PastRun & { policies: PolicyReport[] })[];
 }

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import type { RunEvent } from "../core/results.ts";
+import { erase, RECEIPT_FILTER, receipts } from "../erasure/erase.ts";
 import type { Database } from "../postgres/client/database.ts";
 import { approve } from "../run/approve.ts";
 import type { Engine, Runner } from "../run/engine.ts";
@@ -9,6 +10,7 @@ import { lastErrors } from "../state/jobs.ts";
 import { restore } from "../undo/restore.ts";
 import { check } from "./check.ts";
 import { coverage } from "./coverage/coverage.ts";
+import { initErasure } from "./init/erasure.ts";
 import { init } from "./init/init.ts";
 import { migrate } from "./migrate.ts";
 import { pause, resume } from "./pause.ts";
@@ -52,6 +54,7 @@ const selection = { policies, group: value, tenant: value };
 /** Each command, once. */
 export const COMMANDS = {
   init: command({}, (host) => init(host.database())),
+  initErasure: command({ table: text }, (host, { table }) => initErasure(host.database(), table)),
   check: command({ policies }, (host, request) => check(host.engine(), request)),
   coverage: command({}, (host) => coverage(host.engine())),
   plan: command({ ...selection, key: value, at: planTime.exactOptional() }, (host, request) =>
@@ -89,6 +92,12 @@ export const COMMANDS = {
       keys: z.array(scalar, "a list of keys").min(1, "a list of keys").exactOptional(),
     },
     (host, request) => restore(host.database(), request, host.observe),
+  ),
+  erase: command({ keys: z.array(scalar, "a list of keys"), policy: text.optional() }, (host, request) =>
+    erase(host.runner(), request),
+  ),
+  receipts: command({ policies, key: value, ...RECEIPT_FILTER }, (host, request) =>
+    receipts(host.database(), host.engine, request),
   ),
   migrate: command({}, (host) => migrate(host.database())),
   jobErrors: command({ jobs: z.array(z.int().positive()) }, (host, { jobs }) =>

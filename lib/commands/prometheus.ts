@@ -1,10 +1,14 @@
 import { STATUSES } from "../core/results.ts";
+import type { OpenRequests } from "../erasure/receipt.ts";
 import { CONCERNS, type PolicyHealth, type StatusReport } from "./health.ts";
 
 interface Gauge {
   help: string;
   /** Nothing where it is not known, since a zero would be a claim. */
-  samples(policy: PolicyHealth): { label?: string; value: number | boolean | undefined }[];
+  samples(
+    policy: PolicyHealth,
+    open?: OpenRequests,
+  ): { label?: string; value: number | boolean | undefined }[];
 }
 
 const gauge = (help: string, value: (policy: PolicyHealth) => number | boolean | undefined): Gauge => ({
@@ -52,17 +56,24 @@ const GAUGES: Record<string, Gauge> = {
   next_run_timestamp_seconds: gauge("When the schedule's next run is, or was, due.", ({ dueAt }) =>
     seconds(dueAt),
   ),
+  oldest_erasure_request_timestamp_seconds: {
+    help: "When the oldest request for an erasure that is still open was made.",
+    samples: (_, open) => [{ value: seconds(open?.since) }],
+  },
   last_error_timestamp_seconds: gauge("When any run last logged an error.", ({ lastError }) =>
     seconds(lastError?.at),
   ),
 };
 
 /** A status in Prometheus's text format. A policy's name holds no character that a label would have to escape. */
-export function toPrometheus({ policies, waitingForArchive = [] }: StatusReport): string {
+export function toPrometheus({ policies, openRequests = [], waitingForArchive = [] }: StatusReport): string {
   const lines = Object.entries(GAUGES).flatMap(([suffix, { help, samples }]) => {
     const name = `pg_retention_${suffix}`;
     const series = policies.flatMap((policy) =>
-      samples(policy).flatMap(({ label, value }) =>
+      samples(
+        policy,
+        openRequests.find((open) => open.policy === policy.name),
+      ).flatMap(({ label, value }) =>
         value === undefined
           ? []
           : `${name}{policy="${policy.name}"${label ? `,${label}` : ""}} ${Number(value)}`,

@@ -1,6 +1,8 @@
 import { Cron } from "croner";
 import { readWaiting } from "../actions/archive/waiting.ts";
 import type { PolicyReport, Selection } from "../core/results.ts";
+import type { OpenRequests } from "../erasure/receipt.ts";
+import { countOpen } from "../erasure/requests.ts";
 import type { Policy, Schedule } from "../policy/types.ts";
 import { parseCron } from "../policy/values/schedule.ts";
 import type { Transaction } from "../postgres/client/database.ts";
@@ -24,6 +26,9 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
     readOnly: true,
   });
 
+  const openRequests = await engine.database.transaction((tx) => countOpen(tx, selection.policies), {
+    readOnly: true,
+  });
   const reports = new Map<string, PolicyReport[]>();
   const named = [...recent, ...records.flatMap(({ full, scoped }) => (full ? [full, ...scoped] : scoped))];
   for (const runId of new Set(named.map((run) => run.runId))) {
@@ -46,7 +51,9 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
         scopedRuns: scoped.flatMap(withPart),
         lastError,
       };
-      return { ...facts, concerns: policy.enabled === false ? [] : concernsOf(facts, now, hasActed) };
+      const ofRuns = policy.enabled === false ? [] : concernsOf(facts, now, hasActed);
+      const open = openRequests.find((each) => each.policy === policy.name);
+      return { ...facts, concerns: policy.onRequest ? concernsOfErasure(ofRuns, open, now) : ofRuns };
     },
   );
   const waiting = (
@@ -54,9 +61,12 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
   ).filter(({ policy }) => !selection.policies?.length || policies.some(({ name }) => name === policy));
   return {
     healthy:
-      health.every(({ concerns }) => concerns.length === 0) && !waiting.some(({ stranded }) => stranded),
+      health.every(({ concerns }) => concerns.length === 0) &&
+      !waiting.some(({ stranded }) => stranded) &&
+      openRequests.every((open) => policies.some(({ name, onRequest }) => onRequest && name === open.policy)),
     now,
     policies: health,
+    openRequests,
     ...(waiting.length > 0 && { waitingForArchive: waiting }),
     runs: recent.map((run) => ({ ...run, policies: partsOf(run, policies) })),
   };
@@ -86,7 +96,8 @@ async function readHistory(
     records.push({
       policy,
       full,
-      scoped: await history.troubledScopedRuns(tx, policy.name, full, SCOPED_RUNS),
+      // What became of a run of `erase` is on its receipts.
+      scoped: policy.onRequest ? [] : await history.troubledScopedRuns(tx, policy.name, full, SCOPED_RUNS),
       activeAt: full && (await history.lastActivity(tx, { runId: full.runId, policy: policy.name })),
       pause: await history.pauseOf(tx, policy.name),
       hasActed: await history.hasEverActed(tx, policy.name),
@@ -122,4 +133,14 @@ function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string, hasActe
     ["never-run", lastRun === undefined],
   ];
   return found.filter(([, applies]) => applies).map(([concern]) => concern);
+}
+
+/** Such a policy is judged by its requests. With none open it needs no run, and one that a keep rule holds is as it should be. */
+function concernsOfErasure(ofRuns: Concern[], open: OpenRequests | undefined, now: string): Concern[] {
+  const isLate = open && open.count > open.held && Date.parse(now) - Date.parse(open.since) > GRACE_MS;
+  const bearing: Concern[] = ["failing", "stuck", "paused", ...(open ? (["overdue"] as const) : [])];
+  return [
+    ...(open?.failing || isLate ? (["unerased"] as const) : []),
+    ...ofRuns.filter((concern) => bearing.includes(concern)),
+  ];
 }

@@ -122,7 +122,7 @@ export interface RunReport {
   policies: PolicyReport[];
 }
 
-export type Strategy = "pages" | "oldest-first" | "groups" | "keys";
+export type Strategy = "pages" | "oldest-first" | "groups" | "keys" | "requests";
 
 export interface PolicyPlan extends PolicyResult {
   /** Absent where the policy is refused, disabled or could not be counted. */

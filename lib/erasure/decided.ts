@@ -10,6 +10,7 @@ import {
   removesRows,
   type Step,
 } from "../postgres/rule/rule.ts";
+import { retainsOf } from "./person.ts";
 import { type Reference, referencesTo } from "./references.ts";
 import { actionFor, type Erasing, factsFor, fitOf, labelOf } from "./suggest.ts";
 
@@ -26,7 +27,7 @@ export async function requireDecided(binder: Binder, rule: Rule): Promise<void> 
   const references = await referencesTo(tx, catalog, graph, people);
   const erasing = { people, graph, references };
 
-  for (const { join, index } of removesRows({ steps: stepsOn(rule) }) ? graph.retained : []) {
+  for (const { join, index } of removesRows({ steps: stepsOn(rule) }) ? retainsOf(rule) : []) {
     const holding = references.find(
       (each) => each.key && !each.key.declared && !each.key.onDelete.startsWith("set") && follows(join, each),
     );
@@ -62,7 +63,7 @@ function isDecided(rule: Rule, reference: Reference): boolean {
   const related = [
     ...steps.flatMap((step) => relatedJoin(step) ?? []),
     ...links.filter((link) => !link.key).map((link) => ({ table: link.child, pairs: link.pairs })),
-    ...rule.graph.retained.map(({ join }) => join),
+    ...retainsOf(rule).map(({ join }) => join),
   ];
   if (related.some((way) => follows(way, reference))) return true;
   if (!key)

@@ -39,8 +39,12 @@ export async function bindPeople(binder: Binder, keys: string[]): Promise<SQL> {
     await part(["actions", index], async () => {
       const join = await bindJoin(binder, related);
       const rule = { kind: "where", condition: sql`(${isRelatedTo(join, people)})` } as const;
-      graph.retained.push({ table: join.table, rule, words: traits.reason, join, index });
+      graph.retained.push({ table: join.table, rule, words: traits.reason, source: { join, index } });
     });
   }
   return people;
 }
+
+/** The policy's `retain` actions. */
+export const retainsOf = ({ graph }: Pick<Binder, "graph">): { join: Join; index: number; words: string }[] =>
+  graph.retained.flatMap(({ source, words }) => (source ? [{ ...source, words }] : []));

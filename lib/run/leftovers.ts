@@ -66,7 +66,9 @@ export async function lookBack(
   try {
     const { rowsPerRun } = await settlePace(database, rule.policy.pace);
     const metCap = rowsPerRun !== undefined && (leavesDatabase(rule) || part.rows >= rowsPerRun);
-    const mayGoOn = !metCap && !jobs.counts.failed && isSamePolicy(part.fingerprint, file, rule.policy);
+    // The job of a request takes its own second look.
+    const mayGoOn =
+      !metCap && !rule.requests && !jobs.counts.failed && isSamePolicy(part.fingerprint, file, rule.policy);
     // Taking rows can free others, and a row with no key cannot be followed when it moves.
     const sawAll = last?.complete && rule.table.key.length > 0 && !blocksItself(rule);
     let mayBeBehind = true;

@@ -21,7 +21,9 @@ export async function reviewPartial(
   rule: Rule,
 ): Promise<{ settled?: string[]; error?: string }> {
   const { table } = rule;
-  const begun = await loosely(database, (tx) => readPartial(tx, rule, rule.inScope && run.id));
+  const begun = await loosely(database, (tx) =>
+    readPartial(tx, rule, (rule.inScope ?? rule.asked) && run.id),
+  );
   if (begun.length === 0) return {};
   const among = hasKeyIn(
     table,

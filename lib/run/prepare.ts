@@ -209,7 +209,7 @@ async function guardAndSplit(
     );
 
   await jobsFor(before);
-  if (leavesDatabase(rule)) {
+  if (leavesDatabase(rule) && !rule.requests) {
     await pickRows(
       tx,
       run,

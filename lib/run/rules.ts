@@ -3,6 +3,7 @@ import { lossWarnings } from "../checks/losses.ts";
 import { missingPrivileges } from "../checks/privileges.ts";
 import { located } from "../checks/warning.ts";
 import { formatProblem, PolicyError } from "../core/errors.ts";
+import { requestsIn } from "../erasure/requests.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { readCatalog } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
@@ -22,8 +23,16 @@ export function readRule(
 ): Promise<Rule> {
   return database.transaction(
     async (tx) => {
-      const bound = await bindPolicy(tx, await readCatalog(tx), file, policy);
-      const rule = bound.rule && confine(bound.rule, scope);
+      const catalog = await readCatalog(tx);
+      const requests = policy.onRequest && (await requestsIn(tx, catalog, policy, scope));
+      const bound = await bindPolicy(
+        tx,
+        catalog,
+        file,
+        policy,
+        requests?.map(({ key }) => key),
+      );
+      const rule = bound.rule && (requests ? { ...bound.rule, requests } : confine(bound.rule, scope));
       const errors = rule ? await missingPrivileges(tx, file, rule, onlyReading) : bound.problems;
       if (rule && !onlyReading) errors.push(...missingHandlers(file, rule, memory.clients.handlers));
       if (!rule || errors.length > 0) throw new PolicyError(errors);

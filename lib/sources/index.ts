@@ -13,6 +13,7 @@ import { keys } from "./keys.ts";
 import { oldestFirst } from "./oldest-first.ts";
 import { pages } from "./pages.ts";
 import { partitions } from "./partitions.ts";
+import { requests } from "./requests.ts";
 import { ROWS_PER_SEARCH, type Source } from "./source.ts";
 
 const SOURCES: { [Kind in Exclude<Slice["kind"], "archive">]: Source<Extract<Slice, { kind: Kind }>> } = {
@@ -21,6 +22,7 @@ const SOURCES: { [Kind in Exclude<Slice["kind"], "archive">]: Source<Extract<Sli
   groups,
   keys,
   partitions,
+  requests,
 };
 
 /** Slices are stored, so one may come from a later release. It must never pass for finished. */
@@ -42,6 +44,7 @@ export async function chooseSource(
   pace: SettledPace,
 ): Promise<Strategy> {
   const { rule } = groupSet;
+  if (rule.requests) return "requests";
   if (rule.groupBy.length > 0) return "groups";
   if (isRanked(rule) || (pace.rowsPerRun ?? Infinity) <= ROWS_PER_SEARCH) return "oldest-first";
 

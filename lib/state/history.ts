@@ -3,7 +3,7 @@ import type { LoggedError, PastRun, Pause } from "./past.ts";
 import { cleanupLog, pauses, runPolicies, runs } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
 
-const iso = (moment: SQLWrapper): SQL<string> =>
+export const iso = (moment: SQLWrapper): SQL<string> =>
   sql`to_char(${moment} at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
 
 const pastRun = {

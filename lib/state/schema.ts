@@ -11,9 +11,11 @@ import {
   text,
   timestamp,
   unique,
+  uniqueIndex,
   uuid,
 } from "drizzle-orm/pg-core";
 import type { Blocker } from "../core/results.ts";
+import type { Findings, ReceiptStatus } from "../erasure/receipt.ts";
 import type { Change } from "../undo/change.ts";
 import type {
   JobStatus,
@@ -280,3 +282,41 @@ export const asideTables = retention.table("set_aside", {
   expiresAt: moment("expires_at"),
   awaitsArchive: boolean("awaits_archive").notNull(),
 });
+
+/** A request to erase one row, which is also its receipt. It never expires. */
+export const erasures = retention.table(
+  "erasures",
+  {
+    id: uuid("id").primaryKey(),
+    policy: text("policy").notNull(),
+    /** The table and its key columns, which a policy of the same name may later change. */
+    subject: text("subject").notNull(),
+    key: text("key").notNull(),
+    status: text("status").$type<ReceiptStatus>().notNull().default("incomplete"),
+    /** Those that `erase` opened for it. */
+    runs: uuid("runs").array().notNull().default(sql`'{}'`),
+    /** Sums that batches add to, by name. */
+    counts: jsonb("counts").$type<Record<string, number>>().notNull().default(sql`'{}'`),
+    findings: jsonb("findings").$type<Findings>(),
+    requestedAt: moment("requested_at").notNull().defaultNow(),
+    completedAt: moment("completed_at"),
+  },
+  (table) => [
+    uniqueIndex("erasures_open_index")
+      .on(table.policy, table.subject, table.key)
+      .where(sql`status in ('incomplete', 'held')`),
+    index().on(table.key),
+  ],
+);
+
+/** The keys of a person's rows, for as long as the request is open. */
+export const erasureMarks = retention.table(
+  "erasure_marks",
+  {
+    requestId: uuid("request_id").notNull(),
+    mark: text("mark").notNull(),
+    digest: uuid("digest").notNull(),
+    keys: jsonb("keys").notNull(),
+  },
+  (table) => [primaryKey({ columns: [table.requestId, table.mark, table.digest] })],
+);

@@ -57,6 +57,8 @@ export type Slice =
   | { kind: "groups"; groups: Group[] }
   /** `mayGoEmpty`: it is past the cutoff of every group. No undo record from before the transaction `undoSince` needs any. */
   | { kind: "partitions"; partitions: { oid: string; mayGoEmpty: boolean }[]; undoSince: string }
+  /** One request for an erasure, by its id. */
+  | { kind: "requests"; request: string; key: string }
   | {
       kind: "keys";
       /** Each is a JSON array of its columns as text. They are taken in this order. */

@@ -62,6 +62,7 @@ export async function commitBatch(
     const effect = { size: totalOf(done.rows), ...(await ofPolicy(tx, turn, done)) };
     const verdict = await record(tx, turn, effect, performance.now() - started);
     if (!("batch" in verdict)) await tx.rollback();
+    else await turn.onBatch?.(tx, { ...effect.counts, ...effect.resources });
     return { effect, verdict, networkMs: tx.networkMs };
   }, options);
 

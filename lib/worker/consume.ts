@@ -1,5 +1,6 @@
 import { asFailure, RetentionError } from "../core/errors.ts";
 import { mustStop } from "../core/limits.ts";
+import { doRequest } from "../erasure/job.ts";
 import { isSamePolicy } from "../policy/fingerprint.ts";
 import { loosely } from "../postgres/client/database.ts";
 import { advance, messageFor } from "../run/advance.ts";
@@ -85,8 +86,10 @@ async function lookUp({ database }: Engine, message: JobMessage): Promise<{ run:
 async function attempt(engine: Engine, run: Run, job: StoredJob, limits: JobLimits): Promise<Tally> {
   const slice = job.rest ?? job.slice;
   const policy = engine.file.policies.find(({ name }) => name === job.policy);
-  if (policy && isSamePolicy(job.fingerprint, engine.file, policy))
-    return doJob({ engine, run, policy, jobId: job.id, limits }, slice);
+  if (policy && isSamePolicy(job.fingerprint, engine.file, policy)) {
+    const work = { engine, run, policy, jobId: job.id, limits };
+    return slice.kind === "requests" ? doRequest(work, slice) : doJob(work, slice);
+  }
   const tally = newTally(slice, FIRST_SIZING);
   try {
     if (policy) await prepare(engine, run, policy, "enforced", limits);

@@ -28,6 +28,9 @@ export interface Attempt {
   policy: Policy;
   jobId: number;
   limits: JobLimits;
+  /** In place of the policy's own. */
+  rule?: Rule;
+  onBatch?: Turn["onBatch"];
 }
 
 export interface JobLimits extends Limits {
@@ -51,7 +54,7 @@ export async function doJob(attempt: Attempt, slice: Slice): Promise<Tally> {
   const tally = newTally(slice, learnt?.runId === run.id ? learnt.sizing : FIRST_SIZING);
   let rule: Rule | undefined;
   try {
-    rule = await ruleOf(engine, run, policy);
+    rule = attempt.rule ?? (await ruleOf(engine, run, policy));
     if (tally.sizing === FIRST_SIZING && !isLarge(slice)) tally.sizing = firstSizing(rule);
     for (let [passes, again] = [1, true]; again && !tally.stop; passes++) {
       const rowsBefore = tally.rows;
@@ -149,7 +152,7 @@ async function takeTurn(
     ...attempt,
     id,
     pace,
-    rule: await ruleOf(engine, run, policy),
+    rule: attempt.rule ?? (await ruleOf(engine, run, policy)),
     batchRows: Math.min(
       batchRows(tally.sizing, pace.batchSize),
       isLarge(tally.rest) ? Infinity : (pace.rowsPerRun ?? Infinity) - signals.rows,
@@ -165,7 +168,8 @@ async function takeTurn(
   };
 }
 
-const isLarge = (slice: Slice): boolean => slice.kind === "keys" && slice.large === true;
+const isLarge = (slice: Slice): boolean =>
+  slice.kind === "requests" || (slice.kind === "keys" && slice.large === true);
 
 function pieceRows(turn: Turn, { isSparse }: Tally): number {
   const rows = sweepsPieces(turn, wholeRule(turn.rule))

@@ -1,5 +1,6 @@
 import type { RetentionError } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import type { RowTrouble } from "../postgres/client/errors.ts";
 import type { Candidate } from "../postgres/rows.ts";
 import { type Group, groupId } from "../postgres/rule/groups.ts";
@@ -76,6 +77,8 @@ export interface Turn {
   isTestDue: boolean;
   /** The keys of rows that are not to be tried again. */
   failed: Pick<ReadonlySet<string>, "has">;
+  /** Records what a batch has counted, in its transaction. */
+  onBatch?(tx: Transaction, counts: Record<string, number>): Promise<void>;
 }
 
 /** What came of a task. */

@@ -1,4 +1,5 @@
 import { createCollections } from "../example.ts";
+import { eraseGuests } from "./erasure.ts";
 import { counted, fire, paragraph, type Scene, say, table } from "./story.ts";
 
 const THROTTLED = "event-marathon";
@@ -36,7 +37,9 @@ export async function photoEvents(scene: Scene): Promise<void> {
   await table(sql`
     select row_number() over (order by started_at) as run, status, rows as events,
            resources_deleted as "collections deleted"
-    from retention.run_policies order by started_at`);
+    from retention.run_policies where policy = 'expired-events' order by started_at`);
+
+  await eraseGuests(scene);
 }
 
 async function showEvents({ sql, aws }: Scene): Promise<void> {

@@ -93,7 +93,9 @@ test.each(shown)("the policy at $place does what its plan says, once", async ({ 
     );
 
   const planned = (await plan({ config, database: url })).policies;
-  expect(planned.filter(({ status, rows }) => status !== "disabled" && rows === 0)).toEqual([]);
+  expect(
+    planned.filter(({ status, rows }, at) => status !== "disabled" && rows === 0 && !policies[at].onRequest),
+  ).toEqual([]);
   expect(counts(await run(options))).toEqual(expected((index) => planned[index].rows));
   expect(counts(await run(options))).toEqual(expected(() => 0));
 

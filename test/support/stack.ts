@@ -9,8 +9,10 @@ import { built } from "./built.ts";
 import { startProxy } from "./proxy.ts";
 
 /** An example's policies, without the Rekognition quota that would only make a test wait. */
-export function examplePolicies(example: string) {
+export function examplePolicies(example: string, { erasures = false } = {}) {
   const policies = parse(readFileSync(examplePath(example, "retention.yaml"), "utf8"), { merge: true });
+  for (const [name, { onRequest }] of Object.entries(policies.policies))
+    if (onRequest && !erasures) delete policies.policies[name];
   return { ...policies, rekognition: { callsPerSecond: 500 } };
 }
 

@@ -1,7 +1,7 @@
 import { existsSync, writeFileSync } from "node:fs";
 import type { Command } from "commander";
 import { type RetentionError, refused } from "../../core/errors.ts";
-import { examples, refusePolicyFlag } from "../flags.ts";
+import { examples, nonEmpty, refusePolicyFlag, single } from "../flags.ts";
 import { DEFAULT_CONFIG, type Session } from "../session.ts";
 import { initView } from "../views/init.ts";
 
@@ -12,9 +12,18 @@ export function addInit(program: Command, session: Session): void {
     .description(
       "Write a starter file for the largest tables, with every policy disabled. Never overwrites one.",
     )
-    .addHelpText("after", examples("init --database-url postgres://localhost/app"))
+    .option(
+      "--erasure <table>",
+      "print a policy that erases a row of this table, and write nothing",
+      single(nonEmpty),
+    )
+    .addHelpText("after", examples("init --database-url postgres://localhost/app", "init --erasure users"))
     .hook("preAction", refusePolicyFlag)
-    .action(async () => {
+    .action(async ({ erasure }: { erasure?: string }) => {
+      if (erasure !== undefined) {
+        const draft = await session.ask("initErasure", { table: erasure });
+        return session.output.answer(draft, draft.text.trimEnd().split("\n"));
+      }
       const file = session.flags.config ?? DEFAULT_CONFIG;
       if (existsSync(file)) throw unwritable(file, "EEXIST");
       const { text, ...found } = await session.ask("init", {});

@@ -23,6 +23,7 @@ const STRATEGIES: Record<Strategy, string> = {
   "oldest-first": "walk the expired rows, oldest first",
   groups: "work group by group",
   keys: "queue the rows by key",
+  requests: "one job for each open request",
 };
 
 export function policyPlanView(plan: PolicyPlan, policy: Policy, withSql: boolean): Line[] {

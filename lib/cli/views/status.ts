@@ -1,5 +1,6 @@
 import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../commands/health.ts";
 import { gravest } from "../../core/results.ts";
+import type { OpenRequests } from "../../erasure/receipt.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { waitingView } from "./archive.ts";
@@ -9,14 +10,17 @@ import { waitingLines } from "./production.ts";
 import { backlogText, outcomeText, releaseLines } from "./run.ts";
 import { ago, count, moment, number } from "./words.ts";
 
-const GRAVE: Concern[] = ["failing", "stuck", "overdue"];
+const GRAVE: Concern[] = ["failing", "stuck", "unerased", "overdue"];
 
 export function statusView(
-  { healthy, now, policies, runs, waitingForArchive = [] }: StatusReport,
+  { healthy, now, policies, openRequests = [], runs, waitingForArchive = [] }: StatusReport,
   hint: Hint,
 ): Line[] {
-  const troubled = policies.filter(({ concerns }) => concerns.length > 0).length;
-  const share = `${troubled} of ${count(policies.length, "policy", "policies")}`;
+  const requestsOf = (name: string): Line[] =>
+    openRequests.filter(({ policy }) => policy === name).flatMap((open) => requestLines(open, now, hint));
+  const removed = openRequests.filter(({ policy }) => !policies.some(({ name }) => name === policy));
+  const troubled = removed.length + policies.filter(({ concerns }) => concerns.length > 0).length;
+  const share = `${troubled} of ${count(removed.length + policies.length, "policy", "policies")}`;
   const idle = policies.every(({ disabled }) => disabled);
   const verdict = healthy
     ? styled(idle ? "yellow" : "green", idle ? "No policy is enabled." : "Retention is healthy.")
@@ -28,7 +32,8 @@ export function statusView(
       );
   return paragraphs(
     [[verdict]],
-    ...policies.map((policy) => healthView(policy, now, hint)),
+    ...policies.map((policy) => [...healthView(policy, now, hint), ...requestsOf(policy.name)]),
+    ...removed.map(({ policy }) => [heading(policy, "no longer in the file", "red"), ...requestsOf(policy)]),
     waitingView(waitingForArchive),
     runs.length > 0 ? [[styled("bold", "Recent runs")], ...runsTable(runs, now)] : [],
   );
@@ -58,6 +63,18 @@ function healthView(health: PolicyHealth, now: string, hint: Hint): Line[] {
   ];
 }
 
+function requestLines({ policy, count: open, held, since }: OpenRequests, now: string, hint: Hint): Line[] {
+  const kept = held > 0 ? `, ${number(held)} held by a keep rule` : "";
+  return field(
+    "erasures",
+    [
+      `${count(open, "open request")}${kept}; the oldest was made ${ago(since, now)}`,
+      command(hint("receipts", "--open", "--policy", policy)),
+    ],
+    "yellow",
+  );
+}
+
 function verdictOf({ concerns, disabled }: PolicyHealth): [string, Style] {
   if (concerns.length === 0) return disabled ? ["disabled", "dim"] : ["healthy", "green"];
   const grave = concerns.some((concern) => GRAVE.includes(concern));
@@ -75,6 +92,7 @@ function runLines(label: string, run: PolicyRun, now: string, hint: Hint): Line[
 }
 
 function triggerText({ trigger, group, tenant }: Pick<PolicyRun, "trigger" | "group" | "tenant">): string {
+  if (trigger === "erase" && group !== null) return `erase ${group}`;
   const scope = [group !== null && `group ${group}`, tenant !== null && `tenant ${tenant}`].filter(Boolean);
   return scope.length > 0 ? `${trigger} (${scope.join(", ")})` : trigger;
 }

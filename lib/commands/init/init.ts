@@ -94,9 +94,14 @@ const mayBeEpoch = ({ name, baseType }: Column): boolean =>
   ["int4", "int8"].includes(baseType) &&
   /(^|_)(at|ts|time|timestamp|epoch|created|expires|expiry)(_ms)?$/.test(snakeCase(name));
 
-function freeName(table: string, drafts: Draft[]): string {
+/** As much of a table's name as a policy's may have. */
+export function nameFor(table: string): string {
   const words = table.toLowerCase().match(/[a-z\d]+/g) ?? [];
-  const base = (/^[a-z]/.test(words[0] ?? "") ? words : ["table", ...words]).join("-").slice(0, 60);
+  return (/^[a-z]/.test(words[0] ?? "") ? words : ["table", ...words]).join("-").slice(0, 60);
+}
+
+function freeName(table: string, drafts: Draft[]): string {
+  const base = nameFor(table);
   let name = base;
   for (let copy = 2; drafts.some((draft) => draft.name === name); copy++) name = `${base}-${copy}`;
   return name;

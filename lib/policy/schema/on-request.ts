@@ -26,10 +26,11 @@ export function* requestRefusals(policy: Unnamed): Generator<{ path: Path; messa
     [["age"], policy.age, BY_REQUEST],
     [["groupBy"], policy.groupBy.length, BY_REQUEST],
     [["pace", "rowsPerRun"], policy.pace.rowsPerRun, "every run takes up all open requests."],
+    [["guard"], policy.guard, "each request is an approval."],
     [["undo"], policy.undo, NO_COPY],
-    ...actions.map(({ kind }, index): [Path, unknown, string] => [
+    ...actions.map((action, index): [Path, unknown, string] => [
       ["actions", index],
-      kind === "archive",
+      traitsOf(action).role === "archive",
       NO_COPY,
     ]),
   ];

@@ -96,6 +96,9 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
       ...locks.flatMap(({ needs }) => needs),
       ...blockingLinks(groupSet).flatMap(({ parent, child }) => [reading(parent), reading(child)]),
       ...groupSet.steps.flatMap(({ needs }) => needs),
+      // An erasure counts every row that it reaches or retains.
+      ...(rule.asked ? linksOf(groupSet) : []).map(({ child }) => reading(child)),
+      ...rule.graph.retained.map((each) => reading(each.table)),
     ],
   };
 }

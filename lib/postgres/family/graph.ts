@@ -13,8 +13,8 @@ export interface Graph {
   resources: { table: Table; action: Action; path: Path }[];
   /** Columns that look like a link and are none. */
   unrelated: { table: Table; column: string }[];
-  /** The rows that an erasure's `retain`, at this `index` of its actions, keeps from its deletes. */
-  retained: (TableKeep & { words: string; join: Join; index: number })[];
+  /** The rows that an erasure keeps from its deletes, and the `retain` that says so, with its place among the actions. */
+  retained: (TableKeep & { words: string; source?: { join: Join; index: number } })[];
 }
 
 /** A rule that keeps a table's rows from every policy. Its SQL has `table` in scope. */

@@ -55,6 +55,7 @@ export async function bindJoin(
   const conditions = [relation.where, way?.isToChild && declared].flatMap((text) =>
     text ? [fragment(text)] : [],
   );
+  const unspared = all(conditions);
   if (kept.length > 0) conditions.push(sql`not ${anyKeeps(kept)}`);
   const filter = conditions.length > 0 ? all(conditions) : undefined;
   const ownFilter = declared && !way?.isToChild ? fragment(declared) : undefined;
@@ -64,7 +65,7 @@ export async function bindJoin(
   }
   const from = filter ? filtered(qualified(table), alias, filter) : aliased(table, alias);
   const filterNames = [relation.where ?? "", declared ?? ""].flatMap(namesIn);
-  return { own, table, alias, pairs, filter, ownFilter, filterNames, from, on, key: way?.key };
+  return { own, table, alias, pairs, filter, unspared, ownFilter, filterNames, from, on, key: way?.key };
 }
 
 interface Way {

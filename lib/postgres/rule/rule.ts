@@ -34,6 +34,8 @@ export interface Rule {
   narrowing?: SQL;
   /** Of an erasure: true of a row that somebody has asked for. */
   asked?: SQL;
+  /** The open requests that a run takes up. */
+  requests?: { id: string; key: string }[];
   /** About other policies' resource columns that cannot be read. */
   warnings: Warning[];
   /** Those worked out so far, by clock and period. A run's batches ask for the same few again and again. */
@@ -76,6 +78,8 @@ export interface Join {
   pairs: Pair[];
   /** Which of the related rows count, with only their table in scope. */
   filter?: SQL;
+  /** `filter`, before kept or retained rows are left out. */
+  unspared?: SQL;
   /** The same for our rows. It is part of `on`. */
   ownFilter?: SQL;
   /** The names that the file uses in those two. */

@@ -3,6 +3,7 @@ import { runDetails } from "./0002-run-details.ts";
 import { partial } from "./0003-partial-rows.ts";
 import { chunks } from "./0004-undo-chunks.ts";
 import { aside } from "./0005-set-aside.ts";
+import { erasures } from "./0006-erasures.ts";
 import { archives } from "./0007-archives.ts";
 
 export interface Migration {
@@ -22,5 +23,6 @@ export const MIGRATIONS: Migration[] = [
   { name: "0003-partial-rows", additive: true, statements: partial },
   { name: "0004-undo-chunks", additive: true, statements: chunks },
   { name: "0005-set-aside", additive: true, statements: aside },
+  { name: "0006-erasures", additive: true, statements: erasures },
   { name: "0007-archives", additive: true, statements: archives },
 ];

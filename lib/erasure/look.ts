@@ -1,0 +1,254 @@
+import { type SQL, sql } from "drizzle-orm";
+import { asFailure } from "../core/errors.ts";
+import { addUp } from "../core/lists.ts";
+import type { Blocker } from "../core/results.ts";
+import { formatNumber } from "../core/words.ts";
+import { describeKeep } from "../policy/describe.ts";
+import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
+import { canBeBlocked } from "../postgres/family/blockers.ts";
+import { keepsOn } from "../postgres/family/graph.ts";
+import { readBacklog } from "../postgres/rule/count.ts";
+import { isPending } from "../postgres/rule/predicate.ts";
+import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
+import { aliased, all, any, unionAll } from "../postgres/sql.ts";
+import { type Copies, readCopies } from "./copies.ts";
+import { stepsOn } from "./decided.ts";
+import { isAsked } from "./person.ts";
+import { dueIn, isKeptIn, mustStay, type Search, trace } from "./purge.ts";
+import type { Findings } from "./receipt.ts";
+import { fullName } from "./receipts.ts";
+import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
+
+/* A receipt rests on these queries alone, and never on what a job believes that it did. */
+
+type Staying = Findings["staying"];
+
+export interface Sighting {
+  /** The person's row is in its table, or rows of theirs stay. */
+  isKnown: boolean;
+  /** What is still to be erased, in sentences. */
+  left: string[];
+  /** What keeps all that from being erased. */
+  holds: Staying;
+  /** What stays on purpose. */
+  staying: Staying;
+}
+
+/** With every action that the file does not switch off, so that what a lookup has switched off still counts as left. */
+export const groupSetOf = (rule: Rule): GroupSet => ({
+  rule,
+  steps: stepsOn(rule),
+  groups: [{ values: [], size: 0, newest: [] }],
+  now: "now",
+});
+
+const rowsOf = (rows: number, table: string): string =>
+  `${formatNumber(rows)} ${rows === 1 ? "row" : "rows"} of ${table}`;
+
+/** Each of `sources` is a from list and a where. They are counted in one statement. */
+async function countEach(tx: Transaction, sources: SQL[]): Promise<number[]> {
+  if (sources.length === 0) return [];
+  const counts = sources.map(
+    (from, index) => sql`select ${index}::int as place, count(*) as rows from ${from}`,
+  );
+  return (await tx.rows<{ rows: number }>(sql`${unionAll(counts)} order by place`)).map(({ rows }) => rows);
+}
+
+async function countStaying(
+  tx: Transaction,
+  places: { table: Table; from: SQL; reason: string }[],
+): Promise<Staying> {
+  const counts = await countEach(
+    tx,
+    places.map(({ from }) => from),
+  );
+  const found = places.map(({ table, reason }, index) => ({
+    table: fullName(table),
+    reason,
+    rows: counts[index] ?? 0,
+  }));
+  return addUp("rows", found).filter(({ rows }) => rows > 0);
+}
+
+const inWholeCopies = (table: Table, condition: SQL, copies: Copies[]): SQL[] =>
+  copies
+    .filter((each) => !each.written && each.table && overlaps(each.table, table))
+    .map((each) => each.matching(table, condition));
+
+const everywhere = (table: Table, condition: SQL, copies: Copies[]): SQL[] => [
+  sql`${aliased(table)} where ${condition}`,
+  ...inWholeCopies(table, condition, copies),
+];
+
+const SERIALIZATION_FAILURE = "40001";
+const MOST_TRIES = 10;
+
+/** A transaction for `look`. With one snapshot, no row can slip by on its way into an undo record, or out of one. */
+export async function inSnapshot<T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await database.transaction(work, { repeatable: true });
+    } catch (error) {
+      if (asFailure(error).code !== SERIALIZATION_FAILURE || tries === MOST_TRIES) throw error;
+    }
+  }
+}
+
+/** Changes nothing: the marks that it needs are taken back. */
+export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
+  return outer.savepoint(async (tx) => {
+    const own = await inTables(tx, tracing);
+    const { searches, copies } = await trace(tx, tracing);
+    const left = [
+      ...own.left,
+      ...(await astray(tx, tracing)),
+      ...(await inCopies(tx, tracing, searches, copies)),
+    ];
+    const holds = left.length > 0 ? await holdsOn(tx, tracing) : [];
+    const staying = await stayingOf(tx, tracing, searches, copies);
+    await tx.rollback();
+    return { isKnown: own.exists || staying.length > 0, left, holds, staying };
+  });
+}
+
+async function inTables(
+  tx: Transaction,
+  { rule, key }: Tracing,
+): Promise<{ exists: boolean; left: string[] }> {
+  const { table } = rule;
+  const rows = await tx.rows<{ pending: boolean }>(
+    sql`select ${isPending(groupSetOf(rule))} as pending from ${aliased(table)} where ${isAsked(table, [key])}`,
+  );
+  if (!rows.some(({ pending }) => pending)) return { exists: rows.length > 0, left: [] };
+  const blockers = (await blockersOf(tx, rule)).map(describeBlocker);
+  const unfinished = `The actions are not done for the row of ${displayName(table)}.`;
+  return { exists: true, left: blockers.length > 0 ? blockers : [unfinished] };
+}
+
+const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>
+  canBeBlocked(groupSetOf(rule)) ? (await readBacklog(tx, groupSetOf(rule))).blockers : [];
+
+function describeBlocker({ table, key, kept, with: tables }: Blocker): string {
+  if (kept) return `A delete would take rows of ${table} that must stay: ${kept}.`;
+  const remedy = tables
+    ? "Give that delete with: all, or decide those rows in an earlier action."
+    : "An earlier action must decide those rows.";
+  return `Rows of ${table} block a delete${key ? `, by ${key}` : ""}. ${remedy}`;
+}
+
+/** The keep rules that hold the person's row, or its copy, or a row that the deletes would take. */
+export async function holdsOn(tx: Transaction, { rule, key }: Tracing): Promise<Staying> {
+  const { table, policy, graph, catalog } = rule;
+  const own = policy.keep.flatMap((keep, index) => {
+    const bound = rule.keep[index];
+    return bound && bound.kind !== "newest" ? [{ ...bound, reason: keep.reason ?? describeKeep(keep) }] : [];
+  });
+  const keeps = [
+    ...own,
+    ...graph.keeps.flatMap((each) => keepsOn([each], table).map((keep) => ({ ...keep, reason: each.words }))),
+  ];
+  const copies = keeps.length > 0 ? await readCopies(tx, catalog.within(tx)) : [];
+  const held = await countStaying(
+    tx,
+    keeps.flatMap(({ condition, reason }) =>
+      everywhere(table, all([isAsked(table, [key]), condition]), copies).map((from) => ({
+        table,
+        from,
+        reason,
+      })),
+    ),
+  );
+  const blockers = graph.keeps.length > 0 ? await blockersOf(tx, rule) : [];
+  const inFamily = graph.keeps.filter((each) =>
+    blockers.some((blocker) => blocker.kept === each.words && blocker.table === displayName(each.table)),
+  );
+  return [...held, ...inFamily.map((each) => ({ table: fullName(each.table), reason: each.words, rows: 0 }))];
+}
+
+/** The rows of a trail that have outlived their parent, and are still to be erased. */
+export const straysOn = (tracing: Tracing, { table, strays, overwrite }: Trail): SQL =>
+  all([strays?.condition ?? sql`false`, sql`not ${(overwrite ? isKeptIn : mustStay)(tracing, table)}`]);
+
+export async function findStrays(
+  tx: Transaction,
+  tracing: Tracing,
+): Promise<{ trail: Trail; rows: number }[]> {
+  const trails = trailsOf(tracing).filter(({ strays }) => strays);
+  const counts = await countEach(
+    tx,
+    trails.map((trail) => sql`${aliased(trail.table)} where ${straysOn(tracing, trail)}`),
+  );
+  return trails.map((trail, index) => ({ trail, rows: counts[index] ?? 0 })).filter(({ rows }) => rows > 0);
+}
+
+const astray = async (tx: Transaction, tracing: Tracing): Promise<string[]> =>
+  (await findStrays(tx, tracing)).map(
+    ({ trail, rows }) =>
+      `With no foreign key, ${rowsOf(rows, displayName(trail.table))} outlived the row referred to.`,
+  );
+
+async function inCopies(
+  tx: Transaction,
+  tracing: Tracing,
+  searches: Search[],
+  everything: Copies[],
+): Promise<string[]> {
+  const counts = await countEach(
+    tx,
+    searches.map((search) => {
+      const { removal, overwrite } = dueIn(tracing, search);
+      const due = any([removal, overwrite?.condition].flatMap((each) => each ?? []));
+      return search.copies.matching(search.trail.table, due);
+    }),
+  );
+  const found = searches
+    .filter((_, index) => counts[index])
+    .map(({ trail }) => `The retention schema still has copies of rows of ${displayName(trail.table)}.`);
+  // What has been renamed since it was copied cannot be searched, and may be the very link.
+  const unreadable = everything
+    .filter(
+      (copies) => !copies.table || searches.some((each) => each.copies === copies && isRenamed(each.copies)),
+    )
+    .map(
+      (copies) =>
+        `The retention schema has copies from ${fullName(copies)} that cannot be searched, because the table or a column ` +
+        "has been renamed or dropped since. The request is met once they have expired.",
+    );
+  return [...new Set([...found, ...unreadable])];
+}
+
+/** A column that is only added or only dropped hides nothing. */
+const isRenamed = ({ table, columns, written }: Copies): boolean =>
+  columns.some((each) => !table?.columns.some(({ name }) => name === each)) &&
+  !written &&
+  (table?.columns ?? []).some(({ name, generated }) => !generated && !columns.includes(name));
+
+/** Retained rows, and kept ones that a `set` or the purge has passed over, wherever they are. */
+function stayingOf(
+  tx: Transaction,
+  tracing: Tracing,
+  searches: Search[],
+  everything: Copies[],
+): Promise<Staying> {
+  const retained = retainedOf(tracing).flatMap(({ table, rule, words }) =>
+    everywhere(table, rule.condition, everything).map((from) => ({ table, from, reason: words })),
+  );
+  const trails = [...new Set([...trailsOf(tracing), ...searches.map(({ trail }) => trail)])].filter(
+    ({ from }) => from,
+  );
+  const kept = tracing.rule.graph.keeps.flatMap((keep) => {
+    const table = trails.find((trail) => overlaps(trail.table, keep.table))?.table;
+    if (!table) return [];
+    const ways = trails.filter((trail) => trail.table === table).map(({ condition }) => sql`(${condition})`);
+    const isKept = all(keepsOn([keep], table).map(({ condition }) => condition));
+    // One query for each way, so that each can use its index.
+    const inTable = sql`(${sql.join(
+      ways.map((way) => sql`select tableoid, ctid from ${aliased(table)} where ${way} and ${isKept}`),
+      sql` union `,
+    )}) as _kept`;
+    const sources = [inTable, ...inWholeCopies(table, all([any(ways), isKept]), everything)];
+    return sources.map((from) => ({ table, from, reason: keep.words }));
+  });
+  return countStaying(tx, [...retained, ...kept]);
+}

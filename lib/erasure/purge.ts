@@ -1,0 +1,129 @@
+import { type SQL, sql } from "drizzle-orm";
+import { differs, newValue } from "../actions/set/values.ts";
+import { type Column, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import type { Transaction } from "../postgres/client/database.ts";
+import { anyKeeps, keepsOn } from "../postgres/family/graph.ts";
+import { aliased, all, any, cast, column, list, name, text } from "../postgres/sql.ts";
+import { type Copies, readCopies } from "./copies.ts";
+import { personOf, retainedOf, type Tracing, type Trail, trailsOf, withDropped } from "./trails.ts";
+
+/* Finds the person among our own copies of rows, and takes them out. */
+
+/** A trail, and the copies that it can lead into. */
+export interface Search {
+  trail: Trail;
+  copies: Copies;
+}
+
+export const isKeptIn = ({ rule }: Tracing, table: Table): SQL => anyKeeps(keepsOn(rule.graph.keeps, table));
+
+export const mustStay = (tracing: Tracing, table: Table): SQL =>
+  any([isKeptIn(tracing, table), anyKeeps(keepsOn(retainedOf(tracing), table))]);
+
+/** Those of the trail's rows that something is done to. */
+const reachedBy = (tracing: Tracing, { table, condition, marksTable }: Trail): SQL =>
+  all([condition, sql`not ${marksTable ? isKeptIn(tracing, table) : mustStay(tracing, table)}`]);
+
+/** Marks the person, and the rows that a `set` writes, while they can still be found from the person's row. */
+export async function markTables(tx: Transaction, tracing: Tracing): Promise<void> {
+  const { rule, key, marks } = tracing;
+  const parts: string[] = JSON.parse(key);
+  const values = marks
+    .columnsOf(rule.table)
+    .map(
+      (each) =>
+        sql`${cast(text(parts[rule.table.key.indexOf(each.name)] ?? null), each.type)} as ${name(each.name)}`,
+    );
+  await tx.affect(
+    marks.add(personOf(tracing), sql`from (select ${list(values)}) as ${name(rule.table.name)}`),
+  );
+  for (const trail of trailsOf(tracing)) {
+    if (trail.mark && trail.marksTable)
+      await tx.affect(
+        marks.add(trail.mark, sql`from ${aliased(trail.table)} where ${reachedBy(tracing, trail)}`),
+      );
+  }
+}
+
+/** Follows the trails through the copies until they lead to nothing new. Returns where the person may be, and all the copies. */
+export async function trace(
+  tx: Transaction,
+  tracing: Tracing,
+): Promise<{ searches: Search[]; copies: Copies[] }> {
+  const catalog = tracing.rule.catalog.within(tx);
+  const everything = await readCopies(tx, catalog);
+  const trails = everything.length > 0 ? await withDropped(tracing, catalog, trailsOf(tracing)) : [];
+  const searches = trails.flatMap((trail) =>
+    everything
+      .filter(({ table }) => table && overlaps(table, trail.table))
+      .map((copies) => ({ trail, copies })),
+  );
+  // The person's own copy comes first, since the rows in the tables may hang on it.
+  const [own, others] = [
+    searches.filter(({ trail }) => !trail.from),
+    searches.filter(({ trail }) => trail.from),
+  ];
+  await follow(tx, tracing, own);
+  await markTables(tx, tracing);
+  await follow(tx, tracing, others);
+  return { searches, copies: everything };
+}
+
+async function follow(tx: Transaction, tracing: Tracing, searches: Search[]): Promise<void> {
+  const due = new Set(searches);
+  for (const search of due) {
+    const { trail, copies } = search;
+    due.delete(search);
+    if (!trail.mark || copies.written) continue;
+    const found = sql`from ${copies.matching(trail.table, reachedBy(tracing, trail))}`;
+    if ((await tx.affect(tracing.marks.add(trail.mark, found))) === 0) continue;
+    for (const next of searches) if (next.trail.from?.name === trail.mark.name) due.add(next);
+  }
+}
+
+/** What is due to some copies: these go, and those get new values. */
+interface Due {
+  removal?: SQL;
+  overwrite?: { condition: SQL; values: [Column, SQL][] };
+}
+
+export function dueIn(tracing: Tracing, { trail, copies }: Search): Due {
+  const { table, condition, mark, removes, overwrite } = trail;
+  const removable = all([condition, sql`not ${mustStay(tracing, table)}`]);
+  const written = copies.written ?? copies.columns;
+  const assignments = overwrite?.assignments.filter((each) => written.includes(each.column.name)) ?? [];
+
+  // Such a record has a row's key and its old values, and the row itself lies elsewhere.
+  if (copies.written) {
+    const isWanted = removes || assignments.length > 0;
+    return isWanted
+      ? { removal: any([sql`(${removable})`, ...(mark ? [tracing.marks.includes(mark)] : [])]) }
+      : {};
+  }
+  const removal = removes ? removable : undefined;
+  if (!overwrite || assignments.length === 0) return { removal };
+  const stamps = overwrite.assignments.filter(({ value }) => value.kind === "now");
+  const unstamped = all(stamps.map((each) => sql`${column(table.name, each.column.name)} is null`));
+  // A column that the copy lacks could never be written, and so must not keep it pending.
+  const pending =
+    assignments.length < overwrite.assignments.length
+      ? any(assignments.flatMap((each) => differs(table.name, each) ?? []))
+      : overwrite.pending;
+  return {
+    removal,
+    overwrite: {
+      condition: all([condition, pending, sql`not ${isKeptIn(tracing, table)}`]),
+      values: assignments.map((each) => [each.column, newValue(table.name, each, unstamped)]),
+    },
+  };
+}
+
+/** Returns how many copies it took out or overwrote. */
+export async function purge(tx: Transaction, tracing: Tracing, search: Search): Promise<number> {
+  const { trail, copies } = search;
+  const { removal, overwrite } = dueIn(tracing, search);
+  const removed = removal ? await copies.remove(tx, trail.table, removal) : 0;
+  return (
+    removed + (overwrite ? await copies.overwrite(tx, trail.table, overwrite.condition, overwrite.values) : 0)
+  );
+}

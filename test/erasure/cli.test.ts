@@ -1,0 +1,66 @@
+import { writeFileSync } from "node:fs";
+import { stringify } from "yaml";
+import { createProject } from "../cli/project.ts";
+import { ANONYMISE, SHOP } from "./support.ts";
+
+test("erase exits by its worst receipt, and receipts and status show what is open", async () => {
+  const { cli, config, sql } = await createProject(SHOP);
+  writeFileSync(
+    config,
+    stringify({ policies: { one: ANONYMISE, two: ANONYMISE } }, { aliasDuplicateObjects: false }),
+  );
+  await sql`update users set on_hold = true where id = 2`;
+  const erase = (...keys) => cli("erase", "--policy", "one", ...keys);
+
+  expect(await cli("receipts", "--json")).toMatchObject({ code: 0, json: { receipts: [] } });
+  expect(await cli("erase", "1")).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('"one" or "two"'),
+  });
+  expect(await erase("1")).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/public.invoices +- +- +1 +Tax law/),
+  });
+  expect(await erase("1", "2")).toMatchObject({ code: 3, stdout: expect.stringContaining("Litigation") });
+  expect((await erase("1", "2", "3")).code).toBe(1);
+
+  const listed = async (...flags) =>
+    (await cli("receipts", "--json", ...flags)).json.receipts.map(({ key, status }) => [key, status]);
+  expect(await listed()).toEqual([
+    ["1", "complete"],
+    ["2", "held"],
+    ["3", "not-found"],
+  ]);
+  expect([await listed("--open"), await listed("--key", "3"), await listed("--policy", "two")]).toEqual([
+    [["2", "held"]],
+    [["3", "not-found"]],
+    [],
+  ]);
+  expect((await cli("receipts", "--policy", "three")).code).toBe(2);
+  expect((await cli("status")).stdout).toContain("1 open request, 1 held by a keep rule");
+});
+
+test("init --erasure prints a file that passes check and erases, by a key of several columns", async () => {
+  const { cli, config, count } = await createProject(`
+    create table "People" (org int, id int, primary key (org, id));
+    create table notes (org int, person_id int, foreign key (org, person_id) references "People");
+    create table keys (org int, owner int, foreign key (org, owner) references "People" on delete cascade);
+    create table log (org int, owner int not null);
+    create table mail (person_id text);
+    insert into "People" values (1, 1), (1, 2);
+    insert into notes table "People"; insert into keys table "People"; insert into log table "People";
+    insert into mail values ('1'), ('2');`);
+
+  const { stdout } = await cli("init", "--erasure", "people");
+  expect(stdout).toContain("keys.(org, owner): on delete cascade");
+  writeFileSync(config, stdout);
+
+  expect((await cli("erase", "[1, 1]", "--json")).json.receipts).toMatchObject([
+    { key: '["1","1"]', status: "complete" },
+  ]);
+  expect(await Promise.all(['"People"', "notes", "keys", "log", "mail"].map(count))).toEqual([1, 1, 1, 1, 1]);
+  expect(await cli("init", "--erasure", "log")).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("no primary key"),
+  });
+});
