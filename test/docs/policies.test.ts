@@ -25,6 +25,7 @@ afterAll(() => aws.stop());
 
 beforeEach(() => {
   aws.rekognition.createCollection("site-lobby", [idOf("left"), idOf("here")]);
+  aws.s3.createBucket("my-archive");
   aws.s3
     .createBucket("my-uploads", { versioned: true })
     .put("uploads/a", "uploads/a.small", "uploads/b", "exports/1/x", "exports/1/x", "exports/10/x");

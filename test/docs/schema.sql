@@ -114,3 +114,8 @@ insert into posts values (1, ago('60 days')), (2, null);
 insert into replies values (1, 2), (2, 1);
 insert into reactions
 select format('to %s %s', lower(type), id), type, id from unnest(array['Post', 'Reply']) as type, generate_series(1, 2) as id;
+
+create table readings (taken_at timestamptz not null, disputed boolean not null) partition by range (taken_at);
+create table readings_2020 partition of readings for values from ('2020-01-01') to ('2021-01-01');
+create table readings_since partition of readings default;
+insert into readings values ('2020-06-01', false), (now(), false);
