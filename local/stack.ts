@@ -78,9 +78,10 @@ export async function deploy(assembly: Assembly, options: DeployOptions): Promis
   const mapping = template.one("AWS::Lambda::EventSourceMapping");
   const consumer = createFunction(mapping.FunctionName);
   const producer = createFunction("RetentionProducerFunction");
-  const { FunctionName, Name: alias } = template.one("AWS::Lambda::Alias");
-  const onDemand = FunctionName === producer.name ? producer : createFunction(FunctionName);
-  aws.lambda.functions.set(`${FunctionName}:${alias}`, (event) => onDemand.invoke(event, { alias }));
+  for (const { FunctionName, Name: alias } of template.all("AWS::Lambda::Alias")) {
+    const target = functions.find(({ name }) => name === FunctionName) ?? createFunction(FunctionName);
+    aws.lambda.functions.set(`${FunctionName}:${alias}`, (event) => target.invoke(event, { alias }));
+  }
 
   const { RecursiveLoop } = template.one("AWS::Lambda::Function", consumer.name);
   const poller = new Poller(aws.sqs, mapping, consumer, RecursiveLoop === "Allow");
