@@ -10,6 +10,7 @@ const DAY_SECONDS = 86_400;
 export async function monitor(engine: Engine, telemetry: Telemetry): Promise<void> {
   const { total } = await stats(engine.database, { sinceSeconds: DAY_SECONDS });
   const { now, policies, openRequests } = await status(engine);
+  const ages = openRequests.map(({ since }) => (Date.parse(now) - Date.parse(since)) / 1000);
   const having = (...wanted: Concern[]): string[] =>
     policies.filter(({ concerns }) => concerns.some((one) => wanted.includes(one))).map(({ name }) => name);
 
@@ -22,10 +23,9 @@ export async function monitor(engine: Engine, telemetry: Telemetry): Promise<voi
     PoliciesHeld: held.length,
     PoliciesBehind: behind.length,
     PoliciesOverdue: overdue.length,
-    OldestErasureRequest: Math.max(
-      0,
-      ...openRequests.map(({ since }) => (Date.parse(now) - Date.parse(since)) / 1000),
-    ),
+    ...(engine.file.policies.some(({ onRequest }) => onRequest) && {
+      OldestErasureRequest: Math.max(0, ...ages),
+    }),
   });
   for (const { name, lastRun } of policies) {
     const waiting = lastRun?.holds.reduce((sum, { matched }) => sum + matched, 0);

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { formatNumber } from "../core/words.ts";
 import type { Transaction } from "../postgres/client/database.ts";
+import { countRows } from "../postgres/rows.ts";
 import { groupSettings, isInGroup, matches, sourceOf, whereOf } from "../postgres/rule/predicate.ts";
 import { type GroupSet, isDatabaseStep } from "../postgres/rule/rule.ts";
 import { aliased, all } from "../postgres/sql.ts";
@@ -31,10 +32,8 @@ export async function countOddRows(tx: Transaction, groupSet: GroupSet): Promise
 
   const found: OddRows[] = [];
   for (const [from, condition, words] of kinds) {
-    const [counted] = await tx.rows<{ rows: number }>(
-      sql`select count(*) as rows from ${from} where ${condition}`,
-    );
-    if (counted?.rows) found.push({ rows: counted.rows, words });
+    const rows = await countRows(tx, sql`${from} where ${condition}`);
+    if (rows > 0) found.push({ rows, words });
   }
   return found;
 }

@@ -1,19 +1,38 @@
 import { STATUSES } from "../core/results.ts";
-import type { OpenRequests } from "../erasure/receipt.ts";
 import { CONCERNS, type PolicyHealth, type StatusReport } from "./health.ts";
+
+interface Sample {
+  policy: string;
+  label?: string;
+  /** Nothing where it is not known, since a zero would be a claim. */
+  value: number | boolean | undefined;
+}
 
 interface Gauge {
   help: string;
-  /** Nothing where it is not known, since a zero would be a claim. */
-  samples(
-    policy: PolicyHealth,
-    open?: OpenRequests,
-  ): { label?: string; value: number | boolean | undefined }[];
+  samples(report: StatusReport): Sample[];
 }
 
-const gauge = (help: string, value: (policy: PolicyHealth) => number | boolean | undefined): Gauge => ({
+const gauge = (help: string, value: (policy: PolicyHealth) => Sample["value"]): Gauge => ({
   help,
-  samples: (policy) => [{ value: value(policy) }],
+  samples: ({ policies }) => policies.map((policy) => ({ policy: policy.name, value: value(policy) })),
+});
+
+/** A series for each of the label's values. */
+const labelled = <Value extends string>(
+  help: string,
+  [label, values]: [string, readonly Value[]],
+  value: (policy: PolicyHealth, each: Value) => Sample["value"],
+): Gauge => ({
+  help,
+  samples: ({ policies }) =>
+    policies.flatMap((policy) =>
+      values.map((each) => ({
+        policy: policy.name,
+        label: `${label}="${each}"`,
+        value: value(policy, each),
+      })),
+    ),
 });
 
 const seconds = (time: string | undefined): number | undefined =>
@@ -23,16 +42,16 @@ const seconds = (time: string | undefined): number | undefined =>
 const GAUGES: Record<string, Gauge> = {
   healthy: gauge("1 if the policy needs nobody's attention.", ({ concerns }) => concerns.length === 0),
   enabled: gauge("1 unless the policy is switched off.", ({ disabled }) => !disabled),
-  concern: {
-    help: "1 for each reason why the policy needs attention.",
-    samples: ({ concerns }) =>
-      CONCERNS.map((each) => ({ label: `concern="${each}"`, value: concerns.includes(each) })),
-  },
-  last_run_status: {
-    help: "1 for the status of the last full run.",
-    samples: ({ lastRun }) =>
-      STATUSES.map((each) => ({ label: `status="${each}"`, value: lastRun && lastRun.status === each })),
-  },
+  concern: labelled(
+    "1 for each reason why the policy needs attention.",
+    ["concern", CONCERNS],
+    ({ concerns }, each) => concerns.includes(each),
+  ),
+  last_run_status: labelled(
+    "1 for the status of the last full run.",
+    ["status", STATUSES],
+    ({ lastRun }, each) => lastRun && lastRun.status === each,
+  ),
   last_run_finished: gauge(
     "0 while the last full run is still under way.",
     ({ lastRun }) => lastRun?.finished,
@@ -58,7 +77,13 @@ const GAUGES: Record<string, Gauge> = {
   ),
   oldest_erasure_request_timestamp_seconds: {
     help: "When the oldest request for an erasure that is still open was made.",
-    samples: (_, open) => [{ value: seconds(open?.since) }],
+    samples: ({ openRequests = [] }) =>
+      openRequests.map(({ policy, since }) => ({ policy, value: seconds(since) })),
+  },
+  archive_waiting_rows: {
+    help: "Deleted rows that are not in their archive yet.",
+    samples: ({ waitingForArchive = [] }) =>
+      waitingForArchive.map(({ policy, rows }) => ({ policy, value: rows })),
   },
   last_error_timestamp_seconds: gauge("When any run last logged an error.", ({ lastError }) =>
     seconds(lastError?.at),
@@ -66,28 +91,13 @@ const GAUGES: Record<string, Gauge> = {
 };
 
 /** A status in Prometheus's text format. A policy's name holds no character that a label would have to escape. */
-export function toPrometheus({ policies, openRequests = [], waitingForArchive = [] }: StatusReport): string {
+export function toPrometheus(report: StatusReport): string {
   const lines = Object.entries(GAUGES).flatMap(([suffix, { help, samples }]) => {
     const name = `pg_retention_${suffix}`;
-    const series = policies.flatMap((policy) =>
-      samples(
-        policy,
-        openRequests.find((open) => open.policy === policy.name),
-      ).flatMap(({ label, value }) =>
-        value === undefined
-          ? []
-          : `${name}{policy="${policy.name}"${label ? `,${label}` : ""}} ${Number(value)}`,
-      ),
+    const series = samples(report).flatMap(({ policy, label, value }) =>
+      value === undefined ? [] : `${name}{policy="${policy}"${label ? `,${label}` : ""}} ${Number(value)}`,
     );
     return series.length > 0 ? [`# HELP ${name} ${help}`, `# TYPE ${name} gauge`, ...series] : [];
   });
-  const waiting = "pg_retention_archive_waiting_rows";
-  if (waitingForArchive.length > 0) {
-    lines.push(
-      `# HELP ${waiting} Deleted rows that are not in their archive yet.`,
-      `# TYPE ${waiting} gauge`,
-      ...waitingForArchive.map(({ policy, rows }) => `${waiting}{policy="${policy}"} ${rows}`),
-    );
-  }
   return lines.map((line) => `${line}\n`).join("");
 }

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { asideTable } from "../partitions/aside.ts";
 import type { Catalog, Column, Table } from "../postgres/catalog/catalog.ts";
+import { findByName } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { cast, column, constant, fragment, integer, list, name, texts } from "../postgres/sql.ts";
 import { takeLock } from "../state/lock.ts";
@@ -26,7 +27,7 @@ export interface Copies {
 /** All that we hold of users' rows: undo records, expired or not, what waits for an archive, and partitions set aside. */
 export async function readCopies(tx: Transaction, catalog: Catalog): Promise<Copies[]> {
   async function tableAt(schema: string, wanted: string): Promise<Table | undefined> {
-    const found = catalog.names.find((each) => each.schema === schema && each.name === wanted);
+    const found = findByName(catalog, schema, wanted);
     return found && catalog.table(found.oid);
   }
   const layouts = await tx.rows<{ change: Change; ids: string[] }>(sql`

@@ -3,7 +3,7 @@ import { addCounts } from "../core/lists.ts";
 import type { Claimed } from "../postgres/batch/claimed.ts";
 import { deletes, type Family, numbersOf, restricts } from "../postgres/family/links.ts";
 import { reach, viaAny } from "../postgres/family/reach.ts";
-import { isAt, rowsOf } from "../postgres/rows.ts";
+import { countRows, isAt, rowsOf } from "../postgres/rows.ts";
 import { isToWrite } from "../postgres/rule/predicate.ts";
 import { type DatabaseStep, isDatabaseStep, type Rule } from "../postgres/rule/rule.ts";
 import { aliased, atMost, list, name } from "../postgres/sql.ts";
@@ -76,8 +76,6 @@ async function countWritten(
   const due = related
     ? sql`join ${related.join.from} on ${related.join.on} where ${isToWrite(groupSet, related)} ${atMost(limit)}`
     : sql`where ${pending}`;
-  const [found] = await tx.rows<{ rows: number }>(
-    sql`select count(*) as rows from (select from ${rowsOf(table, rows)} ${due}) as _due`,
-  );
-  return { [countOf("changed", related?.join.table ?? table)]: found?.rows ?? 0 };
+  const written = await countRows(tx, sql`(select from ${rowsOf(table, rows)} ${due}) as _due`);
+  return { [countOf("changed", related?.join.table ?? table)]: written };
 }

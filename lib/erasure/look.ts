@@ -4,7 +4,7 @@ import { addUp } from "../core/lists.ts";
 import type { Blocker } from "../core/results.ts";
 import { formatNumber } from "../core/words.ts";
 import { describeKeep } from "../policy/describe.ts";
-import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import { displayName, fullName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { canBeBlocked } from "../postgres/family/blockers.ts";
 import { keepsOn } from "../postgres/family/graph.ts";
@@ -17,7 +17,6 @@ import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
 import { dueIn, isKeptIn, mustStay, type Search, trace } from "./purge.ts";
 import type { Findings } from "./receipt.ts";
-import { fullName } from "./receipts.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
 
 /* A receipt rests on these queries alone, and never on what a job believes that it did. */

@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Column, Table } from "../postgres/catalog/catalog.ts";
+import { fullName } from "../postgres/catalog/catalog.ts";
 import { keysInto } from "../postgres/family/graph.ts";
 import { sideOf } from "../postgres/rule/join.ts";
 import { linksOf, type Pair, type Rule } from "../postgres/rule/rule.ts";
@@ -7,7 +8,6 @@ import { asText, cast, list, name, text } from "../postgres/sql.ts";
 import { erasureMarks } from "../state/schema.ts";
 import { valuesOf } from "../undo/record-overwrites.ts";
 import { hangsOn, retainsOf } from "./person.ts";
-import { fullName } from "./receipts.ts";
 import { isKeptOpen } from "./requests.ts";
 
 /*

@@ -1,13 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { traitsOf } from "../actions/index.ts";
-import { type Column, displayName, type Table } from "../postgres/catalog/catalog.ts";
+import { columnsNamed, displayName, type Table } from "../postgres/catalog/catalog.ts";
 import { BindError, type Binder } from "../postgres/rule/binder.ts";
 import { bindJoin, matching } from "../postgres/rule/join.ts";
 import type { Join, Pair } from "../postgres/rule/rule.ts";
 import { aliased, all, cast, column, integer, list, texts } from "../postgres/sql.ts";
-
-export const columnsNamed = (table: Table, names: string[]): Column[] =>
-  names.flatMap((wanted) => table.columns.filter(({ name }) => name === wanted));
 
 /** The row has one of these keys. Unlike `hasKeyIn`, it reads nothing but the key's columns, so it fits a copy too. */
 export function isAsked(table: Table, keys: string[]): SQL {

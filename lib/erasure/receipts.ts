@@ -1,17 +1,16 @@
 import { type SQL, sql } from "drizzle-orm";
 import { asFailure } from "../core/errors.ts";
 import { sum } from "../core/lists.ts";
-import { readCatalog, type TableName } from "../postgres/catalog/catalog.ts";
+import { findByName, fullName, readCatalog, type TableName } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { parseKey } from "../postgres/keys.ts";
 import { all, atMost, integer, texts } from "../postgres/sql.ts";
 import { iso } from "../state/history.ts";
+import { hasTable } from "../state/migrate.ts";
 import { isPaused } from "../state/pauses.ts";
 import { erasures } from "../state/schema.ts";
 import type { Findings, Receipt } from "./receipt.ts";
-import { canReadRequests, IS_OPEN, typedKey } from "./requests.ts";
-
-export const fullName = ({ schema, name }: Pick<TableName, "schema" | "name">): string => `${schema}.${name}`;
+import { IS_OPEN, typedKey } from "./requests.ts";
 
 /** The name under which a request counts what it did to a table's rows. */
 export const countOf = (effect: "deleted" | "changed", table: TableName): string =>
@@ -36,13 +35,7 @@ type Stored = Pick<Receipt, "id" | "policy" | "key" | "status" | "requestedAt" |
 
 export async function readReceipts(tx: Transaction, filter: ReceiptFilter): Promise<Receipt[]> {
   const { policies, key, open, ids, offset = 0, limit } = filter;
-  if (!(await canReadRequests(tx))) {
-    // A role that may not read them must not be told that there are none.
-    const [table] = await tx.rows<{ exists: boolean }>(
-      sql`select to_regclass('retention.erasures') is not null as exists`,
-    );
-    if (!table?.exists) return [];
-  }
+  if (!(await hasTable(tx, "erasures"))) return [];
   const conditions = [
     policies && sql`policy = any(${texts(policies)})`,
     key === undefined ? undefined : await hasKey(tx, key),
@@ -65,7 +58,7 @@ async function hasKey(tx: Transaction, typed: string): Promise<SQL> {
   const spellings = [JSON.stringify([typed]), typed];
   for (const { subject } of await tx.selectDistinct({ subject: erasures.subject }).from(erasures)) {
     const [schema, name]: string[] = JSON.parse(subject);
-    const table = catalog.names.find((each) => each.schema === schema && each.name === name);
+    const table = findByName(catalog, schema, name);
     try {
       if (table) spellings.push(await parseKey(tx, await catalog.table(table.oid), typed));
     } catch (error) {

@@ -7,6 +7,7 @@ import { tableNamed } from "../postgres/rule/binder.ts";
 import type { Scope } from "../postgres/rule/groups.ts";
 import { all, texts } from "../postgres/sql.ts";
 import { iso } from "../state/history.ts";
+import { mayRead } from "../state/migrate.ts";
 import { cleanupLog, erasureMarks, erasures, jobs } from "../state/schema.ts";
 import type { Findings, OpenRequests, ReceiptStatus } from "./receipt.ts";
 
@@ -29,14 +30,6 @@ export function typedKey(key: string): string {
   return others.length > 0 ? key : first;
 }
 
-/** Commands that only read must also work before the migration, and `plan` for a role that cannot see our tables. */
-export async function canReadRequests(tx: Transaction): Promise<boolean> {
-  const found = await tx.rows(sql`select from pg_class c join pg_namespace n on n.oid = relnamespace
-    where nspname = 'retention' and relname = 'erasures'
-      and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')`);
-  return found.length > 0;
-}
-
 /** Oldest first. A scoped run has only those for which it was opened. */
 export async function requestsIn(
   tx: Transaction,
@@ -45,7 +38,7 @@ export async function requestsIn(
   { id, group, tenant }: Scope & { id?: string },
 ): Promise<Request[]> {
   const table = await tableNamed(catalog, policy.table);
-  if (!table || !(await canReadRequests(tx))) return [];
+  if (!table || !(await mayRead(tx, "erasures"))) return [];
   const isOurs = (group ?? tenant) === undefined ? undefined : sql`${id ?? null}::uuid = any(runs)`;
   return tx.rows(sql`select id, key from ${erasures}
     where ${all([IS_OPEN, sql`policy = ${policy.name} and subject = ${subjectOf(table)}`, isOurs])}
@@ -147,7 +140,7 @@ export async function forgetTraces(tx: Transaction, policy: string, id: string):
 
 /** Also of policies that the file no longer has, whose requests no run will take up. */
 export async function countOpen(tx: Transaction, policies?: string[]): Promise<OpenRequests[]> {
-  if (!(await canReadRequests(tx))) return [];
+  if (!(await mayRead(tx, "erasures"))) return [];
   return tx.rows(sql`
     select policy, count(*), count(*) filter (where status = 'held') as held,
       count(findings) filter (where status = 'incomplete') as failing, ${iso(sql`min(requested_at)`)} as since

@@ -4,7 +4,7 @@ import { archiveOf } from "../actions/archive/index.ts";
 import { archivesOf } from "../actions/archive/waiting.ts";
 import { PolicyError } from "../core/errors.ts";
 import type { Action, Policy, PolicyFile } from "../policy/types.ts";
-import { overlaps } from "../postgres/catalog/catalog.ts";
+import { fullName, overlaps } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { bindPolicy } from "../postgres/rule/bind.ts";
 import { deletedTables, isOutsideStep, type Rule } from "../postgres/rule/rule.ts";
@@ -13,7 +13,6 @@ import { counting } from "./counting.ts";
 import { stepsOn } from "./decided.ts";
 import { straysOn } from "./look.ts";
 import { marksOf } from "./marks.ts";
-import { fullName } from "./receipts.ts";
 import { isStillOpen, type Request } from "./requests.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
 

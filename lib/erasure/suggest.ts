@@ -1,9 +1,8 @@
 import { printable } from "../core/words.ts";
 import { flowScalar } from "../policy/scalar.ts";
-import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import { columnsNamed, displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import { type Graph, keysFrom } from "../postgres/family/graph.ts";
 import { kindOfType } from "../postgres/family/tables.ts";
-import { columnsNamed } from "./person.ts";
 import { isNamedAfter, type Reference } from "./references.ts";
 
 /* A first decision for each reference, as YAML. Each is one line in flow style, so that it can be pasted at any depth. */

@@ -4,8 +4,10 @@ import { type Assignment, differs } from "../actions/set/values.ts";
 import type { Action } from "../policy/types.ts";
 import {
   type Catalog,
+  columnsNamed,
   displayName,
   type ForeignKey,
+  fullName,
   overlaps,
   type Table,
 } from "../postgres/catalog/catalog.ts";
@@ -17,8 +19,7 @@ import { type DatabaseStep, isDatabaseStep, type Join, type Pair, type Rule } fr
 import { ALWAYS, aliased, all, any, fragment } from "../postgres/sql.ts";
 import { stepsOn } from "./decided.ts";
 import { gone, type Mark, type Marks } from "./marks.ts";
-import { columnsNamed, isAsked, retainsOf } from "./person.ts";
-import { fullName } from "./receipts.ts";
+import { isAsked, retainsOf } from "./person.ts";
 
 /* The policy's links, restated by the values of marked rows, so that they fit copies and rows whose parent is gone. */
 

@@ -4,6 +4,7 @@ import { asFailure } from "../core/errors.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { checkConstraints } from "../postgres/client/database.ts";
 import { RowFault, troubleOf } from "../postgres/client/errors.ts";
+import { countRows } from "../postgres/rows.ts";
 import { column, list, name, qualified, text } from "../postgres/sql.ts";
 import { asideTables } from "../state/schema.ts";
 import type { AsideRecord } from "./aside.ts";
@@ -18,11 +19,9 @@ export async function bringBack(database: Database, record: AsideRecord): Promis
       database.transaction(
         async (tx) => {
           if ((await tx.affect(sql`delete from ${asideTables} where id = ${record.id}`)) === 0) return 0;
-          const [counted] = await tx.rows<{ rows: number }>(
-            sql`select count(*) as rows from ${asideTable(record)}`,
-          );
+          const rows = await countRows(tx, asideTable(record));
           await way(tx, record);
-          return counted?.rows ?? 0;
+          return rows;
         },
         { lockTimeoutMs: 50 },
       ),

@@ -10,6 +10,7 @@ import { settleGroups } from "../postgres/rule/settle.ts";
 import { any, cast, texts } from "../postgres/sql.ts";
 import type { AsOf } from "../run/survey.ts";
 import { survey } from "../run/survey.ts";
+import { mayRead } from "../state/migrate.ts";
 import type { Slice } from "../state/types.ts";
 import type { Partition, Partitioning } from "./catalog.ts";
 import { isInRange, partitioningOf, readPartitions } from "./catalog.ts";
@@ -48,14 +49,12 @@ export async function findDue(
   }
 
   return loosely(database, async (tx) => {
-    const [leaves, [state]] = await Promise.all([
+    const [leaves, [state], hasUndo] = await Promise.all([
       readPartitions(tx, rule.table, partitioning),
-      tx.rows<{
-        undoSince: string;
-        hasUndo: boolean;
-      }>(sql`select pg_snapshot_xmin(pg_current_snapshot())::text as "undoSince",
-        exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
-          where nspname = 'retention' and relname = 'undo_chunks' and has_schema_privilege(n.oid, 'USAGE') and has_table_privilege(c.oid, 'SELECT')) as "hasUndo"`),
+      tx.rows<{ undoSince: string }>(
+        sql`select pg_snapshot_xmin(pg_current_snapshot())::text as "undoSince"`,
+      ),
+      mayRead(tx, "undo_chunks"),
     ]);
     const [every, boundsAt] = [
       cast(texts([...cutoffs]), `${timing.type}[]`),
@@ -72,8 +71,7 @@ export async function findDue(
         _to <= all(${every}) as "isPastAll", ${isProvenByBounds(rule, partitioning, sql`_from`)} as "isProven"
       from unnest(${boundsAt("from")}, ${boundsAt("to")}) with ordinality as _bounds (_from, _to, _n) order by _n`);
     const past = leaves.filter((_, index) => places[index]?.isPast);
-    const needed =
-      state?.hasUndo && past.length > 0 ? await neededByUndo(tx, rule, partitioning, past) : new Set();
+    const needed = hasUndo && past.length > 0 ? await neededByUndo(tx, rule, partitioning, past) : new Set();
 
     const partitions: DuePartitions["partitions"] = [];
     for (const [index, leaf] of leaves.entries()) {

@@ -3,7 +3,7 @@ import type { Transaction } from "../postgres/client/database.ts";
 import type { Rule } from "../postgres/rule/rule.ts";
 import { cast, list, text, texts } from "../postgres/sql.ts";
 import { undoChanges } from "../state/schema.ts";
-import { SAVED_ROWS } from "../state/undo.ts";
+import { isAbout, SAVED_ROWS } from "../state/undo.ts";
 import type { Partition, Partitioning } from "./catalog.ts";
 import { isInRange } from "./catalog.ts";
 /**
@@ -31,11 +31,7 @@ export async function neededByUndo(
     with _changes as materialized (
       select id, array_position(array(select jsonb_array_elements_text(change -> 'columns')), ${text(column.name)}) as _place
       from ${undoChanges}
-      where expires_at > now() and batch::xid8 >= ${since}::text::xid8 and change ->> 'kind' = 'delete'
-        and (change ->> 'schema', change ->> 'table') in (
-          select nspname, relname from pg_class join pg_namespace n on n.oid = relnamespace
-          where pg_class.oid = any(${texts([table.oid, ...table.descendants])}::oid[])
-            or pg_class.oid in (select pg_partition_ancestors(${table.oid}::text::oid)))
+      where expires_at > now() and batch::xid8 >= ${since}::text::xid8 and change ->> 'kind' = 'delete' and ${isAbout(table)}
     ), _samples as materialized (
       select min(_time) as _time
       from _changes, lateral (select ${cast(sql`before[_place]`, column.type)} as _time from ${SAVED_ROWS} where change_id = id offset 0) as _saved

@@ -3,6 +3,7 @@ import { sql } from "drizzle-orm";
 import { sum } from "../core/lists.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { inside } from "../postgres/client/database.ts";
+import { countRows } from "../postgres/rows.ts";
 import type { Counts } from "../postgres/rule/count.ts";
 import { countMatches, estimateRows } from "../postgres/rule/count.ts";
 import { readGroups } from "../postgres/rule/groups.ts";
@@ -81,11 +82,11 @@ export async function testPartition(
   const [whole] = served.flatMap((each) => each.groups);
   if (bounds.isProven && whole) {
     const isEstimate = partition.pages > MOST_PAGES_COUNTED;
-    const rows = await (isEstimate ? estimateRows(tx, partition) : countAll(tx, partition));
+    const rows = await (isEstimate ? estimateRows(tx, partition) : countRows(tx, qualified(partition)));
     return { rows: new Map([[whole, rows]]), isEstimate, isProven: true };
   }
   const [total, ...counted] = await Promise.all([
-    countAll(tx, partition),
+    countRows(tx, qualified(partition)),
     ...served.map((each) => countMatches(tx, each, within)),
   ]);
   const rows = new Map(counted.flatMap((counts) => [...counts]));
@@ -95,10 +96,3 @@ export async function testPartition(
 }
 
 export const STRADDLES = "it straddles the cutoff";
-
-async function countAll(tx: Transaction, partition: Partition): Promise<number> {
-  const [counted] = await tx.rows<{ rows: number }>(
-    sql`select count(*) as rows from ${qualified(partition)}`,
-  );
-  return counted?.rows ?? 0;
-}

@@ -3,7 +3,7 @@ import * as z from "zod";
 import { refused } from "../core/errors.ts";
 import { quote } from "../core/words.ts";
 import type { Table } from "./catalog/catalog.ts";
-import { displayName } from "./catalog/catalog.ts";
+import { columnsNamed, displayName } from "./catalog/catalog.ts";
 import type { Transaction } from "./client/database.ts";
 import { DatabaseError } from "./client/errors.ts";
 import { asTexts } from "./rows.ts";
@@ -13,7 +13,7 @@ const typedKey = z.array(z.union([z.string(), z.int(), z.boolean()]).transform(S
 
 /** A key as a user types it: the value, or for several columns a JSON array. Returns it as the engine writes it. */
 export async function parseKey(tx: Transaction, table: Table, typed: string): Promise<string> {
-  const columns = table.key.flatMap((part) => table.columns.filter(({ name }) => name === part));
+  const columns = columnsNamed(table, table.key);
   if (columns.length === 0)
     throw refused(`"${displayName(table)}" has no primary key, so no key names a row of it.`);
   if (typed.trim() === "") throw refused("A key cannot be empty.");

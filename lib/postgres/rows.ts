@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { halves } from "../core/lists.ts";
 import type { Table } from "./catalog/catalog.ts";
+import { columnsNamed } from "./catalog/catalog.ts";
 import type { Transaction } from "./client/database.ts";
 import { aliased, all, cast, column, constant, list, name, texts } from "./sql.ts";
 
@@ -49,9 +50,10 @@ export interface Term {
 export function identity(table: Table, alias: string = table.name): Term[] {
   const leaf = { value: column(alias, "tableoid"), type: "oid" };
   if (table.key.length === 0) return [leaf, { value: column(alias, "ctid"), type: "tid" }];
-  const key = table.key
-    .flatMap((part) => table.columns.filter((each) => each.name === part))
-    .map((each) => ({ value: column(alias, each.name), type: each.type }));
+  const key = columnsNamed(table, table.key).map((each) => ({
+    value: column(alias, each.name),
+    type: each.type,
+  }));
   // An inheritance child may repeat its parent's keys.
   return table.descendants.length > 0 && !table.partitioned ? [...key, leaf] : key;
 }
@@ -136,6 +138,12 @@ export function isAtAny(table: Table, addresses: SQL): SQL {
 /** The keys of a given rows, as `_keys (_key, _root)`. */
 export const keysOf = (rows: Pick<Candidate, "key">[]): SQL =>
   sql`unnest(${texts(rows.map(({ key }) => key))}) with ordinality as _keys (_key, _root)`;
+
+/** `from` is a from list, with its `where` if it has one. */
+export async function countRows(tx: Transaction, from: SQL): Promise<number> {
+  const [counted] = await tx.rows<{ rows: number }>(sql`select count(*) as rows from ${from}`);
+  return counted?.rows ?? 0;
+}
 
 /** Runs a query that returns `_root`s, and gives the rows that it did not name. */
 export async function without<T>(tx: Transaction, rows: T[], roots: SQL): Promise<T[]> {

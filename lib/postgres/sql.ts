@@ -57,9 +57,9 @@ export const atMost = (limit: number | undefined): SQL =>
 export const constant = (value: string | null, type: string): SQL => cast(sql`${value}`.inlineParams(), type);
 
 /** A value in the form in which undo records keep it. */
-export function asText(alias: string, { name: wanted, keepsSpaces }: Column): SQL {
+export function asText(alias: string, { name: wanted, asOutput }: Column): SQL {
   const value = column(alias, wanted);
-  return keepsSpaces ? sql`(case when ${value} is not null then concat(${value}) end)` : sql`${value}::text`;
+  return asOutput ? sql`(case when ${value} is not null then concat(${value}) end)` : sql`${value}::text`;
 }
 
 /** A row as `text[]`. */

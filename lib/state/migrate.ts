@@ -39,18 +39,26 @@ export function migrationSql({ from, subscriber }: Script = {}): string {
   return ["BEGIN", ...statements, "COMMIT"].map((statement) => `${statement};\n`).join("\n");
 }
 
-export async function schemaExists(tx: Transaction): Promise<boolean> {
-  const found = await tx.rows(
-    sql`select from pg_tables where schemaname = 'retention' and tablename = 'migrations'`,
+/** A command that only reads migrates nothing, so it may meet a schema that lacks a later release's table. */
+export async function hasTable(tx: Transaction, name: string): Promise<boolean> {
+  return (
+    (await tx.rows(sql`select from pg_tables where schemaname = 'retention' and tablename = ${name}`))
+      .length > 0
   );
+}
+
+export const schemaExists = (tx: Transaction): Promise<boolean> => hasTable(tx, "migrations");
+
+/** The same, and this role may read it. */
+export async function mayRead(tx: Transaction, name: string): Promise<boolean> {
+  const found = await tx.rows(sql`select from pg_class c join pg_namespace n on n.oid = relnamespace
+    where nspname = 'retention' and relname = ${name} and has_schema_privilege(n.oid, 'USAGE') and has_table_privilege(c.oid, 'SELECT')`);
   return found.length > 0;
 }
 
 /** This role can use the schema, and it is just as this release has it. */
 export async function isMigrated(tx: Transaction): Promise<boolean> {
-  const usable = await tx.rows(sql`select from pg_class c join pg_namespace n on n.oid = relnamespace
-    where nspname = 'retention' and relname = 'migrations' and has_schema_privilege(n.oid, 'USAGE') and has_table_privilege(c.oid, 'SELECT')`);
-  return usable.length > 0 && (await unapplied(tx, MIGRATIONS)).length === 0;
+  return (await mayRead(tx, "migrations")) && (await unapplied(tx, MIGRATIONS)).length === 0;
 }
 
 export async function pendingOf(tx: Transaction, known: Migration[] = MIGRATIONS): Promise<Migration[]> {

@@ -1,5 +1,7 @@
 import { gt, type SQL, sql } from "drizzle-orm";
+import type { Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
+import { countRows } from "../postgres/rows.ts";
 import { ALWAYS, all, any, integer, name, texts } from "../postgres/sql.ts";
 import type { Change, Undo } from "../undo/change.ts";
 import { isOf } from "./runs.ts";
@@ -141,9 +143,17 @@ export function forget(tx: Transaction, record: UndoRecord, part: Part): Promise
   return tx.affect(sql`delete from ${undoRows} where ${inPart([record.id], part)}`);
 }
 
-export async function countSaved(tx: Transaction, id: RunPolicyId, keys?: string[]): Promise<number> {
-  const [saved] = await tx.rows<{ rows: number }>(sql`
-    select count(*) as rows from ${SAVED_ROWS}
-    where change_id = any(array(select id from ${undoChanges} where ${isOf(undoChanges, id)} and ${isLive})) and ${isFor(keys)}`);
-  return saved?.rows ?? 0;
-}
+export const countSaved = (tx: Transaction, id: RunPolicyId, keys?: string[]): Promise<number> =>
+  countRows(
+    tx,
+    sql`${SAVED_ROWS}
+    where change_id = any(array(select id from ${undoChanges} where ${isOf(undoChanges, id)} and ${isLive})) and ${isFor(keys)}`,
+  );
+
+/** True of a record of the table, of one of its partitions or children, or of a table that it is a partition of. */
+export const isAbout = ({
+  oid,
+  descendants,
+}: Table): SQL => sql`(change ->> 'schema', change ->> 'table') in (
+  select nspname, relname from pg_class c join pg_namespace n on n.oid = c.relnamespace
+  where c.oid = any(${texts([oid, ...descendants])}::oid[]) or c.oid in (select pg_partition_ancestors(${oid}::text::oid)))`;

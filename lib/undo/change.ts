@@ -35,9 +35,11 @@ export function changeTo(table: Table, kind: Change["kind"], columns: Column[]):
   return { kind, schema: table.schema, table: table.name, columns: columns.map(({ name }) => name) };
 }
 
-/** Undo needs no generated column, but an archive does. */
+/** An archive also needs what a restore can work out again: generated columns, and each value as it is printed. */
 export const deletedColumns = (table: Table, isArchived: boolean): Column[] =>
-  isArchived ? table.columns : storedColumns(table);
+  isArchived
+    ? table.columns.map((each) => ({ ...each, asOutput: ["bpchar", "inet"].includes(each.baseType) }))
+    : storedColumns(table);
 
 export const storedColumns = (table: Table): Column[] => table.columns.filter(({ generated }) => !generated);
 

@@ -3,7 +3,7 @@ import type { Column } from "../postgres/catalog/catalog.ts";
 import { type Link, numbersOf } from "../postgres/family/links.ts";
 import { descent, recursion } from "../postgres/family/reach.ts";
 import { isAt } from "../postgres/rows.ts";
-import { asText, cast, image, integer, list, only, text } from "../postgres/sql.ts";
+import { asText, cast, image, integer, list, only, paired, text } from "../postgres/sql.ts";
 import { type Recording, updateOf } from "./change.ts";
 
 /*
@@ -67,9 +67,9 @@ export function recordOverwrites(
       const after = columns.map((each) => valueAfter(sql`_overwritten._values`, "_child", each));
       return {
         change: { ...change, follows: true },
-        rows: sql`select _keys._key, ${image("_child", columns)} as _before, array[${list(after)}] as _after
-          from _overwritten join ${only(link.child)} as _child on ${isAt("_child", "_overwritten")}
-          join ${keys} on _keys._root = _overwritten._root
+        rows: sql`select _overwritten._key, ${image("_child", columns)} as _before, array[${list(after)}] as _after
+          from ${paired(sql`table _overwritten`, sql`select * from ${keys}`, "_root")} as _overwritten
+          join ${only(link.child)} as _child on ${isAt("_child", "_overwritten")}
           where _overwritten._links && array[${list(numbersOf(alike(link)).map(integer))}]`,
       };
     });

@@ -4,7 +4,7 @@ import type { RestoreReport, RunEvent } from "../core/results.ts";
 import { readAside } from "../partitions/aside.ts";
 import { bringBack } from "../partitions/bring-back.ts";
 import type { TableName } from "../postgres/catalog/catalog.ts";
-import { displayName, readCatalog } from "../postgres/catalog/catalog.ts";
+import { displayName, findByName, readCatalog } from "../postgres/catalog/catalog.ts";
 import { checkConstraints, type Database, type Transaction } from "../postgres/client/database.ts";
 import { RowFault, troubleOf } from "../postgres/client/errors.ts";
 import { MOST_ERRORS, requireRun } from "../run/report.ts";
@@ -134,9 +134,7 @@ async function restorePartitions(state: Restoring): Promise<{ rows: number; conf
   }));
   for (const record of records) {
     const { origin } = record;
-    const table = names.find(
-      ({ schema, name }) => schema === origin.table.schema && name === origin.table.name,
-    );
+    const table = findByName({ names }, origin.table.schema, origin.table.name);
     try {
       if (!table) throw new RowFault(`its table "${origin.table.name}" no longer exists`);
       count(state, table, "inserted", await bringBack(database, record));

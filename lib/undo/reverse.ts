@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type RetentionError, refused } from "../core/errors.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/catalog.ts";
+import { findByName } from "../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { DatabaseError, RowFault } from "../postgres/client/errors.ts";
 import { refersTo } from "../postgres/family/links.ts";
@@ -25,7 +26,7 @@ type Saved = SQL;
 export async function reversalOf(catalog: Catalog, change: Change): Promise<Reversal> {
   const missing = (what: string): RetentionError =>
     refused(`${what} no longer exists. Put it back under that name, then restore again.`);
-  const found = catalog.names.find(({ schema, name }) => schema === change.schema && name === change.table);
+  const found = findByName(catalog, change.schema, change.table);
   if (!found) throw missing(`Table "${change.schema}.${change.table}"`);
   const table = await catalog.table(found.oid);
   const columns = change.columns.map((wanted) => {

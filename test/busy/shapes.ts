@@ -1,7 +1,7 @@
 // A shape is one choice from each table of variants. A seed always gives the same one.
 import { ACTIONS, KEEPS, md5, OPENINGS, PACES, SEARCHES, TABLES, UNDOS, UPKEEPS } from "./variants.ts";
 
-export const SHORT_RUN = 22;
+export const SHORT_RUN = 24;
 export const EXPIRY_DAYS = 30;
 const MOST_ROWS = 400;
 const MOST_ACTIONS = 5;
@@ -20,6 +20,7 @@ export function seeded(name: string) {
 /** "Orders that are refused", in the manual. */
 function isLegal(order) {
   const actions = order.map((name) => ACTIONS[name]);
+  if (actions.at(-1).drops && actions.some(({ needsKey, names }) => needsKey || names)) return false;
   if (new Set(order).size < order.length || actions.filter(({ copies }) => copies).length > 1) return false;
   return actions.every((action, index) => {
     const later = actions.slice(index + 1);
@@ -41,6 +42,7 @@ function fits({ order, keep, table }) {
   const actions = order.map((name) => ACTIONS[name]);
   // A kept note saves its item only from a delete, and from what commits with that.
   if (keep.includes("flagged note") && (!actions.at(-1).deletes || mayStopHalfway(actions))) return false;
+  if (actions.at(-1).drops && !TABLES[table].isByTime) return false;
   if (TABLES[table].blocks && actions.at(-1).takesAll) return false;
   const parts = [...actions, ...keep.map((name) => KEEPS[name])];
   return TABLES[table].hasKey || !parts.some(({ needsKey, names }) => needsKey || names);

@@ -35,6 +35,12 @@ const GRADUAL = { isGradual: true, policy: { pace: { batchSize: 1 } }, cost: 16 
  */
 export const ACTIONS = {
   delete: { write: () => "delete", deletes: true, apply: () => undefined, finishes: () => true },
+  "drop partitions": {
+    write: () => ({ delete: { partitions: "drop" } }),
+    ...DELETING,
+    needsKey: false,
+    drops: true,
+  },
   "delete with": {
     write: () => ({ delete: { with: ["replies", "notes"] } }),
     ...DELETING,
@@ -152,6 +158,9 @@ export const OPENINGS = [
   { order: ["delete gradually with resources"], keep: ["pinned", "flagged note"], undo: "undo" },
   { ...EVERYDAY, order: ["archive", "delete with"], pace: "batchSize", undo: "no undo" },
   { order: ["archive", "delete"], table: "keyless", pace: "unpaced" },
+  { order: ["drop partitions"], keep: ["pinned"], pace: "unpaced", undo: "undo" },
+  { order: ["archive", "drop partitions"], keep: ["pinned"], search: "groups", pace: "unpaced" },
+  { ...EVERYDAY, order: ["delete"], keep: ["starred"], pace: "unpaced", undo: "no undo", search: "pages" },
 ];
 
 /** `holds(world)` gives a test of an item, where `world` has every item there has been and the held albums. */
@@ -213,6 +222,17 @@ export const TABLES = {
       create table items (${columns}, primary key (id)) partition by hash (id);
       create table items_0 partition of items for values with (modulus 2, remainder 0) ${ROOMY};
       create table items_1 partition of items for values with (modulus 2, remainder 1) ${ROOMY};`,
+  },
+  "by time": {
+    isByTime: true,
+    create: (columns) => `
+      create table items (${columns}) partition by range (created_at);
+      create index on items (id);
+      create table items_other partition of items default;
+      do $$ begin for n in 0..21 loop
+        execute format('create table items_%s partition of items for values from (%L) to (%L) ${ROOMY}',
+          n, current_date - 15 * n - 10, current_date - 15 * n + 5);
+      end loop; end $$;`,
   },
   "with blockers": {
     hasKey: true,

@@ -247,9 +247,10 @@ describe("alarms", () => {
       ([, name]) => name,
     );
     const alarms = proxied.ofType("AWS::CloudWatch::Alarm");
-    expect(alarms.map(({ AlarmDescription }) => /See "(\w+)"/.exec(AlarmDescription)[1]).sort()).toEqual(
-      headings.sort(),
-    );
+    const withErasure = [...alarms, ...url.ofType("AWS::CloudWatch::Alarm")];
+    expect(
+      new Set(withErasure.map(({ AlarmDescription }) => /See "(\w+)"/.exec(AlarmDescription)[1])),
+    ).toEqual(new Set(headings));
     expect(new Set(alarms.flatMap(({ AlarmActions }) => AlarmActions)).size).toBe(1);
     expect(alarms[0].AlarmActions).toEqual([expect.stringMatching(/:pager$/)]);
   });

@@ -72,6 +72,7 @@ export function addVariants(app, ca) {
     eventBus,
   });
   retention.grantStartRun(new Role(url, "Application", { assumedBy: new AccountRootPrincipal() }));
+  retention.grantRequestErasure(new Role(url, "Privacy", { assumedBy: new AccountRootPrincipal() }));
   retention.grantOperate(new Role(url, "Operator", { assumedBy: new AccountRootPrincipal() }));
   new Retention(url, "Second", { policies: PHOTO_EVENTS, database: { secret, tls: false }, schedule: "off" });
 

@@ -78,15 +78,12 @@ test("a missing file points to init", async () => {
   }
 });
 
-test.each(["check", "init", "migrate"])(
-  "%s refuses --function, and does not act here instead",
-  async (name) => {
-    expect(await invoke([name, "--function", "producer"])).toMatchObject({
-      code: 2,
-      stderr: expect.stringContaining("takes no --function"),
-    });
-  },
-);
+test.each(["init", "migrate"])("%s refuses --function, and does not act here instead", async (name) => {
+  expect(await invoke([name, "--function", "producer"])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("takes no --function"),
+  });
+});
 
 test("no message holds a password or a stack trace, wherever the URL was typed", async () => {
   const { url } = await createProject("");

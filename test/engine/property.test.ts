@@ -27,7 +27,7 @@ const AGES = {
     value: (days) => `${ago(days)} at time zone 'Pacific/Kiritimati'`,
     age: { column: "createdAt", timezone: "Pacific/Kiritimati" },
   },
-  date: { type: "date", value: (days) => `(now() at time zone 'UTC')::date - ${days}`, age: "createdAt" },
+  date: { type: "date", value: (days) => `(now() at time zone 'UTC')::date - (${days})`, age: "createdAt" },
   epoch: {
     type: "bigint",
     value: (days) => `extract(epoch from ${ago(days)}) * 1000`,
@@ -98,14 +98,17 @@ const scenario = fc
       ...(children ? {} : { marks: [], ordered: false, mentioned: false }),
     }));
     const { rule } = drawn;
+    const isDeleted = rule.action !== "set";
     return {
       ...drawn,
       children,
       family,
       rows,
-      to: drawn.archive && rule.action !== "set" && newFolder(),
+      to: drawn.archive && isDeleted && newFolder(),
       // Without a key, ties are broken by address, which is the order of insertion only within one leaf.
       partitioned: drawn.partitioned && drawn.key !== "none",
+      // Rows of one age share a leaf.
+      byTime: drawn.key === "none" && rule.after !== null && isDeleted,
       rule: {
         ...rule,
         where: rule.where || !(rule.after || rule.at || rule.beyondNewest),
@@ -121,7 +124,7 @@ const scenario = fc
     };
   });
 
-function schemaOf({ key, time, partitioned, indexed, children, rows }) {
+function schemaOf({ key, time, partitioned, byTime, indexed, children, rows }) {
   const { columns, values } = KEYS[key];
   const names = columns.map((each) => each.split(" ")[0]).join(", ");
   const child = (name, onDelete) =>
@@ -139,7 +142,14 @@ function schemaOf({ key, time, partitioned, indexed, children, rows }) {
       id int, ${columns}, "group" app.shelf, "createdAt" ${AGES[time].type}, ends timestamptz,
       live bool, pinned bool, note text default 'secret', wiped timestamptz, ${OUR_NAMES}
       ${key === "none" ? "" : `, primary key (${names})`}
-    ) ${partitioned ? "partition by hash (k)" : ""};
+    ) ${partitioned ? "partition by hash (k)" : byTime ? 'partition by range ("createdAt")' : ""};
+    ${(byTime ? [1, 3, 5, 7, 9] : [])
+      .map(
+        (days) => `create table app.days${days} partition of app."Order"
+          for values from (${AGES[time].value(days)}) to (${AGES[time].value(days - 2)});`,
+      )
+      .join("")}
+    ${byTime ? 'create table app.undated partition of app."Order" default;' : ""}
     ${(partitioned ? [0, 1] : [])
       .map(
         (n) =>
@@ -208,7 +218,7 @@ const ACTIONS = {
   set: [{ set: { note: { sql: "md5(note)" }, wiped: "now()" } }],
 };
 
-function policyOf({ time, batchSize, undo, to, rule }) {
+function policyOf({ time, byTime, batchSize, undo, to, rule }) {
   const given = (object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value));
   const expire = given({
     after: rule.after && `${rule.after} days`,
@@ -229,7 +239,9 @@ function policyOf({ time, batchSize, undo, to, rule }) {
     keep: keep.length > 0 && keep,
     pace: batchSize && { batchSize },
     undo: undo && "1 day",
-    actions: [...(to ? [{ archive: { to } }] : []), ...ACTIONS[rule.action]],
+    actions: [...(to ? [{ archive: { to } }] : []), ...ACTIONS[rule.action]].map((action) =>
+      byTime && action === "delete" ? { delete: { partitions: "drop" } } : action,
+    ),
   });
 }
 

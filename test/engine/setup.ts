@@ -42,12 +42,15 @@ export async function setup(schema: string, rest = {}) {
     /** Runs a policy, and awaits `hook` with the text of each statement of a batch before it is sent. */
     async runWith(policy, hook, { handlers, ...request } = {}) {
       const real = databaseOn(db.sql);
-      const hooked = (send) => async (query) => {
-        await hook(new PgDialect().sqlToQuery(query).sql);
-        return send(query);
-      };
       const transaction = (work, options) =>
         real.transaction((tx) => {
+          // Statements that are made together must stay in their order.
+          let last = Promise.resolve();
+          const hooked = (send) => (query) => {
+            const ready = last.then(() => hook(new PgDialect().sqlToQuery(query).sql));
+            last = ready.catch(() => {});
+            return ready.then(() => send(query));
+          };
           if (options?.statementTimeoutMs)
             Object.assign(tx, { rows: hooked(tx.rows), affect: hooked(tx.affect) });
           return work(tx);
@@ -65,11 +68,13 @@ export async function setup(schema: string, rest = {}) {
 
     /** Every row of every table of the application, as text. */
     async snapshot() {
-      const tables = await column(`select oid::regclass::text from pg_class
-        where relkind = 'r' and relnamespace::regnamespace::text !~ '^(pg_|information_schema|retention)' order by 1`);
+      const tables =
+        await column(`select case relkind when 'r' then 'only ' else '' end || oid::regclass from pg_class
+        where relkind in ('r', 'p') and not relispartition
+          and relnamespace::regnamespace::text !~ '^(pg_|information_schema|retention)' order by 1`);
       const rows = {};
       for (const table of tables)
-        rows[table] = await column(`select (t.*)::text from only ${table} t order by 1`);
+        rows[table.replace("only ", "")] = await column(`select (t.*)::text from ${table} t order by 1`);
       return rows;
     },
 

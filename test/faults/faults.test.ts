@@ -57,7 +57,7 @@ async function startCounting() {
 
 test("the checks pass after one run without faults, and fail before it", async () => {
   await populate(scene, 1);
-  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(8);
+  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(9);
 
   await scene.run();
 

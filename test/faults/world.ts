@@ -21,7 +21,9 @@ export const SCHEMA = `
   create table folders (id int primary key, team_id int not null references teams);
   create table files (id int primary key, folder_id int not null references folders, pinned boolean not null);
 
+  create table readings (id int, day date not null, pinned boolean not null) partition by range (day);
   create schema ever;
+  create table ever.readings (like readings);
   create table ever.teams (like teams);
   create table ever.kept_files (id int);
   create table ever.accounts (like accounts);
@@ -53,6 +55,14 @@ export const policies = (articleDays: number) => ({
       pace: { batchSize: 5 },
       undo: "1 day",
       actions: [{ delete: { with: "all", gradually: true } }],
+    },
+    readings: {
+      table: "readings",
+      age: "day",
+      expire: { after: "30 days" },
+      keep: [{ where: "pinned" }],
+      undo: "1 day",
+      actions: [{ delete: { partitions: "drop" } }],
     },
     accounts: { table: "accounts", expire: { at: "expires_at" }, actions: ["delete"] },
     sessions: {
@@ -111,7 +121,16 @@ export async function populate({ sql, aws }, seed: number) {
   const either = "now() + case when random() < 0.6 then -1 else 1 end * interval '1 day'";
   await sql.unsafe(`
     select setseed(${seed % 1e6} / 1e6);
-    truncate ever.teams, ever.kept_files, ever.accounts, ever.sessions, ever.articles, ever.drafts, ever.items, ever.uploads, ever.kept_articles, ever.kept_drafts;
+    do $$ declare each regclass; begin
+      for each in select oid from pg_class where relkind = 'r' and relname ~ '^(readings|aside)_' loop
+        execute format('drop table %s', each);
+      end loop;
+      for n in 0..3 loop
+        execute format('create table readings_%s partition of readings for values from (%L) to (%L)',
+          n, current_date - 40 * n - 20, current_date - 40 * n + 20);
+      end loop;
+    end $$;
+    truncate ever.readings, ever.teams, ever.kept_files, ever.accounts, ever.sessions, ever.articles, ever.drafts, ever.items, ever.uploads, ever.kept_articles, ever.kept_drafts;
     insert into sessions select id, ${either} from generate_series(1, 200) id;
     insert into articles
       select id, now() - (array[5, 45, 90])[1 + floor(random() * 3)] * interval '1 day' from generate_series(1, 150) id;
@@ -128,6 +147,8 @@ export async function populate({ sql, aws }, seed: number) {
     insert into folders select id, 1 + id / 2 from generate_series(0, 7) id;
     insert into files select id, id / 10 * 2 + (id % 10 > 7)::int, id = 29 from generate_series(0, 39) id;
 
+    insert into readings select id, current_date - 40 * (id % 4), id = 1 from generate_series(1, 20) id;
+    insert into ever.readings table readings;
     insert into ever.teams table teams;
     insert into ever.kept_files select id from files where id >= 20;
     insert into ever.accounts table accounts;
@@ -164,6 +185,9 @@ export async function rowsLeft({ sql }): Promise<number> {
 
 /** What the application does meanwhile, given a fresh id and a source of numbers. */
 export const WRITES = [
+  (sql, _id, random) => sql`
+    with pin as (update readings set pinned = true where id = ${random.below(200)} returning id)
+    update ever.readings set pinned = true where id in (table pin)`,
   // Seldom, and only in the first team, or no family would ever be taken apart.
   (sql, _id, random) => sql`
     with pin as (update files set pinned = true where id = ${random.below(150)} and id < 10 returning id)
@@ -208,6 +232,7 @@ export async function violations({ sql, aws }, articleDays: number) {
     select 'sessions', count(*) from ${gone("sessions")} g union all
     select 'articles', count(*) from ${gone("articles")} g union all
     select 'drafts', count(*) from ${gone("drafts")} g union all
+    select 'readings', count(*) from ${gone("readings")} g union all
     select 'items', count(*) from ${gone("items")} g union all
     select 'teams', count(*) from ${gone("teams")} g union all
     select 'accounts', count(*) from ${gone("accounts")} g union all
@@ -241,6 +266,12 @@ export async function violations({ sql, aws }, articleDays: number) {
       "select id from events where expires_at > now() and collection is null",
     "a live upload is lost": `select id from ever.uploads where expires_at > now() and id in ${gone("uploads")}`,
     "an expired upload is left": "select id from uploads where expires_at < now()",
+    "a kept reading is lost": `
+      select id from ever.readings where (pinned or day > current_date - 30) and id in ${gone("readings")}`,
+    "an expired reading is left": "select id from readings where day < current_date - 30 and not pinned",
+    "a partition is neither attached, nor set aside on record": `
+      select relname from pg_class where relkind = 'r' and relname ~ '^(readings|aside)_' and not relispartition
+      except select 'aside_' || id from retention.set_aside`,
     "a kept file is lost": "table ever.kept_files except select id from files",
     "an expired team is left": `
       select id from teams where expires_at < now()

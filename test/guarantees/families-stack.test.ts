@@ -1,11 +1,14 @@
 // FAMILY_OBJECTS=100000 gives the family that many objects.
+import { setTimeout as sleep } from "node:timers/promises";
 import { createDatabase } from "../support/database.ts";
 import { useStack } from "../support/stack.ts";
 import { FILES, GRADUALLY, OLD, oldTenants, PINNED, tenants, WITH_ALL } from "./support.ts";
 
 const OBJECTS = Number(process.env.FAMILY_OBJECTS ?? 5_200);
 /** The consumer starts no batch in its last 45 seconds. */
-const TIMEOUT_MS = 45_000 + OBJECTS / 50;
+const TIMEOUT_MS = 46_000;
+/** So that the calls alone outlast three invocations, however quick the machine. */
+const MS_PER_OBJECT = 3_000 / OBJECTS;
 
 const policies = {
   version: 1,
@@ -31,6 +34,10 @@ test.each([
     const bucket = aws.s3.createBucket("files");
     for (let n = 1; n <= OBJECTS; n++) bucket.put(`p/${n}`);
     stack.consumer.timeoutMs = TIMEOUT_MS;
+    scene.intercept(async ({ input }, perform) => {
+      await sleep(MS_PER_OBJECT * (input?.Objects?.length ?? 0));
+      return perform();
+    });
 
     await scene.run();
 

@@ -34,7 +34,7 @@ test.each([
   ["age: a\nexpire: { after: { default: 1d } }", "expire.after.query is missing."],
   ["age: a\nkeep: { newest: 1, where: x }", "takes no where or related"],
   ["keep: { where: x, join: { a: b } }", "join needs related"],
-  ["expire: { at: { column: a, unit: days } }", "must be seconds or milliseconds"],
+  ["expire: { at: { column: a, unit: days } }", "must be seconds, milliseconds, microseconds or nanoseconds"],
   ["expire: { at: { sql: a, unit: seconds } }", "goes with column, not with sql"],
   ["expire: { at: { column: a, unit: seconds, timezone: UTC } }", "does not go with unit"],
   ["expire: { at: { column: a, timezone: '+07:00' } }", "is not a time zone name"],

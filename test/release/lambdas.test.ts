@@ -64,11 +64,11 @@ test("the queued jobs of every kind are carried out as they were stored", async 
   const jobs = () => db.column(`select id || ' ' || status from retention.jobs where id >= 8 order by id`);
   expect(await jobs()).toEqual(["8 queued", "9 queued", "10 queued", "11 queued", "12 queued"]);
   for (const id of [1, 2, 9]) aws.rekognition.createCollection(`album-${id}`, []);
-  // These lie outside the stored jobs, so only a new split would find them.
+  // A new split would replace the stored jobs. These rows have not expired.
   await db.sql.unsafe(`
-    insert into tokens values (9, '2000-01-01Z');
-    insert into carts values (9, '2000-01-01Z', 'cy');
-    insert into albums values (9, '2000-01-01Z', 'album-9')`);
+    insert into tokens values (9, '3000-01-01Z');
+    insert into carts values (9, '3000-01-01Z', 'cy');
+    insert into albums values (9, '3000-01-01Z', 'album-9')`);
   for (const message of JSON.parse(fixture("messages.json")))
     await aws.sqs.call("SendMessage", "jobs", { MessageBody: JSON.stringify(message) });
 

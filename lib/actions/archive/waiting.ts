@@ -2,6 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import type { PolicyFile } from "../../policy/types.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { integer } from "../../postgres/sql.ts";
+import { hasTable } from "../../state/migrate.ts";
 import {
   archiveFiles,
   archives,
@@ -37,12 +38,8 @@ export interface Waiting {
   stranded: boolean;
 }
 
-async function isMigrated(tx: Transaction): Promise<boolean> {
-  return (await tx.rows(sql`select where to_regclass('retention.archives') is not null`)).length > 0;
-}
-
 export async function readWaiting(tx: Transaction, { policies }: PolicyFile): Promise<Waiting[]> {
-  if (!(await isMigrated(tx))) return [];
+  if (!(await hasTable(tx, "archives"))) return [];
   const waiting = await tx.rows<
     Omit<Waiting, "stranded">
   >(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(day) as since from (
@@ -74,7 +71,7 @@ export async function archivesOf(
   tx: Transaction,
   tables: { schema: string; name: string }[],
 ): Promise<string[]> {
-  if (!(await isMigrated(tx))) return [];
+  if (!(await hasTable(tx, "archives"))) return [];
   const all = await tx.select().from(archives).orderBy(archives.location);
   const holding = all.filter((each) =>
     tables.some(({ schema, name }) => schema === each.schema && name === each.table),

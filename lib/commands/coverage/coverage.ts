@@ -6,7 +6,7 @@ import { groupBy } from "../../core/lists.ts";
 import { describePolicy, keptRows } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { formatDuration } from "../../policy/values/duration.ts";
-import { type Catalog, readCatalog, type Table, type TableName } from "../../postgres/catalog/catalog.ts";
+import { type Catalog, fullName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
 import { tableSizes } from "../../postgres/catalog/largest.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { bindPolicies } from "../../postgres/rule/bind-all.ts";
@@ -20,8 +20,6 @@ import type { CoverageReport, CoverageStatus, CoveringPolicy, Shortfall, TableCo
 export function coverage({ database, file }: Engine): Promise<CoverageReport> {
   return database.transaction((tx) => readCoverage(tx, file), { readOnly: true });
 }
-
-const fullName = ({ schema, name }: TableName): string => `${schema}.${name}`;
 
 function whyIdle({ enabled, onRequest }: Policy): Shortfall | undefined {
   if (enabled === false) return "disabled";

@@ -4,6 +4,7 @@ import type { RowPlan } from "../../core/results.ts";
 import type { PolicyFile } from "../../policy/types.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
+import { countRows } from "../../postgres/rows.ts";
 import { bindPolicy } from "../../postgres/rule/bind.ts";
 import type { Rule } from "../../postgres/rule/rule.ts";
 import { aliased } from "../../postgres/sql.ts";
@@ -23,10 +24,8 @@ export async function asIfAsked(
 export async function countRetained(tx: Transaction, { graph }: Rule): Promise<RowPlan["retained"]> {
   const retained: RowPlan["retained"] = [];
   for (const { table, rule, words } of graph.retained) {
-    const [counted] = await tx.rows<{ rows: number }>(
-      sql`select count(*) as rows from ${aliased(table)} where ${rule.condition}`,
-    );
-    if (counted?.rows) retained.push({ table: displayName(table), rows: counted.rows, reason: words });
+    const rows = await countRows(tx, sql`${aliased(table)} where ${rule.condition}`);
+    if (rows > 0) retained.push({ table: displayName(table), rows, reason: words });
   }
   return retained;
 }

@@ -18,8 +18,8 @@ export interface Column {
   fullType: string;
   /** The type beneath a domain, by its catalog name: `timestamptz`, `int8`, … */
   baseType: string;
-  /** A `bpchar` with no length, whose trailing spaces a cast to text would lose. */
-  keepsSpaces: boolean;
+  /** It is recorded as PostgreSQL prints it, since a cast to text differs: that loses a `bpchar`'s trailing spaces. */
+  asOutput: boolean;
   notNull: boolean;
   /** Computed from other columns. */
   generated: boolean;
@@ -129,6 +129,19 @@ export function displayName({ schema, name, visible }: TableName): string {
   return visible ? name : `${schema}.${name}`;
 }
 
+export const fullName = ({ schema, name }: Pick<TableName, "schema" | "name">): string => `${schema}.${name}`;
+
+/** In the order of the names. */
+export const columnsNamed = (table: Table, names: string[]): Column[] =>
+  names.flatMap((wanted) => table.columns.filter(({ name }) => name === wanted));
+
+/** For a table that one of our records names. */
+export const findByName = (
+  { names }: Pick<Catalog, "names">,
+  schema?: string,
+  name?: string,
+): TableName | undefined => names.find((each) => each.schema === schema && each.name === name);
+
 /** An index leads with these columns, in any order, and covers every row. */
 export function isIndexed(table: Table, columns: string[]): boolean {
   return table.indexes.some(
@@ -217,7 +230,7 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
         select json_build_object(
           'name', attname, 'type', format_type(atttypid, -1), 'fullType', format_type(atttypid, atttypmod),
           'baseType', coalesce(base.typname, t.typname), 'notNull', attnotnull,
-          'keepsSpaces', coalesce(base.typname, t.typname) = 'bpchar' and greatest(atttypmod, t.typtypmod) < 0,
+          'asOutput', coalesce(base.typname, t.typname) = 'bpchar' and greatest(atttypmod, t.typtypmod) < 0,
           'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '',
           'default', (select pg_get_expr(adbin, adrelid) from pg_attrdef where adrelid = attrelid and adnum = attnum))
         from pg_attribute

@@ -5,7 +5,7 @@ import type { Table, TableName } from "../catalog/catalog.ts";
 import type { Transaction } from "../client/database.ts";
 import { canBeBlocked, stuck } from "../family/blockers.ts";
 import { blockerOf } from "../family/remedy.ts";
-import { asTexts, type Candidate, describeKey, isAt, keyOf } from "../rows.ts";
+import { asTexts, type Candidate, countRows, describeKey, isAt, keyOf } from "../rows.ts";
 import { aliased, all, column, integer, paired, qualified, text, texts } from "../sql.ts";
 import { groupColumns } from "./groups.ts";
 import { groupNumber, matches, sourceOf } from "./predicate.ts";
@@ -28,11 +28,8 @@ export async function countMatches(tx: Transaction, groupSet: GroupSet, within?:
 }
 
 /** Stops counting at `most`, so that the cost does not follow the table. */
-export async function countUpTo(tx: Transaction, table: Table, where: SQL, most: number): Promise<number> {
-  const [counted] = await tx.rows<{ rows: number }>(sql`
-    select count(*) as rows from (select from ${aliased(table)} where ${where} limit ${integer(most)}) as _rows`);
-  return counted?.rows ?? 0;
-}
+export const countUpTo = (tx: Transaction, table: Table, where: SQL, most: number): Promise<number> =>
+  countRows(tx, sql`(select from ${aliased(table)} where ${where} limit ${integer(most)}) as _rows`);
 
 export interface Extent {
   /** Of the longest partition, as it is now. */

@@ -15,6 +15,7 @@ import {
   lines,
   list,
   name,
+  text,
   texts,
 } from "../sql.ts";
 import { groupColumns } from "./groups.ts";
@@ -82,15 +83,17 @@ const isOlderThan = (groupSet: GroupSet, mark: string): SQL =>
   sql`((${list(rankOf(groupSet))}) < (${list(markOf(groupSet, mark).map((each) => sql`_g.${each}`))})
     and ${groupSet.rule.age?.isDated})`;
 
-/** The row is in the group that `_g` holds. */
+/** The row is in the group that `_g` holds. A lone group is named, so that an index can give its rows in order. */
 export function isInGroup({ rule, groups }: GroupSet): SQL | undefined {
   if (rule.groupBy.length === 0) return undefined;
   return all(
-    groupColumns(rule).map((value, index) =>
-      groups[0]?.values[index] === null
-        ? sql`${value} is null`
-        : sql`${value} = ${column("_g", `_value_${index}`)}`,
-    ),
+    rule.groupBy.map(({ name: grouped, type }, index) => {
+      const [own, first] = [column(rule.table.name, grouped), groups[0]?.values[index]];
+      if (first === null) return sql`${own} is null`;
+      return first !== undefined && groups.length === 1
+        ? sql`${own} = (select ${cast(text(first), type)})`
+        : sql`${own} = ${column("_g", `_value_${index}`)}`;
+    }),
   );
 }
 
