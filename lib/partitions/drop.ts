@@ -50,7 +50,7 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
       return {
         rows: verdict.rows,
         size: 1,
-        counts: { partitions: 1, estimated: verdict.isEstimate ? rows : 0 },
+        counts: { partitions: 1, dropped: rows, estimated: verdict.isEstimate ? rows : 0 },
       };
     });
   } catch (error) {

@@ -1,15 +1,16 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { sum } from "../core/lists.ts";
-import type { Database } from "../postgres/client/database.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
 import { loosely } from "../postgres/client/database.ts";
 import { estimateRows } from "../postgres/rule/count.ts";
 import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
-import { isDatabaseStep, removesRows } from "../postgres/rule/rule.ts";
+import { isDatabaseStep, removesRows, soleTiming } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
 import { any, cast, texts } from "../postgres/sql.ts";
 import type { AsOf } from "../run/survey.ts";
 import { survey } from "../run/survey.ts";
+import type { Region } from "../sources/source.ts";
 import { mayRead } from "../state/migrate.ts";
 import type { Slice } from "../state/types.ts";
 import type { Partition, Partitioning } from "./catalog.ts";
@@ -100,13 +101,39 @@ function reasonFor({ range }: Partition, isPast: boolean, isNeeded: boolean): st
 export const estimatedRows = (due: DuePartitions | undefined): number =>
   sum(due?.partitions.map(({ estimate = 0 }) => estimate) ?? []);
 
+/** True of the rows that lie in none of these. */
+function besides({ partitioning }: DuePartitions, some: Partition[]): SQL | undefined {
+  const { value } = partitioning.timing;
+  const ranges = some.map((each) => sql`(${isInRange(value, partitioning, each)})`);
+  return some.length > 0 ? sql`(not ${any(ranges)} or ${value} is null)` : undefined;
+}
+
 /** The rule for counting: it leaves out the partitions whose rows are estimated. */
-export function withoutEstimated(rule: Rule, due: DuePartitions | undefined): Rule {
-  const estimated = due?.partitions.filter(({ estimate }) => estimate !== undefined) ?? [];
-  if (!due || estimated.length === 0) return rule;
-  const { partitioning } = due;
-  const ranges = estimated.map((each) => sql`(${isInRange(partitioning.timing.value, partitioning, each)})`);
-  return { ...rule, narrowing: sql`(not ${any(ranges)} or ${partitioning.timing.value} is null)` };
+export const withoutEstimated = (rule: Rule, due: DuePartitions | undefined): Rule =>
+  due
+    ? {
+        ...rule,
+        narrowing: besides(
+          due,
+          due.partitions.filter(({ estimate }) => estimate !== undefined),
+        ),
+      }
+    : rule;
+
+/** The rows that will go one by one, unless a partition fails its test, and about how many lie among them. */
+export async function notToBeDropped(
+  tx: Transaction,
+  rule: Rule,
+  due: DuePartitions | undefined,
+): Promise<Region | undefined> {
+  if (!due || hindranceOf(rule) || !soleTiming(rule)) return undefined;
+  const isDroppable = ({ reason, hindrance }: DuePartitions["partitions"][number]): boolean =>
+    !reason && !hindrance;
+  const staying = due.partitions.filter((each) => !isDroppable(each));
+  return {
+    among: besides(due, due.partitions.filter(isDroppable)),
+    rows: sum(await Promise.all(staying.map((each) => estimateRows(tx, each)))),
+  };
 }
 
 /** The jobs that go before those for rows, and after them, when more partitions may be empty. */

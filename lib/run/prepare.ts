@@ -4,7 +4,7 @@ import { asFailure, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import { addUp } from "../core/lists.ts";
 import type { DuePartitions } from "../partitions/due.ts";
-import { estimatedRows, findDue, jobsAround, withoutEstimated } from "../partitions/due.ts";
+import { estimatedRows, findDue, jobsAround, notToBeDropped, withoutEstimated } from "../partitions/due.ts";
 import { fingerprintOf, isSamePolicy } from "../policy/fingerprint.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
@@ -14,6 +14,7 @@ import { leavesDatabase, type Rule } from "../postgres/rule/rule.ts";
 import { meaningOf } from "../postgres/rule/scope.ts";
 import { type SettledPace, settlePace } from "../postgres/rule/settle.ts";
 import { chooseSource, jobFor, sourceFor, startingAt } from "../sources/index.ts";
+import type { Region } from "../sources/source.ts";
 import { addBudgets, heldBudgets, replaceBudgets } from "../state/budgets.ts";
 import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
@@ -139,6 +140,7 @@ interface Count extends Survey, Matches {
   pace: SettledPace;
   source?: Slice["kind"];
   due?: DuePartitions;
+  region?: Region;
   warnings: string[];
 }
 
@@ -155,12 +157,13 @@ async function countRule(
   const [matches, odd]: [Matches, OddRows[]] = [noMatches(), []];
   let source: Count["source"];
   const due = await findDue(database, rule, run);
+  const region = await loosely(database, (tx) => notToBeDropped(tx, rule, due));
   const found = await survey(database, withoutEstimated(rule, due), run, async (tx, groupSet) => {
     const isGuarded = rule.guard && mode !== "lifted";
     if (!isGuarded)
       matches.groups.push(...groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 })));
     const [chosen, itsOdd] = await Promise.all([
-      source ?? chooseSource(tx, groupSet, pace),
+      source ?? chooseSource(tx, groupSet, pace, region),
       countOddRows(tx, groupSet),
       isGuarded && addMatches(tx, groupSet, matches),
     ]);
@@ -172,6 +175,7 @@ async function countRule(
     ...matches,
     estimated: estimatedRows(due),
     due,
+    region,
     pace,
     source,
     warnings: [...warnings, ...addUp("rows", odd).map(describeOddRows)],
@@ -185,7 +189,7 @@ async function guardAndSplit(
   rule: Rule,
   part: RunPolicy,
   mode: GuardMode,
-  { enabled, failures, pace, groups, family, estimated = 0, due, source, warnings }: Count,
+  { enabled, failures, pace, groups, family, estimated = 0, due, region, source, warnings }: Count,
 ): Promise<Prepared> {
   if (!enabled) return { status: "disabled" };
   const { policy } = rule;
@@ -198,7 +202,8 @@ async function guardAndSplit(
   await (wasPrepared(part) ? replaceBudgets : addBudgets)(tx, id, budgets);
   const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
   const free = unheld(groups, held);
-  const slices = source && free.length > 0 ? await sourceFor({ kind: source }).split(tx, rule, free) : [];
+  const slices =
+    source && free.length > 0 ? await sourceFor({ kind: source }).split(tx, rule, free, region) : [];
 
   const { before, after } = jobsAround(rule, [...held].some(holdsAll) ? undefined : due);
   const jobsFor = (some: Slice[]): Promise<void> =>

@@ -11,7 +11,7 @@ export interface Sizing {
 
 const TARGET_MS = 100;
 const FIRST_FAMILY_ROWS = 5_000;
-const MOST_ROWS = 50_000;
+const MOST_ROWS = 100_000;
 const FIRST_TIMEOUT_MS = 2_000;
 export const LAST_TIMEOUT_MS = 32_000;
 

@@ -12,8 +12,8 @@ export const rowSizesOf = (rule: Rule): Record<string, number> =>
     ...deletedTables(rule).map((table) => [deletedFrom(table), table.rowBytes ?? 0]),
   ]);
 
-/** An estimate of what the deleted rows took up, as far as the run has counted them. */
+/** An estimate of what the deleted rows took up, as far as the run has counted them. A partition's space goes back to the disk. */
 export function reusableBytesOf({ rows, details: { counts, rowSizes = {} } }: RunPolicy): number | undefined {
-  const deleted = Object.entries({ ...counts, [OWN_ROWS]: rows });
+  const deleted = Object.entries({ ...counts, [OWN_ROWS]: rows - (counts?.dropped ?? 0) });
   return sum(deleted.map(([name, count]) => count * (rowSizes[name] ?? 0))) || undefined;
 }

@@ -6,6 +6,7 @@ import { countUpTo, extentOf } from "../postgres/rule/count.ts";
 import { isOverdue } from "../postgres/rule/predicate.ts";
 import { type GroupSet, isRanked, type Rule, soleTiming } from "../postgres/rule/rule.ts";
 import type { SettledPace } from "../postgres/rule/settle.ts";
+import { all } from "../postgres/sql.ts";
 import type { NewJob } from "../state/jobs.ts";
 import type { Slice } from "../state/types.ts";
 import { groups } from "./groups.ts";
@@ -14,6 +15,7 @@ import { oldestFirst } from "./oldest-first.ts";
 import { pages } from "./pages.ts";
 import { partitions } from "./partitions.ts";
 import { requests } from "./requests.ts";
+import type { Region } from "./source.ts";
 import { ROWS_PER_SEARCH, type Source } from "./source.ts";
 
 const SOURCES: { [Kind in Exclude<Slice["kind"], "archive">]: Source<Extract<Slice, { kind: Kind }>> } = {
@@ -42,6 +44,7 @@ export async function chooseSource(
   tx: Transaction,
   groupSet: GroupSet,
   pace: SettledPace,
+  region?: Region,
 ): Promise<Strategy> {
   const { rule } = groupSet;
   if (rule.requests) return "requests";
@@ -52,8 +55,10 @@ export async function chooseSource(
   if (!column || !isIndexed(rule.table, [column])) return "pages";
   if (pace.rowsPerRun) return "oldest-first";
   // Counted through the index, because the statistics of an age column are always behind.
-  const backlog = Math.ceil(BACKLOG_SHARE * (await extentOf(tx, rule.table)).rows) + 1;
-  return (await countUpTo(tx, rule.table, isOverdue(groupSet), backlog)) < backlog ? "oldest-first" : "pages";
+  const backlog = Math.ceil(BACKLOG_SHARE * (region ?? (await extentOf(tx, rule.table))).rows) + 1;
+  return (await countUpTo(tx, rule.table, all([region?.among, isOverdue(groupSet)]), backlog)) < backlog
+    ? "oldest-first"
+    : "pages";
 }
 
 /** The same rows, starting where an earlier run met its deadline, so that short runs get round the table. */

@@ -11,23 +11,31 @@ import { findRows, type Source } from "./source.ts";
 
 type Pages = Extract<Slice, { kind: "pages" }>;
 
-const PAGES_PER_JOB = 2_048;
-const MOST_JOBS = 500;
+/** A job has a cost of its own, so jobs grow with the table once there are enough to share among workers. */
+const PAGES_PER_JOB = { least: 2_048, most: 16_384 };
+const JOBS = { enough: 8, most: 500 };
 
 /** Ranges of the table's pages, each read once. */
 export const pages: Source<Pages> = {
-  async split(tx, rule) {
+  async split(tx, rule, _groups, region) {
     // In a snapshot, two jobs could not both add to the run's totals.
     const { batchSize, rowsPerRun } = rule.policy.pace;
     const usesSnapshot = !batchSize && !rowsPerRun && methodOf(wholeRule(rule)).sweep?.inSnapshot;
     if (isEntangled(rule) || usesSnapshot) return [{ kind: "pages", from: 0 }];
     const extent = await extentOf(tx, rule.table);
-    const length = Math.max(PAGES_PER_JOB, Math.ceil(extent.pages / MOST_JOBS));
+    const length = Math.ceil(
+      Math.max(
+        PAGES_PER_JOB.least,
+        Math.min(extent.pages / JOBS.enough, PAGES_PER_JOB.most),
+        extent.pages / JOBS.most,
+      ),
+    );
     const count = Math.max(1, Math.ceil(extent.pages / length));
     return Array.from({ length: count }, (_, index) => ({
       kind: "pages",
       from: index * length,
       to: index < count - 1 ? (index + 1) * length : undefined,
+      ...(region && { extent: { pages: extent.pages, rows: region.rows } }),
     }));
   },
 

@@ -1,3 +1,6 @@
+import { sql } from "drizzle-orm";
+import { loosely } from "../postgres/client/database.ts";
+import { texts } from "../postgres/sql.ts";
 import type { Slice } from "../state/types.ts";
 import type { Source } from "./source.ts";
 
@@ -7,15 +10,22 @@ type Partitions = Extract<Slice, { kind: "partitions" }>;
 export const partitions: Source<Partitions> = {
   split: async () => [],
   label: ({ table }, slice) => `${table.name}, ${slice.partitions.length} expired partitions`,
-  async next(_database, _rule, slice) {
-    const [first, ...others] = slice.partitions;
+  async next(database, _rule, slice) {
+    const oids = texts(slice.partitions.map(({ oid }) => oid));
+    const attached = await loosely(database, (tx) =>
+      tx.rows<{ oid: string }>(
+        sql`select oid::text from pg_class where oid = any(${oids}::oid[]) and relispartition`,
+      ),
+    );
+    const left = new Set(attached.map(({ oid }) => oid));
+    const [first, ...others] = slice.partitions.filter(({ oid }) => left.has(oid));
     return (
       first && {
         groups: [],
         partition: { ...first, undoSince: slice.undoSince },
         search: async () => ({ rows: [], hasMore: false }),
         rest: others.length > 0 ? { ...slice, partitions: others } : undefined,
-        share: 1 / slice.partitions.length,
+        share: 1 / left.size,
       }
     );
   },

@@ -9,13 +9,19 @@ import type { Slice } from "../state/types.ts";
 /** A way of finding rows. It locks nothing and proves nothing: a batch tests each row again. */
 export interface Source<Own extends Slice> {
   /** Cuts the rows of these groups into slices, one for each job. */
-  split(tx: Transaction, rule: Rule, groups: Group[]): Promise<Own[]>;
+  split(tx: Transaction, rule: Rule, groups: Group[], region?: Region): Promise<Own[]>;
   /** Which rows, for an operator. */
   label(rule: Rule, slice: Own): string;
   /** The first piece of a slice, of about `rows` rows of the table. Undefined where nothing is left of it. */
   next(database: Database, rule: Rule, slice: Own, rows: number): Promise<Piece | undefined>;
   /** The slice cut in two, if `stop` lies in it. That is where an earlier run met its deadline. */
   cut?(slice: Own, stop: Own): { before: Own[]; after: Own } | undefined;
+}
+
+/** The part of a table that is worth searching, where that is not all of it, and about how many rows it has. */
+export interface Region {
+  among?: SQL;
+  rows: number;
 }
 
 /** What is swept or searched at once: some pages, some groups, some keys, or the table from its oldest row on. */

@@ -114,7 +114,7 @@ export async function applyMigrations(
     // "if not exists" would still ask for the right to create schemas.
     const schemas = await tx.rows(sql`select from pg_namespace where nspname = 'retention'`);
     if (schemas.length === 0) await tx.affect(sql`create schema retention`);
-    for (const statement of [LEDGER, ...pending.flatMap(statementsOf)]) await tx.affect(sql.raw(statement));
+    await Promise.all([LEDGER, ...pending.flatMap(statementsOf)].map((each) => tx.affect(sql.raw(each))));
     await shareWithRotatedUser(tx);
     return pending.map(({ name }) => name);
   } catch (error) {

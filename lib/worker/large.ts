@@ -1,6 +1,7 @@
 import { halves } from "../core/lists.ts";
 import { canBeBlocked, withoutBlocked } from "../postgres/family/blockers.ts";
 import { deletes } from "../postgres/family/links.ts";
+import { lockedLinks } from "../postgres/family/locks.ts";
 import { gradualLinks, holdsKept, nextHandful, partsOf } from "../postgres/family/parts.ts";
 import { outnumbers } from "../postgres/family/reach.ts";
 import { type Candidate, halvesOf, hasKeyIn, isAmong, rowSetByKey, runsOf } from "../postgres/rows.ts";
@@ -24,6 +25,8 @@ import { failuresOf, type Outcome, settleNow, type Task, type TaskOf, type Turn 
 /* Rows whose families are too large for a batch. Each gets a job of its own, behind the others. */
 
 const MOST_DESCENDANTS = 10_000;
+/** Once a family is being taken apart, where its rows are only deleted. */
+const MOST_IN_PLAIN_PART = 60_000;
 /** A family that is not to be taken apart has to go in one transaction, however long that is. */
 const WHOLE_FAMILY_TIMEOUT_MS = 300_000;
 const TESTING_SHARE = 0.15;
@@ -41,7 +44,8 @@ export async function isTooLarge(
 ): Promise<boolean> {
   const links = gradualLinks(groupSet);
   if (links.length === 0 || (rows[0]?.cycle !== undefined && halvesOf(rows).length === 0)) return false;
-  const most = rows.length + (pace.batchSize ?? MOST_DESCENDANTS);
+  const isPlainPart = groupSet.rule.above && lockedLinks(groupSet).length === 0;
+  const most = rows.length + (pace.batchSize ?? (isPlainPart ? MOST_IN_PLAIN_PART : MOST_DESCENDANTS));
   return engine.database.transaction(
     (tx) => outnumbers(tx, links, rowSetByKey(groupSet.rule.table, rows), most),
     { revisits: true },

@@ -37,6 +37,11 @@ test("expired partitions are dropped, and the default and the straddling one go 
   expect(await db.count("pg_class where relname in ('p0', 'p1')")).toBe(0);
 });
 
+test("the space of a dropped partition is not said to stay in the table", async () => {
+  const db = await setup(partitioned("analyze; delete from others; delete from p2"));
+  expect(await db.run(dropping())).toMatchObject({ rows: 20, reusableBytes: undefined });
+});
+
 test.each([
   ["keep", { keep: [{ where: "pinned" }] }],
   ["where", { where: "pinned is not true" }],

@@ -10,7 +10,7 @@ import {
   type Strategy,
   statusFrom,
 } from "../../core/results.ts";
-import { estimatedRows, findDue, withoutEstimated } from "../../partitions/due.ts";
+import { estimatedRows, findDue, notToBeDropped, withoutEstimated } from "../../partitions/due.ts";
 import { previewPartitions } from "../../partitions/preview.ts";
 import { describePolicy } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
@@ -166,7 +166,7 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
     async (tx, groupSet) => {
       const sample = { ...groupSet, groups: groupSet.groups.slice(0, 2) };
       shown ??= {
-        search: await chooseSource(tx, groupSet, pace),
+        search: await chooseSource(tx, groupSet, pace, await notToBeDropped(tx, rule, due)),
         statements: statementsOf(sample),
       };
       await addMatches(tx, groupSet, matches);

@@ -2,7 +2,16 @@ import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../client/database.ts";
 import { asRowSet, isAt, type RowSet } from "../rows.ts";
 import { column, integer, list, unionAll } from "../sql.ts";
-import { childOf, type Link, linkMatches, numbersOf, parentOf, restricts, towards } from "./links.ts";
+import {
+  childOf,
+  inOrder,
+  type Link,
+  linkMatches,
+  numbersOf,
+  parentOf,
+  restricts,
+  towards,
+} from "./links.ts";
 
 /** `_reach._link` is one of these. */
 export const viaAny = (relation: string, numbers: number[]): SQL =>
@@ -18,9 +27,9 @@ export const descent = (link: Link): SQL =>
     join ${childOf(link)} on ${linkMatches(link)}`;
 
 /** The body of the recursive query `self`: `start`, then each of `levels`, which read the last as `_level`. */
-export const recursion = (self: string, start: SQL, levels: SQL[]): SQL =>
+export const recursion = (self: string, start: SQL, levels: SQL[], mayRepeat = true): SQL =>
   levels.length > 0
-    ? sql`${start}\nunion (with _level as (table ${sql.raw(self)})\n${unionAll(levels)})`
+    ? sql`${start}\nunion ${mayRepeat ? sql`` : sql`all `}(with _level as (table ${sql.raw(self)})\n${unionAll(levels)})`
     : start;
 
 /**
@@ -33,8 +42,13 @@ export function reach(links: Link[], rowSet: RowSet): SQL {
     (link) =>
       sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${descent(link)}`,
   );
-  return sql`_reach (_root, _link, _oid, _tid) as materialized (${recursion("_reach", start, levels)})`;
+  return sql`_reach (_root, _link, _oid, _tid) as materialized (${recursion("_reach", start, levels, !isTree(links))})`;
 }
+
+/** Each link leads on from one earlier link, by a foreign key, so no row is met twice on it. */
+const isTree = (links: Link[]): boolean =>
+  links.every(({ causes, key }) => causes.length === 1 && key?.enforced && !key.temporal) &&
+  inOrder(links) !== undefined;
 
 /** The rows that the links `via` lead to, each under the number of the row that it hangs on. */
 export function reached(links: Link[], via: number[], rows: RowSet): RowSet {

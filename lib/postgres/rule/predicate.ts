@@ -26,6 +26,7 @@ import {
   type KeepRule,
   type RelatedWrite,
   type Rule,
+  soleTiming,
   type Timing,
 } from "./rule.ts";
 
@@ -201,7 +202,19 @@ export const matches = (groupSet: GroupSet): SQL =>
 
 /** The same for rows already narrowed to a few, with the rule hidden so that the planner stays on those. */
 export const matchesWithin = (groupSet: GroupSet, narrowing: SQL | undefined): SQL =>
-  all([narrowing, isInGroup(groupSet), sql`(${all([isExpired(groupSet), isPending(groupSet)])}) is true`]);
+  all([
+    narrowing,
+    isInGroup(groupSet),
+    inDuePartitions(groupSet),
+    sql`(${all([isExpired(groupSet), isPending(groupSet)])}) is true`,
+  ]);
+
+/** Left in view where it spares the planner the partitions that are too new. */
+function inDuePartitions(groupSet: GroupSet): SQL | undefined {
+  const { rule, groups } = groupSet;
+  const isRanged = rule.table.rangeColumns.includes(soleTiming(rule)?.column ?? "");
+  return isRanged && groups.length === 1 ? isOverdue(groupSet) : undefined;
+}
 
 /** The same with the related keep rules in view, which the planner can then answer with a join. */
 export function matchesApart(groupSet: GroupSet, narrowing: SQL | undefined): SQL {
