@@ -38,7 +38,7 @@ const CASES: Case[] = [
     name: "Rows under `deleteObjects.under`, 1% expired",
     size: 20_000,
     schema: (size) => `create table items (id int primary key, at timestamptz, folder text);
-      insert into items select n, case when n % 100 = 0 then '2020-01-01' else now() end, 'f/' || n from generate_series(1, ${size}) n;
+      insert into items select n, case when n % 100 = 0 then '2020-01-01' else now() end, 'f/' || n || '/' from generate_series(1, ${size}) n;
       create index on items (at); create index on items (folder);`,
     policy: { ...OLD, actions: [{ deleteObjects: { bucket: "bench", under: "folder" } }, "delete"] },
     objects: (size) => numbered(size / 100, (n) => `f/${100 * n}/a`),

@@ -98,7 +98,9 @@ export function readSpared(
 
 /** Each passes to its `state`. */
 export async function markDue(tx: Transaction, rowId: number, settled: Due[]): Promise<void> {
-  await tx.affect(sql`update ${partialResources} set state = _state
-    from unnest(${texts(settled.map(({ digest }) => digest))}::uuid[], ${texts(settled.map(({ state }) => state))}) as _settled (_digest, _state)
-    where row_id = ${rowId} and digest = _digest`);
+  // Each is looked up by itself, since a planner with no statistics would join them to the whole list.
+  await tx.affect(sql`with _settled as materialized (
+      select _state, (select ctid from ${partialResources} where row_id = ${rowId} and digest = _digest) as _tid
+      from unnest(${texts(settled.map(({ digest }) => digest))}::uuid[], ${texts(settled.map(({ state }) => state))}) as _each (_digest, _state))
+    update ${partialResources} set state = _state from _settled where ctid = _tid`);
 }

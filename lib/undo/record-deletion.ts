@@ -4,7 +4,7 @@ import { addCounts } from "../core/lists.ts";
 import type { Claimed } from "../postgres/batch/claimed.ts";
 import type { Catalog, Table } from "../postgres/catalog/catalog.ts";
 import { deletedFrom, deletes, type Family, numbersOf } from "../postgres/family/links.ts";
-import { reach, viaAny } from "../postgres/family/reach.ts";
+import { reachOnce, viaAny } from "../postgres/family/reach.ts";
 import { isAt, keyOf } from "../postgres/rows.ts";
 import { image, list, only, paired } from "../postgres/sql.ts";
 import type { Change } from "./change.ts";
@@ -51,7 +51,7 @@ export async function recordDeletion(
   ]);
   const counts = await tx.rows<{ link: number; rows: number }>(
     sql`with recursive ${list([
-      reach(links, rows),
+      reachOnce(links, rows),
       sql`_keys as (select * from ${keys})`,
       sql`_deleted as (select distinct on (_oid, _tid) * from ${paired(sql`select * ${taken}`, sql`table _keys`, "_root")} as _each
         where _link is not null order by _oid, _tid, _link, _root)`,

@@ -158,6 +158,21 @@ test("a job that outlasts a migration heeds the new foreign key", async () => {
   expect(await db.ids("items")).toEqual([4, 6]);
 });
 
+test.each([
+  [{ where: "pinned" }, "update items set pinned = true where id = 4"],
+  [starred, "update marks set starred = true"],
+])("a protection at the end of a chain of expired rows holds them all: %j", async (keep, protect) => {
+  const db = await setup(`${SCHEMA}
+    alter table items add parent int references items on delete cascade;
+    insert into items (id, parent, at) values (1, null, '2001-01-01'), (2, 1, '2001-01-01'), (3, 2, '2001-01-01'), (4, 3, now());
+    insert into marks values (4, false)`);
+  const application = db.connect({ max: 1 });
+  await application.unsafe(`begin; ${protect}`);
+  expect(await db.run({ ...oldItems, keep: [keep] })).toMatchObject({ status: "behind", rows: 0 });
+  await application`commit`;
+  expect(await db.run({ ...oldItems, keep: [keep] })).toMatchObject({ status: "done", rows: 0, blocked: 3 });
+});
+
 test("a locked row under a cascade holds up only its parent", async () => {
   const db = await setup(`${items(8)}
     create table notes (item int references items on delete cascade); insert into notes select id from items;`);

@@ -22,18 +22,21 @@ const graph = fc
       ...range(1, TABLES - 1).map((child) => fc.tuple(fc.constant(child), fc.nat(child - 1), link)),
     ),
     others: fc.array(fc.tuple(table, table, link), { maxLength: 3 }),
+    chain: fc.option(link, { freq: 3 }),
     kept: fc.array(fc.tuple(table, fc.integer({ min: 1, max: ROWS })), { maxLength: 2 }),
     hasResources: fc.boolean(),
-    isAll: fc.constantFrom(true, true, false),
+    isAll: fc.boolean(),
   })
-  .map(({ tree, others, ...rest }) => ({
+  .map(({ tree, others, chain, ...rest }) => ({
     ...rest,
-    links: [...tree, ...others].map(([child, parent, each], index) => ({
-      ...each,
-      child,
-      parent,
-      column: `c${index}`,
-    })),
+    links: [...tree, ...others, ...(chain ? [[0, 0, { ...chain, kind: "cascade" }]] : [])].map(
+      ([child, parent, each], index) => ({
+        ...each,
+        child,
+        parent,
+        column: `c${index}`,
+      }),
+    ),
   }));
 
 const schemaOf = ({ links }) =>
@@ -101,7 +104,7 @@ test(
       .map((n) => `select 't${n}/' || id from t${n}`)
       .join(" union all ");
     await fc.assert(
-      fc.asyncProperty(graph, fc.boolean(), async (drawn, gradually) => {
+      fc.asyncProperty(graph, fc.boolean(), fc.constantFrom(2, 6), async (drawn, gradually, batchSize) => {
         await db.sql.unsafe(schemaOf(drawn));
         file.tables = tablesOf(drawn);
         const [before, rows, going] = [await db.snapshot(), await db.column(everyRow), model(drawn)];
@@ -116,7 +119,7 @@ test(
         const policy = {
           table: "t0",
           where: `id in (${EXPIRED})`,
-          pace: { batchSize: 2 },
+          pace: { batchSize },
           undo: "1 day",
           actions,
         };

@@ -117,6 +117,23 @@ test("a row of a few thousand objects that is held between two calls is reported
   });
 });
 
+test("an action with related deletes as many, with no entry in tables", async () => {
+  const db = await setup(
+    `${LARGE}; alter table photos add tenant int; update photos set tenant = 1 where id > 0`,
+  );
+  const bucket = await bucketFor(aws, db);
+  const related = { related: "photos", join: { tenant: "id" } };
+  const actions = [
+    { ...FILES.resources[0], ...related },
+    { set: { tenant: null }, ...related },
+  ];
+
+  const result = await db.run({ ...policy, actions });
+
+  expect(result).toMatchObject({ status: "done", rows: 1, resources: { deleted: PHOTOS } });
+  expect(bucket.keys()).toEqual(["p/0"]);
+});
+
 test("a family that cannot be deleted loses no object", async () => {
   const db = await setup(
     `${LARGE} create function refuse() returns trigger language plpgsql as 'begin raise exception ''no''; end';

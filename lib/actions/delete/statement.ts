@@ -13,7 +13,7 @@ import {
   towards,
 } from "../../postgres/family/links.ts";
 import { lockedLinks } from "../../postgres/family/locks.ts";
-import { reach, viaAny } from "../../postgres/family/reach.ts";
+import { reachOnce, viaAny } from "../../postgres/family/reach.ts";
 import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
 import { sideOf } from "../../postgres/rule/join.ts";
 import { type Need, needsToLock } from "../../postgres/rule/rule.ts";
@@ -82,7 +82,7 @@ function hasGrown({ groupSet, rows, loose }: Claimed, links: Link[]): SQL {
   const locked = numbersOf(lockedLinks(groupSet));
   const watched = links.filter((link) => isLoose(link) && locked.includes(link.number));
   if (watched.length === 0) return sql`false`;
-  return sql`(with recursive ${reach(towards(links, watched), rows)}
+  return sql`(with recursive ${reachOnce(towards(links, watched), rows)}
     select count(*) > ${integer(sum(watched.map(({ number }) => loose[number] ?? 0)))}
     from _reach where ${viaAny("_reach", numbersOf(watched))})`;
 }
@@ -133,5 +133,5 @@ function byAddresses(root: Table, links: Link[], tables: Table[], rows: RowSet, 
       ${takesRoot && overlaps(table, root) ? sql`except select _oid, _tid from _reach where _link = 0` : sql``}`;
     return sql`${name(`_deleted_${index}`)} as (delete from ${qualified(table)} where ${isAtAny(table, addresses)} returning 1)`;
   });
-  return [reach(links, rows), ...deletions];
+  return [reachOnce(links, rows), ...deletions];
 }

@@ -15,7 +15,7 @@ import {
 import { aliased, any, integer, paired, unionAll } from "../sql.ts";
 import { type KeptSite, keptSites } from "./kept.ts";
 import { childOf, deletes, type Link, linkMatches, numbersOf, restricts, towards } from "./links.ts";
-import { parentsIn, reach, viaAny } from "./reach.ts";
+import { outerOf, parentsIn, reachOnce, viaAny } from "./reach.ts";
 
 const intoOwnTable = (rule: Pick<Rule, "table" | "steps">): Link[] =>
   linksOf(rule).filter(({ child }) => overlaps(child, rule.table));
@@ -157,7 +157,7 @@ export function stuck(groupSet: GroupSet, rows: RowSet): SQL {
   );
   const waits = obstacles.length > 0 ? unionAll(obstacles) : sql`select 0::bigint, 0::bigint, 0 where false`;
   // A join would go over all the waits at each step of a chain. In one jsonb value they are found by their key.
-  return sql`${reach(
+  return sql`${reachOnce(
     blockingLinks(groupSet).filter((link) => !restricts(link)),
     rows,
   )},
@@ -167,10 +167,13 @@ export function stuck(groupSet: GroupSet, rows: RowSet): SQL {
       select jsonb_object_agg(_by, _roots) from (select _by, jsonb_agg(_root) as _roots from _waits where _by is not null group by _by) as _lists),
     _staying (_root) as (
       select _root from _waits where _by is null
-      union select jsonb_array_elements((table _waiting) -> _root::text)::bigint from _staying),
-    _stuck as (select distinct _root, _obstacle
+      union (with _last as (table _staying)
+        select jsonb_array_elements((table _waiting) -> _root::text)::bigint from _last union all select ${outerOf} from _last)),
+    _stuck (_root, _obstacle) as (
+      select _root, _obstacle
       from ${paired(sql`table _waits`, sql`select _root as _by, true as _stays from _staying`, "_by")} as _each
-      where _root is not null and (_by is null or _stays))`;
+      where _root is not null and (_by is null or _stays)
+      union select ${outerOf}, _obstacle from _stuck)`;
 }
 
 export const blockedRoots = (groupSet: GroupSet, rows: RowSet): SQL =>

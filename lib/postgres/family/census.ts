@@ -6,7 +6,7 @@ import { unblocked } from "../rule/count.ts";
 import { type DatabaseStep, type GroupSet, isDatabaseStep, removesRows } from "../rule/rule.ts";
 import { aliased } from "../sql.ts";
 import { deletedFrom, deletes, numbersOf, restricts } from "./links.ts";
-import { reach, viaAny } from "./reach.ts";
+import { reachOnce, viaAny } from "./reach.ts";
 
 /** For a query that follows `unblocked`. */
 export const UNBLOCKED: RowSet = { relation: sql`_unblocked as _batch` };
@@ -36,7 +36,7 @@ export async function takeCensus(
     largest: Required<Census>["largest"] | null;
   }>(sql`
     with recursive ${chosen}
-    select * from (with recursive ${reach(links, UNBLOCKED)} select
+    select * from (with recursive ${reachOnce(links, UNBLOCKED)} select
       (select json_object_agg(_link, _rows) from (
         select _link, count(*) as _rows from (
           select distinct on (_oid, _tid) _link from _reach where _link > 0 or ${isDeleted}

@@ -21,7 +21,7 @@ import { aliased, all, atMost, column, list, name, qualified, unionAll } from ".
 import { keepsOn } from "./graph.ts";
 import { keptSites } from "./kept.ts";
 import { isLoose, type Link, numbersOf, restricts, towards } from "./links.ts";
-import { reach, reached, viaAny } from "./reach.ts";
+import { outerOf, reachOnce, viaAny } from "./reach.ts";
 
 /*
  * No lock is waited for. Each query here takes what is free and names the `_root`s for which something was
@@ -76,17 +76,17 @@ export function locksOf(groupSet: GroupSet, limit?: number): Lock[] {
   ];
 }
 
+const PROTECTORS = "the rows that could protect them";
+
 /** All the related rows, not just those that protect now: an update can turn any of them into a star. */
+const lockProtectors = (join: Join, rows: RowSet): SQL =>
+  lockWanted(join.table, "share", relatedRows({ ...join, from: aliased(join.table, join.alias) }, rows));
+
 export const lockProtections = (joins: Join[], protectedRows: (rows: RowSet) => RowSet): Lock[] =>
-  joins.map((join) =>
-    lock("the rows that could protect them", join.table, (rows) =>
-      lockWanted(
-        join.table,
-        "share",
-        relatedRows({ ...join, from: aliased(join.table, join.alias) }, protectedRows(rows)),
-      ),
-    ),
-  );
+  joins.map((join) => lock(PROTECTORS, join.table, (rows) => lockProtectors(join, protectedRows(rows))));
+
+const busyWithOuter = (busyRoots: SQL): SQL =>
+  sql`_busy (_root) as (select _root from (${busyRoots}) as _missed union select ${outerOf} from _busy)`;
 
 /** While the spared rows are locked, a concurrent delete cannot leave the group empty. */
 function lockNewest(groupSet: GroupSet, rowSet: RowSet): SQL {
@@ -132,7 +132,14 @@ function lockFamily(groupSet: GroupSet): Lock[] {
   const links = lockedLinks(groupSet);
   if (links.length === 0) return [];
   const protecting = keptSites(groupSet).flatMap((site) =>
-    lockProtections(site.joins, (rows) => reached(links, numbersOf(site.links), rows)),
+    site.joins.map((join) =>
+      lock(PROTECTORS, join.table, (rows) => {
+        const kept = asRowSet(
+          sql`select _root, _oid, _tid from _reach where ${viaAny("_reach", numbersOf(site.links))}`,
+        );
+        return sql`with recursive ${reachOnce(towards(links, site.links), rows)}, ${busyWithOuter(lockProtectors(join, kept))} table _busy`;
+      }),
+    ),
   );
   return [lockReach(links), ...protecting];
 }
@@ -160,8 +167,9 @@ function lockReach(links: Link[]): Lock {
       ...needsToLock(child),
     ]),
     repeats: links.some(({ causes }) => causes.some((number) => number > 0)),
-    query: (rows) => sql`with recursive ${reach(links, rows)},
-        _busy as materialized (${lockEach(tables, "_reach", "_root")})
+    query: (
+      rows,
+    ) => sql`with recursive ${reachOnce(links, rows)}, ${busyWithOuter(lockEach(tables, "_reach", "_root"))}
       select to_json(array(table _busy)) as busy,
         (select count(*) from _reach where _link > 0 and _root not in (table _busy)) as rows,
         (select json_object_agg(_root, _links) from (

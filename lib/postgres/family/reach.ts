@@ -1,9 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../client/database.ts";
 import { asRowSet, isAt, type RowSet } from "../rows.ts";
-import { column, integer, list, unionAll } from "../sql.ts";
+import { column, integer, list, paired, unionAll } from "../sql.ts";
 import {
   childOf,
+  deletes,
   inOrder,
   type Link,
   linkMatches,
@@ -38,12 +39,42 @@ export const recursion = (self: string, start: SQL, levels: SQL[], mayRepeat = t
  */
 export function reach(links: Link[], rowSet: RowSet): SQL {
   const start = sql`select _root, 0, _oid, _tid from ${rowSet.relation}`;
-  const levels = links.map(
-    (link) =>
-      sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${descent(link)}`,
-  );
-  return sql`_reach (_root, _link, _oid, _tid) as materialized (${recursion("_reach", start, levels, !isTree(links))})`;
+  return sql`_reach (_root, _link, _oid, _tid) as materialized (${recursion("_reach", start, links.map(levelOf), !isTree(links))})`;
 }
+
+const levelOf = (link: Link): SQL =>
+  sql`select _level._root, ${integer(link.number)}, _child.tableoid, _child.ctid ${descent(link)}`;
+
+/** `_outer` is one jsonb value, which has a limit. */
+const MOST_NESTED = 1_000_000;
+
+/**
+ * The same rows, where a table cascades into itself and a chain of given rows would be walked once for each. A given
+ * row that is the child of another keeps its own family, so what stops it must be passed on with `outerOf`.
+ */
+export function reachOnce(links: Link[], rowSet: RowSet): SQL {
+  const leadsOnAlike = ({ number }: Link): boolean =>
+    links.every(({ causes }) => !causes.includes(number) || causes.includes(0));
+  const loops = links.filter(
+    (link) => deletes(link) && link.causes.includes(link.number) && leadsOnAlike(link),
+  );
+  if (loops.length === 0) return sql`${reach(links, rowSet)}, _outer as (select null::jsonb)`;
+  const levels = links.map(levelOf);
+  const met = paired(sql`table _children`, sql`select _root as _inner, _oid, _tid from _given`, "_oid, _tid");
+  return sql`_given as materialized (select _root, 0 as _link, _oid, _tid from ${rowSet.relation}),
+    _children (_root, _link, _oid, _tid) as (with _level as (table _given) ${unionAll(levels)}),
+    _met as materialized (
+      select *, _inner is not null and ${viaAny("_each", numbersOf(loops))}
+        and (select count(*) from _given) <= ${integer(MOST_NESTED)} as _is_nested
+      from ${met} as _each where _root is not null),
+    _below (_root, _link, _oid, _tid) as (${recursion("_below", sql`select _root, _link, _oid, _tid from _met where not _is_nested`, levels)}),
+    _reach as materialized (table _given union select _root, _link, _oid, _tid from _met where _is_nested union table _below),
+    _outer as materialized (select jsonb_object_agg(_inner, _roots) from (
+      select _inner, jsonb_agg(_root) as _roots from _met where _is_nested group by _inner) as _lists)`;
+}
+
+/** After `reachOnce`: each given row in whose family `_root` lies. */
+export const outerOf = sql`jsonb_array_elements((table _outer) -> _root::text)::bigint`;
 
 /** Each link leads on from one earlier link, by a foreign key, so no row is met twice on it. */
 const isTree = (links: Link[]): boolean =>

@@ -34,7 +34,8 @@ export async function lockNaming(
         .filter(({ number }) => locked.includes(number))
         .map((link): [Table, number[]] => [link.parent, [link.number]]),
     ];
-    if ((await tx.rows(sql`${path} ${lockEach(tables, "_path", "_root")}`)).length > 0) return "busy";
+    if ((await tx.rows(sql`${path} select from (${lockEach(tables, "_path", "_root")}) as _busy`)).length > 0)
+      return "busy";
 
     const onPath = asRowSet(sql`${path} select _root, _oid, _tid from _path`);
     for (const { table, condition, joins } of keptSites(groupSet)) {
