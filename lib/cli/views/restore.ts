@@ -19,7 +19,7 @@ function policyRestoreView(policy: RestoreReport["policies"][number], hint: Hint
     ...(withdrawn > 0 ? [`${count(withdrawn, "tombstone")} withdrawn from ${table}`] : []),
   ]);
   const some = changes.length > 0;
-  const outside = `what the run deleted in Rekognition or S3 (${number(resourcesDeleted)}) cannot be brought back`;
+  const outside = `what the run deleted outside the database (${number(resourcesDeleted)}) cannot be brought back`;
   return [
     conflicts > 0
       ? heading(

@@ -31,7 +31,7 @@ export interface Service {
   rowsPerJob: number;
   /** Where calls must take turns, among all workers. */
   quota?: { name: string; callsPerSecond: number };
-  /** It tells what was not there from what it deleted, so that nothing but `gone` means a wrong address. */
+  /** It reports missing items. If all are missing, the region or the account is probably wrong. */
   tellsMissing?: boolean;
   /** Why the resource must not be touched, if it must not. */
   objection?(resource: Resource): string | undefined;

@@ -127,14 +127,12 @@ export function findLeftovers(
 ): Promise<Candidate[]> {
   const { rule } = groupSet;
   const rows = sql`select ${keyOf(rule.table)} as key, ${asTexts(groupColumns(rule))} as group`;
-  // Hidden from the planner, which would otherwise scan the table in the hope of finding that many soon.
-  const limit = sql`limit (select ${integer(most)})`;
-  return tx.rows<Candidate>(
-    canBeBlocked(groupSet)
-      ? sql`with recursive ${unblocked(groupSet)} ${rows}
-          from _unblocked join ${aliased(rule.table)} on ${isAt(rule.table.name, "_unblocked")} where ${all([among])} ${limit}`
-      : sql`${rows} from ${sourceOf(groupSet)} where ${all([among, matches(groupSet)])} ${limit}`,
-  );
+  const left = canBeBlocked(groupSet)
+    ? sql`with recursive ${unblocked(groupSet)} ${rows}
+        from _unblocked join ${aliased(rule.table)} on ${isAt(rule.table.name, "_unblocked")} where ${all([among])}`
+    : sql`${rows} from ${sourceOf(groupSet)} where ${all([among, matches(groupSet)])}`;
+  // A planner that saw the limit would scan the table in the hope of finding that many soon.
+  return tx.rows<Candidate>(sql`with _left as materialized (${left}) table _left limit ${integer(most)}`);
 }
 
 /** All the expired rows that are not blocked, in an order in which they can go. */
