@@ -8,6 +8,8 @@ import type { Limits } from "../core/limits.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import type { PolicyFile } from "../policy/types.ts";
+import type { Variables } from "../policy/variables.ts";
+import { UNREAD } from "../policy/variables.ts";
 import { connect } from "../postgres/client/connection.ts";
 import { namingMissingVariables } from "../postgres/client/connection-defaults.ts";
 import { type Database, databaseOn } from "../postgres/client/database.ts";
@@ -63,13 +65,13 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
     throw refused("This command needs the database itself, so it takes no --function.");
   }
 
-  function localFile(): PolicyFile {
+  function localFile(variables?: Variables): PolicyFile {
     requireLocal();
     if (flags.config === undefined && !existsSync(DEFAULT_CONFIG)) {
       const message = `There is no ${DEFAULT_CONFIG} here. Name a file with --config, or write one:`;
       throw new PolicyError([{ severity: "error", message, remedy: session.hint("init") }]);
     }
-    file ??= loadPolicyFile(flags.config ?? DEFAULT_CONFIG);
+    file ??= loadPolicyFile(flags.config ?? DEFAULT_CONFIG, variables);
     return file;
   }
 
@@ -98,7 +100,7 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
         return remote.send({ command: name, ...request } as ProducerRequest) as Promise<ResultOf<Name>>;
       const handlers = flags.handlers === undefined ? undefined : await loadHandlers(flags.handlers);
       const engine = (): Engine => ({
-        file: given ?? localFile(),
+        file: given ?? localFile(name === "pause" ? UNREAD : undefined),
         database: database(limits.workers),
         observe,
         memory: newMemory(handlers),

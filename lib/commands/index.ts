@@ -42,8 +42,10 @@ const text = z.string("a string");
 const policies = z.array(z.string("a list of names"), "a list of names").optional();
 /** `group: feed.id` with no id must not become a run over every group. Nor may a rounded number name another. */
 const scalar = z
-  .union(
-    [z.string(), z.number().refine((number) => Math.abs(number) <= Number.MAX_SAFE_INTEGER), z.bigint()],
+  .custom<string | number | bigint>(
+    (it) =>
+      ["string", "bigint"].includes(typeof it) ||
+      (typeof it === "number" && Math.abs(it) <= Number.MAX_SAFE_INTEGER),
     "a string, a bigint or an exact number",
   )
   .transform(String);

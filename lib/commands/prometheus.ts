@@ -85,6 +85,14 @@ const GAUGES: Record<string, Gauge> = {
     samples: ({ waitingForArchive = [] }) =>
       waitingForArchive.map(({ policy, rows }) => ({ policy, value: rows })),
   },
+  archive_stranded: {
+    help: "1 if no run will write those rows, because the policy or its archive is gone from the file.",
+    samples: ({ policies, waitingForArchive = [] }) => {
+      const stranded = waitingForArchive.flatMap((each) => (each.stranded ? each.policy : []));
+      const names = new Set([...policies.map(({ name }) => name), ...stranded]);
+      return [...names].map((policy) => ({ policy, value: stranded.includes(policy) }));
+    },
+  },
   last_error_timestamp_seconds: gauge("When any run last logged an error.", ({ lastError }) =>
     seconds(lastError?.at),
   ),

@@ -69,6 +69,11 @@ export function coverageMarkdown(report: CoverageReport): string {
       policies.flatMap((policy) => policyBlocks(policy, families.get(policy.name)?.length ?? 0)),
     ),
     ...section(
+      "Erasure on request",
+      "These act only on the rows that somebody asks for, so they cover no table.",
+      report.onRequest.flatMap((policy) => policyBlocks(policy, 0)),
+    ),
+    ...section(
       "Rows that no policy may change",
       "A row that one of these hangs on stays too.",
       tableOf(
@@ -105,9 +110,10 @@ export function coverageMarkdown(report: CoverageReport): string {
     ...section(
       "Family tables",
       "A row here is deleted on account of the row that it hangs on. One that hangs on none stays.",
-      listed("family", ["Goes with", "Policies"], ({ policies }) => [
+      listed("family", ["Goes with", "Policies"], ({ policies, exempt }) => [
         several(policies.flatMap(({ goesWith = [] }) => goesWith.map(named))),
-        policies.map(({ name }) => code(name)).join(", "),
+        policies.map(({ name }) => code(name)).join(", ") +
+          (exempt ? `, though it is exempt: ${text(exempt)}` : ""),
       ]),
     ),
     ...section(

@@ -55,7 +55,8 @@ function fitting<Item>(items: Item[], room: number, lengthOf: (item: Item) => nu
 }
 
 function rowOf({ name, status, rows, blocked, undo, detail }: PolicyPlan): string[] {
-  const outcome = status === "done" && rows === 0 ? "nothing to do" : OUTCOMES[status];
+  const outcome =
+    status === "done" && rows === 0 ? (blocked > 0 ? "all blocked" : "nothing to do") : OUTCOMES[status];
   const counts = detail
     ? [rows, sum(detail.reached.map((each) => each.rows)), blocked].map(number)
     : ["", "", ""];

@@ -100,6 +100,8 @@ function explain({ code, message }: YAMLError, line: string): string {
   if (line.trimStart().startsWith("//")) return "a comment starts with #, not with //.";
   if (code === "BAD_SCALAR_START" && line.includes("@"))
     return 'a value that starts with @ needs quotes, as in "@daily".';
+  if (line.includes("${"))
+    return `inside { } or [ ], a value with a variable needs quotes, as in "\${NAME}".`;
   const hint = ["UNEXPECTED_TOKEN", "BLOCK_AS_IMPLICIT_KEY", "BAD_ALIAS"].includes(code)
     ? ` Check the indentation. ${QUOTING}`
     : "";

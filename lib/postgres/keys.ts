@@ -20,7 +20,7 @@ export async function parseKey(tx: Transaction, table: Table, typed: string): Pr
   const values = columns.length === 1 ? [typed] : valuesIn(typed);
   if (values?.length !== columns.length) {
     throw refused(
-      `The key of "${displayName(table)}" is (${table.key.join(", ")}). Give it as a JSON array, such as '["7", "a"]', not as ${quote(typed)}.`,
+      `The key of "${displayName(table)}" is (${table.key.join(", ")}). Give it as a JSON array of strings, such as '["7", "a"]', not as ${quote(typed)}.`,
     );
   }
   const parts = columns.map(({ type }, index) => cast(text(values[index] ?? null), type));

@@ -141,6 +141,7 @@ test("a policy covers only the rows that it acts on", async () => {
     status,
     otherPolicies.map(({ because }) => because).join(),
   ]);
+  expect((await cli("coverage", "--markdown")).stdout).toMatch(/## Erasure on request\n[^#]+### erase\n/);
   expect(told.sort()).toEqual([
     ["public.orders", "undecided", "changes-only"],
     ["public.posts", "family", ""],

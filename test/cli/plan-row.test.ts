@@ -126,6 +126,28 @@ test("for an erasure it shows what would go, change, stay or hold it, and asks f
   expect(await count("pg_namespace where nspname = 'retention'")).toBe(0);
 });
 
+test("a row that several actions reach counts once, and one that a set has detached is not said to go", async () => {
+  const actions = [
+    { set: { user_id: null }, related: "notes" },
+    { delete: { with: "all" }, related: "posts" },
+    { delete: { with: "all" } },
+  ];
+  const { cli } = await createProject(
+    `create table users (id int primary key); insert into users values (1);
+    create table posts (id int primary key, user_id int references users); insert into posts values (1, 1);
+    create table likes (post_id int references posts, user_id int references users); insert into likes values (1, 1);
+    create table notes (id int primary key, user_id int references users); insert into notes values (1, 1);`,
+    ` { erase: ${JSON.stringify({ table: "users", onRequest: true, actions })} }`,
+  );
+  const flat = (family) =>
+    family.flatMap(({ table, effect, rows, below }) => [`${effect} ${rows} ${table}`, ...flat(below)]);
+  expect(flat((await rowOf(cli, "1")).family).sort()).toEqual([
+    "delete 1 likes",
+    "delete 1 posts",
+    "update 1 notes",
+  ]);
+});
+
 test.each([
   [["--key", "1"], "Name the policy"],
   [["--policy", "sessions", "--key", "x'; --"], "cannot be a key"],

@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { articlesPolicy, createProject, printed, READER, sessions, sessionsPolicy } from "./project.ts";
 
 const concerns = async (cli) => (await cli("status", "--json")).json.policies[0].concerns;
@@ -122,4 +123,22 @@ test("an unfinished run is stuck after an hour without a batch", async () => {
   expect(await concerns(cli)).toEqual([]);
   await travelBack(sql, "61 minutes");
   expect(await concerns(cli)).toContain("stuck");
+});
+
+test("pause needs no variable, and rows that no run will archive are a failure, not a hold", async () => {
+  const policy = (actions) =>
+    ` { sessions: { table: sessions, expire: { at: expires_at }, actions: ${actions} } }`;
+  const { cli, config } = await createProject(
+    sessions(2, 0),
+    policy("[{ archive: { to: /dev/null/x } }, delete]"),
+  );
+  expect((await cli("run")).code).toBe(1);
+
+  writeFileSync(config, `policies:${policy("[delete]")}`);
+  await cli("run");
+  expect((await cli("status", "--exit-code")).code).toBe(1);
+  expect((await cli("status", "--prometheus")).stdout).toContain('archive_stranded{policy="sessions"} 1');
+
+  writeFileSync(config, `policies:${policy(`[{ archive: { to: "s3://\${UNSET}/x" } }, delete]`)}`);
+  expect((await cli("pause", "--json")).json).toEqual({ paused: ["*"] });
 });

@@ -58,7 +58,7 @@ describe("durations", () => {
     ["-1 day", "negative"],
     ["P1M-1D", "negative"],
     ["6M", "ambiguous"],
-    ["1y6m", "ambiguous"],
+    ["1y6m", '"1 years 6 months"'],
     ["6m 2h", "ambiguous"],
     ["1y6m30s", "ambiguous"],
     ["1.000 days", "ambiguous"],

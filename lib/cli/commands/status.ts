@@ -29,9 +29,10 @@ export function addStatus(program: Command, session: Session): void {
     });
 }
 
-function healthCode({ healthy, policies }: StatusReport): ExitCode {
+function healthCode({ healthy, policies, waitingForArchive = [] }: StatusReport): ExitCode {
   if (healthy) return EXIT.done;
-  return policies.flatMap(({ concerns }) => concerns).every((concern) => concern === "held")
-    ? EXIT.held
-    : EXIT.failed;
+  const concerns = new Set(policies.flatMap((policy) => policy.concerns));
+  const isOnlyHeld =
+    concerns.size === 1 && concerns.has("held") && !waitingForArchive.some(({ stranded }) => stranded);
+  return isOnlyHeld ? EXIT.held : EXIT.failed;
 }

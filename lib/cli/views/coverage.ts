@@ -31,7 +31,7 @@ export function coverageView(report: CoverageReport): Line[] {
   const undecided = report.tables.find(({ status }) => status === "undecided");
   return paragraphs(
     body.length > 0 ? table(["table", "size", "status", "decision"], body, ["size"]) : [],
-    ...policiesIn(report).map(policyLines),
+    ...[...policiesIn(report), ...report.onRequest].map(policyLines),
     [[styled("bold", "Coverage: "), prose(`${count(body.length, "table")}: ${tally.join(", ")}.`)]],
     undecided ? adviceLines(short(undecided.table)) : [],
   );

@@ -132,7 +132,9 @@ function adviceView(plans: PolicyPlan[], switchedOff: PolicyPlan[], hint: Hint):
     return nextStep("A run stops at the guard, and prints the command that releases it:", hint("run"));
   }
   if (plans.some((plan) => plan.rows > 0 && plan.status !== "paused"))
-    return nextStep("To do it:", hint("run"));
+    return plans.some(({ detail }) => detail?.window?.open === false)
+      ? nextStep("To do it now, though the window is closed:", hint("run", "--ignore-window"))
+      : nextStep("To do it:", hint("run"));
   return switchedOff.length > 0
     ? nextStep("To preview what is disabled:", hint("plan", "--include-disabled"))
     : [];

@@ -77,6 +77,7 @@ async function readCoverage(tx: Transaction, file: PolicyFile): Promise<Coverage
       const table = tables.get(oid);
       return table ? [{ ...describeTable(table), bytes, rows }] : [];
     }),
+    onRequest: file.policies.filter((policy) => whyIdle(policy) === "on-request").map(inPlainWords),
     problems: [
       ...bound.problems,
       ...exempt.problems.filter(({ message }) => !bound.problems.some((each) => each.message === message)),
@@ -112,12 +113,17 @@ function statusOf(deciding: Decision[], isExempt: boolean): CoverageStatus {
   return isExempt ? "exempt" : "undecided";
 }
 
-const coveringPolicy = ({ policy, root, parents }: Made): CoveringPolicy => ({
+const inPlainWords = (policy: Policy): CoveringPolicy => ({
   name: policy.name,
   rule: describePolicy(policy),
   description: policy.description,
   owner: policy.owner,
   undo: policy.undo && formatDuration(policy.undo),
+  table: policy.table,
+});
+
+const coveringPolicy = ({ policy, root, parents }: Made): CoveringPolicy => ({
+  ...inPlainWords(policy),
   table: fullName(root),
   goesWith: parents?.map(fullName),
 });

@@ -13,6 +13,8 @@ export interface CoverageReport {
   asOf: string;
   /** Largest first. Partitions and inheritance children count toward their parent. */
   tables: TableCoverage[];
+  /** The enabled policies with `onRequest`, which cover nothing. `table` is as the file has it. */
+  onRequest: CoveringPolicy[];
   /** The policies and exemptions that do not fit the database, and so count for nothing. */
   problems: Problem[];
 }

@@ -58,17 +58,15 @@ export async function countFamilies(
   tx: Transaction,
   groupSet: GroupSet,
   chosen = unblocked(groupSet),
-): Promise<Pick<Impact, "rows" | "largest">[]> {
-  const found: Census[] = [];
-  for (const step of groupSet.steps.filter(isDatabaseStep)) {
-    const { rows, largest } = await takeCensus(tx, groupSet, step, chosen);
-    const written = step.family?.links.find(({ effect }) => effect === "write");
-    const [updated = 0] = step.related
-      ? await countFromUnblocked(tx, chosen, [toUpdate(groupSet, step.related)])
-      : [];
-    found.push({ rows: { ...rows, ...(written && { [written.number]: updated }) }, largest });
+): Promise<Pick<Impact, "rows" | "largest">> {
+  const steps = groupSet.steps.filter(isDatabaseStep);
+  const { rows, largest } = await takeCensus(tx, groupSet, steps, chosen);
+  for (const { related, family } of steps) {
+    const written = family?.links.find(({ effect }) => effect === "write");
+    if (related && written)
+      [rows[written.number] = 0] = await countFromUnblocked(tx, chosen, [toUpdate(groupSet, related)]);
   }
-  return found;
+  return { rows, largest };
 }
 
 /** The links that lead to rows, each by a shortest way from the policy's table, and the largest branches first. */

@@ -177,10 +177,8 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
       const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
         countFamilies(inner, groupSet),
       );
-      for (const { rows, largest } of families ?? []) {
-        impact.rows = addCounts(impact.rows, rows);
-        if (largest && largest.rows > (impact.largest?.rows ?? 0)) impact.largest = largest;
-      }
+      impact.rows = addCounts(impact.rows, families?.rows ?? {});
+      if ((families?.largest?.rows ?? 0) > (impact.largest?.rows ?? 0)) impact.largest = families?.largest;
       impact.resources = addCounts(impact.resources, await countResources(tx, groupSet));
     },
   );

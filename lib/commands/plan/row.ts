@@ -1,5 +1,4 @@
 import { type SQL, sql } from "drizzle-orm";
-import { addCounts } from "../../core/lists.ts";
 import type { Blocker, RowPlan } from "../../core/results.ts";
 import { describeKeep } from "../../policy/describe.ts";
 import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
@@ -65,7 +64,7 @@ export async function planRow(
     countFamilies(inner, groupSet, chosen),
   );
   const impact = {
-    rows: addCounts(...(families ?? []).map(({ rows }) => rows)),
+    rows: families?.rows ?? {},
     resources: await countResources(tx, groupSet, chosen),
   };
   const row = {

@@ -74,7 +74,9 @@ function wordTerms(text: string): Term[] {
       // Go writes `1h30m` and `5m0s`, where the neighbour leaves no room for months.
       if (units[index - 1] === "hours" || (index === 0 && units[1] === "seconds"))
         return [Number(amount), "minutes"];
-      throw badValue(text, `is ambiguous. Write "${amount} minutes" or "${amount} months".`);
+      const spelt = (its: Unit): string =>
+        quote(matches.map(([, each], at) => `${each} ${units[at] ?? its}`).join(" "));
+      throw badValue(text, `is ambiguous. Write ${spelt("minutes")} or ${spelt("months")}.`);
     }
     throw badValue(text, `has an unknown unit.${didYouMean(word, UNITS)}`);
   });

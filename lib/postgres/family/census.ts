@@ -3,15 +3,16 @@ import { addCounts } from "../../core/lists.ts";
 import type { Transaction } from "../client/database.ts";
 import { describeKey, isAt, keyOf, type RowSet } from "../rows.ts";
 import { unblocked } from "../rule/count.ts";
-import { type DatabaseStep, type GroupSet, isDatabaseStep, removesRows } from "../rule/rule.ts";
+import { type DatabaseStep, type GroupSet, isDatabaseStep, linksOf, removesRows } from "../rule/rule.ts";
 import { aliased } from "../sql.ts";
+import type { Link } from "./links.ts";
 import { deletedFrom, deletes, numbersOf, restricts } from "./links.ts";
 import { reachOnce, viaAny } from "./reach.ts";
 
 /** For a query that follows `unblocked`. */
 export const UNBLOCKED: RowSet = { relation: sql`_unblocked as _batch` };
 
-/** What a step reaches from all the rows that it would act on. */
+/** What steps reach from all the rows that they would act on. */
 export interface Census {
   /** By the link's number. A row that several links lead to counts once, and as deleted if any deletes it. */
   rows: Record<number, number>;
@@ -23,14 +24,16 @@ export interface Census {
 export async function takeCensus(
   tx: Transaction,
   groupSet: GroupSet,
-  step: DatabaseStep,
+  steps: DatabaseStep[],
   chosen = unblocked(groupSet),
 ): Promise<Census> {
   const { table } = groupSet.rule;
-  const links = step.family?.links.filter((link) => !restricts(link)) ?? [];
+  const links = linksOf({ steps })
+    .filter((link) => !restricts(link))
+    .map((link) => (isCleared(groupSet, link) ? { ...link, causes: link.causes.filter(Boolean) } : link));
   if (links.length === 0) return { rows: {} };
   const deleting = numbersOf(links.filter(deletes));
-  const isDeleted = viaAny("_reach", removesRows({ steps: [step] }) ? [0, ...deleting] : deleting);
+  const isDeleted = viaAny("_reach", removesRows({ steps }) ? [0, ...deleting] : deleting);
   const [found] = await tx.rows<{
     rows: Census["rows"] | null;
     largest: Required<Census>["largest"] | null;
@@ -52,16 +55,24 @@ export async function takeCensus(
   };
 }
 
+/** An earlier `set` has taken away every row that hangs on the policy's own by this link. */
+const isCleared = (groupSet: GroupSet, { stage, child, pairs }: Link): boolean =>
+  groupSet.steps.filter(isDatabaseStep).some(({ related, writes = {}, action, family }) => {
+    const isSameWay =
+      related?.join.table === child && JSON.stringify(related.join.pairs) === JSON.stringify(pairs);
+    const isEarlier = family?.links.some((own) => own.stage < stage);
+    return (
+      isSameWay &&
+      isEarlier &&
+      !action.related?.where &&
+      pairs.some(({ theirs }) => writes[theirs] === "null")
+    );
+  });
+
 /** How many rows each table that the guard judges beside the policy's own would lose, by `deletedFrom`. */
 export async function countGuarded(tx: Transaction, groupSet: GroupSet): Promise<Record<string, number>> {
-  const counts: Record<string, number>[] = [];
-  for (const step of groupSet.steps.filter(isDatabaseStep).filter(({ guardsFamily }) => guardsFamily)) {
-    const { rows } = await takeCensus(tx, groupSet, step);
-    counts.push(
-      ...(step.family?.links ?? [])
-        .filter(deletes)
-        .map(({ child, number }) => ({ [deletedFrom(child)]: rows[number] ?? 0 })),
-    );
-  }
-  return addCounts(...counts);
+  const steps = groupSet.steps.filter(isDatabaseStep).filter(({ guardsFamily }) => guardsFamily);
+  const { rows } = await takeCensus(tx, groupSet, steps);
+  const links = linksOf({ steps }).filter(deletes);
+  return addCounts(...links.map(({ child, number }) => ({ [deletedFrom(child)]: rows[number] ?? 0 })));
 }
