@@ -48,3 +48,12 @@ test("the keys of a store that does not encode them are taken as they come", asy
   aws.intercept(async () => ({ status: 200, body }));
   expect(await awsResources().listObjects("media", "a", false)).toEqual([{ key: "a+b%20" }]);
 });
+
+test("a web page that answers in place of the store is not taken for a deletion, or for an empty folder", async () => {
+  const body = "<!doctype html><html><body><p>Welcome</p></body></html>";
+  aws.intercept(async () => ({ status: 200, headers: { "content-type": "text/html; charset=utf-8" }, body }));
+  const resources = awsResources();
+
+  await expect(resources.deleteObjects("media", [{ key: "a" }])).rejects.toThrow(/a web page/);
+  await expect(resources.listObjects("media", "a/", false)).rejects.toThrow(/a web page/);
+});
