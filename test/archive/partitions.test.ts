@@ -1,4 +1,4 @@
-import { status } from "../../lib/index.ts";
+import { migrate, status } from "../../lib/index.ts";
 import { fileOf, oldItems, range, setup } from "../engine/setup.ts";
 import { archived, blocked, filesIn, newFolder } from "./duckdb.ts";
 
@@ -61,4 +61,97 @@ test("a partition goes row by row where the archive is off for some of it", asyn
   await db.run(dropping(to, { groupBy: "odd", actions }));
 
   expect(await archived(to, "public.items")).toEqual(range(1, 2005).filter((id) => id % 2));
+});
+
+test("a partition that waited through a new column is archived once, and restored with that column", async () => {
+  const [db, to] = [await setup(SCHEMA), newFolder()];
+  const { runId } = await db.run(dropping(blocked(), { undo: "1 day" }));
+  await db.sql`alter table items add extra int not null default 7`;
+
+  expect(await db.run(dropping(to, { undo: "1 day" }))).toMatchObject({ status: "done" });
+  expect(await db.restore(runId)).toMatchObject({ conflicts: 0 });
+
+  expect(await archived(to, "public.items")).toEqual(range(1, 2005));
+  expect(await db.count("items where extra = 7")).toBe(2010);
+});
+
+test("values that lie outside a partition's pages count towards the size of a move", async () => {
+  const db = await setup(`${SCHEMA} delete from items where id > 600;
+    alter table items add body text; alter table items alter body set storage external;
+    update items set body = repeat('x', 40000); cluster p0 using p0_pkey`);
+
+  await db.run(dropping(blocked()));
+
+  const sizes = await db.column(
+    "select sum(cardinality(roots))::int from retention.undo_chunks group by change_id",
+  );
+  expect(Math.max(...sizes)).toBeLessThan(300);
+});
+
+describe("a partition that is part of the way into the archive", () => {
+  const PAUSE = "insert into retention.pauses (policy) values ('p') on conflict do nothing";
+  const MOVED = "retention.undo_changes where expires_at is null";
+
+  /** `statement` commits with each move. */
+  async function withMoves(statement) {
+    const db = await setup(`${SCHEMA} create table load as select false as busy`);
+    await migrate({ database: db.sql });
+    await db.sql.unsafe(`create function moved() returns trigger language plpgsql as $$ begin ${statement}; return null; end $$;
+      create trigger moved after update on retention.set_aside execute function moved()`);
+    return db;
+  }
+
+  test("stops at a pause, and the next run goes on from there", async () => {
+    const [db, to] = [await withMoves(PAUSE), newFolder()];
+
+    expect(await db.run(dropping(to))).toMatchObject({ status: "paused" });
+    const left = await db.count("retention.aside_1");
+    expect(left).toBeGreaterThan(0);
+
+    // Were it to start at the first page again, this run's one move would find nothing.
+    await db.sql`delete from retention.pauses`;
+    await db.run(dropping(to));
+    expect(await db.count(ASIDE)).toBe(0);
+
+    await db.sql.unsafe("drop function moved cascade; delete from retention.pauses");
+    expect(await db.run(dropping(to))).toMatchObject({ status: "done" });
+    expect(await archived(to, "public.items")).toEqual(range(1, 2005));
+  });
+
+  test("waits while waitWhile is true", async () => {
+    const db = await withMoves("update load set busy = true");
+    const policy = dropping(newFolder(), { pace: { waitWhile: "select busy from load" } });
+    const stop = new AbortController();
+
+    const result = await db.run(policy, {
+      signal: stop.signal,
+      onEvent: ({ type }) => type === "waiting" && stop.abort(),
+    });
+
+    expect(result).toMatchObject({ status: "behind" });
+    expect(await db.count(MOVED)).toBe(1);
+    expect(await db.count("retention.aside_1")).toBeGreaterThan(0);
+  });
+
+  test("is archived whole where a rewrite has given its rows other pages", async () => {
+    const [db, to] = [await withMoves(PAUSE), newFolder()];
+    await db.run(dropping(to));
+    await db.sql.unsafe("drop function moved cascade; delete from retention.pauses");
+    await db.sql`vacuum full retention.aside_1`;
+
+    expect(await db.run(dropping(to))).toMatchObject({ status: "done" });
+
+    expect(await archived(to, "public.items")).toEqual(range(1, 2005));
+  });
+
+  test("is restored whole", async () => {
+    const db = await withMoves(PAUSE);
+    const before = await db.snapshot();
+    const { runId } = await db.run(dropping(newFolder(), { undo: "1 day" }));
+    expect(await db.count("retention.aside_1")).toBeGreaterThan(0);
+
+    expect(await db.restore(runId)).toMatchObject({ conflicts: 0 });
+
+    expect(await db.snapshot()).toEqual(before);
+  });
 });

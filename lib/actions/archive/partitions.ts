@@ -1,10 +1,9 @@
-import { eq, sql } from "drizzle-orm";
+import { eq, type SQL, sql } from "drizzle-orm";
 import { type AsideRecord, asideTable, dropAside } from "../../partitions/aside.ts";
 import { readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { inPages } from "../../postgres/rows.ts";
-import { extentOf } from "../../postgres/rule/count.ts";
-import { list } from "../../postgres/sql.ts";
+import { ALWAYS, list } from "../../postgres/sql.ts";
 import { asideTables } from "../../state/schema.ts";
 import { undoFor } from "../../state/undo.ts";
 import { sweptDeletion } from "../../undo/record-deletion.ts";
@@ -15,75 +14,96 @@ import { layoutsOf } from "./record.ts";
  * copied: so what is left in it is what is still to do, whatever a dump or an erasure does to the rows' addresses.
  */
 
-const PAGES_PER_MOVE = 256;
+/** A move makes one record, and a file cannot take part of one. So the values in TOAST count too. */
+const MOVE = { pages: 256, bytes: 8_000_000 };
 
-/** Empties the policy's partitions that wait for its archive, a few pages each time that it is asked. */
-export async function* moveSetAside(database: Database, policy: string): AsyncGenerator<void> {
-  const records = await database.transaction((tx) =>
-    tx.select().from(asideTables).where(sql`policy = ${policy} and awaits_archive`).orderBy(asideTables.id),
-  );
-  for (const record of records) {
-    const table = await database.transaction((tx) => tableOf(tx, record));
-    for (let from: number | undefined = 0; table && from !== undefined; ) {
-      const start: number = from;
-      from = await database.transaction((tx) => move(tx, record, table, start));
-      yield;
-    }
-    if (table && record.expiresAt === null) await dropAside(database, record);
-  }
+/** The first of the policy's partitions that wait for its archive. */
+export async function firstSetAside(tx: Transaction, policy: string): Promise<AsideRecord | undefined> {
+  const [record] = await tx
+    .select()
+    .from(asideTables)
+    .where(sql`policy = ${policy} and awaits_archive`)
+    .orderBy(asideTables.id)
+    .limit(1);
+  return record;
 }
 
-/** Undefined where another worker has finished with it meanwhile. */
-async function tableOf(tx: Transaction, record: AsideRecord): Promise<Table | undefined> {
-  if (!(await lock(tx, record))) return undefined;
-  const [found] = await tx.rows<{ oid: string }>(
-    sql`select ${`retention.aside_${record.id}`}::text::regclass::oid::text as oid`,
-  );
-  return found && (await readCatalog(tx)).table(found.oid);
+/** Moves its next few pages. One that is then empty is dropped, unless a restore may attach it again. */
+export async function moveSome(database: Database, record: AsideRecord): Promise<void> {
+  const isEmptied = await database.transaction((tx) => advance(tx, record));
+  if (isEmptied && record.expiresAt === null) await dropAside(database, record);
 }
 
-/** Keeps a restore and other workers off it, if it still waits. `undo` is how much longer a restore may bring it back. */
-async function lock(
-  tx: Transaction,
-  { id }: AsideRecord,
-): Promise<{ day: string; undo: string | null } | undefined> {
-  const [waiting] = await tx.rows<{ day: string; undo: string | null }>(sql`
-    select set_aside_at::date::text as day, case when expires_at > now() then (expires_at - now())::text end as undo
+interface Waiting {
+  day: string;
+  /** How much longer a restore may bring it back. */
+  undo: string | null;
+  /** Stored, or a large partition would spend each short run on the pages that earlier ones have emptied. */
+  nextPage: number;
+}
+
+/** Keeps a restore and other workers off it. Undefined where one of them has finished with it meanwhile. */
+async function lock(tx: Transaction, { id }: AsideRecord): Promise<Waiting | undefined> {
+  const [waiting] = await tx.rows<Waiting>(sql`
+    select set_aside_at::date::text as day, case when expires_at > now() then (expires_at - now())::text end as undo,
+      coalesce((origin ->> 'nextPage')::bigint, 0) as "nextPage"
     from ${asideTables} where id = ${id} and awaits_archive for update`);
   return waiting;
 }
 
-/** Returns the page at which to go on, unless it is empty now. */
+/** True if that has emptied it. */
+async function advance(tx: Transaction, record: AsideRecord): Promise<boolean> {
+  const waiting = await lock(tx, record);
+  if (!waiting) return false;
+  const [{ oid = "", pages = 0, bytes = 0 } = {}] = await tx.rows<{
+    oid: string;
+    pages: number;
+    bytes: number;
+  }>(sql`
+    select aside::oid::text as oid, pg_relation_size(aside) / current_setting('block_size')::int as pages,
+      pg_table_size(aside) as bytes
+    from cast(${`retention.aside_${record.id}`}::text as regclass) as aside`);
+  const table = await (await readCatalog(tx)).table(oid);
+  const fitting = Math.floor((MOVE.bytes * pages) / Math.max(bytes, 1));
+  const to = waiting.nextPage + Math.min(Math.max(fitting, 1), MOVE.pages);
+  const within = inPages(table, { from: waiting.nextPage, to });
+  const hasRows = async (where: SQL): Promise<boolean> =>
+    (await tx.rows(sql`select from ${asideTable(record)} where ${where} limit 1`)).length > 0;
+
+  const moved = (await hasRows(within)) ? await move(tx, record, table, waiting, within) : 0;
+  // A rewrite or an erasure may have put rows behind us, and then it starts again.
+  const isEmptied = to >= pages && !(await hasRows(ALWAYS));
+  await tx
+    .update(asideTables)
+    .set({
+      awaitsArchive: !isEmptied,
+      rows: isEmptied ? 0 : sql`greatest(rows - ${moved}, 0)`,
+      origin: sql`origin || jsonb_build_object('nextPage', ${to < pages ? to : 0}::bigint)`,
+    })
+    .where(eq(asideTables.id, record.id));
+  return isEmptied;
+}
+
+/** Returns how many rows there were. */
 async function move(
   tx: Transaction,
   record: AsideRecord,
   table: Table,
-  from: number,
-): Promise<number | undefined> {
-  const waiting = await lock(tx, record);
-  if (!waiting) return undefined;
+  { day, undo }: Waiting,
+  within: SQL,
+): Promise<number> {
   const { runId, policy, origin } = record;
   const swept = sweptDeletion(table, true);
   const [{ types = [] } = {}] = await layoutsOf(tx, [swept.change]);
   const change = { ...swept.change, schema: origin.table.schema, table: origin.table.name };
   const rows = sql`table _moved`;
-  const archived = { ...change, root: undefined, archive: { types, day: waiting.day } };
-  const to = from + PAGES_PER_MOVE;
+  const archived = { ...change, root: undefined, archive: { types, day } };
   const [moved] = await tx.rows<{ rows: number }>(
     sql`with ${list([
-      sql`_moved as (delete from ${asideTable(record)} where ${inPages(table, { from, to })} returning ${swept.returning})`,
+      sql`_moved as (delete from ${asideTable(record)} where ${within} returning ${swept.returning})`,
       ...(await undoFor({ runId, policy }, null)(tx, [{ change: archived, rows }])),
-      ...(waiting.undo ? await undoFor({ runId, policy }, waiting.undo)(tx, [{ change, rows }]) : []),
+      ...(undo ? await undoFor({ runId, policy }, undo)(tx, [{ change, rows }]) : []),
     ])} select count(*) as rows from _moved`,
   );
-  const own = eq(asideTables.id, record.id);
-  await tx
-    .update(asideTables)
-    .set({ rows: sql`greatest(rows - ${moved?.rows ?? 0}, 0)` })
-    .where(own);
-
-  if (to < (await extentOf(tx, table)).pages) return to;
-  if ((await tx.rows(sql`select from ${asideTable(record)} limit 1`)).length > 0) return 0;
-  await tx.update(asideTables).set({ awaitsArchive: false, rows: 0 }).where(own);
-  return undefined;
+  return moved?.rows ?? 0;
 }

@@ -1,17 +1,20 @@
 import { asFailure } from "../../core/errors.ts";
-import { mustStop } from "../../core/limits.ts";
+import { mustStop, wait } from "../../core/limits.ts";
 import { sum } from "../../core/lists.ts";
+import { verdictOf } from "../../gates/index.ts";
 import type { Policy } from "../../policy/types.ts";
-import type { Transaction } from "../../postgres/client/database.ts";
+import { loosely, type Transaction } from "../../postgres/client/database.ts";
+import { settlePace } from "../../postgres/rule/settle.ts";
 import { FIRST_SIZING } from "../../run/sizing.ts";
 import { addJobs, statusesOfSlice } from "../../state/jobs.ts";
 import { takeLock } from "../../state/lock.ts";
-import type { RunPolicyId, Slice } from "../../state/types.ts";
+import { readSignals } from "../../state/signals.ts";
+import type { JobStatus, RunPolicyId, Slice } from "../../state/types.ts";
 import { newTally, type Tally } from "../../worker/tally.ts";
 import type { Turn } from "../../worker/task.ts";
 import { lastRecord, takeFile } from "./files.ts";
 import { archiveOf } from "./index.ts";
-import { moveSetAside } from "./partitions.ts";
+import { firstSetAside, moveSome } from "./partitions.ts";
 import { whatWaits } from "./waiting.ts";
 
 /*
@@ -26,30 +29,57 @@ const THE_REST: Slice = { kind: "archive" };
 /** What waits is added up again after so many rows. */
 const ROWS_PER_LOOK = 5_000;
 
-/** Writes the files that are full or were begun, and with `isAll` the others too. False where the limits came first. */
-async function ship(
-  { engine, run, policy, jobId, limits }: Attempt,
-  tally: Tally,
-  isAll: boolean,
-): Promise<boolean> {
+/** Writes the files that are full or were begun, and with `isAll` the others too. Returns what stopped it, if anything. */
+async function ship(attempt: Attempt, tally: Tally, isAll: boolean): Promise<JobStatus | undefined> {
+  const { engine, run, policy, jobId, limits } = attempt;
   const details = archiveOf(policy);
-  if (!details) return true;
+  if (!details) return undefined;
   const id = { runId: run.id, policy: policy.name };
   const { database } = engine;
-  const moves = moveSetAside(database, policy.name);
   // Rows that do not fill a file wait until the partitions have had the chance to fill it.
   let through: number | null = null;
   for (let steps = 0; ; steps++) {
     const file = await database.transaction((tx) => takeFile(tx, id, jobId, { through, takesOver: isAll }));
-    if (file && steps > 0 && mustStop(limits)) return false;
-    if (file) await (await import("./upload.ts")).upload(engine, details, file, limits);
-    else if ((await moves.next()).done) {
-      if (!isAll || through !== null) return true;
+    const aside =
+      file || through !== null ? undefined : await loosely(database, (tx) => firstSetAside(tx, policy.name));
+    if (file) {
+      if (steps > 0 && mustStop(limits)) return "stopped";
+      await (await import("./upload.ts")).upload(engine, details, file, limits);
+    } else if (aside) {
+      const stop = await passGates(attempt, steps === 0);
+      if (stop) return stop;
+      await moveSome(database, aside);
+    } else {
+      if (!isAll || through !== null) return undefined;
       through = await database.transaction(lastRecord);
       continue;
-    } else if (mustStop(limits)) return false;
+    }
     tally.progress++;
   }
+}
+
+/**
+ * Emptying a partition loads the database as batches do, and can take hours, so a pause, `waitWhile` and a lagging
+ * replica hold it back too. The cap and the rests do not: its rows were counted as one batch when it was detached.
+ */
+async function passGates(
+  { engine: { database }, run, policy, jobId, limits }: Attempt,
+  isFirst: boolean,
+): Promise<JobStatus | undefined> {
+  const pace = await settlePace(database, policy.pace);
+  const signals = await loosely(database, (tx) =>
+    readSignals(tx, { runId: run.id, policy: policy.name }, jobId),
+  );
+  const { stop, waitMs } = verdictOf({
+    ...signals,
+    pace: { ...pace, rowsPerRun: undefined, pauseMs: 0 },
+    limits,
+    now: Date.now(),
+    isAfterBatch: !isFirst,
+    isOwedBatch: isFirst,
+  });
+  if (!stop && waitMs > 0) await wait(waitMs, limits);
+  return stop;
 }
 
 /** Comes before each batch. A run that has done no `rows` yet writes all that earlier ones left. True if it wrote any file. */
@@ -66,7 +96,8 @@ export async function keepUp(attempt: Attempt, tally: Tally, rows: number): Prom
 export async function shipTheRest(attempt: Attempt): Promise<Tally> {
   const tally = newTally(THE_REST, FIRST_SIZING);
   try {
-    return (await ship(attempt, tally, true)) ? tally : { ...tally, stop: "stopped" };
+    const stop = await ship(attempt, tally, true);
+    return { ...tally, stop };
   } catch (error) {
     return { ...tally, stop: "failed", error: asFailure(error) };
   }
