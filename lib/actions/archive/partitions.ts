@@ -98,11 +98,13 @@ async function move(
   const change = { ...swept.change, schema: origin.table.schema, table: origin.table.name };
   const rows = sql`table _moved`;
   const archived = { ...change, root: undefined, archive: { types, day } };
+  // It says where the rows go back to, so that no drop of another partition has to read them under its lock.
+  const undoable = { ...change, aside: record.id };
   const [moved] = await tx.rows<{ rows: number }>(
     sql`with ${list([
       sql`_moved as (delete from ${asideTable(record)} where ${within} returning ${swept.returning})`,
       ...(await undoFor({ runId, policy }, null)(tx, [{ change: archived, rows }])),
-      ...(undo ? await undoFor({ runId, policy }, undo)(tx, [{ change, rows }]) : []),
+      ...(undo ? await undoFor({ runId, policy }, undo)(tx, [{ change: undoable, rows }]) : []),
     ])} select count(*) as rows from _moved`,
   );
   return moved?.rows ?? 0;
