@@ -142,6 +142,8 @@ export interface PlanDetail {
   matched: number;
   /** For each keep rule in the file's order, the rows that would expire but for it. */
   kept: number[];
+  /** The same for the rules that `tables` gives its table. */
+  keptByTable?: { rule: string; rows: number }[];
   /** Rows changed beside the policy's own, for the whole backlog. */
   reached: Reached[];
   /** The same as a tree, without the links that lead to no rows. */

@@ -7,7 +7,7 @@ import {
   type Strategy,
 } from "../../core/results.ts";
 import { deletesRows, describeKeep } from "../../policy/describe.ts";
-import type { Keep, Policy, PolicyFile } from "../../policy/types.ts";
+import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { familyTexts, outsideTexts } from "../../prose/family.ts";
 import { expiredText, planCaveats, planTotal } from "../../prose/plan.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
@@ -62,7 +62,10 @@ function verdict(plan: PolicyPlan, policy: Policy): string {
 
 function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy): Line[] {
   const { matched, oldest, largest } = detail;
-  const kept = policy.keep.map((keep, index) => keptText(detail.kept[index] ?? 0, keep));
+  const kept = [
+    ...policy.keep.map((keep, index) => keptText(detail.kept[index] ?? 0, describeKeep(keep))),
+    ...(detail.keptByTable ?? []).map((each) => keptText(each.rows, each.rule)),
+  ];
   const counts = [
     ...field("expired", [expiredText(detail)]),
     ...field("kept", kept),
@@ -83,10 +86,8 @@ function detailLines(plan: PolicyPlan, detail: PlanDetail, policy: Policy): Line
   ];
 }
 
-function keptText(saved: number, keep: Keep): string {
-  const held = describeKeep(keep);
-  return keep.kind === "newest" ? `${rows(saved)} among ${held}` : held.replace(/^rows/, rows(saved));
-}
+const keptText = (saved: number, held: string): string =>
+  held.startsWith("rows") ? held.replace("rows", rows(saved)) : `${rows(saved)} among ${held}`;
 
 function oldestText({ date, overdueSeconds }: NonNullable<PlanDetail["oldest"]>): string {
   const overdue = overdueSeconds === undefined ? "" : `, ${period(overdueSeconds)} overdue`;

@@ -53,10 +53,13 @@ export function policyRunView(
   ];
 }
 
-export function outcomeText({ status, finished, rows: done, failed, durationMs }: PolicyReport): string {
+export function outcomeText(report: PolicyReport): string {
+  const { status, finished, rows: done, failed, blocked, durationMs, alsoDeleted = [], resources } = report;
   const state = finished || status !== "behind" ? status : "running";
-  if (done === 0 && failed === 0)
-    return state === "done" ? "done, nothing to do" : `${state}, nothing changed`;
+  if (done === 0 && failed === 0) {
+    if (alsoDeleted.length > 0 || resources.deleted > 0) return `${state}, with no row finished yet`;
+    return state === "done" && blocked === 0 ? "done, nothing to do" : `${state}, nothing changed`;
+  }
   return `${state}, ${rows(done)} in ${elapsed(durationMs)}${failed > 0 ? `, ${rows(failed)} failed` : ""}`;
 }
 

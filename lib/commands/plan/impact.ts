@@ -2,7 +2,8 @@ import { type SQL, sql } from "drizzle-orm";
 import { addUp } from "../../core/lists.ts";
 import type { Reached, Relative, ResourceCount } from "../../core/results.ts";
 import { rowsIn } from "../../core/tree.ts";
-import { displayName } from "../../postgres/catalog/catalog.ts";
+import type { Keep } from "../../policy/types.ts";
+import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { type Census, takeCensus, UNBLOCKED } from "../../postgres/family/census.ts";
 import { type Link, restricts } from "../../postgres/family/links.ts";
@@ -33,6 +34,12 @@ async function countFromUnblocked(tx: Transaction, chosen: SQL, queries: SQL[]):
   const counts = list(queries.map((query) => sql`(select count(*) from (${query}) as _counted)`));
   return countsFrom(tx, sql`with recursive ${chosen} select to_json(array[${counts}]) as counts`);
 }
+
+/** The policy's own keep rules and then its table's, in the order of the rule's `keep`. */
+export const writtenKeeps = ({ policy, graph, table }: Rule): Keep[] => [
+  ...policy.keep,
+  ...graph.keeps.flatMap((each) => (overlaps(each.table, table) && each.source?.written) || []),
+];
 
 /** For each keep rule, the rows that it holds and that are due. A row may be held by several. */
 export async function countKept(tx: Transaction, groupSet: GroupSet): Promise<number[]> {

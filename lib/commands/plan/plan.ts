@@ -12,7 +12,7 @@ import {
 } from "../../core/results.ts";
 import { estimatedRows, findDue, notToBeDropped, withoutEstimated } from "../../partitions/due.ts";
 import { previewPartitions } from "../../partitions/preview.ts";
-import { describePolicy } from "../../policy/describe.ts";
+import { describeKeep, describePolicy } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { formatDuration } from "../../policy/values/duration.ts";
 import { displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
@@ -50,6 +50,7 @@ import {
   reachedOf,
   resourcesOf,
   treeOf,
+  writtenKeeps,
 } from "./impact.ts";
 import { planRow } from "./row.ts";
 import { statementsOf } from "./statements.ts";
@@ -155,7 +156,8 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
   const estimated = estimatedRows(due);
   const matches = { ...noMatches(), estimated };
   const impact: Impact = { rows: {}, resources: {} };
-  let kept = policy.keep.map(() => 0);
+  const keeps = writtenKeeps(rule);
+  let kept = keeps.map(() => 0);
   const odd: OddRows[] = [];
   let backlog = { ...NO_BACKLOG, rows: estimated };
   let shown: { search: Strategy; statements: string[] } | undefined;
@@ -209,7 +211,10 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
       table: displayName(table),
       tableRows: tableBudget?.size ?? (await database.transaction((tx) => tableSize(tx, table, 2 * matched))),
       matched,
-      kept,
+      kept: kept.slice(0, policy.keep.length),
+      keptByTable: keeps
+        .map((keep, index) => ({ rule: describeKeep(keep), rows: kept[index] ?? 0 }))
+        .slice(policy.keep.length),
       reached: reachedOf(rule, impact),
       family: treeOf(rule, impact),
       largest: impact.largest,

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Blocker, RowPlan } from "../../core/results.ts";
 import { describeKeep } from "../../policy/describe.ts";
-import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
+import { displayName } from "../../postgres/catalog/catalog.ts";
 import { inside, type Transaction } from "../../postgres/client/database.ts";
 import { blocksItself, stuck } from "../../postgres/family/blockers.ts";
 import { blockerOf } from "../../postgres/family/remedy.ts";
@@ -22,7 +22,7 @@ import { settleGroups } from "../../postgres/rule/settle.ts";
 import { aliased, all, column, list } from "../../postgres/sql.ts";
 import type { IfAllowed } from "./allowed.ts";
 import { countRetained } from "./erasure.ts";
-import { countFamilies, countResources, resourcesOf, treeOf } from "./impact.ts";
+import { countFamilies, countResources, resourcesOf, treeOf, writtenKeeps } from "./impact.ts";
 import { runsThatTook } from "./taken.ts";
 
 /** What the rule makes of the row with this key, by the same SQL as a run. */
@@ -57,7 +57,9 @@ export async function planRow(
   const facts = await readFacts(tx, groupSet, key);
   if (!facts) return without("not-found");
 
-  const keptBy = keepWords(rule).filter((_, index) => !facts.free[index]);
+  const keptBy = writtenKeeps(rule)
+    .map(describeKeep)
+    .filter((_, index) => !facts.free[index]);
   const blockers = await blockersOf(tx, groupSet, key);
   const chosen = sql`_unblocked as (select * from ${rowSetByKey(table, [{ key }]).relation})`;
   const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
@@ -109,13 +111,6 @@ function verdictOf(
   if (keptBy.length > 0) return "kept";
   return blockers.length > 0 ? "blocked" : "due";
 }
-
-/** In the order of the rule's `keep`. */
-const keepWords = ({ policy, graph, table }: Rule): string[] =>
-  [
-    ...policy.keep,
-    ...graph.keeps.flatMap((each) => (overlaps(each.table, table) && each.source?.written) || []),
-  ].map(describeKeep);
 
 /** A row is not blocked by what the same run takes. That needs all the expired rows, so it is tried alone first. */
 async function blockersOf(tx: Transaction, own: GroupSet, key: string): Promise<Blocker[]> {
