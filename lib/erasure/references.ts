@@ -83,10 +83,24 @@ async function lookalikes(
         .filter((pattern) => pattern.at(-1)?.theirs === fold(name))
         .map((pattern) => pairsIn(table, pattern, name))
         .find((each) => each !== undefined);
-      if (pairs && !explained.has(name)) found.push({ table, pairs });
+      if (!pairs) continue;
+      const homes = explained.has(name) ? await leftOut(catalog, links, table, name) : [table];
+      found.push(...homes.map((home) => ({ table: home, pairs })));
     }
   }
   return found;
+}
+
+/** A foreign key covers no inheritance child, and one partition's covers no other. These members have the column and no link. */
+async function leftOut(catalog: Catalog, links: Reference[], table: Table, column: string): Promise<Table[]> {
+  const covered = links
+    .filter((link) => overlaps(link.table, table) && link.pairs.some(({ theirs }) => theirs === column))
+    .flatMap(({ table: { oid, partitioned, descendants }, key }) =>
+      partitioned || key?.declared ? [oid, ...descendants] : [oid],
+    );
+  if (covered.length === 0) return [];
+  const others = [table.oid, ...table.descendants].filter((oid) => !covered.includes(oid));
+  return (await catalog.tables(others)).filter(({ partitioned }) => !partitioned);
 }
 
 /** Of a link of several columns, such as a tenant and a user, the last is the suspect and the others must be there too. */
