@@ -21,7 +21,14 @@ export interface Copies {
   /** A from list and a where. The rows have the columns that `as` has now, and its name. */
   matching(as: Table, condition: SQL): SQL;
   remove(tx: Transaction, as: Table, condition: SQL): Promise<number>;
-  overwrite(tx: Transaction, as: Table, condition: SQL, values: [Column, SQL][]): Promise<number>;
+  overwrite(tx: Transaction, as: Table, overwrite: Overwrite): Promise<number>;
+}
+
+export interface Overwrite {
+  condition: SQL;
+  values: [Column, SQL][];
+  /** Of the record of an update: the row itself has got these values, and a restore must find it as the record says. */
+  isInRow?: boolean;
 }
 
 /** All that we hold of users' rows: undo records, expired or not, what waits for an archive, and partitions set aside. */
@@ -93,7 +100,7 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
         await tx.affect(sql`update ${asideTables} set rows = greatest(rows - ${rows}, 0) where id = ${id}`);
       return rows;
     },
-    overwrite(tx, as, condition, values) {
+    overwrite(tx, as, { condition, values }) {
       const found = values.map(([, value], index) => sql`${value} as ${name(`_value_${index}`)}`);
       const writes = values.map(
         ([each], index) => sql`${name(each.name)} = ${cast(column("_found", `_value_${index}`), each.type)}`,
@@ -149,9 +156,9 @@ function savedCopies(change: Change, changeIds: string[], table?: Table): Copies
     written: kind === "delete" ? undefined : (change.written ?? columns),
     matching: (as, condition) => matchingIn(SAVED_ROWS, changeIds, as, condition),
     remove: (tx, as, condition) => alter(tx, as, condition, [], sql`delete from ${undoRows} using _found`),
-    overwrite(tx, as, condition, values) {
-      const writes = values.map(
-        ([each], index) => sql`before[${integer(placeOf(each))}] = _values[${integer(index + 1)}]`,
+    overwrite(tx, as, { condition, values, isInRow }) {
+      const writes = (kind === "update" && isInRow ? [image, name("after")] : [image]).flatMap((side) =>
+        values.map(([each], index) => sql`${side}[${integer(placeOf(each))}] = _values[${integer(index + 1)}]`),
       );
       const newTexts = values.map(([, value]) => sql`(${value})::text`);
       return alter(tx, as, condition, newTexts, sql`update ${undoRows} set ${list(writes)} from _found`);

@@ -1,10 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { differs, newValue } from "../actions/set/values.ts";
-import { type Column, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import { overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { anyKeeps, keepsOn } from "../postgres/family/graph.ts";
-import { aliased, all, any, cast, column, list, name, text } from "../postgres/sql.ts";
-import { type Copies, readCopies } from "./copies.ts";
+import { ALWAYS, aliased, all, any, cast, column, list, name, text } from "../postgres/sql.ts";
+import { type Copies, type Overwrite, readCopies } from "./copies.ts";
 import { personOf, retainedOf, type Tracing, type Trail, trailsOf, withDropped } from "./trails.ts";
 
 /* Finds the person among our own copies of rows, and takes them out. */
@@ -84,23 +84,14 @@ async function follow(tx: Transaction, tracing: Tracing, searches: Search[]): Pr
 /** What is due to some copies: these go, and those get new values. */
 interface Due {
   removal?: SQL;
-  overwrite?: { condition: SQL; values: [Column, SQL][] };
+  overwrite?: Overwrite;
 }
 
 export function dueIn(tracing: Tracing, { trail, copies }: Search): Due {
-  const { table, condition, mark, removes, overwrite } = trail;
-  const removable = all([condition, sql`not ${mustStay(tracing, table)}`]);
-  const written = copies.written ?? copies.columns;
-  const assignments = overwrite?.assignments.filter((each) => written.includes(each.column.name)) ?? [];
-
-  // Such a record has a row's key and its old values, and the row itself lies elsewhere.
-  if (copies.written) {
-    const isWanted = removes || assignments.length > 0;
-    return isWanted
-      ? { removal: any([sql`(${removable})`, ...(mark ? [tracing.marks.includes(mark)] : [])]) }
-      : {};
-  }
-  const removal = removes ? removable : undefined;
+  if (copies.written) return dueInUpdates(tracing, trail, copies);
+  const { table, condition, removes, overwrite } = trail;
+  const assignments = overwrite?.assignments.filter((each) => copies.columns.includes(each.column.name)) ?? [];
+  const removal = removes ? all([condition, sql`not ${mustStay(tracing, table)}`]) : undefined;
   if (!overwrite || assignments.length === 0) return { removal };
   const stamps = overwrite.assignments.filter(({ value }) => value.kind === "now");
   const unstamped = all(stamps.map((each) => sql`${column(table.name, each.column.name)} is null`));
@@ -118,12 +109,41 @@ export function dueIn(tracing: Tracing, { trail, copies }: Search): Due {
   };
 }
 
+/** Such a record has a row's key and its old values. The row itself lies elsewhere, and only it can say whether it stays. */
+function dueInUpdates(tracing: Tracing, trail: Trail, { columns, written = [] }: Copies): Due {
+  const { table, condition, mark, removes, overwrite } = trail;
+  const key = list(table.key.map((part) => column(table.name, part)));
+  function unless(stays: SQL): SQL {
+    const itsRowStays = sql`((${key}) in (select ${key} from ${aliased(table)} where ${condition} and ${stays}))`;
+    return all([
+      any([sql`(${condition} and not ${stays})`, ...(mark ? [tracing.marks.includes(mark)] : [])]),
+      table.key.length > 0 ? sql`${itsRowStays} is not true` : undefined,
+    ]);
+  }
+  const removal = removes ? unless(mustStay(tracing, table)) : undefined;
+  const assignments = (overwrite?.assignments ?? []).filter(
+    (each) => columns.includes(each.column.name) && each.value.kind !== "now",
+  );
+  if (!overwrite || assignments.length === 0) return { removal };
+  const found = unless(isKeptIn(tracing, table));
+  // An expression may read columns that the record lacks.
+  if (assignments.some(({ value }) => value.kind === "sql")) return { removal: found };
+  return {
+    removal,
+    overwrite: {
+      condition: all([found, any(assignments.flatMap((each) => differs(table.name, each) ?? []))]),
+      values: assignments.map((each) => [each.column, newValue(table.name, each, ALWAYS)]),
+      isInRow: !overwrite.link.some((each) => written.includes(each)),
+    },
+  };
+}
+
 /** Returns how many copies it took out or overwrote. */
 export async function purge(tx: Transaction, tracing: Tracing, search: Search): Promise<number> {
   const { trail, copies } = search;
   const { removal, overwrite } = dueIn(tracing, search);
   const removed = removal ? await copies.remove(tx, trail.table, removal) : 0;
   return (
-    removed + (overwrite ? await copies.overwrite(tx, trail.table, overwrite.condition, overwrite.values) : 0)
+    removed + (overwrite ? await copies.overwrite(tx, trail.table, overwrite) : 0)
   );
 }

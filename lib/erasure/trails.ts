@@ -35,8 +35,8 @@ export interface Trail {
   marksTable?: boolean;
   /** Copies are taken out, unless they must stay. */
   removes: boolean;
-  /** What the copies that are left are given, where `pending`. */
-  overwrite?: { assignments: Assignment[]; pending: SQL };
+  /** What the copies that are left are given, where `pending`. `link` has the columns by which they are found. */
+  overwrite?: { assignments: Assignment[]; pending: SQL; link: string[] };
   /** Where no foreign key keeps rows from outliving their parent: those that have, and what the policy does to such rows. */
   strays?: { condition: SQL; pairs: Pair[]; action?: Action };
 }
@@ -131,7 +131,7 @@ function overwriting(tracing: Tracing, step: DatabaseStep, join: Join): Trail[] 
     mark: { name: `written by action ${indexOf(step)} in ${fullName(table)}`, table },
     marksTable: true,
     removes: isOwned,
-    overwrite: { assignments, pending },
+    overwrite: { assignments, pending, link: pairs.map(({ theirs }) => theirs) },
     strays: {
       condition: all([condition, pending, isOrphan(own, table, pairs)]),
       pairs,
@@ -182,10 +182,11 @@ function alongKey({ rule, marks }: Tracing, from: Mark, table: Table, key: Forei
   const assignments = columnsNamed(table, key.resetColumns).map(
     (column): Assignment => ({
       column,
-      value: { kind: "sql", sql: (key.onDelete === "set default" && column.default) || "null" },
+      value:
+        key.onDelete === "set default" && column.default ? { kind: "sql", sql: column.default } : { kind: "null" },
     }),
   );
-  return [{ ...found, removes: false, overwrite: { assignments, pending: ALWAYS } }];
+  return [{ ...found, removes: false, overwrite: { assignments, pending: ALWAYS, link: key.childColumns } }];
 }
 
 /** The trails, and those that lead on from copies which are dropped. They matter only where there are copies. */
