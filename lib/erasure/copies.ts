@@ -20,6 +20,8 @@ export interface Copies {
   written?: string[];
   /** A from list and a where. The rows have the columns that `as` has now, and its name. */
   matching(as: Table, condition: SQL): SQL;
+  /** The same for the values of some columns that are, in lower case, among those that a query gives. */
+  having(columns: string[], values: SQL): SQL;
   remove(tx: Transaction, as: Table, condition: SQL): Promise<number>;
   overwrite(tx: Transaction, as: Table, overwrite: Overwrite): Promise<number>;
 }
@@ -55,6 +57,15 @@ export async function readCopies(tx: Transaction, catalog: Catalog): Promise<Cop
   return copies;
 }
 
+/** The columns that they have and their table no longer does. */
+export const lostColumns = ({ table, columns }: Copies): string[] =>
+  columns.filter((each) => !table?.columns.some((known) => known.name === each));
+
+/** One column has gone and another has come. An update's record has too few of them to tell that from a drop. */
+export const isRenamed = (copies: Copies): boolean =>
+  lostColumns(copies).length > 0 &&
+  (copies.table?.columns ?? []).some((each) => !each.generated && !copies.columns.includes(each.name));
+
 /**
  * The rows of `from` as rows of `as`, after the columns that `address` them. A column that they lack is null, or else
  * generated again. PostgreSQL casts only those that a query reads.
@@ -75,6 +86,9 @@ function asRowsOf(
     select ${address}, ${constant(origin?.oid ?? null, "oid")} as tableoid, ${list(values)} from ${from}) as _stored) as ${name(as.name)}`;
 }
 
+const amongValues = (from: SQL, stored: SQL[], values: SQL): SQL =>
+  sql`${from}, unnest(array[${list(stored)}]::text[]) as _stored (_text) where (lower(_stored._text) in (${values})) is true`;
+
 interface AsidePartition {
   id: number;
   origin: { schema: string; name: string };
@@ -90,6 +104,8 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
     table,
     columns,
     matching,
+    having: (some, values) =>
+      amongValues(sql`${aside} as _aside`, some.map((each) => sql`${column("_aside", each)}::text`), values),
     async remove(tx, as, condition) {
       // First, as a restore takes it.
       await tx.rows(sql`select from ${asideTables} where id = ${id} for update`);
@@ -114,16 +130,17 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
 function savedCopies(change: Change, changeIds: string[], table?: Table): Copies {
   const { kind, columns } = change;
   const image = name(kind === "insert" ? "after" : "before");
-  const placeOf = (each: Column): number => columns.indexOf(each.name) + 1;
+  const placeOf = (each: Pick<Column, "name">): number => columns.indexOf(each.name) + 1;
+  const rowsIn = (saved: SQL, ids: string[]): SQL =>
+    sql`(select * from ${saved} where change_id = any(${texts(ids)}::bigint[]) offset 0) as _saved`;
 
   // `offset 0` keeps each cast from meeting another table's values. The records have no statistics and no index, so
   // the condition is hidden from the planner, which then hashes the marks and reads each row once.
   function matchingIn(saved: SQL, ids: string[], as: Table, condition: SQL): SQL {
-    const from = sql`(select * from ${saved} where change_id = any(${texts(ids)}::bigint[]) offset 0) as _saved`;
     const address = sql`change_id as "_saved.change", position as "_saved.position"`;
     const storedValue = (each: Column) =>
       placeOf(each) > 0 ? sql`${image}[${integer(placeOf(each))}]` : undefined;
-    return sql`${asRowsOf(as, table, address, from, storedValue)} where (${condition}) is true`;
+    return sql`${asRowsOf(as, table, address, rowsIn(saved, ids), storedValue)} where (${condition}) is true`;
   }
 
   /** Unpacks the records that have such rows, and runs `statement` on those, which it finds as `_found`. */
@@ -155,6 +172,12 @@ function savedCopies(change: Change, changeIds: string[], table?: Table): Copies
     columns,
     written: kind === "delete" ? undefined : (change.written ?? columns),
     matching: (as, condition) => matchingIn(SAVED_ROWS, changeIds, as, condition),
+    having: (some, values) =>
+      amongValues(
+        rowsIn(SAVED_ROWS, changeIds),
+        some.map((each) => sql`${image}[${integer(placeOf({ name: each }))}]`),
+        values,
+      ),
     remove: (tx, as, condition) => alter(tx, as, condition, [], sql`delete from ${undoRows} using _found`),
     overwrite(tx, as, { condition, values, isInRow }) {
       const writes = (kind === "update" && isInRow ? [image, name("after")] : [image]).flatMap((side) =>

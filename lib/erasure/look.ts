@@ -12,10 +12,10 @@ import { readBacklog } from "../postgres/rule/count.ts";
 import { isPending } from "../postgres/rule/predicate.ts";
 import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
 import { aliased, all, any, unionAll } from "../postgres/sql.ts";
-import { type Copies, readCopies } from "./copies.ts";
+import { type Copies, lostColumns, readCopies } from "./copies.ts";
 import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
-import { dueIn, isKeptIn, mustStay, type Search, trace } from "./purge.ts";
+import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
 import type { Findings } from "./receipt.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
 
@@ -98,11 +98,13 @@ export async function inSnapshot<T>(database: Database, work: (tx: Transaction) 
 export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
   return outer.savepoint(async (tx) => {
     const own = await inTables(tx, tracing);
-    const { searches, copies } = await trace(tx, tracing);
+    const traced = await trace(tx, tracing);
+    const { searches, copies } = traced;
     const left = [
       ...own.left,
       ...(await astray(tx, tracing)),
-      ...(await inCopies(tx, tracing, searches, copies)),
+      ...(await inCopies(tx, tracing, searches)),
+      ...(await beyondSearch(tx, tracing, traced)),
     ];
     const holds = left.length > 0 ? await holdsOn(tx, tracing) : [];
     const staying = await stayingOf(tx, tracing, searches, copies);
@@ -187,12 +189,7 @@ const astray = async (tx: Transaction, tracing: Tracing): Promise<string[]> =>
       `With no foreign key, ${rowsOf(rows, displayName(trail.table))} outlived the row referred to.`,
   );
 
-async function inCopies(
-  tx: Transaction,
-  tracing: Tracing,
-  searches: Search[],
-  everything: Copies[],
-): Promise<string[]> {
+async function inCopies(tx: Transaction, tracing: Tracing, searches: Search[]): Promise<string[]> {
   const counts = await countEach(
     tx,
     searches.map((search) => {
@@ -204,24 +201,27 @@ async function inCopies(
   const found = searches
     .filter((_, index) => counts[index])
     .map(({ trail }) => `The retention schema still has copies of rows of ${displayName(trail.table)}.`);
-  // What has been renamed since it was copied cannot be searched, and may be the very link.
-  const unreadable = everything
-    .filter(
-      (copies) => !copies.table || searches.some((each) => each.copies === copies && isRenamed(each.copies)),
-    )
-    .map(
-      (copies) =>
-        `The retention schema has copies from ${fullName(copies)} that cannot be searched, because the table or a column ` +
-        "has been renamed or dropped since. The request is met once they have expired.",
-    );
-  return [...new Set([...found, ...unreadable])];
+  return [...new Set(found)];
 }
 
-/** A column that is only added or only dropped hides nothing. */
-const isRenamed = ({ table, columns, written }: Copies): boolean =>
-  columns.some((each) => !table?.columns.some(({ name }) => name === each)) &&
-  !written &&
-  (table?.columns ?? []).some(({ name, generated }) => !generated && !columns.includes(name));
+/**
+ * No trail leads into a table or a column that has been renamed or dropped since it was copied, and it may be the very
+ * link. But a row can hang on the person only by the value of a marked row, so the others hold up nobody.
+ */
+async function beyondSearch(tx: Transaction, { marks }: Tracing, traced: Traced): Promise<string[]> {
+  const suspects = traced.copies
+    .map((copies) => ({ copies, columns: traced.renamed.includes(copies) ? copies.columns : lostColumns(copies) }))
+    .filter(({ columns }) => columns.length > 0);
+  const counts = await countEach(
+    tx,
+    suspects.map(({ copies, columns }) => copies.having(columns, marks.values)),
+  );
+  return [...new Set(suspects.filter((_, index) => counts[index]).map(({ copies }) => fullName(copies)))].map(
+    (table) =>
+      `The retention schema has copies from ${table} that cannot be searched, because the table or a column ` +
+      "has been renamed or dropped since. The request is met once they have expired.",
+  );
+}
 
 /** Retained rows, and kept ones that a `set` or the purge has passed over, wherever they are. */
 function stayingOf(

@@ -33,6 +33,8 @@ export interface Marks {
   includes(mark: Mark): SQL;
   /** The table's key, and whatever else a link refers to. */
   columnsOf(table: Table): Column[];
+  /** A query for every value of every marked row, as text in lower case. */
+  values: SQL;
 }
 
 export function marksOf(requestId: string, rule: Rule): Marks {
@@ -65,6 +67,7 @@ export function marksOf(requestId: string, rule: Rule): Marks {
   return {
     columnsOf,
     refersTo,
+    values: sql`select lower(value) from ${erasureMarks}, jsonb_each_text(keys) where request_id = ${requestId}`,
     includes: (mark) =>
       refersTo(
         mark,

@@ -4,7 +4,7 @@ import { overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { anyKeeps, keepsOn } from "../postgres/family/graph.ts";
 import { ALWAYS, aliased, all, any, cast, column, list, name, text } from "../postgres/sql.ts";
-import { type Copies, type Overwrite, readCopies } from "./copies.ts";
+import { type Copies, isRenamed, type Overwrite, readCopies } from "./copies.ts";
 import { personOf, retainedOf, type Tracing, type Trail, trailsOf, withDropped } from "./trails.ts";
 
 /* Finds the person among our own copies of rows, and takes them out. */
@@ -45,18 +45,34 @@ export async function markTables(tx: Transaction, tracing: Tracing): Promise<voi
   }
 }
 
-/** Follows the trails through the copies until they lead to nothing new. Returns where the person may be, and all the copies. */
-export async function trace(
-  tx: Transaction,
-  tracing: Tracing,
-): Promise<{ searches: Search[]; copies: Copies[] }> {
+export interface Traced {
+  /** Where the person may be. */
+  searches: Search[];
+  /** Those that a trail leads into, but in which a column has since been renamed. */
+  renamed: Copies[];
+  /** All that there are. */
+  copies: Copies[];
+}
+
+function mayStay({ rule }: Tracing, table: Table): boolean {
+  const { keeps, retained } = rule.graph;
+  return keepsOn([...keeps, ...retained], table).length > 0 || (rule.keep.length > 0 && overlaps(table, rule.table));
+}
+
+/** Follows the trails through the copies until they lead to nothing new. */
+export async function trace(tx: Transaction, tracing: Tracing): Promise<Traced> {
   const catalog = tracing.rule.catalog.within(tx);
   const everything = await readCopies(tx, catalog);
   const trails = everything.length > 0 ? await withDropped(tracing, catalog, trailsOf(tracing)) : [];
-  const searches = trails.flatMap((trail) =>
+  const reached = trails.flatMap((trail) =>
     everything
       .filter(({ table }) => table && overlaps(table, trail.table))
       .map((copies) => ({ trail, copies })),
+  );
+  const renamed = reached.map(({ copies }) => copies).filter(isRenamed);
+  // A renamed column reads as null, and may be the one that says that a row must stay.
+  const searches = reached.filter(
+    ({ trail, copies }) => copies.written || !renamed.includes(copies) || !mayStay(tracing, trail.table),
   );
   // The person's own copy comes first, since the rows in the tables may hang on it.
   const [own, others] = [
@@ -66,7 +82,7 @@ export async function trace(
   await follow(tx, tracing, own);
   await markTables(tx, tracing);
   await follow(tx, tracing, others);
-  return { searches, copies: everything };
+  return { searches, renamed, copies: everything };
 }
 
 async function follow(tx: Transaction, tracing: Tracing, searches: Search[]): Promise<void> {
