@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { asideTable } from "../partitions/aside.ts";
 import type { Catalog, Column, Table } from "../postgres/catalog/catalog.ts";
-import { findByName } from "../postgres/catalog/catalog.ts";
+import { findByName, overlaps } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { cast, column, constant, fragment, integer, list, name, texts } from "../postgres/sql.ts";
 import { takeLock } from "../state/lock.ts";
@@ -56,6 +56,12 @@ export async function readCopies(tx: Transaction, catalog: Catalog): Promise<Cop
     copies.push(asideCopies(each, await tableAt(each.origin.schema, each.origin.name)));
   return copies;
 }
+
+/** A from list and a where for each layout in which there are whole rows of the table. */
+export const inWholeCopies = (table: Table, condition: SQL, copies: Copies[]): SQL[] =>
+  copies
+    .filter((each) => !each.written && each.table && overlaps(each.table, table))
+    .map((each) => each.matching(table, condition));
 
 /** The columns that they have and their table no longer does. */
 export const lostColumns = ({ table, columns }: Copies): string[] =>

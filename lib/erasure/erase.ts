@@ -17,6 +17,8 @@ import { andOthers } from "../sources/source.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { openRun } from "../state/runs.ts";
 import { groupSetOf, inSnapshot, look } from "./look.ts";
+import { marksOf, vacant } from "./marks.ts";
+import { markIfVacant } from "./vacancy.ts";
 import { isAsked } from "./person.ts";
 import { type EraseReport, isOpenStatus, type Receipt, type ReceiptsReport } from "./receipt.ts";
 import { type ReceiptFilter, readReceipts } from "./receipts.ts";
@@ -100,11 +102,16 @@ async function ask(tx: Transaction, file: PolicyFile, rule: Rule, key: string): 
   const { policy, table } = rule;
   const request = await openRequest(tx, policy.name, table, key);
   const isDue = sql`select from ${aliased(table)} where ${isAsked(table, [key])} and ${isPending(groupSetOf(rule))}`;
-  if (!request.isNew || (await tx.rows(isDue)).length > 0) return request.id;
+  // Asked again, it is about whoever has the key now.
+  if (!request.isNew) await tx.affect(marksOf(request.id, rule).clear(vacant(table)));
+  if ((await tx.rows(isDue)).length > 0) return request.id;
 
   const tracing = await tracingOf(tx, file, rule, request);
-  const seen = await look(tx, tracing);
-  if (seen.left.length > 0) return request.id;
+  const seen = request.isNew && (await look(tx, tracing));
+  if (!seen || seen.left.length > 0) {
+    await markIfVacant(tx, tracing);
+    return request.id;
+  }
   const earlier = await giveEarlier(
     tx,
     policy.name,

@@ -13,6 +13,8 @@ import { findStrays, holdsOn, inSnapshot, look } from "./look.ts";
 import { markTables, purge, trace } from "./purge.ts";
 import { addToReceipt, lockRequest, type Request } from "./requests.ts";
 import { ruleForStrays, tracingOf } from "./rules.ts";
+import type { ReceiptStatus } from "./receipt.ts";
+import { isKeyReused, markIfVacant } from "./vacancy.ts";
 import { settle } from "./settle.ts";
 import type { Tracing } from "./trails.ts";
 
@@ -28,12 +30,13 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
   try {
     const rule = await ruleOf(engine, run, policy);
     const tracing = await database.transaction((tx) => tracingOf(tx, file, rule, request));
+    let status: ReceiptStatus | undefined;
     for (let round = 1, again = true; again; round++) {
       const { progress } = tally;
       await act(attempt, slice, tracing, tally).catch((error: unknown) => fail(tally, attempt, error));
       if (tally.stop && tally.stop !== "failed") break;
       const errors = errorsOf(tally).map((error) => causeOf(error, file));
-      const status = await inSnapshot(database, async (tx) =>
+      status = await inSnapshot(database, async (tx) =>
         (await lockRequest(tx, request.id))
           ? settle(tx, file, request, tracing, await look(tx, tracing), errors)
           : undefined,
@@ -41,6 +44,8 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
       const mayGain = errors.length === 0 && (round === 1 || tally.progress > progress);
       again = status === "incomplete" && mayGain && round < MOST_ROUNDS && !mustStop(limits);
     }
+    // Not between the rounds: a row that comes back so soon is the application's doing, and still the person's.
+    if (status !== "complete" && !mustStop(limits)) await inSnapshot(database, (tx) => markIfVacant(tx, tracing));
   } catch (error) {
     fail(tally, attempt, error);
   }
@@ -77,7 +82,7 @@ async function act(attempt: Attempt, slice: RequestSlice, tracing: Tracing, tall
     for (const [group, failure] of done.failedGroups) tally.failedGroups.set(group, failure);
   }
 
-  if (await isHeld()) return;
+  if ((await database.transaction((tx) => isKeyReused(tx, tracing))) || (await isHeld())) return;
   await database.transaction((tx) => markTables(tx, tracing));
   await carryOut(tracing.rule);
   if (tally.stop || (await isHeld())) return;

@@ -12,10 +12,11 @@ import { readBacklog } from "../postgres/rule/count.ts";
 import { isPending } from "../postgres/rule/predicate.ts";
 import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
 import { aliased, all, any, unionAll } from "../postgres/sql.ts";
-import { type Copies, lostColumns, readCopies } from "./copies.ts";
+import { type Copies, inWholeCopies, lostColumns, readCopies } from "./copies.ts";
 import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
+import { isKeyReused } from "./vacancy.ts";
 import type { Findings } from "./receipt.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
 
@@ -70,11 +71,6 @@ async function countStaying(
   return addUp("rows", found).filter(({ rows }) => rows > 0);
 }
 
-const inWholeCopies = (table: Table, condition: SQL, copies: Copies[]): SQL[] =>
-  copies
-    .filter((each) => !each.written && each.table && overlaps(each.table, table))
-    .map((each) => each.matching(table, condition));
-
 const everywhere = (table: Table, condition: SQL, copies: Copies[]): SQL[] => [
   sql`${aliased(table)} where ${condition}`,
   ...inWholeCopies(table, condition, copies),
@@ -94,10 +90,14 @@ export async function inSnapshot<T>(database: Database, work: (tx: Transaction) 
   }
 }
 
+const REUSED =
+  "A new row has been given this key since the person's went, so nothing more is erased. If it is theirs too, erase the key again.";
+
 /** Changes nothing: the marks that it needs are taken back. */
 export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
   return outer.savepoint(async (tx) => {
-    const own = await inTables(tx, tracing);
+    const isReused = await isKeyReused(tx, tracing);
+    const own = isReused ? { exists: false, left: [] } : await inTables(tx, tracing);
     const traced = await trace(tx, tracing);
     const { searches, copies } = traced;
     const left = [
@@ -106,7 +106,8 @@ export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
       ...(await inCopies(tx, tracing, searches)),
       ...(await beyondSearch(tx, tracing, traced)),
     ];
-    const holds = left.length > 0 ? await holdsOn(tx, tracing) : [];
+    if (isReused && left.length > 0) left.push(REUSED);
+    const holds = left.length > 0 && !isReused ? await holdsOn(tx, tracing) : [];
     const staying = await stayingOf(tx, tracing, searches, copies);
     await tx.rollback();
     return { isKnown: own.exists || staying.length > 0, left, holds, staying };

@@ -24,6 +24,9 @@ export interface Mark {
 /** Rows that the erasure has deleted, and copies of rows that it would have. */
 export const gone = (table: Table): Mark => ({ name: `gone from ${fullName(table)}`, table });
 
+/** The person's key, once their row was in neither its table nor a copy. A row that has the key after that is somebody else's. */
+export const vacant = (table: Table): Mark => ({ name: "vacant", table });
+
 export interface Marks {
   /** A statement that marks the rows of `from`, in which their table is in scope. */
   add(mark: Mark, from: SQL): SQL;
@@ -31,6 +34,10 @@ export interface Marks {
   refersTo(mark: Mark, child: Table, pairs: Pair[]): SQL;
   /** The row of the mark's table is itself marked. */
   includes(mark: Mark): SQL;
+  /** Some row has the mark. */
+  isGiven(mark: Mark): SQL;
+  /** A statement that takes the mark from every row. */
+  clear(mark: Mark): SQL;
   /** The table's key, and whatever else a link refers to. */
   columnsOf(table: Table): Column[];
   /** A query for every value of every marked row, as text in lower case. */
@@ -49,12 +56,14 @@ export function marksOf(requestId: string, rule: Rule): Marks {
     return table.columns.filter((each) => wanted.includes(each.name));
   }
 
+  const under = (mark: Mark): SQL => sql`from ${erasureMarks} where request_id = ${requestId} and mark = ${mark.name}`;
+
   // `offset 0` keeps each cast from meeting another table's values.
   function rowsOf(mark: Mark): SQL {
     const values = columnsOf(mark.table).map(
       (each) => sql`${cast(sql`(keys ->> ${text(each.name)})`, each.type)} as ${name(each.name)}`,
     );
-    return sql`select ${list(values)} from ${erasureMarks} where request_id = ${requestId} and mark = ${mark.name} offset 0`;
+    return sql`select ${list(values)} ${under(mark)} offset 0`;
   }
 
   function refersTo(mark: Mark, child: Table, pairs: Pair[]): SQL {
@@ -67,6 +76,8 @@ export function marksOf(requestId: string, rule: Rule): Marks {
   return {
     columnsOf,
     refersTo,
+    isGiven: (mark) => sql`exists (select ${under(mark)})`,
+    clear: (mark) => sql`delete ${under(mark)}`,
     values: sql`select lower(value) from ${erasureMarks}, jsonb_each_text(keys) where request_id = ${requestId}`,
     includes: (mark) =>
       refersTo(

@@ -5,6 +5,7 @@ import type { Transaction } from "../postgres/client/database.ts";
 import { anyKeeps, keepsOn } from "../postgres/family/graph.ts";
 import { ALWAYS, aliased, all, any, cast, column, list, name, text } from "../postgres/sql.ts";
 import { type Copies, isRenamed, type Overwrite, readCopies } from "./copies.ts";
+import type { Mark } from "./marks.ts";
 import { personOf, retainedOf, type Tracing, type Trail, trailsOf, withDropped } from "./trails.ts";
 
 /* Finds the person among our own copies of rows, and takes them out. */
@@ -24,9 +25,8 @@ export const mustStay = (tracing: Tracing, table: Table): SQL =>
 const reachedBy = (tracing: Tracing, { table, condition, marksTable }: Trail): SQL =>
   all([condition, sql`not ${marksTable ? isKeptIn(tracing, table) : mustStay(tracing, table)}`]);
 
-/** Marks the person, and the rows that a `set` writes, while they can still be found from the person's row. */
-export async function markTables(tx: Transaction, tracing: Tracing): Promise<void> {
-  const { rule, key, marks } = tracing;
+/** Marks the request's key, whether or not a row has it. */
+export async function markKey(tx: Transaction, { rule, key, marks }: Tracing, mark: Mark): Promise<void> {
   const parts: string[] = JSON.parse(key);
   const values = marks
     .columnsOf(rule.table)
@@ -34,13 +34,16 @@ export async function markTables(tx: Transaction, tracing: Tracing): Promise<voi
       (each) =>
         sql`${cast(text(parts[rule.table.key.indexOf(each.name)] ?? null), each.type)} as ${name(each.name)}`,
     );
-  await tx.affect(
-    marks.add(personOf(tracing), sql`from (select ${list(values)}) as ${name(rule.table.name)}`),
-  );
+  await tx.affect(marks.add(mark, sql`from (select ${list(values)}) as ${name(rule.table.name)}`));
+}
+
+/** Marks the person, and the rows that a `set` writes, while they can still be found from the person's row. */
+export async function markTables(tx: Transaction, tracing: Tracing): Promise<void> {
+  await markKey(tx, tracing, personOf(tracing));
   for (const trail of trailsOf(tracing)) {
     if (trail.mark && trail.marksTable)
       await tx.affect(
-        marks.add(trail.mark, sql`from ${aliased(trail.table)} where ${reachedBy(tracing, trail)}`),
+        tracing.marks.add(trail.mark, sql`from ${aliased(trail.table)} where ${reachedBy(tracing, trail)}`),
       );
   }
 }

@@ -12,7 +12,7 @@ import { all } from "../postgres/sql.ts";
 import { counting } from "./counting.ts";
 import { stepsOn } from "./decided.ts";
 import { straysOn } from "./look.ts";
-import { marksOf } from "./marks.ts";
+import { marksOf, vacant } from "./marks.ts";
 import { isStillOpen, type Request } from "./requests.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
 
@@ -26,7 +26,8 @@ export async function tracingOf(
   const { rule, problems } = await bindPolicy(tx, catalog.within(tx), file, policy, [key]);
   if (!rule) throw new PolicyError(problems);
   const marks = marksOf(id, rule);
-  return { key, marks, rule: counting({ ...rule, asked: all([rule.asked, isStillOpen(id)]) }, marks) };
+  const asked = all([rule.asked, isStillOpen(id), sql`not ${marks.isGiven(vacant(rule.table))}`]);
+  return { key, marks, rule: counting({ ...rule, asked }, marks) };
 }
 
 /**
