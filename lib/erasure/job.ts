@@ -4,6 +4,9 @@ import { addCounts } from "../core/lists.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { DatabaseError, isCancellation, RowFault } from "../postgres/client/errors.ts";
 import type { Rule } from "../postgres/rule/rule.ts";
+import { isLookup } from "../policy/values/setting.ts";
+import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
+import { settleGroups } from "../postgres/rule/settle.ts";
 import { ruleOf } from "../run/rules.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
 import type { RequestSlice } from "../sources/requests.ts";
@@ -33,9 +36,15 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
     let status: ReceiptStatus | undefined;
     for (let round = 1, again = true; again; round++) {
       const { progress } = tally;
-      await act(attempt, slice, tracing, tally).catch((error: unknown) => fail(tally, attempt, error));
+      const errors: string[] = [];
+      try {
+        errors.push(...(await switchedOff(attempt, tracing.rule)));
+        if (errors.length === 0) await act(attempt, slice, tracing, tally);
+      } catch (error) {
+        fail(tally, attempt, error);
+      }
       if (tally.stop && tally.stop !== "failed") break;
-      const errors = errorsOf(tally).map((error) => causeOf(error, file));
+      errors.push(...errorsOf(tally).map((error) => causeOf(error, file)));
       status = await inSnapshot(database, async (tx) =>
         (await lockRequest(tx, request.id))
           ? settle(tx, file, request, tracing, await look(tx, tracing), errors)
@@ -55,6 +64,17 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
 function fail(tally: Tally, { limits }: Attempt, error: unknown): void {
   if (isCancellation(error) && mustStop(limits)) tally.stop = "stopped";
   else Object.assign(tally, { stop: "failed", error: asFailure(error) });
+}
+
+/** The other actions would cut the way to the rows and objects of one that is off, and no look could find them again. */
+async function switchedOff({ engine, run }: Attempt, rule: Rule): Promise<string[]> {
+  const switched = rule.steps.filter(({ action }) => isLookup(action.if));
+  if (switched.length === 0) return [];
+  const { groupSets, failures } = await settleGroups(engine.database, rule, run.now, [WHOLE_TABLE]);
+  if (failures[0]) throw failures[0].error;
+  return switched
+    .filter((step) => !groupSets[0]?.steps.includes(step))
+    .map(({ path }) => `actions[${path?.at(-1)}] is switched off by its lookup. The erasure waits until it is on.`);
 }
 
 /** The person's row and family, then the rows that have outlived it, then our copies. */
