@@ -17,6 +17,7 @@ import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
 import { isKeyReused } from "./vacancy.ts";
+import { stampedBefore } from "./stamps.ts";
 import type { Findings } from "./receipt.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
 
@@ -102,6 +103,7 @@ export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
     const { searches, copies } = traced;
     const left = [
       ...own.left,
+      ...(isReused ? [] : await unwritten(tx, tracing)),
       ...(await astray(tx, tracing)),
       ...(await inCopies(tx, tracing, searches)),
       ...(await beyondSearch(tx, tracing, traced)),
@@ -126,6 +128,20 @@ async function inTables(
   const blockers = (await blockersOf(tx, rule)).map(describeBlocker);
   const unfinished = `The actions are not done for the row of ${displayName(table)}.`;
   return { exists: true, left: blockers.length > 0 ? blockers : [unfinished] };
+}
+
+async function unwritten(tx: Transaction, tracing: Tracing): Promise<string[]> {
+  const places = stampedBefore(tracing);
+  const counts = await countEach(
+    tx,
+    places.map(({ from }) => from),
+  );
+  return places.flatMap(({ table }, index) =>
+    counts[index]
+      ? `{ sql } values were not set in ${rowsOf(counts[index], displayName(table))}, stamped before the request. ` +
+        "Clear that stamp, or have the erasure stamp a column of its own."
+      : [],
+  );
 }
 
 const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>

@@ -113,14 +113,17 @@ function retaining(tracing: Tracing, join: Join, index: number): { condition: SQ
   };
 }
 
+export const assignmentsOf = ({ action }: DatabaseStep, table: Table): Assignment[] =>
+  Object.entries((action as Action & SetDetails).values).map(([wanted, value]) => ({
+    column: findColumn(table, wanted),
+    value,
+  }));
+
 /** A `set` that leaves the link in place is about rows that are the person's. One that cuts it, about rows that only mention them. */
 function overwriting(tracing: Tracing, step: DatabaseStep, join: Join): Trail[] {
   const { table, pairs, own } = join;
   const { from, trails } = start(tracing, join.ownFilter, indexOf(step));
-  const assignments = Object.entries((step.action as Action & SetDetails).values).map(([wanted, value]) => ({
-    column: findColumn(table, wanted),
-    value,
-  }));
+  const assignments = assignmentsOf(step, table);
   const pending = any(assignments.flatMap((each) => differs(table.name, each) ?? []));
   const condition = all([tracing.marks.refersTo(from, table, pairs), join.unspared]);
   const isOwned = !overlaps(table, own) && !pairs.some(({ theirs }) => step.writes?.[theirs]);
