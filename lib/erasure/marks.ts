@@ -1,11 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Column, Table } from "../postgres/catalog/catalog.ts";
 import { fullName } from "../postgres/catalog/catalog.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { keysInto } from "../postgres/family/graph.ts";
 import { sideOf } from "../postgres/rule/join.ts";
 import { linksOf, type Pair, type Rule } from "../postgres/rule/rule.ts";
 import { asText, cast, list, name, text } from "../postgres/sql.ts";
-import { erasureMarks } from "../state/schema.ts";
+import { erasureMarks, partialResources, partialRows } from "../state/schema.ts";
 import { valuesOf } from "../undo/record-overwrites.ts";
 import { hangsOn, retainsOf } from "./person.ts";
 import { isKeptOpen } from "./requests.ts";
@@ -15,6 +16,8 @@ import { isKeptOpen } from "./requests.ts";
  * foreign key. So an open request keeps the keys of the person's rows, each under a mark that says what befell it.
  */
 
+const GONE = "gone from ";
+
 /** Names some rows of one table. */
 export interface Mark {
   name: string;
@@ -22,7 +25,7 @@ export interface Mark {
 }
 
 /** Rows that the erasure has deleted, and copies of rows that it would have. */
-export const gone = (table: Table): Mark => ({ name: `gone from ${fullName(table)}`, table });
+export const gone = (table: Table): Mark => ({ name: GONE + fullName(table), table });
 
 /** The person's key, once their row was in neither its table nor a copy. A row that has the key after that is somebody else's. */
 export const vacant = (table: Table): Mark => ({ name: "vacant", table });
@@ -94,4 +97,18 @@ export function marksOf(requestId: string, rule: Rule): Marks {
         from (select ${keys} as _keys ${from}) as _found where ${isKeptOpen(requestId)} on conflict do nothing`;
     },
   };
+}
+
+/** Any policy's progress on a large row lists the objects that the row named, and would stay until that policy next ran. */
+export async function forgetProgressOnGone(tx: Transaction, requestId: string): Promise<void> {
+  await tx.affect(sql`with forgotten as (
+      delete from ${partialRows} where exists (
+        select from ${erasureMarks}
+        where request_id = ${requestId}
+          and mark = concat(${GONE}::text, subject::json ->> 0, '.', subject::json ->> 1)
+          and keys @> (
+            select jsonb_object_agg(part, key::json ->> (place::int - 1))
+            from json_array_elements_text(subject::json -> 2) with ordinality as parts (part, place)))
+      returning id)
+    delete from ${partialResources} where row_id in (table forgotten)`);
 }

@@ -1,6 +1,7 @@
 import type { PolicyFile } from "../policy/types.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import type { Sighting } from "./look.ts";
+import { forgetProgressOnGone } from "./marks.ts";
 import type { ReceiptStatus } from "./receipt.ts";
 import { forgetTraces, type Request, writeFindings } from "./requests.ts";
 import { archivesHolding } from "./rules.ts";
@@ -26,6 +27,9 @@ export async function settle(
     staying: [...staying, ...holds],
     archives: await archivesHolding(tx, file, tracing),
   });
-  if (status === "complete") await forgetTraces(tx, tracing.rule.policy.name, id);
+  if (status === "complete") {
+    await forgetProgressOnGone(tx, id);
+    await forgetTraces(tx, tracing.rule.policy.name, id);
+  }
   return status;
 }
