@@ -67,7 +67,7 @@ export const inWholeCopies = (table: Table, condition: SQL, copies: Copies[]): S
 export const lostColumns = ({ table, columns }: Copies): string[] =>
   columns.filter((each) => !table?.columns.some((known) => known.name === each));
 
-/** One column has gone and another has come. An update's record has too few of them to tell that from a drop. */
+/** They have a column that the table lacks, and lack one that it has. */
 export const isRenamed = (copies: Copies): boolean =>
   lostColumns(copies).length > 0 &&
   (copies.table?.columns ?? []).some((each) => !each.generated && !copies.columns.includes(each.name));
@@ -111,7 +111,11 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
     columns,
     matching,
     having: (some, values) =>
-      amongValues(sql`${aside} as _aside`, some.map((each) => sql`${column("_aside", each)}::text`), values),
+      amongValues(
+        sql`${aside} as _aside`,
+        some.map((each) => sql`${column("_aside", each)}::text`),
+        values,
+      ),
     async remove(tx, as, condition) {
       // First, as a restore takes it.
       await tx.rows(sql`select from ${asideTables} where id = ${id} for update`);
@@ -187,7 +191,9 @@ function savedCopies(change: Change, changeIds: string[], table?: Table): Copies
     remove: (tx, as, condition) => alter(tx, as, condition, [], sql`delete from ${undoRows} using _found`),
     overwrite(tx, as, { condition, values, isInRow }) {
       const writes = (kind === "update" && isInRow ? [image, name("after")] : [image]).flatMap((side) =>
-        values.map(([each], index) => sql`${side}[${integer(placeOf(each))}] = _values[${integer(index + 1)}]`),
+        values.map(
+          ([each], index) => sql`${side}[${integer(placeOf(each))}] = _values[${integer(index + 1)}]`,
+        ),
       );
       const newTexts = values.map(([, value]) => sql`(${value})::text`);
       return alter(tx, as, condition, newTexts, sql`update ${undoRows} set ${list(writes)} from _found`);

@@ -18,13 +18,13 @@ import { applyMigrations } from "../state/migrate.ts";
 import { openRun } from "../state/runs.ts";
 import { groupSetOf, inSnapshot, look } from "./look.ts";
 import { marksOf, vacant } from "./marks.ts";
-import { markIfVacant } from "./vacancy.ts";
 import { isAsked } from "./person.ts";
 import { type EraseReport, isOpenStatus, type Receipt, type ReceiptsReport } from "./receipt.ts";
 import { type ReceiptFilter, readReceipts } from "./receipts.ts";
 import { addRun, giveEarlier, openRequest, typedKey, writeFindings } from "./requests.ts";
 import { tracingOf } from "./rules.ts";
 import { settle } from "./settle.ts";
+import { markIfVacant } from "./vacancy.ts";
 
 export interface EraseRequest {
   keys: string[];

@@ -2,10 +2,10 @@ import { asFailure, type RetentionError } from "../core/errors.ts";
 import { mustStop } from "../core/limits.ts";
 import { addCounts } from "../core/lists.ts";
 import type { PolicyFile } from "../policy/types.ts";
-import { DatabaseError, isCancellation, RowFault } from "../postgres/client/errors.ts";
-import type { Rule } from "../postgres/rule/rule.ts";
 import { isLookup } from "../policy/values/setting.ts";
+import { DatabaseError, isCancellation, RowFault } from "../postgres/client/errors.ts";
 import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
+import type { Rule } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
 import { ruleOf } from "../run/rules.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
@@ -14,12 +14,12 @@ import { type Attempt, doJob } from "../worker/job.ts";
 import { newTally, type Tally } from "../worker/tally.ts";
 import { findStrays, holdsOn, inSnapshot, look } from "./look.ts";
 import { markTables, purge, trace } from "./purge.ts";
+import type { ReceiptStatus } from "./receipt.ts";
 import { addToReceipt, lockRequest, type Request } from "./requests.ts";
 import { ruleForStrays, tracingOf } from "./rules.ts";
-import type { ReceiptStatus } from "./receipt.ts";
-import { isKeyReused, markIfVacant } from "./vacancy.ts";
 import { settle } from "./settle.ts";
 import type { Tracing } from "./trails.ts";
+import { isKeyReused, markIfVacant } from "./vacancy.ts";
 
 /** An application that goes on writing about the person must not keep the job for ever. The next run tries again. */
 const MOST_ROUNDS = 3;
@@ -54,7 +54,8 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
       again = status === "incomplete" && mayGain && round < MOST_ROUNDS && !mustStop(limits);
     }
     // Not between the rounds: a row that comes back so soon is the application's doing, and still the person's.
-    if (status !== "complete" && !mustStop(limits)) await inSnapshot(database, (tx) => markIfVacant(tx, tracing));
+    if (status !== "complete" && !mustStop(limits))
+      await inSnapshot(database, (tx) => markIfVacant(tx, tracing));
   } catch (error) {
     fail(tally, attempt, error);
   }
@@ -74,7 +75,10 @@ async function switchedOff({ engine, run }: Attempt, rule: Rule): Promise<string
   if (failures[0]) throw failures[0].error;
   return switched
     .filter((step) => !groupSets[0]?.steps.includes(step))
-    .map(({ path }) => `actions[${path?.at(-1)}] is switched off by its lookup. The erasure waits until it is on.`);
+    .map(
+      ({ path }) =>
+        `actions[${path?.at(-1)}] is switched off by its lookup. The erasure waits until it is on.`,
+    );
 }
 
 /** The person's row and family, then the rows that have outlived it, then our copies. */

@@ -16,10 +16,10 @@ import { type Copies, inWholeCopies, lostColumns, readCopies } from "./copies.ts
 import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
-import { isKeyReused } from "./vacancy.ts";
-import { stampedBefore } from "./stamps.ts";
 import type { Findings } from "./receipt.ts";
+import { stampedBefore } from "./stamps.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
+import { isKeyReused } from "./vacancy.ts";
 
 /* A receipt rests on these queries alone, and never on what a job believes that it did. */
 
@@ -227,7 +227,10 @@ async function inCopies(tx: Transaction, tracing: Tracing, searches: Search[]): 
  */
 async function beyondSearch(tx: Transaction, { marks }: Tracing, traced: Traced): Promise<string[]> {
   const suspects = traced.copies
-    .map((copies) => ({ copies, columns: traced.renamed.includes(copies) ? copies.columns : lostColumns(copies) }))
+    .map((copies) => ({
+      copies,
+      columns: traced.renamed.includes(copies) ? copies.columns : lostColumns(copies),
+    }))
     .filter(({ columns }) => columns.length > 0);
   const counts = await countEach(
     tx,

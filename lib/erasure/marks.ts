@@ -59,7 +59,8 @@ export function marksOf(requestId: string, rule: Rule): Marks {
     return table.columns.filter((each) => wanted.includes(each.name));
   }
 
-  const under = (mark: Mark): SQL => sql`from ${erasureMarks} where request_id = ${requestId} and mark = ${mark.name}`;
+  const under = (mark: Mark): SQL =>
+    sql`from ${erasureMarks} where request_id = ${requestId} and mark = ${mark.name}`;
 
   // `offset 0` keeps each cast from meeting another table's values.
   function rowsOf(mark: Mark): SQL {

@@ -59,7 +59,10 @@ export interface Traced {
 
 function mayStay({ rule }: Tracing, table: Table): boolean {
   const { keeps, retained } = rule.graph;
-  return keepsOn([...keeps, ...retained], table).length > 0 || (rule.keep.length > 0 && overlaps(table, rule.table));
+  return (
+    keepsOn([...keeps, ...retained], table).length > 0 ||
+    (rule.keep.length > 0 && overlaps(table, rule.table))
+  );
 }
 
 /** Follows the trails through the copies until they lead to nothing new. */
@@ -109,7 +112,8 @@ interface Due {
 export function dueIn(tracing: Tracing, { trail, copies }: Search): Due {
   if (copies.written) return dueInUpdates(tracing, trail, copies);
   const { table, condition, removes, overwrite } = trail;
-  const assignments = overwrite?.assignments.filter((each) => copies.columns.includes(each.column.name)) ?? [];
+  const assignments =
+    overwrite?.assignments.filter((each) => copies.columns.includes(each.column.name)) ?? [];
   const removal = removes ? all([condition, sql`not ${mustStay(tracing, table)}`]) : undefined;
   if (!overwrite || assignments.length === 0) return { removal };
   const stamps = overwrite.assignments.filter(({ value }) => value.kind === "now");
@@ -132,11 +136,13 @@ export function dueIn(tracing: Tracing, { trail, copies }: Search): Due {
 function dueInUpdates(tracing: Tracing, trail: Trail, { columns, written = [] }: Copies): Due {
   const { table, condition, mark, removes, overwrite } = trail;
   const key = list(table.key.map((part) => column(table.name, part)));
+  const parts = table.key.map((_, index) => name(`_own_${index}`));
   function unless(stays: SQL): SQL {
-    const itsRowStays = sql`((${key}) in (select ${key} from ${aliased(table)} where ${condition} and ${stays}))`;
+    const itsRowStays = sql`exists (select from (select ${key}) as _own (${list(parts)}),
+      lateral (select from ${aliased(table)} where (${key}) = (${list(parts)}) and ${stays}) as _row)`;
     return all([
       any([sql`(${condition} and not ${stays})`, ...(mark ? [tracing.marks.includes(mark)] : [])]),
-      table.key.length > 0 ? sql`${itsRowStays} is not true` : undefined,
+      table.key.length > 0 ? sql`not ${itsRowStays}` : undefined,
     ]);
   }
   const removal = removes ? unless(mustStay(tracing, table)) : undefined;
@@ -162,7 +168,5 @@ export async function purge(tx: Transaction, tracing: Tracing, search: Search): 
   const { trail, copies } = search;
   const { removal, overwrite } = dueIn(tracing, search);
   const removed = removal ? await copies.remove(tx, trail.table, removal) : 0;
-  return (
-    removed + (overwrite ? await copies.overwrite(tx, trail.table, overwrite) : 0)
-  );
+  return removed + (overwrite ? await copies.overwrite(tx, trail.table, overwrite) : 0);
 }

@@ -23,10 +23,14 @@ export function stampedBefore(tracing: Tracing): { table: Table; from: SQL }[] {
   function passedOver(table: Table, rows: SQL, assignments: Assignment[]): { table: Table; from: SQL }[] {
     const stamps = assignments
       .filter(({ value }) => value.kind === "now")
-      .map(({ column: { name, fullType } }) => sql`${column(table.name, name)} < ${cast(firstAsked, fullType)}`);
+      .map(
+        ({ column: { name, fullType } }) => sql`${column(table.name, name)} < ${cast(firstAsked, fullType)}`,
+      );
     const unwritten = assignments.flatMap(({ column: { name, fullType }, value }) =>
       value.kind === "sql"
-        ? [sql`nullif(${column(table.name, name)}::text, ${cast(fragment(value.sql), fullType)}::text) is not null`]
+        ? [
+            sql`nullif(${column(table.name, name)}::text, ${cast(fragment(value.sql), fullType)}::text) is not null`,
+          ]
         : [],
     );
     if (stamps.length === 0 || unwritten.length === 0) return [];

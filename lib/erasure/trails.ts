@@ -186,7 +186,9 @@ function alongKey({ rule, marks }: Tracing, from: Mark, table: Table, key: Forei
     (column): Assignment => ({
       column,
       value:
-        key.onDelete === "set default" && column.default ? { kind: "sql", sql: column.default } : { kind: "null" },
+        key.onDelete === "set default" && column.default
+          ? { kind: "sql", sql: column.default }
+          : { kind: "null" },
     }),
   );
   return [{ ...found, removes: false, overwrite: { assignments, pending: ALWAYS, link: key.childColumns } }];
