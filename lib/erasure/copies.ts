@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { asideTable } from "../partitions/aside.ts";
 import type { Catalog, Column, Table } from "../postgres/catalog/catalog.ts";
-import { findByName } from "../postgres/catalog/catalog.ts";
+import { findByName, overlaps } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { cast, column, constant, fragment, integer, list, name, texts } from "../postgres/sql.ts";
 import { takeLock } from "../state/lock.ts";
@@ -20,8 +20,17 @@ export interface Copies {
   written?: string[];
   /** A from list and a where. The rows have the columns that `as` has now, and its name. */
   matching(as: Table, condition: SQL): SQL;
+  /** The same for the values of some columns that are, in lower case, among those that a query gives. */
+  having(columns: string[], values: SQL): SQL;
   remove(tx: Transaction, as: Table, condition: SQL): Promise<number>;
-  overwrite(tx: Transaction, as: Table, condition: SQL, values: [Column, SQL][]): Promise<number>;
+  overwrite(tx: Transaction, as: Table, overwrite: Overwrite): Promise<number>;
+}
+
+export interface Overwrite {
+  condition: SQL;
+  values: [Column, SQL][];
+  /** Of the record of an update: the row itself has got these values, and a restore must find it as the record says. */
+  isInRow?: boolean;
 }
 
 /** All that we hold of users' rows: undo records, expired or not, what waits for an archive, and partitions set aside. */
@@ -48,6 +57,21 @@ export async function readCopies(tx: Transaction, catalog: Catalog): Promise<Cop
   return copies;
 }
 
+/** A from list and a where for each layout in which there are whole rows of the table. */
+export const inWholeCopies = (table: Table, condition: SQL, copies: Copies[]): SQL[] =>
+  copies
+    .filter((each) => !each.written && each.table && overlaps(each.table, table))
+    .map((each) => each.matching(table, condition));
+
+/** The columns that they have and their table no longer does. */
+export const lostColumns = ({ table, columns }: Copies): string[] =>
+  columns.filter((each) => !table?.columns.some((known) => known.name === each));
+
+/** They have a column that the table lacks, and lack one that it has. */
+export const isRenamed = (copies: Copies): boolean =>
+  lostColumns(copies).length > 0 &&
+  (copies.table?.columns ?? []).some((each) => !each.generated && !copies.columns.includes(each.name));
+
 /**
  * The rows of `from` as rows of `as`, after the columns that `address` them. A column that they lack is null, or else
  * generated again. PostgreSQL casts only those that a query reads.
@@ -68,6 +92,9 @@ function asRowsOf(
     select ${address}, ${constant(origin?.oid ?? null, "oid")} as tableoid, ${list(values)} from ${from}) as _stored) as ${name(as.name)}`;
 }
 
+const amongValues = (from: SQL, stored: SQL[], values: SQL): SQL =>
+  sql`${from}, unnest(array[${list(stored)}]::text[]) as _stored (_text) where (lower(_stored._text) in (${values})) is true`;
+
 interface AsidePartition {
   id: number;
   origin: { schema: string; name: string };
@@ -83,6 +110,12 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
     table,
     columns,
     matching,
+    having: (some, values) =>
+      amongValues(
+        sql`${aside} as _aside`,
+        some.map((each) => sql`${column("_aside", each)}::text`),
+        values,
+      ),
     async remove(tx, as, condition) {
       // First, as a restore takes it.
       await tx.rows(sql`select from ${asideTables} where id = ${id} for update`);
@@ -93,7 +126,7 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
         await tx.affect(sql`update ${asideTables} set rows = greatest(rows - ${rows}, 0) where id = ${id}`);
       return rows;
     },
-    overwrite(tx, as, condition, values) {
+    overwrite(tx, as, { condition, values }) {
       const found = values.map(([, value], index) => sql`${value} as ${name(`_value_${index}`)}`);
       const writes = values.map(
         ([each], index) => sql`${name(each.name)} = ${cast(column("_found", `_value_${index}`), each.type)}`,
@@ -107,16 +140,17 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
 function savedCopies(change: Change, changeIds: string[], table?: Table): Copies {
   const { kind, columns } = change;
   const image = name(kind === "insert" ? "after" : "before");
-  const placeOf = (each: Column): number => columns.indexOf(each.name) + 1;
+  const placeOf = (each: Pick<Column, "name">): number => columns.indexOf(each.name) + 1;
+  const rowsIn = (saved: SQL, ids: string[]): SQL =>
+    sql`(select * from ${saved} where change_id = any(${texts(ids)}::bigint[]) offset 0) as _saved`;
 
   // `offset 0` keeps each cast from meeting another table's values. The records have no statistics and no index, so
   // the condition is hidden from the planner, which then hashes the marks and reads each row once.
   function matchingIn(saved: SQL, ids: string[], as: Table, condition: SQL): SQL {
-    const from = sql`(select * from ${saved} where change_id = any(${texts(ids)}::bigint[]) offset 0) as _saved`;
     const address = sql`change_id as "_saved.change", position as "_saved.position"`;
     const storedValue = (each: Column) =>
       placeOf(each) > 0 ? sql`${image}[${integer(placeOf(each))}]` : undefined;
-    return sql`${asRowsOf(as, table, address, from, storedValue)} where (${condition}) is true`;
+    return sql`${asRowsOf(as, table, address, rowsIn(saved, ids), storedValue)} where (${condition}) is true`;
   }
 
   /** Unpacks the records that have such rows, and runs `statement` on those, which it finds as `_found`. */
@@ -148,10 +182,18 @@ function savedCopies(change: Change, changeIds: string[], table?: Table): Copies
     columns,
     written: kind === "delete" ? undefined : (change.written ?? columns),
     matching: (as, condition) => matchingIn(SAVED_ROWS, changeIds, as, condition),
+    having: (some, values) =>
+      amongValues(
+        rowsIn(SAVED_ROWS, changeIds),
+        some.map((each) => sql`${image}[${integer(placeOf({ name: each }))}]`),
+        values,
+      ),
     remove: (tx, as, condition) => alter(tx, as, condition, [], sql`delete from ${undoRows} using _found`),
-    overwrite(tx, as, condition, values) {
-      const writes = values.map(
-        ([each], index) => sql`before[${integer(placeOf(each))}] = _values[${integer(index + 1)}]`,
+    overwrite(tx, as, { condition, values, isInRow }) {
+      const writes = (kind === "update" && isInRow ? [image, name("after")] : [image]).flatMap((side) =>
+        values.map(
+          ([each], index) => sql`${side}[${integer(placeOf(each))}] = _values[${integer(index + 1)}]`,
+        ),
       );
       const newTexts = values.map(([, value]) => sql`(${value})::text`);
       return alter(tx, as, condition, newTexts, sql`update ${undoRows} set ${list(writes)} from _found`);

@@ -2,8 +2,11 @@ import { asFailure, type RetentionError } from "../core/errors.ts";
 import { mustStop } from "../core/limits.ts";
 import { addCounts } from "../core/lists.ts";
 import type { PolicyFile } from "../policy/types.ts";
+import { isLookup } from "../policy/values/setting.ts";
 import { DatabaseError, isCancellation, RowFault } from "../postgres/client/errors.ts";
+import { WHOLE_TABLE } from "../postgres/rule/groups.ts";
 import type { Rule } from "../postgres/rule/rule.ts";
+import { settleGroups } from "../postgres/rule/settle.ts";
 import { ruleOf } from "../run/rules.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
 import type { RequestSlice } from "../sources/requests.ts";
@@ -11,10 +14,12 @@ import { type Attempt, doJob } from "../worker/job.ts";
 import { newTally, type Tally } from "../worker/tally.ts";
 import { findStrays, holdsOn, inSnapshot, look } from "./look.ts";
 import { markTables, purge, trace } from "./purge.ts";
+import type { ReceiptStatus } from "./receipt.ts";
 import { addToReceipt, lockRequest, type Request } from "./requests.ts";
 import { ruleForStrays, tracingOf } from "./rules.ts";
 import { settle } from "./settle.ts";
 import type { Tracing } from "./trails.ts";
+import { isKeyReused, markIfVacant } from "./vacancy.ts";
 
 /** An application that goes on writing about the person must not keep the job for ever. The next run tries again. */
 const MOST_ROUNDS = 3;
@@ -28,12 +33,19 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
   try {
     const rule = await ruleOf(engine, run, policy);
     const tracing = await database.transaction((tx) => tracingOf(tx, file, rule, request));
+    let status: ReceiptStatus | undefined;
     for (let round = 1, again = true; again; round++) {
       const { progress } = tally;
-      await act(attempt, slice, tracing, tally).catch((error: unknown) => fail(tally, attempt, error));
+      const errors: string[] = [];
+      try {
+        errors.push(...(await switchedOff(attempt, tracing.rule)));
+        if (errors.length === 0) await act(attempt, slice, tracing, tally);
+      } catch (error) {
+        fail(tally, attempt, error);
+      }
       if (tally.stop && tally.stop !== "failed") break;
-      const errors = errorsOf(tally).map((error) => causeOf(error, file));
-      const status = await inSnapshot(database, async (tx) =>
+      errors.push(...errorsOf(tally).map((error) => causeOf(error, file)));
+      status = await inSnapshot(database, async (tx) =>
         (await lockRequest(tx, request.id))
           ? settle(tx, file, request, tracing, await look(tx, tracing), errors)
           : undefined,
@@ -41,6 +53,9 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
       const mayGain = errors.length === 0 && (round === 1 || tally.progress > progress);
       again = status === "incomplete" && mayGain && round < MOST_ROUNDS && !mustStop(limits);
     }
+    // Not between the rounds: a row that comes back so soon is the application's doing, and still the person's.
+    if (status !== "complete" && !mustStop(limits))
+      await inSnapshot(database, (tx) => markIfVacant(tx, tracing));
   } catch (error) {
     fail(tally, attempt, error);
   }
@@ -50,6 +65,20 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
 function fail(tally: Tally, { limits }: Attempt, error: unknown): void {
   if (isCancellation(error) && mustStop(limits)) tally.stop = "stopped";
   else Object.assign(tally, { stop: "failed", error: asFailure(error) });
+}
+
+/** The other actions would cut the way to the rows and objects of one that is off, and no look could find them again. */
+async function switchedOff({ engine, run }: Attempt, rule: Rule): Promise<string[]> {
+  const switched = rule.steps.filter(({ action }) => isLookup(action.if));
+  if (switched.length === 0) return [];
+  const { groupSets, failures } = await settleGroups(engine.database, rule, run.now, [WHOLE_TABLE]);
+  if (failures[0]) throw failures[0].error;
+  return switched
+    .filter((step) => !groupSets[0]?.steps.includes(step))
+    .map(
+      ({ path }) =>
+        `actions[${path?.at(-1)}] is switched off by its lookup. The erasure waits until it is on.`,
+    );
 }
 
 /** The person's row and family, then the rows that have outlived it, then our copies. */
@@ -77,7 +106,7 @@ async function act(attempt: Attempt, slice: RequestSlice, tracing: Tracing, tall
     for (const [group, failure] of done.failedGroups) tally.failedGroups.set(group, failure);
   }
 
-  if (await isHeld()) return;
+  if ((await database.transaction((tx) => isKeyReused(tx, tracing))) || (await isHeld())) return;
   await database.transaction((tx) => markTables(tx, tracing));
   await carryOut(tracing.rule);
   if (tally.stop || (await isHeld())) return;

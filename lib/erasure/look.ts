@@ -12,12 +12,14 @@ import { readBacklog } from "../postgres/rule/count.ts";
 import { isPending } from "../postgres/rule/predicate.ts";
 import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
 import { aliased, all, any, unionAll } from "../postgres/sql.ts";
-import { type Copies, readCopies } from "./copies.ts";
+import { type Copies, inWholeCopies, lostColumns, readCopies } from "./copies.ts";
 import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
-import { dueIn, isKeptIn, mustStay, type Search, trace } from "./purge.ts";
+import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
 import type { Findings } from "./receipt.ts";
+import { stampedBefore } from "./stamps.ts";
 import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
+import { isKeyReused } from "./vacancy.ts";
 
 /* A receipt rests on these queries alone, and never on what a job believes that it did. */
 
@@ -70,11 +72,6 @@ async function countStaying(
   return addUp("rows", found).filter(({ rows }) => rows > 0);
 }
 
-const inWholeCopies = (table: Table, condition: SQL, copies: Copies[]): SQL[] =>
-  copies
-    .filter((each) => !each.written && each.table && overlaps(each.table, table))
-    .map((each) => each.matching(table, condition));
-
 const everywhere = (table: Table, condition: SQL, copies: Copies[]): SQL[] => [
   sql`${aliased(table)} where ${condition}`,
   ...inWholeCopies(table, condition, copies),
@@ -94,17 +91,25 @@ export async function inSnapshot<T>(database: Database, work: (tx: Transaction) 
   }
 }
 
+const REUSED =
+  "A new row has been given this key since the person's went, so nothing more is erased. If it is theirs too, erase the key again.";
+
 /** Changes nothing: the marks that it needs are taken back. */
 export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
   return outer.savepoint(async (tx) => {
-    const own = await inTables(tx, tracing);
-    const { searches, copies } = await trace(tx, tracing);
+    const isReused = await isKeyReused(tx, tracing);
+    const own = isReused ? { exists: false, left: [] } : await inTables(tx, tracing);
+    const traced = await trace(tx, tracing);
+    const { searches, copies } = traced;
     const left = [
       ...own.left,
+      ...(isReused ? [] : await unwritten(tx, tracing)),
       ...(await astray(tx, tracing)),
-      ...(await inCopies(tx, tracing, searches, copies)),
+      ...(await inCopies(tx, tracing, searches)),
+      ...(await beyondSearch(tx, tracing, traced)),
     ];
-    const holds = left.length > 0 ? await holdsOn(tx, tracing) : [];
+    if (isReused && left.length > 0) left.push(REUSED);
+    const holds = left.length > 0 && !isReused ? await holdsOn(tx, tracing) : [];
     const staying = await stayingOf(tx, tracing, searches, copies);
     await tx.rollback();
     return { isKnown: own.exists || staying.length > 0, left, holds, staying };
@@ -123,6 +128,20 @@ async function inTables(
   const blockers = (await blockersOf(tx, rule)).map(describeBlocker);
   const unfinished = `The actions are not done for the row of ${displayName(table)}.`;
   return { exists: true, left: blockers.length > 0 ? blockers : [unfinished] };
+}
+
+async function unwritten(tx: Transaction, tracing: Tracing): Promise<string[]> {
+  const places = stampedBefore(tracing);
+  const counts = await countEach(
+    tx,
+    places.map(({ from }) => from),
+  );
+  return places.flatMap(({ table }, index) =>
+    counts[index]
+      ? `{ sql } values were not set in ${rowsOf(counts[index], displayName(table))}, stamped before the request. ` +
+        "Clear that stamp, or have the erasure stamp a column of its own."
+      : [],
+  );
 }
 
 const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>
@@ -187,12 +206,7 @@ const astray = async (tx: Transaction, tracing: Tracing): Promise<string[]> =>
       `With no foreign key, ${rowsOf(rows, displayName(trail.table))} outlived the row referred to.`,
   );
 
-async function inCopies(
-  tx: Transaction,
-  tracing: Tracing,
-  searches: Search[],
-  everything: Copies[],
-): Promise<string[]> {
+async function inCopies(tx: Transaction, tracing: Tracing, searches: Search[]): Promise<string[]> {
   const counts = await countEach(
     tx,
     searches.map((search) => {
@@ -204,24 +218,30 @@ async function inCopies(
   const found = searches
     .filter((_, index) => counts[index])
     .map(({ trail }) => `The retention schema still has copies of rows of ${displayName(trail.table)}.`);
-  // What has been renamed since it was copied cannot be searched, and may be the very link.
-  const unreadable = everything
-    .filter(
-      (copies) => !copies.table || searches.some((each) => each.copies === copies && isRenamed(each.copies)),
-    )
-    .map(
-      (copies) =>
-        `The retention schema has copies from ${fullName(copies)} that cannot be searched, because the table or a column ` +
-        "has been renamed or dropped since. The request is met once they have expired.",
-    );
-  return [...new Set([...found, ...unreadable])];
+  return [...new Set(found)];
 }
 
-/** A column that is only added or only dropped hides nothing. */
-const isRenamed = ({ table, columns, written }: Copies): boolean =>
-  columns.some((each) => !table?.columns.some(({ name }) => name === each)) &&
-  !written &&
-  (table?.columns ?? []).some(({ name, generated }) => !generated && !columns.includes(name));
+/**
+ * No trail leads into a table or a column that has been renamed or dropped since it was copied, and it may be the very
+ * link. But a row can hang on the person only by the value of a marked row, so the others hold up nobody.
+ */
+async function beyondSearch(tx: Transaction, { marks }: Tracing, traced: Traced): Promise<string[]> {
+  const suspects = traced.copies
+    .map((copies) => ({
+      copies,
+      columns: traced.renamed.includes(copies) ? copies.columns : lostColumns(copies),
+    }))
+    .filter(({ columns }) => columns.length > 0);
+  const counts = await countEach(
+    tx,
+    suspects.map(({ copies, columns }) => copies.having(columns, marks.values)),
+  );
+  return [...new Set(suspects.filter((_, index) => counts[index]).map(({ copies }) => fullName(copies)))].map(
+    (table) =>
+      `The retention schema has copies from ${table} that cannot be searched, because the table or a column ` +
+      "has been renamed or dropped since. The request is met once they have expired.",
+  );
+}
 
 /** Retained rows, and kept ones that a `set` or the purge has passed over, wherever they are. */
 function stayingOf(
