@@ -1,4 +1,5 @@
 import { erase, pause, receipts, restore, resume, run } from "../../lib/index.ts";
+import { startAws } from "../../local/aws.ts";
 import { ANONYMISE, DELETE_ALL, project, SHOP } from "./support.ts";
 
 const eraseOne = async (options, key) => (await erase({ ...options, keys: [key] })).receipts[0];
@@ -214,4 +215,32 @@ test.each([
   const receipt = await eraseOne(options, 1);
   expect([receipt.status, await count(`${table} where note = 'Ann'`)]).toEqual(["complete", 0]);
   expect(await eraseOne(options, 1)).toEqual(receipt);
+});
+
+test("a retained row keeps its object, also one that a deleted row names", async () => {
+  const aws = await startAws();
+  Object.assign(process.env, aws.env);
+  try {
+    const bucket = aws.s3.createBucket("files");
+    bucket.put("tax", "selfie");
+    const { options, ids } = await project(
+      `create table users (id int primary key, name text);
+      create table files (id int primary key, user_id int references users, key text, is_tax boolean);
+      insert into users values (1, 'Ann');
+      insert into files values (1, 1, 'tax', true), (2, 1, 'selfie', false), (3, 1, 'tax', false);`,
+      {
+        ...DELETE_ALL,
+        actions: [
+          { retain: "Tax law", related: "files", where: "is_tax" },
+          { deleteObjects: { bucket: "files", key: "key" }, related: "files" },
+          { delete: {}, related: "files" },
+          { set: { name: null } },
+        ],
+      },
+    );
+    expect(await eraseOne(options, 1)).toMatchObject({ status: "complete" });
+    expect([await ids("files"), bucket.keys()]).toEqual([[1], ["tax"]]);
+  } finally {
+    await aws.stop();
+  }
 });

@@ -55,7 +55,8 @@ export async function bindOutside(
 }
 
 export async function bindResourceColumns(binder: Binder, action: Action): Promise<ResourceColumn[]> {
-  const join = action.related && (await bindJoin(binder, action.related, { sparesKept: true }));
+  const join =
+    action.related && (await bindJoin(binder, action.related, { sparesKept: true, sparesRetained: true }));
   const inEither = (reference: Reference) =>
     bindValue(
       binder,

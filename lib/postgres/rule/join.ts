@@ -51,7 +51,8 @@ export async function bindJoin(
   const wheres = ways.filter(({ key }) => key.name === way?.key.name).map(({ key }) => key.declared?.where);
   const declared =
     way && !wheres.includes(undefined) ? wheres.map((where) => `(\n${where}\n)`).join(" or ") : undefined;
-  const kept = keepsOn(sparesKept ? binder.graph.keeps : sparesRetained ? binder.graph.retained : [], table);
+  const { keeps, retained } = binder.graph;
+  const kept = keepsOn([...(sparesKept ? keeps : []), ...(sparesRetained ? retained : [])], table);
   const conditions = [relation.where, way?.isToChild && declared].flatMap((text) =>
     text ? [fragment(text)] : [],
   );
