@@ -22,7 +22,13 @@ const isArchived = ({ steps }: Rule): boolean =>
 
 export const isSetAside = (rule: Rule): boolean => rule.policy.undo !== undefined || isArchived(rule);
 
-/** The partition has just been detached. It loses its foreign keys, which would block deletes in other tables. */
+export const detach = (tx: Transaction, partition: Partition): Promise<number> =>
+  tx.affect(sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`);
+
+/**
+ * Detaches the partition. It loses its foreign keys, which would block deletes in other tables, and the checks that it
+ * inherits. Only its own keys are recorded, since its table may have others by the time of a restore.
+ */
 export async function setAside(
   tx: Transaction,
   id: RunPolicyId,
@@ -31,12 +37,15 @@ export async function setAside(
   rows: number,
 ): Promise<void> {
   const { oid, schema, name: oldName, parent, bound } = partition;
-  const [keys, indexes] = await Promise.all([
-    tx.rows<{
-      name: string;
-      definition: string;
-    }>(sql`select conname as name, pg_get_constraintdef(oid) as definition
-      from pg_constraint where conrelid = ${oid}::text::oid and contype = 'f' and conparentid = 0`),
+  const constraints = (which: SQL): Promise<{ name: string; definition: string }[]> =>
+    tx.rows(sql`select conname as name, pg_get_constraintdef(oid) as definition
+      from pg_constraint where conrelid = ${oid}::text::oid and ${which}`);
+  const isOwnKey = sql`contype = 'f' and conparentid = 0`;
+  const [keys, checks, , allKeys, indexes] = await Promise.all([
+    constraints(isOwnKey),
+    constraints(sql`contype = 'c' and coninhcount > 0`),
+    detach(tx, partition),
+    constraints(isOwnKey),
     tx.rows<{ name: string }>(sql`select relname as name from pg_index join pg_class on oid = indexrelid
       where indrelid = ${oid}::text::oid order by oid`),
   ]);
@@ -57,7 +66,9 @@ export async function setAside(
     .returning({ id: asideTables.id });
   const moved = `aside_${record.id}`;
   const statements = [
-    ...keys.map((key) => sql`alter table ${qualified(partition)} drop constraint ${name(key.name)}`),
+    ...[...allKeys, ...checks].map(
+      (each) => sql`alter table ${qualified(partition)} drop constraint ${name(each.name)}`,
+    ),
     ...indexes.map(
       (index, at) => sql`alter index ${column(schema, index.name)} rename to ${name(`${moved}_${at}`)}`,
     ),

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { asFailure } from "../core/errors.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { checkConstraints } from "../postgres/client/database.ts";
@@ -46,32 +46,54 @@ async function patiently<T>(work: () => Promise<T>, rests = RESTS_MS): Promise<T
 async function attach(tx: Transaction, record: AsideRecord): Promise<void> {
   const { origin } = record;
   const [moved, table] = [`aside_${record.id}`, qualified(origin)];
-  // Columns that its table has gained since, as ADD COLUMN would have filled them.
-  const added = await tx.rows<{ definition: string }>(sql`
-    select concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod), 'collate ' || nullif(attcollation, 0)::regcollation,
-      (select case attgenerated when '' then 'default ' || value else 'generated always as (' || value || ') stored' end
-        from pg_attrdef, pg_get_expr(adbin, adrelid) as value where adrelid = attrelid and adnum = attnum),
-      case when attnotnull then 'not null' end) as definition
-    from pg_attribute
-    where attrelid = format('%I.%I', ${text(origin.parent.schema)}, ${text(origin.parent.name)})::regclass and attnum > 0 and not attisdropped
-      and attname not in (select attname from pg_attribute where attrelid = ${text(`retention.${moved}`)}::regclass)
-    order by attnum`);
   const statements = [
-    ...added.map(
-      ({ definition }) => sql`alter table ${asideTable(record)} add column ${sql.raw(definition)}`,
+    ...(await alterations(tx, record)).map(
+      (clause) => sql`alter table ${asideTable(record)} ${sql.raw(clause)}`,
     ),
     sql`alter table ${asideTable(record)} set schema ${name(origin.schema)}`,
     sql`alter table ${column(origin.schema, moved)} rename to ${name(origin.name)}`,
     ...origin.indexes.map(
       (index, at) => sql`alter index ${column(origin.schema, `${moved}_${at}`)} rename to ${name(index)}`,
     ),
-    // Attaching adopts those that match its parent's.
     ...origin.keys.map(
       (key) => sql`alter table ${table} add constraint ${name(key.name)} ${sql.raw(key.definition)}`,
     ),
     sql`alter table ${qualified(origin.parent)} attach partition ${table} ${sql.raw(origin.bound)}`,
   ];
   await Promise.all(statements.map(tx.affect));
+}
+
+/** The clauses of ALTER TABLE that give it its table's present columns and checks. */
+async function alterations(tx: Transaction, { id, origin }: AsideRecord): Promise<string[]> {
+  const aside = sql`${text(`retention.aside_${id}`)}::regclass`;
+  const parent = sql`format('%I.%I', ${text(origin.parent.schema)}, ${text(origin.parent.name)})::regclass`;
+  const columnsOf = (table: SQL): SQL => sql`(
+    select attnum, attname, attnotnull, format_type(atttypid, -1) as base,
+      concat_ws(' collate ', format_type(atttypid, atttypmod), nullif(attcollation, 0)::regcollation) as type,
+      (select case attgenerated when '' then 'default ' || value
+          else 'generated always as (' || value || ') ' || case attgenerated when 's' then 'stored' else 'virtual' end end
+        from pg_attrdef, pg_get_expr(adbin, adrelid) as value where adrelid = attrelid and adnum = attnum) as filling
+    from pg_attribute where attrelid = ${table} and attnum > 0 and not attisdropped)`;
+  const [columns, checks] = await Promise.all([
+    tx.rows<{ name: string; clause: string | null }>(sql`
+      select attname as name, case
+        when old.type is null then concat_ws(' ', 'add column', quote_ident(attname), new.type, new.filling, case when new.attnotnull then 'not null' end)
+        when new.type is not null then concat_ws(', ',
+          case when new.type <> old.type then format('alter %1$I type %2$s using %1$I::text::%3$s', attname, new.type, new.base) end,
+          case when new.attnotnull and not old.attnotnull then format('alter %I set not null', attname) end)
+        end as clause
+      from ${columnsOf(parent)} as new full join ${columnsOf(aside)} as old using (attname) order by new.attnum`),
+    tx.rows<{ clause: string }>(sql`
+      select format('add constraint %I %s', conname, pg_get_constraintdef(oid)) as clause from pg_constraint
+      where conrelid = ${parent} and contype = 'c' and conname not in (select conname from pg_constraint where conrelid = ${aside})`),
+  ]);
+  // It may only have been renamed: attaching without it would lose its values for good.
+  const lost = columns.find(({ clause }) => clause === null);
+  if (lost)
+    throw new RowFault(
+      `column "${lost.name}" of "${origin.parent.name}" no longer exists. Put it back under that name, then restore again.`,
+    );
+  return [...columns, ...checks].flatMap(({ clause }) => clause || []);
 }
 
 async function moveRows(tx: Transaction, record: AsideRecord): Promise<void> {

@@ -9,7 +9,7 @@ import { endJobs } from "../state/jobs.ts";
 import { addWarning } from "../state/runs.ts";
 import { commitBatch } from "../worker/commit.ts";
 import type { Outcome, TaskOf, Turn } from "../worker/task.ts";
-import { isSetAside, setAside } from "./aside.ts";
+import { detach, isSetAside, setAside } from "./aside.ts";
 import type { Partition } from "./catalog.ts";
 import { partitioningOf, readPartitions } from "./catalog.ts";
 import { neededByUndo } from "./needed.ts";
@@ -42,11 +42,8 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
       if (!verdict) return {};
 
       const rows = sum([...verdict.rows.values()]);
-      await tx.affect(
-        sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`,
-      );
       if (rows > 0 && isSetAside(turn.rule)) await setAside(tx, turn.id, turn.rule, partition, rows);
-      else await tx.affect(sql`drop table ${qualified(partition)}`);
+      else await Promise.all([detach(tx, partition), tx.affect(sql`drop table ${qualified(partition)}`)]);
       return {
         rows: verdict.rows,
         size: 1,
