@@ -17,7 +17,7 @@ export interface Partition extends TableName {
   isOwned: boolean;
   /** Why a drop would not do all that deleting its rows does. */
   hindrance: string | null;
-  /** A view, a key or the like would go with it, so that it stays even when it is empty. */
+  /** A view, a key, a sequence or the like would go with it, so that it stays even when it is empty. */
   hasDependents: boolean;
 }
 
@@ -76,9 +76,12 @@ export async function readPartitions(
       end as hindrance,
       exists (
         select from pg_depend d left join pg_constraint k on classid = k.tableoid and k.oid = objid
-        where refclassid = c.tableoid and refobjid = c.oid and deptype = 'n'
+        where (refclassid, refobjid) in ((c.tableoid, c.oid), ('pg_type'::regclass, c.reltype)) and deptype = 'n'
           and (k.oid is null or (k.conrelid <> c.oid and k.conparentid = 0))
           and not exists (select from pg_depend own where (own.classid, own.objid, own.refobjid) = (d.classid, d.objid, c.oid) and own.deptype in ('a', 'i'))
+      ) or exists (
+        select from pg_depend join pg_class owned on classid = owned.tableoid and owned.oid = objid
+        where refclassid = c.tableoid and refobjid = c.oid and deptype = 'a' and owned.relkind = 'S'
       ) as "hasDependents"
     from chains join pg_class c on c.oid = leaf join pg_namespace n on n.oid = c.relnamespace
     join pg_class p on p.oid = oids[2] join pg_namespace pn on pn.oid = p.relnamespace
