@@ -38,11 +38,12 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
       if (locksAll)
         await tx.affect(sql`lock table only ${qualified(partition.parent)} in access exclusive mode`);
       await tx.affect(sql`lock table ${qualified(partition)} in share mode`);
-      const verdict = await judgeNow(tx, turn, task, trial);
+      const verdict = await judgeNow(tx, turn, task, trial, ms < QUICK_MS);
       if (!verdict) return {};
 
       const rows = sum([...verdict.rows.values()]);
-      if (rows > 0 && isSetAside(turn.rule)) await setAside(tx, turn.id, turn.rule, partition, rows);
+      if (verdict.rows.size > 0 && isSetAside(turn.rule))
+        await setAside(tx, turn.id, turn.rule, partition, rows);
       else await Promise.all([detach(tx, partition), tx.affect(sql`drop table ${qualified(partition)}`)]);
       return {
         rows: verdict.rows,
@@ -63,12 +64,13 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
 
 type Passed = Exclude<Verdict, { reason: string }> & { partition: Partition };
 
-/** Reads the catalog again and tests the rows, unless the bounds have proved them before. Undefined where it must stay. */
+/** Reads the catalog again and tests the rows, unless the bounds have proved them and counting is slow. Undefined where it must stay. */
 async function judgeNow(
   tx: Transaction,
   { rule, run }: Turn,
   task: TaskOf<"partition">,
   before?: Passed,
+  isQuick = false,
 ): Promise<Passed | undefined> {
   const partitioning = partitioningOf(rule);
   const [partition] = partitioning ? await readPartitions(tx, rule.table, partitioning, task.oid) : [];
@@ -78,7 +80,8 @@ async function judgeNow(
     JSON.stringify([schema, name, parent, range]);
   if (before && identityOf(before.partition) !== identityOf(partition)) return undefined;
   if ((await neededByUndo(tx, rule, partitioning, [partition], task.undoSince)).size > 0) return undefined;
-  if (before?.isProven) return partition.hindrance || partition.hasDependents ? undefined : before;
+  if (before?.isProven && !isQuick)
+    return partition.hindrance || partition.hasDependents ? undefined : before;
 
   const verdict = await testPartition(tx, rule, run.now, partitioning, partition);
   return "rows" in verdict && (verdict.rows.size > 0 || task.mayGoEmpty)
