@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { asFailure } from "../core/errors.ts";
 import { wait } from "../core/limits.ts";
 import { sum } from "../core/lists.ts";
 import { displayName } from "../postgres/catalog/catalog.ts";
@@ -20,6 +21,7 @@ import { SLOW_MS, testPartition } from "./verdict.ts";
 const RESTS_MS = [100, 200, 400, 800, 1_600, 1_600];
 /** A test that took no longer is repeated with the whole table locked, which no writer can then deadlock with. */
 const QUICK_MS = 100;
+const UNDEFINED_TABLE = "42P01";
 
 /** Drops a partition, or sets it aside, in the transaction that counts its rows. If it cannot, later jobs take the rows. */
 export async function takePartition(turn: Turn, task: TaskOf<"partition">): Promise<Outcome> {
@@ -52,6 +54,8 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
       };
     });
   } catch (error) {
+    // Another run has taken it. If some other table is missing, the jobs for rows will say so.
+    if (asFailure(error).code === UNDEFINED_TABLE) return {};
     const trouble = troubleOf(error);
     if (!trouble) throw error;
     if (trouble !== "busy") return {};
