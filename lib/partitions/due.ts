@@ -42,7 +42,7 @@ export async function findDue(
   const note = (groupSet: GroupSet): void => {
     for (const cutoff of removesRows(groupSet) ? cutoffsOf(groupSet, partitioning) : []) cutoffs.add(cutoff);
   };
-  await survey(database, rule, asOf, async (_tx, groupSet) => note(groupSet));
+  const { failures } = await survey(database, rule, asOf, async (_tx, groupSet) => note(groupSet));
   if (cutoffs.size === 0 && rule.groupBy.length > 0) {
     // An empty table has no group to ask for its period, so the default one counts.
     const nobody = { values: rule.groupBy.map(() => null), size: 0 };
@@ -84,7 +84,7 @@ export async function findDue(
       partitions.push({
         ...leaf,
         reason,
-        mayGoEmpty: place.isPastAll,
+        mayGoEmpty: place.isPastAll && failures.length === 0,
         estimate: isEstimated ? await estimateRows(tx, leaf) : undefined,
       });
     }

@@ -6,9 +6,9 @@ import { inside } from "../postgres/client/database.ts";
 import { countRows } from "../postgres/rows.ts";
 import type { Counts } from "../postgres/rule/count.ts";
 import { countMatches, estimateRows } from "../postgres/rule/count.ts";
-import { readGroups } from "../postgres/rule/groups.ts";
+import { readGroups, WHOLE_TABLE } from "../postgres/rule/groups.ts";
 import type { GroupSet, Rule, Step } from "../postgres/rule/rule.ts";
-import { isRanked, leavesDatabase, linksOf, protections } from "../postgres/rule/rule.ts";
+import { isRanked, leavesDatabase, linksOf, protections, removesRows } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
 import { cast, name, qualified, text, texts } from "../postgres/sql.ts";
 import type { Partition, Partitioning } from "./catalog.ts";
@@ -58,7 +58,9 @@ export async function testPartition(
   const { timing, column } = partitioning;
   if (partition.hasDependents) return { reason: "a view or another object depends on it" };
   if ((await tx.rows(sql`select from ${qualified(partition)} limit 1`)).length === 0)
-    return { rows: new Map() };
+    return (await isStillPast(tx, rule, now, partitioning, partition))
+      ? { rows: new Map() }
+      : { reason: STRADDLES };
   const reason = hindranceOf(rule) ?? partition.hindrance;
   if (reason) return { reason };
 
@@ -93,6 +95,23 @@ export async function testPartition(
   return sum([...rows.values()]) === total
     ? { rows }
     : { reason: "some of its rows are kept, or do not match" };
+}
+
+/** An empty partition has no group to ask, but a policy without groups has lookups that may have changed. */
+async function isStillPast(
+  tx: Transaction,
+  rule: Rule,
+  now: string,
+  partitioning: Partitioning,
+  { range }: Partition,
+): Promise<boolean> {
+  if (rule.groupBy.length > 0) return true;
+  const { groupSets } = await settleGroups(inside(tx), rule, now, [WHOLE_TABLE]);
+  const [cutoff = null] = groupSets.filter(removesRows).flatMap((each) => cutoffsOf(each, partitioning));
+  const past = await tx.rows(
+    sql`select where ${cast(text(range?.to ?? null), partitioning.column.type)} <= ${cast(text(cutoff), partitioning.timing.type)}`,
+  );
+  return past.length > 0;
 }
 
 export const STRADDLES = "it straddles the cutoff";
