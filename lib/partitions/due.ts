@@ -3,11 +3,12 @@ import { sql } from "drizzle-orm";
 import { sum } from "../core/lists.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { loosely } from "../postgres/client/database.ts";
+import { countRows } from "../postgres/rows.ts";
 import { estimateRows } from "../postgres/rule/count.ts";
 import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
 import { isDatabaseStep, removesRows, soleTiming } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
-import { any, cast, texts } from "../postgres/sql.ts";
+import { any, cast, list, name, qualified, texts } from "../postgres/sql.ts";
 import type { AsOf } from "../run/survey.ts";
 import { survey } from "../run/survey.ts";
 import type { Region } from "../sources/source.ts";
@@ -22,6 +23,8 @@ export interface DuePartitions {
   partitioning: Partitioning;
   /** Those that may hold expired rows. One with no `reason` is to be tested, and dropped if it passes. */
   partitions: (Partition & { reason?: string; mayGoEmpty: boolean; estimate?: number })[];
+  /** The rows of other partitions that lie in the ranges of the estimated ones. */
+  rowsBeside: number;
   /** Undo records from before this transaction id need none of them. */
   undoSince: string;
 }
@@ -37,7 +40,7 @@ export async function findDue(
 ): Promise<DuePartitions | undefined> {
   const partitioning = partitioningOf(rule);
   if (!partitioning || !dropsPartitions(rule)) return undefined;
-  const { timing, column } = partitioning;
+  const { timing } = partitioning;
   const cutoffs = new Set<string | null>();
   const note = (groupSet: GroupSet): void => {
     for (const cutoff of removesRows(groupSet) ? cutoffsOf(groupSet, partitioning) : []) cutoffs.add(cutoff);
@@ -57,11 +60,7 @@ export async function findDue(
       ),
       mayRead(tx, "undo_chunks"),
     ]);
-    const [every, boundsAt] = [
-      cast(texts([...cutoffs]), `${timing.type}[]`),
-      (end: "from" | "to"): SQL =>
-        cast(texts(leaves.map(({ range }) => range?.[end] ?? null)), `${column.type}[]`),
-    ];
+    const every = cast(texts([...cutoffs]), `${timing.type}[]`);
     const places = await tx.rows<{
       hasBegun: boolean;
       isPast: boolean;
@@ -70,7 +69,7 @@ export async function findDue(
     }>(sql`
       select coalesce(_from < any(${every}), true) as "hasBegun", _to <= any(${every}) as "isPast",
         _to <= all(${every}) as "isPastAll", ${isProvenByBounds(rule, partitioning, sql`_from`)} as "isProven"
-      from unnest(${boundsAt("from")}, ${boundsAt("to")}) with ordinality as _bounds (_from, _to, _n) order by _n`);
+      from unnest(${boundsOf(partitioning, leaves)}) with ordinality as _bounds (_from, _to, _n) order by _n`);
     const past = leaves.filter((_, index) => places[index]?.isPast);
     const needed = hasUndo && past.length > 0 ? await neededByUndo(tx, rule, partitioning, past) : new Set();
 
@@ -88,8 +87,40 @@ export async function findDue(
         estimate: isEstimated ? await estimateRows(tx, leaf) : undefined,
       });
     }
-    return { partitioning, partitions, undoSince: state?.undoSince ?? "0" };
+    const rowsBeside = await countBeside(tx, rule, partitioning, partitions);
+    return { partitioning, partitions, rowsBeside, undoSince: state?.undoSince ?? "0" };
   });
+}
+
+const boundsOf = ({ column }: Partitioning, some: Partition[]): SQL =>
+  list(
+    (["from", "to"] as const).map((end) =>
+      cast(texts(some.map(({ range }) => range?.[end] ?? null)), `${column.type}[]`),
+    ),
+  );
+
+/** A count leaves out whole ranges, which sub-partitions can share. Every row in those ranges matches. */
+async function countBeside(
+  tx: Transaction,
+  { table }: Rule,
+  partitioning: Partitioning,
+  partitions: DuePartitions["partitions"],
+): Promise<number> {
+  const estimated = partitions.filter(({ estimate }) => estimate !== undefined);
+  if (estimated.length === 0) return 0;
+  const others = partitions.filter(({ estimate }) => estimate === undefined);
+  const overlapping = await tx.rows<{ n: number }>(sql`
+    select _n as n from unnest(${boundsOf(partitioning, others)}) with ordinality as _other (_from, _to, _n)
+    where exists (
+      select from unnest(${boundsOf(partitioning, estimated)}) as _large (_from, _to)
+      where (_other._from < _large._to and _large._from < _other._to) is not false)`);
+  const isLeftOut = any(
+    estimated.map((each) => sql`(${isInRange(partitioning.timing.value, partitioning, each)})`),
+  );
+  const counts = overlapping
+    .flatMap(({ n }) => others[n - 1] ?? [])
+    .map((each) => countRows(tx, sql`${qualified(each)} as ${name(table.name)} where ${isLeftOut}`));
+  return sum(await Promise.all(counts));
 }
 
 function reasonFor({ range }: Partition, isPast: boolean, isNeeded: boolean): string | undefined {
@@ -99,7 +130,7 @@ function reasonFor({ range }: Partition, isPast: boolean, isNeeded: boolean): st
 }
 
 export const estimatedRows = (due: DuePartitions | undefined): number =>
-  sum(due?.partitions.map(({ estimate = 0 }) => estimate) ?? []);
+  due ? due.rowsBeside + sum(due.partitions.map(({ estimate = 0 }) => estimate)) : 0;
 
 /** True of the rows that lie in none of these. */
 function besides({ partitioning }: DuePartitions, some: Partition[]): SQL | undefined {
