@@ -4,6 +4,7 @@ import type { Transaction } from "../postgres/client/database.ts";
 import { countRows } from "../postgres/rows.ts";
 import { ALWAYS, all, any, integer, name, texts } from "../postgres/sql.ts";
 import type { Change, Undo } from "../undo/change.ts";
+import { takeLock } from "./lock.ts";
 import { isOf } from "./runs.ts";
 import { asideTables, undoChanges, undoChunks, undoRows } from "./schema.ts";
 import type { RunPolicyId } from "./types.ts";
@@ -71,6 +72,17 @@ export async function restorablePolicies(tx: Transaction, runId: string): Promis
     select policy from ${undoChanges} where run_id = ${runId} and ${isLive}
     union select policy from ${asideTables} where run_id = ${runId} and expires_at > now()`);
   return rows.map(({ policy }) => policy);
+}
+
+/** Keeps what a restore is working on from expiring under it, which would leave it half done with nothing to report. */
+export async function prolong(tx: Transaction, id: RunPolicyId): Promise<void> {
+  await Promise.all([
+    takeLock(tx, "restore", id.runId),
+    ...[undoChanges, asideTables].map((table) =>
+      tx.affect(sql`update ${table} set expires_at = now() + interval '1 hour'
+        where ${isOf(table, id)} and expires_at > now() and expires_at < now() + interval '30 minutes'`),
+    ),
+  ]);
 }
 
 /** An inheritance child's rows have their table's oid after their key. */

@@ -18,6 +18,7 @@ import {
   openRecords,
   type Part,
   positionsOf,
+  prolong,
   savedRows,
   savedRowsBesides,
   type UndoRecord,
@@ -67,6 +68,7 @@ export async function restore(
     const run = await requireRun(tx, request.runId);
     await applyMigrations(tx, "additive");
     const parts = await chooseParts(tx, { ...request, runId: run.id });
+    for (const { policy } of parts) await prolong(tx, { runId: run.id, policy });
     await addPauses(
       tx,
       parts.map(({ policy }) => policy),
@@ -106,11 +108,10 @@ async function restorePolicy(
     const batches = await database.transaction((tx) => readEntries(tx, id, keys));
     for (const entries of batches) {
       const [started, before] = [performance.now(), state.restored];
-      await restoreFamilies(
-        state,
-        entries,
-        await database.transaction((tx) => openRecords(tx, entries, keys)),
+      const [, roots] = await database.transaction((tx) =>
+        Promise.all([prolong(tx, id), openRecords(tx, entries, keys)]),
       );
+      await restoreFamilies(state, entries, roots);
       if (state.restored === before) continue;
       const durationMs = Math.round(performance.now() - started);
       observe?.({ type: "batch", ...id, batch: ++batch, rows: state.restored - before, durationMs });
