@@ -31,7 +31,8 @@ export async function neededByUndo(
     with _changes as materialized (
       select id, array_position(array(select jsonb_array_elements_text(change -> 'columns')), ${text(column.name)}) as _place
       from ${undoChanges}
-      where expires_at > now() and batch::xid8 >= ${since}::text::xid8 and change ->> 'kind' = 'delete' and ${isAbout(table)}
+      where expires_at > now() and batch::xid8 >= ${since}::text::xid8 and ${isAbout(table)}
+        and (change ->> 'kind' = 'delete' or jsonb_exists(change -> 'written', ${text(column.name)}))
     ), _samples as materialized (
       select min(_time) as _time
       from _changes, lateral (select ${cast(sql`before[_place]`, column.type)} as _time from ${SAVED_ROWS} where change_id = id offset 0) as _saved
