@@ -68,7 +68,7 @@ async function alterations(tx: Transaction, { id, origin }: AsideRecord): Promis
   const aside = sql`${text(`retention.aside_${id}`)}::regclass`;
   const parent = sql`format('%I.%I', ${text(origin.parent.schema)}, ${text(origin.parent.name)})::regclass`;
   const columnsOf = (table: SQL): SQL => sql`(
-    select attnum, attname, attnotnull, format_type(atttypid, -1) as base,
+    select attnum, attname, attnotnull, attgenerated, format_type(atttypid, -1) as base,
       concat_ws(' collate ', format_type(atttypid, atttypmod), nullif(attcollation, 0)::regcollation) as type,
       (select case attgenerated when '' then 'default ' || value
           else 'generated always as (' || value || ') ' || case attgenerated when 's' then 'stored' else 'virtual' end end
@@ -81,8 +81,9 @@ async function alterations(tx: Transaction, { id, origin }: AsideRecord): Promis
         when new.type is not null then concat_ws(', ',
           case when new.type <> old.type then format('alter %1$I type %2$s using %1$I::text::%3$s', attname, new.type, new.base) end,
           case when new.attnotnull and not old.attnotnull then format('alter %I set not null', attname) end)
+        when old.attgenerated <> '' then format('drop column %I', attname)
         end as clause
-      from ${columnsOf(parent)} as new full join ${columnsOf(aside)} as old using (attname) order by new.attnum`),
+      from ${columnsOf(parent)} as new full join ${columnsOf(aside)} as old using (attname) order by new.attnum nulls first`),
     tx.rows<{ clause: string }>(sql`
       select format('add constraint %I %s', conname, pg_get_constraintdef(oid)) as clause from pg_constraint
       where conrelid = ${parent} and contype = 'c' and conname not in (select conname from pg_constraint where conrelid = ${aside})`),
