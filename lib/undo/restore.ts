@@ -1,12 +1,14 @@
+import { sql } from "drizzle-orm";
 import { asFailure, type RetentionError } from "../core/errors.ts";
 import { groupBy, halves } from "../core/lists.ts";
 import type { RestoreReport, RunEvent } from "../core/results.ts";
-import { readAside } from "../partitions/aside.ts";
+import { type AsideRecord, asideTable, readAside } from "../partitions/aside.ts";
 import { bringBack } from "../partitions/bring-back.ts";
 import type { TableName } from "../postgres/catalog/catalog.ts";
 import { displayName, findByName, readCatalog } from "../postgres/catalog/catalog.ts";
 import { checkConstraints, type Database, type Transaction } from "../postgres/client/database.ts";
 import { RowFault, troubleOf } from "../postgres/client/errors.ts";
+import { image } from "../postgres/sql.ts";
 import { MOST_ERRORS, requireRun } from "../run/report.ts";
 import { takeLock } from "../state/lock.ts";
 import { applyMigrations } from "../state/migrate.ts";
@@ -24,6 +26,7 @@ import {
   type UndoRecord,
   undoBatches,
 } from "../state/undo.ts";
+import { changeTo } from "./change.ts";
 import { chooseParts } from "./choose.ts";
 import {
   type Reversal,
@@ -138,6 +141,7 @@ async function restorePartitions(state: Restoring): Promise<{ rows: number; conf
     const table = findByName({ names }, origin.table.schema, origin.table.name);
     try {
       if (!table) throw new RowFault(`its table "${origin.table.name}" no longer exists`);
+      await database.transaction((tx) => requireParentsOf(tx, state, table, record));
       count(state, table, "inserted", await bringBack(database, record));
     } catch (error) {
       if (asFailure(error).kind !== "permanent" && troubleOf(error) !== "busy") throw error;
@@ -148,6 +152,25 @@ async function restorePartitions(state: Restoring): Promise<{ rows: number; conf
     }
   }
   return left;
+}
+
+/** A foreign key would accept a newer row that has the key of a parent which has not come back. */
+async function requireParentsOf(
+  tx: Transaction,
+  state: Restoring,
+  { oid }: TableName,
+  record: AsideRecord,
+): Promise<void> {
+  if (state.contested.size === 0) return;
+  const catalog = await readCatalog(tx);
+  const aside = findByName(catalog, "retention", `aside_${record.id}`);
+  if (!aside) return;
+  const [table, { columns }] = [await catalog.table(oid), await catalog.table(aside.oid)];
+  const reversal = { change: changeTo(table, "delete", columns), table, columns, referrers: [] };
+  const rows = sql`(select ${image("_row", columns)} as _before from ${asideTable(record)} as _row)`;
+  for (const alike of contestedAlike(state))
+    for (const parents of alike.slice(0, 1))
+      await requireParents(tx, [reversal, rows], [parents, savedRowsBesides(alike, [], { roots: [] })]);
 }
 
 async function readEntries(tx: Transaction, id: RunPolicyId, keys?: string[]): Promise<Entry[][]> {
@@ -164,6 +187,10 @@ async function readEntries(tx: Transaction, id: RunPolicyId, keys?: string[]): P
 function contest({ contested }: Restoring, entries: Entry[]): void {
   for (const entry of entries) if (entry.change.kind !== "insert") contested.set(entry.id, entry);
 }
+
+const contestedAlike = ({ contested }: Restoring): Entry[][] => [
+  ...groupBy(contested.values(), ({ change }) => JSON.stringify(change)).values(),
+];
 
 /** A family is one of the policy's rows, with all that changed on its account. */
 async function restoreFamilies(state: Restoring, entries: Entry[], roots: string[]): Promise<void> {
@@ -224,9 +251,7 @@ async function conflictIn(
   try {
     const counts = await state.database.transaction(async (tx) => {
       await takeLock(tx, "restore", state.id.runId);
-      for (const alike of groupBy(state.contested.values(), ({ change }) =>
-        JSON.stringify(change),
-      ).values()) {
+      for (const alike of contestedAlike(state)) {
         const away = savedRowsBesides(alike, entries, part);
         for (const parents of alike.slice(0, 1))
           for (const entry of entries)

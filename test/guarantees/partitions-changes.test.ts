@@ -1,3 +1,4 @@
+import { run } from "../../lib/index.ts";
 import { oldItems, setup } from "../engine/setup.ts";
 import { saying } from "./support.ts";
 
@@ -155,4 +156,39 @@ test("a partition is dropped only within the cap, and a held group keeps its row
   expect(await db.run(guarded)).toMatchObject({ status: "held", rows: 4 });
   expect(await db.run(dropping({ pace: { rowsPerRun: 3 } }))).toMatchObject({ status: "behind", rows: 3 });
   expect(await db.count("p0")).toBe(2);
+});
+
+test("an empty partition stays while a restore would move rows back into it", async () => {
+  const db = await setup(partitioned("alter table items drop constraint items_pkey"));
+  const { runId } = await db.run({ ...undoable, actions: [{ set: { at: "2020-01-01" } }] });
+  await db.run(dropping({ where: "false" }));
+  expect(await db.restore(runId)).toMatchObject({ conflicts: 0 });
+});
+
+test("a partition's rows are not handed to a newer row that has their parent's key", async () => {
+  const db = await setup(
+    partitioned("alter table owners add at date; update owners set at = '2001-02-03' where id = 1"),
+  );
+  const policies = { items: undoable, owners: { ...oldItems, table: "owners", undo: "1 day" } };
+  const { runId } = await run({ config: { policies }, database: db.sql, workers: 1 });
+  await db.sql`insert into owners values (1, now())`;
+  await db.restore(runId);
+  expect(await db.count("items where owner = 1")).toBe(0);
+
+  await db.sql`delete from owners where id = 1`;
+  await db.restore(runId);
+  expect(await db.count("items")).toBe(11);
+});
+
+test("a partition comes back without a generated column that has been dropped, and with its key to a partitioned table", async () => {
+  const db = await setup(
+    partitioned(`create table sizes (id int primary key) partition by range (id);
+      create table low partition of sizes for values from (0) to (9); insert into sizes values (1);
+      alter table items add foreign key (size) references sizes, add twice int generated always as (size * 2) stored`),
+  );
+  const { runId } = await db.run(undoable);
+  expect(await db.count("retention.aside_1")).toBe(10);
+  await db.sql`alter table items drop twice`;
+  expect(await db.restore(runId)).toMatchObject({ conflictDetails: [] });
+  await expect(db.sql`update p0 set size = 2`).rejects.toThrow("foreign key");
 });
