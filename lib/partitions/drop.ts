@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { asFailure } from "../core/errors.ts";
 import { wait } from "../core/limits.ts";
 import { sum } from "../core/lists.ts";
 import { displayName } from "../postgres/catalog/catalog.ts";
@@ -9,7 +10,7 @@ import { endJobs } from "../state/jobs.ts";
 import { addWarning } from "../state/runs.ts";
 import { commitBatch } from "../worker/commit.ts";
 import type { Outcome, TaskOf, Turn } from "../worker/task.ts";
-import { isSetAside, setAside } from "./aside.ts";
+import { detach, isSetAside, setAside } from "./aside.ts";
 import type { Partition } from "./catalog.ts";
 import { partitioningOf, readPartitions } from "./catalog.ts";
 import { neededByUndo } from "./needed.ts";
@@ -20,6 +21,7 @@ import { SLOW_MS, testPartition } from "./verdict.ts";
 const RESTS_MS = [100, 200, 400, 800, 1_600, 1_600];
 /** A test that took no longer is repeated with the whole table locked, which no writer can then deadlock with. */
 const QUICK_MS = 100;
+const UNDEFINED_TABLE = "42P01";
 
 /** Drops a partition, or sets it aside, in the transaction that counts its rows. If it cannot, later jobs take the rows. */
 export async function takePartition(turn: Turn, task: TaskOf<"partition">): Promise<Outcome> {
@@ -38,15 +40,13 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
       if (locksAll)
         await tx.affect(sql`lock table only ${qualified(partition.parent)} in access exclusive mode`);
       await tx.affect(sql`lock table ${qualified(partition)} in share mode`);
-      const verdict = await judgeNow(tx, turn, task, trial);
+      const verdict = await judgeNow(tx, turn, task, trial, ms < QUICK_MS);
       if (!verdict) return {};
 
       const rows = sum([...verdict.rows.values()]);
-      await tx.affect(
-        sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`,
-      );
-      if (rows > 0 && isSetAside(turn.rule)) await setAside(tx, turn.id, turn.rule, partition, rows);
-      else await tx.affect(sql`drop table ${qualified(partition)}`);
+      if (verdict.rows.size > 0 && isSetAside(turn.rule))
+        await setAside(tx, turn.id, turn.rule, partition, rows);
+      else await Promise.all([detach(tx, partition), tx.affect(sql`drop table ${qualified(partition)}`)]);
       return {
         rows: verdict.rows,
         size: 1,
@@ -54,6 +54,8 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
       };
     });
   } catch (error) {
+    // Another run has taken it. If some other table is missing, the jobs for rows will say so.
+    if (asFailure(error).code === UNDEFINED_TABLE) return {};
     const trouble = troubleOf(error);
     if (!trouble) throw error;
     if (trouble !== "busy") return {};
@@ -66,12 +68,13 @@ export async function takePartition(turn: Turn, task: TaskOf<"partition">): Prom
 
 type Passed = Exclude<Verdict, { reason: string }> & { partition: Partition };
 
-/** Reads the catalog again and tests the rows, unless the bounds have proved them before. Undefined where it must stay. */
+/** Reads the catalog again and tests the rows, unless the bounds have proved them and counting is slow. Undefined where it must stay. */
 async function judgeNow(
   tx: Transaction,
   { rule, run }: Turn,
   task: TaskOf<"partition">,
   before?: Passed,
+  isQuick = false,
 ): Promise<Passed | undefined> {
   const partitioning = partitioningOf(rule);
   const [partition] = partitioning ? await readPartitions(tx, rule.table, partitioning, task.oid) : [];
@@ -81,7 +84,8 @@ async function judgeNow(
     JSON.stringify([schema, name, parent, range]);
   if (before && identityOf(before.partition) !== identityOf(partition)) return undefined;
   if ((await neededByUndo(tx, rule, partitioning, [partition], task.undoSince)).size > 0) return undefined;
-  if (before?.isProven) return partition.hindrance || partition.hasDependents ? undefined : before;
+  if (before?.isProven && !isQuick)
+    return partition.hindrance || partition.hasDependents ? undefined : before;
 
   const verdict = await testPartition(tx, rule, run.now, partitioning, partition);
   return "rows" in verdict && (verdict.rows.size > 0 || task.mayGoEmpty)
