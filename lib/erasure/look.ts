@@ -1,29 +1,27 @@
 import { type SQL, sql } from "drizzle-orm";
 import { asFailure } from "../core/errors.ts";
-import { addUp } from "../core/lists.ts";
 import type { Blocker } from "../core/results.ts";
 import { formatNumber } from "../core/words.ts";
 import { describeKeep } from "../policy/describe.ts";
-import { displayName, fullName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import { displayName, fullName } from "../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { canBeBlocked } from "../postgres/family/blockers.ts";
 import { keepsOn } from "../postgres/family/graph.ts";
 import { readBacklog } from "../postgres/rule/count.ts";
 import { isPending } from "../postgres/rule/predicate.ts";
 import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
-import { aliased, all, any, unionAll } from "../postgres/sql.ts";
-import { type Copies, inWholeCopies, lostColumns, readCopies } from "./copies.ts";
+import { aliased, all, any } from "../postgres/sql.ts";
+import { lostColumns, readCopies } from "./copies.ts";
 import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
-import type { Findings } from "./receipt.ts";
 import { stampedBefore } from "./stamps.ts";
-import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
+import type { Staying } from "./staying.ts";
+import { countEach, countStaying, everywhere, stayingOf } from "./staying.ts";
+import { type Tracing, type Trail, trailsOf } from "./trails.ts";
 import { isKeyReused } from "./vacancy.ts";
 
 /* A receipt rests on these queries alone, and never on what a job believes that it did. */
-
-type Staying = Findings["staying"];
 
 export interface Sighting {
   /** The person's row is in its table, or rows of theirs stay. */
@@ -46,36 +44,6 @@ export const groupSetOf = (rule: Rule): GroupSet => ({
 
 const rowsOf = (rows: number, table: string): string =>
   `${formatNumber(rows)} ${rows === 1 ? "row" : "rows"} of ${table}`;
-
-/** Each of `sources` is a from list and a where. They are counted in one statement. */
-async function countEach(tx: Transaction, sources: SQL[]): Promise<number[]> {
-  if (sources.length === 0) return [];
-  const counts = sources.map(
-    (from, index) => sql`select ${index}::int as place, count(*) as rows from ${from}`,
-  );
-  return (await tx.rows<{ rows: number }>(sql`${unionAll(counts)} order by place`)).map(({ rows }) => rows);
-}
-
-async function countStaying(
-  tx: Transaction,
-  places: { table: Table; from: SQL; reason: string }[],
-): Promise<Staying> {
-  const counts = await countEach(
-    tx,
-    places.map(({ from }) => from),
-  );
-  const found = places.map(({ table, reason }, index) => ({
-    table: fullName(table),
-    reason,
-    rows: counts[index] ?? 0,
-  }));
-  return addUp("rows", found).filter(({ rows }) => rows > 0);
-}
-
-const everywhere = (table: Table, condition: SQL, copies: Copies[]): SQL[] => [
-  sql`${aliased(table)} where ${condition}`,
-  ...inWholeCopies(table, condition, copies),
-];
 
 const SERIALIZATION_FAILURE = "40001";
 const MOST_TRIES = 10;
@@ -148,7 +116,8 @@ const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>
   canBeBlocked(groupSetOf(rule)) ? (await readBacklog(tx, groupSetOf(rule))).blockers : [];
 
 function describeBlocker({ table, key, kept, with: tables }: Blocker): string {
-  if (kept) return `A delete would take rows of ${table} that must stay: ${kept}.`;
+  if (kept)
+    return `A delete would take rows of ${table} that must stay: ${kept}. Overwrite their parent with set instead.`;
   const remedy = tables
     ? "Give that delete with: all, or decide those rows in an earlier action."
     : "An earlier action must decide those rows.";
@@ -241,33 +210,4 @@ async function beyondSearch(tx: Transaction, { marks }: Tracing, traced: Traced)
       `The retention schema has copies from ${table} that cannot be searched, because the table or a column ` +
       "has been renamed or dropped since. The request is met once they have expired.",
   );
-}
-
-/** Retained rows, and kept ones that a `set` or the purge has passed over, wherever they are. */
-function stayingOf(
-  tx: Transaction,
-  tracing: Tracing,
-  searches: Search[],
-  everything: Copies[],
-): Promise<Staying> {
-  const retained = retainedOf(tracing).flatMap(({ table, rule, words }) =>
-    everywhere(table, rule.condition, everything).map((from) => ({ table, from, reason: words })),
-  );
-  const trails = [...new Set([...trailsOf(tracing), ...searches.map(({ trail }) => trail)])].filter(
-    ({ from }) => from,
-  );
-  const kept = tracing.rule.graph.keeps.flatMap((keep) => {
-    const table = trails.find((trail) => overlaps(trail.table, keep.table))?.table;
-    if (!table) return [];
-    const ways = trails.filter((trail) => trail.table === table).map(({ condition }) => sql`(${condition})`);
-    const isKept = all(keepsOn([keep], table).map(({ condition }) => condition));
-    // One query for each way, so that each can use its index.
-    const inTable = sql`(${sql.join(
-      ways.map((way) => sql`select tableoid, ctid from ${aliased(table)} where ${way} and ${isKept}`),
-      sql` union `,
-    )}) as _kept`;
-    const sources = [inTable, ...inWholeCopies(table, all([any(ways), isKept]), everything)];
-    return sources.map((from) => ({ table, from, reason: keep.words }));
-  });
-  return countStaying(tx, [...retained, ...kept]);
 }

@@ -28,6 +28,8 @@ export function labelOf(reference: Reference): string {
 const joinOf = ({ pairs }: Reference): string =>
   `join: { ${pairs.map(({ theirs, ours }) => `${flowScalar(theirs)}: ${flowScalar(ours)}`).join(", ")} }`;
 
+const ARRAY_OR_JSON = /^_|^jsonb?$/;
+
 /** `fits`: PostgreSQL can compare the two sides. `casts`: only a `belongsTo` can. */
 export function fitOf({ people }: Erasing, { table, pairs, key }: Reference): "fits" | "casts" | "never" {
   const kindsIn = (home: Table, names: string[]): string[] => columnsNamed(home, names).map(kindOfType);
@@ -39,7 +41,9 @@ export function fitOf({ people }: Erasing, { table, pairs, key }: Reference): "f
   if (key || unlike.length === 0) return "fits";
   const isNumber = (kind: string): boolean => ["integer", "numeric"].includes(kind);
   const isHopeless = (kind: string): boolean =>
-    (isNumber(kind) && ours.includes("uuid")) || (kind === "uuid" && ours.some(isNumber));
+    ARRAY_OR_JSON.test(kind) ||
+    (isNumber(kind) && ours.includes("uuid")) ||
+    (kind === "uuid" && ours.some(isNumber));
   return unlike.some(isHopeless) ? "never" : "casts";
 }
 

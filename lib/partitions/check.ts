@@ -17,8 +17,9 @@ export async function unownedPartitions(
   if (!partitioning || !dropsPartitions(rule)) return [];
   const [leaves, [role]] = await Promise.all([
     readPartitions(tx, rule.table, partitioning),
-    tx.rows<{ name: string; owner: string; mayCreate: boolean | null }>(sql`
-      select quote_ident(current_user) as name, relowner::regrole::text as owner,
+    tx.rows<{ name: string; owner: string | null; mayCreate: boolean | null }>(sql`
+      select quote_ident(current_user) as name,
+        (select quote_ident(rolname) from pg_roles where oid = relowner and not rolsuper and rolname <> current_user) as owner,
         has_schema_privilege(to_regnamespace('retention')::oid, 'CREATE') as "mayCreate"
       from pg_class where oid = ${rule.table.oid}::text::oid`),
   ]);
@@ -26,8 +27,10 @@ export async function unownedPartitions(
   const unowned = first && {
     message:
       `only their owner can detach and drop partitions, and role ${role?.name} does not own both "${displayName(rule.table)}" ` +
-      `and "${displayName(first)}"${others.length > 0 ? ` (nor ${others.length} more)` : ""}.`,
-    remedy: role?.owner === role?.name ? undefined : `GRANT ${role?.owner} TO ${role?.name};`,
+      `and "${displayName(first)}"${others.length > 0 ? ` (nor ${others.length} more)` : ""}. ` +
+      "Give them to a role that it is a member of.",
+    // Membership of a superuser's role would give far more than this needs.
+    remedy: role?.owner ? `GRANT ${role.owner} TO ${role.name};` : undefined,
   };
   const nowhere = isSetAside(rule) &&
     role?.mayCreate === false && {

@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
 import type { Rule } from "../postgres/rule/rule.ts";
 import { cast, list, text, texts } from "../postgres/sql.ts";
-import { undoChanges } from "../state/schema.ts";
+import { asideTables, undoChanges } from "../state/schema.ts";
 import { isAbout, SAVED_ROWS } from "../state/undo.ts";
 import type { Partition, Partitioning } from "./catalog.ts";
 import { isInRange } from "./catalog.ts";
@@ -33,6 +33,7 @@ export async function neededByUndo(
       from ${undoChanges}
       where expires_at > now() and batch::xid8 >= ${since}::text::xid8 and ${isAbout(table)}
         and (change ->> 'kind' = 'delete' or jsonb_exists(change -> 'written', ${text(column.name)}))
+        and not exists (select from ${asideTables} as _aside where _aside.id = (change ->> 'aside')::bigint)
     ), _samples as materialized (
       select min(_time) as _time
       from _changes, lateral (select ${cast(sql`before[_place]`, column.type)} as _time from ${SAVED_ROWS} where change_id = id offset 0) as _saved

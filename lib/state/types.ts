@@ -90,4 +90,6 @@ export interface PartitionOrigin {
   keys: { name: string; definition: string }[];
   /** The old names of its indexes, by their number. */
   indexes: string[];
+  /** Where the archive goes on emptying it. */
+  nextPage?: number;
 }

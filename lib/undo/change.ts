@@ -18,6 +18,8 @@ export interface Change {
   root?: boolean;
   /** A foreign key made this update, and may take it back by itself when its cause is restored. */
   follows?: boolean;
+  /** The set-aside partition that these rows were moved out of, and which a restore attaches for them. */
+  aside?: number;
   /** Of rows that wait for an archive: the type of each column, and the day on which they were deleted. */
   archive?: { types: string[]; day: string };
 }

@@ -64,3 +64,15 @@ test("init --erasure prints a file that passes check and erases, by a key of sev
     stderr: expect.stringContaining("no primary key"),
   });
 });
+
+test("init --erasure prints a file that compiles, whatever the types of the lookalikes", async () => {
+  const { cli, config } = await createProject(`
+    create table users (id uuid primary key);
+    create table posts (id int primary key, user_id uuid references users, author uuid references users);
+    create table mail (id int primary key, user_id varchar(40), author text);
+    create table events (id int primary key, user_id jsonb);
+    create table lists (id int primary key, user_id uuid[]);
+    create table counts (id int primary key, user_id int);`);
+  writeFileSync(config, (await cli("init", "--erasure", "users")).stdout);
+  expect(await cli("check")).toMatchObject({ code: 0, stderr: "" });
+});

@@ -244,3 +244,29 @@ test("a retained row keeps its object, also one that a deleted row names", async
     await aws.stop();
   }
 });
+
+test("the receipt lists rows that still refer to the person because no action's where matches them", async () => {
+  const { options, ids } = await project(
+    `create table users (id int primary key, name text);
+    create table posts (id int primary key, user_id int references users, state text);
+    insert into users values (1, 'Ann'), (2, 'Bob');
+    insert into posts values (1, 1, 'draft'), (2, 1, 'sold'), (3, 1, 'public'), (4, 1, null), (5, 2, 'public');`,
+    {
+      ...DELETE_ALL,
+      actions: [
+        { delete: {}, related: "posts", where: "state = 'draft'" },
+        { retain: "Tax law", related: "posts", where: "state = 'sold'" },
+        { set: { name: null } },
+      ],
+    },
+  );
+  const { status, tables } = await eraseOne(options, 1);
+  expect([status, await ids("posts")]).toEqual(["complete", [2, 3, 4, 5]]);
+  expect(tables).toContainEqual(
+    expect.objectContaining({
+      deleted: 1,
+      retained: 3,
+      reason: expect.stringMatching(/Tax law.*no action's where/),
+    }),
+  );
+});

@@ -19,7 +19,7 @@ const HEADER = `# Erases one row on request: pg-retention erase KEY. An erasure 
 # Read each, then try them on a real key with: pg-retention plan --key KEY
 #
 #   delete                   takes the rows, and with "with: all" whatever hangs on them
-#   set: { column: null }    keeps the rows, without that value
+#   set: { column: null }    keeps the rows, with every value but that one
 #   retain: REASON           leaves the rows as they are, and says so on the receipt`;
 
 /** A policy that has a line for every link and lookalike into the table. */
@@ -71,7 +71,16 @@ function textOf(policy: string, erasing: Erasing): string {
   const lines = [
     HEADER,
     ...(facts.length > 0
-      ? ["tables:", ...indented(2, section("Named like a link, and of another type", facts))]
+      ? [
+          "tables:",
+          ...indented(
+            2,
+            section(
+              "Named like a link, and of another type. An erasure does not look in a column that is unrelated",
+              facts,
+            ),
+          ),
+        ]
       : []),
     "policies:",
     `  ${policy}:`,
