@@ -16,6 +16,7 @@ import { takeTurns } from "../run/turns.ts";
 import { andOthers } from "../sources/source.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { openRun } from "../state/runs.ts";
+import { conclude } from "./conclude.ts";
 import { groupSetOf, inSnapshot, look } from "./look.ts";
 import { marksOf, vacant } from "./marks.ts";
 import { isAsked } from "./person.ts";
@@ -23,7 +24,6 @@ import { type EraseReport, isOpenStatus, type Receipt, type ReceiptsReport } fro
 import { type ReceiptFilter, readReceipts } from "./receipts.ts";
 import { addRun, giveEarlier, openRequest, typedKey, writeFindings } from "./requests.ts";
 import { tracingOf } from "./rules.ts";
-import { settle } from "./settle.ts";
 import { markIfVacant } from "./vacancy.ts";
 
 export interface EraseRequest {
@@ -120,7 +120,7 @@ async function ask(tx: Transaction, file: PolicyFile, rule: Rule, key: string): 
     seen.isKnown ? ["complete"] : ["complete", "not-found"],
   );
   if (earlier) return earlier;
-  if (seen.isKnown) await settle(tx, file, request, tracing, seen);
+  if (seen.isKnown) await conclude(tx, file, request, tracing, seen);
   else await writeFindings(tx, request.id, "not-found", { causes: [], staying: [], archives: [] });
   return request.id;
 }

@@ -12,12 +12,12 @@ import { FIRST_SIZING } from "../run/sizing.ts";
 import type { RequestSlice } from "../sources/requests.ts";
 import { type Attempt, doJob } from "../worker/job.ts";
 import { newTally, type Tally } from "../worker/tally.ts";
+import { conclude } from "./conclude.ts";
 import { findStrays, holdsOn, inSnapshot, look } from "./look.ts";
 import { markTables, purge, trace } from "./purge.ts";
 import type { ReceiptStatus } from "./receipt.ts";
 import { addToReceipt, lockRequest, type Request } from "./requests.ts";
 import { ruleForStrays, tracingOf } from "./rules.ts";
-import { settle } from "./settle.ts";
 import type { Tracing } from "./trails.ts";
 import { isKeyReused, markIfVacant } from "./vacancy.ts";
 
@@ -47,7 +47,7 @@ export async function doRequest(attempt: Attempt, slice: RequestSlice): Promise<
       errors.push(...errorsOf(tally).map((error) => causeOf(error, file)));
       status = await inSnapshot(database, async (tx) =>
         (await lockRequest(tx, request.id))
-          ? settle(tx, file, request, tracing, await look(tx, tracing), errors)
+          ? conclude(tx, file, request, tracing, await look(tx, tracing), errors)
           : undefined,
       );
       const mayGain = errors.length === 0 && (round === 1 || tally.progress > progress);

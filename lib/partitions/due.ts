@@ -2,7 +2,7 @@ import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { sum } from "../core/lists.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { countRows } from "../postgres/rows.ts";
 import { estimateRows } from "../postgres/rule/count.ts";
 import type { GroupSet, Rule } from "../postgres/rule/rule.ts";
@@ -52,7 +52,7 @@ export async function findDue(
     (await settleGroups(database, rule, asOf.now, [nobody])).groupSets.forEach(note);
   }
 
-  return loosely(database, async (tx) => {
+  return autocommit(database, async (tx) => {
     const [leaves, [state], hasUndo] = await Promise.all([
       readPartitions(tx, rule.table, partitioning),
       tx.rows<{ undoSince: string }>(

@@ -1,5 +1,5 @@
 import type { Limits } from "../core/limits.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { hasOpenJobs, markQueued, unsentJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import type { Engine, Queue } from "./engine.ts";
@@ -33,7 +33,7 @@ export async function advance(
   for (;;) {
     if (isFew)
       await sendFew(engine, id, limits, (few) => queue.send(few.map((job) => messageFor(run, policy, job))));
-    const [jobs, isOpen] = await loosely(engine.database, (tx) =>
+    const [jobs, isOpen] = await autocommit(engine.database, (tx) =>
       Promise.all([isFew ? [] : unsentJobs(tx, id, JOBS_PER_SEND), hasOpenJobs(tx, id)]),
     );
     if (jobs.length === 0) {
@@ -42,7 +42,7 @@ export async function advance(
     }
     // Sent first: a crash in between sends a job twice, which is harmless, rather than never.
     await queue.send(jobs.map((job) => messageFor(run, policy, job)));
-    await loosely(engine.database, (tx) =>
+    await autocommit(engine.database, (tx) =>
       markQueued(
         tx,
         jobs.map((job) => job.id),

@@ -4,7 +4,7 @@ import { addLastJob } from "../actions/archive/ship.ts";
 import { asFailure } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import type { Policy } from "../policy/types.ts";
-import { inside, loosely, type Transaction } from "../postgres/client/database.ts";
+import { autocommit, inside, type Transaction } from "../postgres/client/database.ts";
 import type { Rule } from "../postgres/rule/rule.ts";
 import { settleGroups } from "../postgres/rule/settle.ts";
 import { heldBudgets, recount } from "../state/budgets.ts";
@@ -38,7 +38,7 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
       ? { part, jobs, held, isLogged }
       : undefined;
   }
-  const seen = await loosely(database, readEnded);
+  const seen = await autocommit(database, readEnded);
   if (!seen) return false;
   const policy = file.policies.find((each) => each.name === name);
   const hasRun =

@@ -4,7 +4,7 @@ import { groupBy, sum } from "../core/lists.ts";
 import { isSamePolicy } from "../policy/fingerprint.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { blocksItself, canBeBlocked } from "../postgres/family/blockers.ts";
 import { type Candidate, hasKeyIn, runsOf } from "../postgres/rows.ts";
 import { type Backlog, findInOrder, findLeftovers } from "../postgres/rule/count.ts";
@@ -73,7 +73,7 @@ export async function lookBack(
     const sawAll = last?.complete && rule.table.key.length > 0 && !blocksItself(rule);
     let mayBeBehind = true;
     if (mayGoOn && sawAll) {
-      const keys = await loosely(database, (tx) =>
+      const keys = await autocommit(database, (tx) =>
         tx.rows<{ key: string }>(keysOfJobs({ runId: run.id, policy: part.policy }, last.round)),
       );
       const among = hasKeyIn(

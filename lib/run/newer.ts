@@ -11,7 +11,7 @@ export const isNewer = ({ details }: Pick<RunPolicy, "details">, { deployedAt }:
   deployedAt !== undefined && details.deployedAt !== undefined && details.deployedAt > deployedAt;
 
 /** The job comes back after a minute, by when Lambda gives it to the new function. */
-export function leaveNewerJob(job: Pick<RunPolicy, "details">, engine: Engine): void {
+export function throwIfNewerJob(job: Pick<RunPolicy, "details">, engine: Engine): void {
   if (!isNewer(job, engine)) return;
   throw new RetentionError("throttled", "The job is from a later deployment than this function.", "NewerJob");
 }

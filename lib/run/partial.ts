@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { Database } from "../postgres/client/database.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { describeKey, hasKeyIn, keyOf } from "../postgres/rows.ts";
 import { findLeftovers } from "../postgres/rule/count.ts";
 import { isPending } from "../postgres/rule/predicate.ts";
@@ -21,7 +21,7 @@ export async function reviewPartial(
   rule: Rule,
 ): Promise<{ settled?: string[]; error?: string }> {
   const { table } = rule;
-  const begun = await loosely(database, (tx) =>
+  const begun = await autocommit(database, (tx) =>
     readPartial(tx, rule, (rule.inScope ?? rule.asked) && run.id),
   );
   if (begun.length === 0) return {};
@@ -34,7 +34,7 @@ export async function reviewPartial(
     for (const { key } of await findLeftovers(tx, groupSet, begun.length, among)) due.add(key);
   });
   // Read last, so that a row which another run finishes meanwhile is not taken for one that stays.
-  const unfinished = await loosely(database, (tx) =>
+  const unfinished = await autocommit(database, (tx) =>
     tx.rows<{ key: string }>(
       sql`select ${keyOf(table)} as key from ${aliased(table)} where ${among} and ${isPending(wholeRule(rule))}`,
     ),

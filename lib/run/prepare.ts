@@ -8,7 +8,7 @@ import { estimatedRows, findDue, jobsAround, notToBeDropped, withoutEstimated } 
 import { fingerprintOf, isSamePolicy } from "../policy/fingerprint.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { blame } from "../postgres/rule/blame.ts";
 import { leavesDatabase, type Rule } from "../postgres/rule/rule.ts";
 import { meaningOf } from "../postgres/rule/scope.ts";
@@ -91,7 +91,7 @@ export async function prepare(
       });
     });
 
-  const [part, paused, [{ startedAt } = {}]] = await loosely(engine.database, (tx) =>
+  const [part, paused, [{ startedAt } = {}]] = await autocommit(engine.database, (tx) =>
     Promise.all([
       partToPrepare(tx),
       isPaused(tx, policy.name),
@@ -153,11 +153,11 @@ async function countRule(
   mode: GuardMode,
 ): Promise<Count> {
   const pace = await settlePace(database, rule.policy.pace);
-  const warnings = await loosely(database, (tx) => warningsOf(tx, file, rule));
+  const warnings = await autocommit(database, (tx) => warningsOf(tx, file, rule));
   const [matches, odd]: [Matches, OddRows[]] = [noMatches(), []];
   let source: Count["source"];
   const due = await findDue(database, rule, run);
-  const region = await loosely(database, (tx) => notToBeDropped(tx, rule, due));
+  const region = await autocommit(database, (tx) => notToBeDropped(tx, rule, due));
   const found = await survey(database, withoutEstimated(rule, due), run, async (tx, groupSet) => {
     const isGuarded = rule.guard && mode !== "lifted";
     if (!isGuarded)

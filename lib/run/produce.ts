@@ -3,7 +3,7 @@ import { type Limits, mustStop } from "../core/limits.ts";
 import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
 import { dropAside, expiredAside } from "../partitions/aside.ts";
 import type { Policy } from "../policy/types.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { expireSome } from "../state/expire.ts";
 import { applyMigrations, isMigrated, schemaExists } from "../state/migrate.ts";
 import { openRun } from "../state/runs.ts";
@@ -33,12 +33,12 @@ export async function startRun(runner: Runner, request: RunRequest): Promise<Run
   const { engine, limits } = runner;
   const { database } = engine;
   const policies = selectPolicies(engine.file, request);
-  if (!(await loosely(database, isMigrated))) {
+  if (!(await autocommit(database, isMigrated))) {
     const refusals = await refusalsOfFirstRun(engine, policies);
     if (refusals) return { runId: null, policies: refusals };
     await database.transaction((tx) => applyMigrations(tx, "additive"));
   }
-  const run = await loosely(database, (tx) =>
+  const run = await autocommit(database, (tx) =>
     openRun(
       tx,
       request,
@@ -55,7 +55,7 @@ export async function startRun(runner: Runner, request: RunRequest): Promise<Run
 
   // A scoped run is on the application's time, so it does only a little of the housekeeping.
   for (let mayBeMore = true; mayBeMore; ) {
-    const [hasExpired, aside] = await loosely(database, (tx) =>
+    const [hasExpired, aside] = await autocommit(database, (tx) =>
       Promise.all([expireSome(tx), expiredAside(tx)]),
     );
     for (const record of aside) await dropAside(database, record);

@@ -115,7 +115,7 @@ export async function requireRun(tx: Transaction, runId: string): Promise<Run> {
 export async function report(database: Database, runId: string): Promise<RunReport> {
   return reportOfRun(
     database,
-    await database.transaction((tx) => requireRun(tx, runId), { readOnly: true, loose: true }),
+    await database.transaction((tx) => requireRun(tx, runId), { readOnly: true, autocommit: true }),
   );
 }
 
@@ -128,6 +128,6 @@ export function reportOfRun(database: Database, { id: runId }: Run): Promise<Run
         policies: await Promise.all(parts.map(({ policy }) => reportOn(tx, { runId, policy }))),
       };
     },
-    { readOnly: true, loose: true },
+    { readOnly: true, autocommit: true },
   );
 }

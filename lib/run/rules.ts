@@ -38,7 +38,7 @@ export function readRule(
       if (!rule || errors.length > 0) throw new PolicyError(errors);
       return rule;
     },
-    { readOnly: true, loose: true },
+    { readOnly: true, autocommit: true },
   );
 }
 

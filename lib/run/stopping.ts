@@ -7,7 +7,7 @@ import { isPaused } from "../state/pauses.ts";
 import type { Engine } from "./engine.ts";
 
 /** An engine that no lock, slow statement or silent server keeps long past the limits. */
-export function heeding(engine: Engine, limits: Limits): Engine {
+export function withinLimits(engine: Engine, limits: Limits): Engine {
   const { deadline = Infinity } = limits;
   let silence: unknown;
   const transaction: Database["transaction"] = async (work, options) => {

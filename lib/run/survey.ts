@@ -1,6 +1,6 @@
 import { addCounts, addUp, chunks } from "../core/lists.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { countGuarded } from "../postgres/family/census.ts";
 import { blame } from "../postgres/rule/blame.ts";
 import { type Backlog, countMatches, readBacklog } from "../postgres/rule/count.ts";
@@ -34,7 +34,7 @@ export async function survey(
     for (const some of chunks(groups, GROUPS_AT_A_TIME)) {
       const settled = await settleGroups(database, rule, asOf.now, some);
       failures.push(...settled.failures);
-      for (const groupSet of settled.groupSets) await loosely(database, (tx) => visit(tx, groupSet));
+      for (const groupSet of settled.groupSets) await autocommit(database, (tx) => visit(tx, groupSet));
       visited ||= settled.groupSets.length > 0;
     }
     return { enabled: groups.length === 0 || visited || failures.length > 0, failures };

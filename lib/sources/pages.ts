@@ -1,5 +1,5 @@
 import { methodOf } from "../postgres/batch/method.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { isEntangled } from "../postgres/family/blockers.ts";
 import { inPages } from "../postgres/rows.ts";
 import { extentOf } from "../postgres/rule/count.ts";
@@ -43,7 +43,7 @@ export const pages: Source<Pages> = {
     `${table.name}, pages ${from} to ${to === undefined ? "the end" : to - 1}`,
 
   async next(database, { table }, slice, size) {
-    const { from, extent = await loosely(database, (tx) => extentOf(tx, table)) } = slice;
+    const { from, extent = await autocommit(database, (tx) => extentOf(tx, table)) } = slice;
     const end = Math.min(slice.to ?? Infinity, extent.pages);
     if (from >= end) return undefined;
     const to = Math.min(end, from + Math.ceil(size / Math.max(extent.rows / extent.pages, 10)));

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import type { Slice } from "../state/types.ts";
 import type { Source } from "./source.ts";
@@ -12,7 +12,7 @@ export const partitions: Source<Partitions> = {
   label: ({ table }, slice) => `${table.name}, ${slice.partitions.length} expired partitions`,
   async next(database, _rule, slice) {
     const oids = texts(slice.partitions.map(({ oid }) => oid));
-    const attached = await loosely(database, (tx) =>
+    const attached = await autocommit(database, (tx) =>
       tx.rows<{ oid: string }>(
         sql`select oid::text from pg_class where oid = any(${oids}::oid[]) and relispartition`,
       ),

@@ -3,7 +3,7 @@ import { takePartition } from "../partitions/drop.ts";
 import { claim } from "../postgres/batch/claim.ts";
 import { methodOf } from "../postgres/batch/method.ts";
 import { sweep } from "../postgres/batch/sweep.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { troubleOf } from "../postgres/client/errors.ts";
 import { canBeBlocked, withoutBlocked } from "../postgres/family/blockers.ts";
 import { isAmong, rowSetOf, runsOf } from "../postgres/rows.ts";
@@ -11,7 +11,7 @@ import { type Group, groupId } from "../postgres/rule/groups.ts";
 import { type GroupSet, isOutsideStep, leavesDatabase } from "../postgres/rule/rule.ts";
 import { commitBatch } from "./commit.ts";
 import { isolating } from "./isolate.ts";
-import { asPart, divide, isTooLarge, patientWith, takeApart, whileUnblocked } from "./large.ts";
+import { asPart, divide, isTooLarge, takeApart, whileUnblocked, withFamilyTimeout } from "./large.ts";
 import { makeCalls } from "./outside/calls.ts";
 import { takePage } from "./outside/pages.ts";
 import { planCalls } from "./outside/rounds.ts";
@@ -94,13 +94,13 @@ async function sweepPiece(
 
 async function search({ engine: { database } }: Turn, task: TaskOf<"search">): Promise<Outcome> {
   const { piece, groupSet, after } = task;
-  const { rows, hasMore } = await loosely(database, (tx) => piece.search(tx, groupSet, after));
+  const { rows, hasMore } = await autocommit(database, (tx) => piece.search(tx, groupSet, after));
   // A part that has to wait for the rest of its family can still be taken apart itself.
   const free =
     canBeBlocked(groupSet) && !groupSet.rule.above
       ? await database.transaction((tx) => withoutBlocked(tx, groupSet, rows), {
           revisits: true,
-          loose: true,
+          autocommit: true,
         })
       : rows;
   const next: Task[] = free.length > 0 ? [{ kind: "rows", rows: free }] : [];
@@ -152,7 +152,7 @@ async function actOnRows(turn: Turn, groupSet: GroupSet, task: TaskOf<"rows">): 
   const places = rows.flatMap(({ seenAt }) => seenAt ?? []);
   const needsNoLock = method.sweep && !method.sweep.lock && places.length === rows.length;
 
-  return commitBatch(patientWith(turn, groupSet, rows), async (tx, recorders) => {
+  return commitBatch(withFamilyTimeout(turn, groupSet, rows), async (tx, recorders) => {
     if (needsNoLock && !(turn.contended && table.lockable)) {
       const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)), recorders);
       // A row that the statement missed may only have moved since it was found.

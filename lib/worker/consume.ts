@@ -2,14 +2,14 @@ import { asFailure, RetentionError } from "../core/errors.ts";
 import { mustStop } from "../core/limits.ts";
 import { doRequest } from "../erasure/job.ts";
 import { isSamePolicy } from "../policy/fingerprint.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { advance, messageFor } from "../run/advance.ts";
 import type { Engine, Queue } from "../run/engine.ts";
 import type { JobMessage } from "../run/message.ts";
-import { leaveNewerJob } from "../run/newer.ts";
+import { throwIfNewerJob } from "../run/newer.ts";
 import { prepare } from "../run/prepare.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
-import { heeding } from "../run/stopping.ts";
+import { withinLimits } from "../run/stopping.ts";
 import { vacuumAfter } from "../run/vacuum.ts";
 import { nextTry } from "../run/waiting.ts";
 import { withClosing } from "../run/window.ts";
@@ -20,7 +20,7 @@ import { type Run, readRun, updateRunPolicy } from "../state/runs.ts";
 import type { RunDetails } from "../state/types.ts";
 import { sumUpFailures } from "./failures.ts";
 import { doJob, type JobLimits } from "./job.ts";
-import { afterRest } from "./rest.ts";
+import { delayedUntil } from "./rest.ts";
 import { newTally, type Tally } from "./tally.ts";
 
 /** Lambda's own loop detection is off for the consumer, so this is what ends a runaway job. */
@@ -41,21 +41,21 @@ type StoredJob = Job & { fingerprint: string; details: RunDetails };
  * The message only points at the job. All else is read as it is now.
  */
 export async function consume(
-  unhurried: Engine,
+  unlimited: Engine,
   prompt: Queue,
   message: JobMessage,
   given: JobLimits,
 ): Promise<JobOutcome> {
-  const engine = heeding(unhurried, given);
+  const engine = withinLimits(unlimited, given);
   let outcome: JobOutcome = { status: "skipped", rows: 0 };
   try {
     const { run, job } = await lookUp(engine, message);
     const limits = withClosing(given, engine.file, run, job.policy, job.details);
-    leaveNewerJob(job, engine);
+    throwIfNewerJob(job, engine);
     let queue = prompt;
     if (WORKABLE.includes(job.status)) {
       const tally = await attempt(engine, run, job, limits);
-      if (mustStop(limits)) queue = afterRest(prompt, tally.restsUntil);
+      if (mustStop(limits)) queue = delayedUntil(prompt, tally.restsUntil);
       outcome = { ...outcome, rows: tally.rows };
       const delay = await nextTry(engine, { runId: run.id, policy: job.policy }, tally.stop, limits);
       outcome = await storeEnding(engine, run, job, tally, delay !== undefined);
@@ -71,11 +71,11 @@ export async function consume(
 
 async function lookUp({ database }: Engine, message: JobMessage): Promise<{ run: Run; job: StoredJob }> {
   const isOurs =
-    (await loosely(database, isMigrated)) ||
+    (await autocommit(database, isMigrated)) ||
     (await database.transaction(async (tx) => (await schemaExists(tx)) && applyMigrations(tx, "additive")));
   const id = { runId: message.run, policy: message.policy };
   const [run, job] = isOurs
-    ? await loosely(database, (tx) => Promise.all([readRun(tx, id.runId), readJob(tx, id, message.job)]))
+    ? await autocommit(database, (tx) => Promise.all([readRun(tx, id.runId), readJob(tx, id, message.job)]))
     : [];
   if (!run || !job)
     throw new RetentionError("permanent", "This database has no record of the job.", "UnknownJob");
@@ -148,7 +148,7 @@ async function storeEnding(
       }
       if (job.status === "failed") await updateRunPolicy(tx, id, { finishedAt: null });
     },
-    { loose: !failure && job.status !== "failed" },
+    { autocommit: !failure && job.status !== "failed" },
   );
 
   const done = { rows, ...(Object.values(tally.counts).some(Boolean) && { counts: tally.counts }) };

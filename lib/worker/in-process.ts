@@ -1,13 +1,13 @@
 import { type RetentionError, refused } from "../core/errors.ts";
 import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { sum } from "../core/lists.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import type { Engine, Queue, Runner } from "../run/engine.ts";
 import { finish } from "../run/finish.ts";
 import type { JobMessage } from "../run/message.ts";
 import { failPolicy } from "../run/prepare.ts";
 import { toQueue } from "../run/produce.ts";
-import { heeding } from "../run/stopping.ts";
+import { withinLimits } from "../run/stopping.ts";
 import { endJobs, summariseJobs } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
 import { consume, type JobOutcome } from "./consume.ts";
@@ -25,11 +25,11 @@ const RETRY_WAITS_MS = [500, 1_000, 2_000];
 
 /** Policies run one after another, in the file's order, so that each sees what the last one left. */
 export function inProcess(
-  unhurried: Engine,
+  unlimited: Engine,
   { workers = DEFAULT_WORKERS, ...given }: Limits & { workers?: number },
 ): Runner {
   const whole = { ...given, isLocal: true };
-  const engine = heeding(unhurried, whole);
+  const engine = withinLimits(unlimited, whole);
   if (!Number.isInteger(workers) || workers < 1) {
     throw refused(`The number of workers must be a whole number from 1, not ${workers}.`);
   }
@@ -51,7 +51,7 @@ export function inProcess(
     }
     // Jobs that turn up now have nobody to do them.
     do {
-      const { counts } = await loosely(engine.database, async (tx) => {
+      const { counts } = await autocommit(engine.database, async (tx) => {
         await endJobs(tx, id, "stopped");
         return summariseJobs(tx, id);
       });
@@ -72,7 +72,7 @@ async function drain(
   workers: number,
   limits: Limits,
 ): Promise<RetentionError | undefined> {
-  const { counts } = await loosely(engine.database, (tx) => summariseJobs(tx, { runId: run.id, policy }));
+  const { counts } = await autocommit(engine.database, (tx) => summariseJobs(tx, { runId: run.id, policy }));
   const total = (counts.new ?? 0) + (counts.queued ?? 0);
   const underWay = new Map<number, number>();
   const taken = new Set<number>();

@@ -4,7 +4,7 @@ import { withoutBlocked } from "../postgres/family/blockers.ts";
 import { halvesOf } from "../postgres/rows.ts";
 import { type GroupSet, linksOf } from "../postgres/rule/rule.ts";
 import { LAST_TIMEOUT_MS } from "../run/sizing.ts";
-import { patientWith } from "./large.ts";
+import { withFamilyTimeout } from "./large.ts";
 import { failuresOf, type Outcome, type TaskOf, type Turn } from "./task.ts";
 
 const FOREIGN_KEY_VIOLATION = "23503";
@@ -39,7 +39,7 @@ export async function isolating(
         ? !turn.contended
         : trouble === "slow" &&
           halvesOf(rows).length === 0 &&
-          patientWith(turn, groupSet, rows).timeoutMs < LAST_TIMEOUT_MS;
+          withFamilyTimeout(turn, groupSet, rows).timeoutMs < LAST_TIMEOUT_MS;
     const parts = mayPassNow ? [rows] : halvesOf(rows);
     if (parts.length > 0) return { trouble, next: parts.map((some) => ({ ...task, rows: some })) };
 

@@ -3,7 +3,7 @@ import { asFailure } from "../core/errors.ts";
 import { type Limits, mustStop, wait } from "../core/limits.ts";
 import { verdictOf } from "../gates/index.ts";
 import type { Policy } from "../policy/types.ts";
-import { loosely } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { isCancellation } from "../postgres/client/errors.ts";
 import { movesOwnRows } from "../postgres/family/blockers.ts";
 import { blame } from "../postgres/rule/blame.ts";
@@ -131,7 +131,7 @@ async function takeTurn(
   const { engine, run, policy, jobId, limits } = attempt;
   const id = { runId: run.id, policy: policy.name };
   const pace = await settlePace(engine.database, policy.pace);
-  const signals = await loosely(engine.database, (tx) => readSignals(tx, id, jobId));
+  const signals = await autocommit(engine.database, (tx) => readSignals(tx, id, jobId));
   const isOwedBatch = limits.atLeastOneBatch === true && !tally.hasBegun;
   const { stop, waitMs } = verdictOf({
     ...signals,

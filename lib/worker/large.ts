@@ -31,7 +31,7 @@ const MOST_IN_PLAIN_PART = 60_000;
 const WHOLE_FAMILY_TIMEOUT_MS = 300_000;
 const TESTING_SHARE = 0.15;
 
-export const patientWith = (turn: Turn, groupSet: GroupSet, rows: Candidate[]): Turn =>
+export const withFamilyTimeout = (turn: Turn, groupSet: GroupSet, rows: Candidate[]): Turn =>
   linksOf(groupSet).some(deletes) && runsOf(rows, 1).length === 1
     ? { ...turn, timeoutMs: WHOLE_FAMILY_TIMEOUT_MS }
     : turn;

@@ -3,7 +3,7 @@ import { mustStop, wait } from "../../core/limits.ts";
 import { sum } from "../../core/lists.ts";
 import { verdictOf } from "../../gates/index.ts";
 import type { Policy } from "../../policy/types.ts";
-import { loosely, type Transaction } from "../../postgres/client/database.ts";
+import { autocommit, type Transaction } from "../../postgres/client/database.ts";
 import { settlePace } from "../../postgres/rule/settle.ts";
 import { FIRST_SIZING } from "../../run/sizing.ts";
 import { addJobs, statusesOfSlice } from "../../state/jobs.ts";
@@ -41,7 +41,9 @@ async function ship(attempt: Attempt, tally: Tally, isAll: boolean): Promise<Job
   for (let steps = 0; ; steps++) {
     const file = await database.transaction((tx) => takeFile(tx, id, jobId, { through, takesOver: isAll }));
     const aside =
-      file || through !== null ? undefined : await loosely(database, (tx) => firstSetAside(tx, policy.name));
+      file || through !== null
+        ? undefined
+        : await autocommit(database, (tx) => firstSetAside(tx, policy.name));
     if (file) {
       if (steps > 0 && mustStop(limits)) return "stopped";
       await (await import("./upload.ts")).upload(engine, details, file, limits);
@@ -67,7 +69,7 @@ async function passGates(
   isFirst: boolean,
 ): Promise<JobStatus | undefined> {
   const pace = await settlePace(database, policy.pace);
-  const signals = await loosely(database, (tx) =>
+  const signals = await autocommit(database, (tx) =>
     readSignals(tx, { runId: run.id, policy: policy.name }, jobId),
   );
   const { stop, waitMs } = verdictOf({

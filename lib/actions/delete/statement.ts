@@ -78,12 +78,12 @@ export function deletionOf({ root, links }: Family, takesRoot: boolean): Deletio
  * The statement meets more rows than were locked, tested, recorded and rid of their resources. A locked row cannot have
  * left, so their number tells.
  */
-function hasGrown({ groupSet, rows, loose }: Claimed, links: Link[]): SQL {
+function hasGrown({ groupSet, rows, childCounts }: Claimed, links: Link[]): SQL {
   const locked = numbersOf(lockedLinks(groupSet));
   const watched = links.filter((link) => isLoose(link) && locked.includes(link.number));
   if (watched.length === 0) return sql`false`;
   return sql`(with recursive ${reachOnce(towards(links, watched), rows)}
-    select count(*) > ${integer(sum(watched.map(({ number }) => loose[number] ?? 0)))}
+    select count(*) > ${integer(sum(watched.map(({ number }) => childCounts[number] ?? 0)))}
     from _reach where ${viaAny("_reach", numbersOf(watched))})`;
 }
 

@@ -15,9 +15,10 @@ const MOST_FACES = 4_096;
 const clientIn = (clients: Clients, { file }: Binder) =>
   clients.get("rekognition", async () => (await import("./client.ts")).rekognition(file.rekognition.region));
 
-const common = ({ file }: Binder): Pick<Service, "quota" | "tellsMissing"> => ({
+const common = ({ file }: Binder): Pick<Service, "quota" | "tellsMissing" | "malformed"> => ({
   quota: { name: "rekognition", callsPerSecond: file.rekognition.callsPerSecond },
   tellsMissing: true,
+  malformed: ["InvalidParameterException", "ValidationException"],
 });
 
 export const bindCollections: Bind<Action & CollectionDetails> = (binder, action, earlier) =>

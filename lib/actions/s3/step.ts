@@ -28,6 +28,7 @@ export const bind: Bind<Action & ObjectsDetails> = (binder, action, earlier) => 
   return bindOutside(binder, action, earlier, {
     noun: folders ? "folders" : "objects",
     itemsPerCall: MOST_OBJECTS,
+    malformed: ["MalformedXML", "KeyTooLongError"],
     rowsPerJob: folders ? 1 : related || allVersions ? HEAVY_ROWS_PER_JOB : MOST_OBJECTS,
     objection({ name }) {
       const key = keyOf(action, name);

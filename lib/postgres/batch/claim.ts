@@ -34,7 +34,7 @@ import type { Claimed } from "./claimed.ts";
 import { type Method, methodOf } from "./method.ts";
 
 /** A row's key and its address, read together under its lock. */
-type Locked = Address & { key: string; loose?: Claimed["loose"] };
+type Locked = Address & { key: string; childCounts?: Claimed["childCounts"] };
 type Matched = Locked & { group: SettledGroup };
 
 /** What a batch can do with the rows that it has claimed, until its transaction ends. */
@@ -114,11 +114,11 @@ async function take(tx: Transaction, lock: Lock, rows: Locked[], before = 0): Pr
   const [look] = await tx.rows<{
     busy: number[];
     rows?: number;
-    loose?: Record<number, Claimed["loose"]> | null;
+    childCounts?: Record<number, Claimed["childCounts"]> | null;
   }>(lock.query(rowSetOf(rows)));
   const busy = new Set(look?.busy);
   const free = rows
-    .map((row, index) => (look?.loose ? { ...row, loose: look.loose[index + 1] } : row))
+    .map((row, index) => (look?.childCounts ? { ...row, childCounts: look.childCounts[index + 1] } : row))
     .filter((_, index) => !busy.has(index + 1));
   return lock.repeats && (busy.size > 0 || look?.rows !== before) ? take(tx, lock, free, look?.rows) : free;
 }
@@ -139,8 +139,8 @@ async function recheck(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Pro
 function claimed(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Claimed {
   const top = topOf(groupSet.rule)?.row;
   const keys = isRecorded(groupSet) ? keysOf(rows.map((row) => top ?? row)) : keysOf([]);
-  const loose = addCounts(...rows.flatMap((row) => (row.loose ? [row.loose] : [])));
-  return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys, loose } as Claimed;
+  const childCounts = addCounts(...rows.flatMap((row) => (row.childCounts ? [row.childCounts] : [])));
+  return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys, childCounts } as Claimed;
 }
 
 function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matched[]): Claim {

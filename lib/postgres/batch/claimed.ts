@@ -18,5 +18,5 @@ export interface Claimed {
   /** `_keys (_key, _root)`, numbered as `rows` are: the key of the policy's row on whose account each changes. For undo. */
   readonly keys: SQL;
   /** By the number of each link that is locked and `isLoose`: how many rows it led to when they were locked. */
-  readonly loose: Record<string, number>;
+  readonly childCounts: Record<string, number>;
 }

@@ -31,7 +31,7 @@ export const LOCK_TIMEOUT_MS = 10_000;
 export interface TransactionOptions {
   readOnly?: boolean;
   /** Nothing needs to hold its statements together, so each round trip commits by itself and none is spent on that. */
-  loose?: boolean;
+  autocommit?: boolean;
   /** REPEATABLE READ, and not READ COMMITTED. */
   repeatable?: boolean;
   lockTimeoutMs?: number;
@@ -83,8 +83,8 @@ export const withOptions = (database: Database, defaults: TransactionOptions): D
   transaction: (work, options) => database.transaction(work, { ...defaults, ...options }),
 });
 
-export const loosely = <T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> =>
-  database.transaction(work, { loose: true });
+export const autocommit = <T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> =>
+  database.transaction(work, { autocommit: true });
 
 /** For code that opens transactions, run inside one: each becomes a savepoint. */
 export const inside = (tx: Transaction): Database => ({ transaction: (work) => tx.savepoint(work) });

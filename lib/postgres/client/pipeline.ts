@@ -26,12 +26,12 @@ export interface Statement {
   asValues?: boolean;
 }
 
-/** `opening` begins a transaction. If it is `loose`, each trip is a transaction of its own. */
+/** `opening` begins a transaction. If it is `autocommit`, each trip is a transaction of its own. */
 export function pipelineOn(
   connection: ReservedSql,
   watch: Watch,
   opening: string[],
-  { loose = false, repeatable = false },
+  { autocommit = false, repeatable = false },
 ): Pipeline {
   let waiting: Statement[] = [];
   let [next, previous]: [Promise<unknown[][]> | undefined, Promise<unknown>] = [undefined, Promise.resolve()];
@@ -51,15 +51,15 @@ export function pipelineOn(
 
   async function depart(): Promise<unknown[][]> {
     await Promise.all([previous, nextTurn()]);
-    const [before, statements, after] = [isOpen ? [] : opening, waiting, loose ? ["commit"] : []];
+    const [before, statements, after] = [isOpen ? [] : opening, waiting, autocommit ? ["commit"] : []];
     [waiting, next] = [[], undefined];
     if (failure) throw failure;
-    isOpen = !loose;
+    isOpen = !autocommit;
     try {
       const results = await travel([...before.map(plain), ...statements, ...after.map(plain)], watch.signal);
       return results.slice(before.length);
     } catch (error) {
-      if (loose) await travel([plain("rollback")]).catch(() => Promise.reject(error));
+      if (autocommit) await travel([plain("rollback")]).catch(() => Promise.reject(error));
       else failure = error;
       throw error;
     }
@@ -80,13 +80,13 @@ export function pipelineOn(
   return {
     send,
     isRepeatable: repeatable,
-    queue: (text) => void (loose || waiting.push(plain(text))),
+    queue: (text) => void (autocommit || waiting.push(plain(text))),
     async rollback(savepoint) {
       await previous;
       if (!savepoint) return end("rollback");
       const unsent = waiting.findIndex(({ text }) => text === `savepoint ${savepoint}`);
       if (unsent >= 0) waiting.length = unsent;
-      if (loose || unsent >= 0) return;
+      if (autocommit || unsent >= 0) return;
       await travel([plain(`rollback to ${savepoint}`)]);
       failure = undefined;
     },

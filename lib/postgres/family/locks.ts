@@ -33,7 +33,7 @@ export interface Lock {
   what: string;
   needs: Need[];
   /**
-   * Gives `busy`, a list of `_root`s, and `rows`, how many it has locked for the others. `loose` has, by `_root` and then
+   * Gives `busy`, a list of `_root`s, and `rows`, how many it has locked for the others. `childCounts` has, by `_root` and then
    * by link, how many it has locked where more could still arrive.
    */
   query(rows: RowSet): SQL;
@@ -175,6 +175,6 @@ function lockReach(links: Link[]): Lock {
         (select json_object_agg(_root, _links) from (
           select _root, json_object_agg(_link, _rows) as _links from (
             select _root, _link, count(*) as _rows from _reach where ${viaAny("_reach", numbersOf(links.filter(isLoose)))} group by 1, 2) as _counts
-          group by 1) as _roots) as loose`,
+          group by 1) as _roots) as "childCounts"`,
   };
 }

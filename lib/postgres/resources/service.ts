@@ -33,6 +33,8 @@ export interface Service {
   quota?: { name: string; callsPerSecond: number };
   /** It reports missing items. If all are missing, the region or the account is probably wrong. */
   tellsMissing?: boolean;
+  /** The error codes with which one malformed name fails a whole call. */
+  malformed?: string[];
   /** Why the resource must not be touched, if it must not. */
   objection?(resource: Resource): string | undefined;
   /** The items that make up a resource. By default it is one item. No lock is held meanwhile. */

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { refused } from "../../core/errors.ts";
 import { indexable } from "../../core/indexable.ts";
 import type { Database } from "../client/database.ts";
-import { loosely } from "../client/database.ts";
+import { autocommit } from "../client/database.ts";
 import { DatabaseError } from "../client/errors.ts";
 import { asTexts, type GroupValues } from "../rows.ts";
 import { aliased, all, cast, column, fragment, list, text } from "../sql.ts";
@@ -55,7 +55,7 @@ export async function readGroups(
     group by ${list(columns)}
     order by ${list(columns)}`;
 
-  return loosely(database, async (tx) => {
+  return autocommit(database, async (tx) => {
     // Planned first without reading a row, so that the server's words can quote nothing but the scope.
     if (scope.group !== undefined || tenant) {
       await tx.rows(sql`${groups} limit 0`).catch((error: unknown) => {

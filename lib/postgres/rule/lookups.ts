@@ -4,7 +4,7 @@ import { halves } from "../../core/lists.ts";
 import type { Lookup, Setting } from "../../policy/types.ts";
 import { isLookup } from "../../policy/values/setting.ts";
 import type { Database, Transaction } from "../client/database.ts";
-import { loosely } from "../client/database.ts";
+import { autocommit } from "../client/database.ts";
 import { DatabaseError } from "../client/errors.ts";
 import { asTexts, type GroupValues } from "../rows.ts";
 import { cast, fragment, list, name, texts } from "../sql.ts";
@@ -65,7 +65,7 @@ const lookupFailed = (error: DatabaseError): RetentionError =>
 export async function askOnce(database: Database, queries: string[]): Promise<Answers> {
   if (queries.length === 0) return new Map();
   try {
-    const [answers] = await loosely(database, (tx) =>
+    const [answers] = await autocommit(database, (tx) =>
       ask(tx, queries, sql`(select 1 as _place_in_list) as _once`),
     );
     return answers ?? new Map();
@@ -83,7 +83,7 @@ export async function askGroups(
 ): Promise<(Answers | RetentionError | undefined)[]> {
   if (queries.length === 0 && !rule.inScope) return groups.map(() => new Map());
   try {
-    return await loosely(database, (tx) => ask(tx, queries, groupsAsTable(rule, groups), rule.inScope));
+    return await autocommit(database, (tx) => ask(tx, queries, groupsAsTable(rule, groups), rule.inScope));
   } catch (error) {
     if (!(error instanceof DatabaseError) || error.trouble !== "faulty") throw error;
     if (groups.length === 1) return [lookupFailed(error)];

@@ -6,7 +6,7 @@ import type { Pace } from "../../policy/types.ts";
 import { toInterval, toMilliseconds } from "../../policy/values/duration.ts";
 import { readCount, readDuration, readPause, readSwitch } from "../../policy/values/setting.ts";
 import type { Database } from "../client/database.ts";
-import { loosely } from "../client/database.ts";
+import { autocommit } from "../client/database.ts";
 import { text, texts } from "../sql.ts";
 import type { Group } from "./groups.ts";
 import { type Answers, askGroups, askOnce, queriesOf, settle } from "./lookups.ts";
@@ -103,7 +103,7 @@ async function withCutoffs(database: Database, groupSet: GroupSet): Promise<Grou
   );
   if (missing.length > 0) {
     const now = sql`${text(groupSet.now)}::timestamptz`;
-    const found = await loosely(database, (tx) =>
+    const found = await autocommit(database, (tx) =>
       tx.rows<{ cutoff: string | null; at: string | null; after: string | null }>(sql`
         select after, (${rule.age?.bound(sql`${now} - after::interval`) ?? sql`null`})::text as cutoff,
           (${rule.at?.bound(now) ?? sql`null`})::text as at

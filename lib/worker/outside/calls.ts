@@ -11,7 +11,7 @@ import type { GroupSet } from "../../postgres/rule/rule.ts";
 import { forgetPartial, notePartial } from "../../state/partial.ts";
 import { bookTurn } from "../../state/quotas.ts";
 import { commitBatch } from "../commit.ts";
-import { patientWith } from "../large.ts";
+import { withFamilyTimeout } from "../large.ts";
 import { failuresOf, type Outcome, type RowFailure, type TaskOf, type Turn } from "../task.ts";
 import type { Ledger } from "./ledger.ts";
 import { confirmSpared } from "./ledger.ts";
@@ -21,8 +21,6 @@ import { stagesOf } from "./stages.ts";
 
 /** Calls leave a little after their turn, by varying amounts, so turns are spaced wider than the quota. */
 const QUOTA_MARGIN = 1.25;
-/** One malformed name fails a whole call with these. */
-const MALFORMED = ["InvalidParameterException", "ValidationException", "MalformedXML", "KeyTooLongError"];
 
 /** One round: claims its rows, sees their database steps succeed, makes the calls, and commits the rows that are through. */
 export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outcome> {
@@ -32,10 +30,10 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
   } = task;
   const keys = new Set(task.rows.map(({ key }) => key));
   const planned = round?.rows.filter(({ row }) => keys.has(row.key)) ?? [];
-  for (const { step } of callsFor(groupSet, planned)) await waitForTurn(turn, step.service);
+  for (const { step } of callsFor(groupSet, planned)) await waitForQuota(turn, step.service);
   const isLast = laterRounds.length === 0;
 
-  return commitBatch(patientWith(turn, groupSet, task.rows), async (tx, recorders) => {
+  return commitBatch(withFamilyTimeout(turn, groupSet, task.rows), async (tx, recorders) => {
     const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, task.rows);
     const { ready, spared } = await spare(
       claimed,
@@ -134,7 +132,8 @@ export async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTarget
       )
       .catch((thrown: unknown) => {
         const error = asFailure(thrown);
-        if (asked.length > 1 && MALFORMED.includes(error.code ?? "")) throw new RowFault(error.message);
+        if (asked.length > 1 && step.service.malformed?.includes(error.code ?? ""))
+          throw new RowFault(error.message);
         return asked.map(() => error);
       });
     for (const [index, { owners }] of asked.entries()) {
@@ -153,7 +152,7 @@ export async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTarget
 }
 
 /** Outside the transaction, so that no row stays locked meanwhile. */
-export async function waitForTurn({ engine }: Turn, { quota }: Service): Promise<void> {
+export async function waitForQuota({ engine }: Turn, { quota }: Service): Promise<void> {
   if (!quota) return;
   const spacingMs = (QUOTA_MARGIN * 1000) / quota.callsPerSecond;
   await sleep(await engine.database.transaction((tx) => bookTurn(tx, quota.name, spacingMs)));

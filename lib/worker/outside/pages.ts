@@ -10,9 +10,9 @@ import { type GroupSet, hasSameSteps, isOutsideStep, type OutsideStep } from "..
 import { LAST_TIMEOUT_MS } from "../../run/sizing.ts";
 import { addDue, type Due, markDue, notePartial, readDue } from "../../state/partial.ts";
 import { commitBatch } from "../commit.ts";
-import { patientWith } from "../large.ts";
+import { withFamilyTimeout } from "../large.ts";
 import { failuresOf, type Outcome, settleNow, type TaskOf, type Turn } from "../task.ts";
-import { send, waitForTurn } from "./calls.ts";
+import { send, waitForQuota } from "./calls.ts";
 import { nameOf } from "./ledger.ts";
 import { LISTING_MS, type Target, targetsOf } from "./rounds.ts";
 import { spare } from "./spare.ts";
@@ -69,21 +69,24 @@ export async function takePage(turn: Turn, task: TaskOf<"page">): Promise<Outcom
 /** With the whole family locked and tested, and the database steps tried, so that a row which cannot be finished loses nothing. */
 function list(turn: Turn, groupSet: GroupSet, task: TaskOf<"page">, row: Candidate): Promise<Outcome> {
   const { ledger } = task;
-  return commitBatch(patientWith({ ...turn, timeoutMs: LAST_TIMEOUT_MS }, groupSet, [row]), async (tx) => {
-    const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, [row]);
-    if (claimed.size === 0) return { busy };
-    await tx.savepoint(async (trial) => {
-      await claimed.act({}, trial);
-      await checkConstraints(trial);
-      await trial.rollback();
-    });
-    for (const step of groupSet.steps.filter(isOutsideStep))
-      await addDue(tx, ledger.id, nameOf(step, row), referencesQuery(step, claimed.rows));
-    return {
-      size: 1,
-      next: [{ ...task, mayList: false, ledger: { ...ledger, listings: ledger.listings + 1 } }],
-    };
-  });
+  return commitBatch(
+    withFamilyTimeout({ ...turn, timeoutMs: LAST_TIMEOUT_MS }, groupSet, [row]),
+    async (tx) => {
+      const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, [row]);
+      if (claimed.size === 0) return { busy };
+      await tx.savepoint(async (trial) => {
+        await claimed.act({}, trial);
+        await checkConstraints(trial);
+        await trial.rollback();
+      });
+      for (const step of groupSet.steps.filter(isOutsideStep))
+        await addDue(tx, ledger.id, nameOf(step, row), referencesQuery(step, claimed.rows));
+      return {
+        size: 1,
+        next: [{ ...task, mayList: false, ledger: { ...ledger, listings: ledger.listings + 1 } }],
+      };
+    },
+  );
 }
 
 /** Lists folders and versions, for as many as a short while allows. */
@@ -116,7 +119,7 @@ async function deletePage(
   const again: Outcome =
     tries < MOST_BUSY_TRIES ? { next: [{ ...task, tries: tries + 1 }] } : { busy: [row] };
   if (tries > 0) await wait(BUSY_WAIT_MS, turn.limits);
-  await waitForTurn(turn, step.service);
+  await waitForQuota(turn, step.service);
 
   return commitBatch(turn, async (tx) => {
     const { claimed, busy } = await claim(tx, withoutFamily(groupSet), [row]);

@@ -1,7 +1,7 @@
 import { claim } from "../../postgres/batch/claim.ts";
 import type { GroupSet } from "../../postgres/rule/rule.ts";
 import { commitBatch } from "../commit.ts";
-import { patientWith } from "../large.ts";
+import { withFamilyTimeout } from "../large.ts";
 import type { Outcome, TaskOf, Turn } from "../task.ts";
 import { planCalls } from "./rounds.ts";
 
@@ -22,7 +22,7 @@ export async function actBeforeCalls(turn: Turn, groupSet: GroupSet, task: TaskO
   if (before.steps.length === 0) return planCalls(turn, { kind: "plan", rows, groupSet });
   const limit = turn.pace.batchSize ?? RELATED_ROWS_PER_BATCH;
 
-  return commitBatch(patientWith(turn, before, rows), async (tx, recorders) => {
+  return commitBatch(withFamilyTimeout(turn, before, rows), async (tx, recorders) => {
     const { claimed, busy } = await claim(tx, before, rows, limit);
     const counts = await claimed.act({ ...recorders, limit });
     const unfinished = await claimed.matching(groupSet.steps);

@@ -8,7 +8,7 @@ import { archivesHolding } from "./rules.ts";
 import type { Tracing } from "./trails.ts";
 
 /** Writes what a look has found on the receipt, which is complete if nothing was left. */
-export async function settle(
+export async function conclude(
   tx: Transaction,
   file: PolicyFile,
   { id }: Request,
