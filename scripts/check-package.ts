@@ -139,13 +139,18 @@ function pack(): string {
   return join(scratch.path, execFileSync("npm", args, { cwd: ROOT, encoding: "utf8" }).trim());
 }
 
-const CHECKS = [checkContents, checkCommand, checkLibrary, checkBundledSdk, checkConstruct, checkCommonJs];
+const INSTALLED = [checkContents, checkCommand];
+/** npm makes the same tarball of a git URL, so there it is enough to see that it has been built. */
+const SOURCES = [
+  ["tarball", pack, [...INSTALLED, checkLibrary, checkBundledSdk, checkConstruct, checkCommonJs]],
+  ["git", () => `git+${pathToFileURL(ROOT)}`, INSTALLED],
+] as const;
 
 try {
-  for (const [name, source] of Object.entries({ tarball: pack(), git: `git+${pathToFileURL(ROOT)}` })) {
+  for (const [name, source, checks] of SOURCES) {
     const project = new Project(name);
-    project.install(source);
-    for (const check of CHECKS) {
+    project.install(source());
+    for (const check of checks) {
       await check(project);
       console.log(
         `${name}: ${check.name.replace("check", "").toLowerCase()} ok (at ${Math.round(process.uptime())} s)`,

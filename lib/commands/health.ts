@@ -1,4 +1,3 @@
-import type { Waiting } from "../actions/archive/waiting.ts";
 import type { PolicyReport } from "../core/results.ts";
 import type { OpenRequests } from "../erasure/receipt.ts";
 import type { LoggedError, PastRun, Pause } from "../state/past.ts";
@@ -39,6 +38,17 @@ export interface PolicyHealth {
   /** The latest few scoped runs since then that are still held or failed. */
   scopedRuns: PolicyRun[];
   lastError?: LoggedError;
+}
+
+/** Deleted rows that are not in their archive yet. */
+export interface Waiting {
+  policy: string;
+  rows: number;
+  bytes: number;
+  /** The day on which the first of them was deleted. */
+  since: string;
+  /** No run will write them, since the file has no enabled policy of that name with an archive. */
+  stranded: boolean;
 }
 
 export interface StatusReport {

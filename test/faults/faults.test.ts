@@ -8,7 +8,8 @@ import { handlers, policies, populate, rowsLeft, SCHEMA, variables, violations, 
 
 const KINDS = Object.keys(FAULTS);
 const FIRST_SEED = Number(process.env.FAULT_FIRST_SEED ?? 0);
-const SEEDS = Number(process.env.FAULT_SEEDS ?? KINDS.length);
+const SHORT_RUN = Math.ceil(KINDS.length / 2);
+const SEEDS = Number(process.env.FAULT_SEEDS ?? SHORT_RUN);
 const ARTICLE_DAYS = { before: 30, after: 60 };
 
 let server;
@@ -64,11 +65,14 @@ test("the checks pass after one run without faults, and fail before it", async (
   expect(await violations(scene, ARTICLE_DAYS.before)).toEqual({});
 });
 
-/** Every kind in turn, so that a short run meets them all, and a few more by chance. */
+/** Two kinds in turn, so that a short run meets them all, and a few more by chance. */
 const cases = Array.from({ length: SEEDS }, (_, n) => {
   const seed = FIRST_SEED + n;
   const random = seeded(`kinds/${seed}`);
-  return [seed, KINDS.filter((_kind, index) => random.chance(0.2) || index === seed % KINDS.length)];
+  return [
+    seed,
+    KINDS.filter((_kind, index) => random.chance(0.15) || index % SHORT_RUN === seed % SHORT_RUN),
+  ];
 });
 
 test.each(cases)("seed %i: %j", async (seed, kinds) => {

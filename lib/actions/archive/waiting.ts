@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import type { Waiting } from "../../commands/health.ts";
 import type { PolicyFile } from "../../policy/types.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { integer } from "../../postgres/sql.ts";
@@ -27,16 +28,6 @@ export const WAITING = sql`(
       select cardinality(roots), pg_column_size(before) from ${undoChunks} where change_id = id
       union all select 1, pg_column_size(before) from ${undoRows} where change_id = id) as part (rows, bytes)) as size
   where expires_at is null) as waiting`;
-
-export interface Waiting {
-  policy: string;
-  rows: number;
-  bytes: number;
-  /** The day on which the first of them was deleted. */
-  since: string;
-  /** No run will write them, since the file has no enabled policy of that name with an archive. */
-  stranded: boolean;
-}
 
 export async function readWaiting(tx: Transaction, { policies }: PolicyFile): Promise<Waiting[]> {
   if (!(await hasTable(tx, "archives"))) return [];

@@ -1,4 +1,4 @@
-import type { Waiting } from "../../actions/archive/waiting.ts";
+import type { Waiting } from "../../commands/health.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { field } from "./layout.ts";
 import { count } from "./words.ts";
