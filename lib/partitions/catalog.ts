@@ -71,12 +71,12 @@ export async function readPartitions(
           or exists (select from pg_rewrite where ev_class = any(oids) and ev_type = '4') then 'a trigger or rule fires on a delete'
         when exists (select from pg_publication where puballtables)
           or exists (select from pg_depend where classid::regclass::text in ('pg_publication_rel', 'pg_publication_namespace')
-            and refobjid = any(oids || array(select relnamespace from pg_class where oid = any(oids))))
+            and refclassid in (c.tableoid, n.tableoid) and refobjid = any(oids || array(select relnamespace from pg_class where oid = any(oids))))
           then 'it is in a publication, and subscribers would not see a drop'
       end as hindrance,
       exists (
         select from pg_depend d left join pg_constraint k on classid = k.tableoid and k.oid = objid
-        where (refclassid, refobjid) in ((c.tableoid, c.oid), ('pg_type'::regclass, c.reltype)) and deptype = 'n'
+        where refclassid in (c.tableoid, 'pg_type'::regclass) and refobjid in (c.oid, c.reltype) and deptype = 'n'
           and (k.oid is null or (k.conrelid <> c.oid and k.conparentid = 0))
           and not exists (select from pg_depend own where (own.classid, own.objid, own.refobjid) = (d.classid, d.objid, c.oid) and own.deptype in ('a', 'i'))
       ) or exists (

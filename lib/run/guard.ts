@@ -7,10 +7,12 @@ import type { Table } from "../postgres/catalog/catalog.ts";
 import { inside, type Transaction } from "../postgres/client/database.ts";
 import { deletedFrom, tableCountedAs } from "../postgres/family/links.ts";
 import type { GroupValues } from "../postgres/rows.ts";
+import { countRows } from "../postgres/rows.ts";
 import { countUpTo, estimateRows, extentOf } from "../postgres/rule/count.ts";
 import { groupId, groupLabel } from "../postgres/rule/groups.ts";
 import { askOnce, queriesOf, settle } from "../postgres/rule/lookups.ts";
 import { deletedTables, type Rule } from "../postgres/rule/rule.ts";
+import { aliased } from "../postgres/sql.ts";
 import { type Budget, TABLE_BUDGET } from "../state/budgets.ts";
 import type { Matches } from "./survey.ts";
 
@@ -71,12 +73,17 @@ export async function judge(
   return budgets;
 }
 
+const WORTH_WORKERS = 500_000;
+
 /**
  * Counts until the table is surely twice the size `needed` to pass, and only then believes the statistics.
  * So the verdict never rests on them, and the cost follows the matches rather than the table.
  */
 export async function tableSize(tx: Transaction, table: Table, needed: number): Promise<number> {
   const enough = Math.max(10_000, Math.ceil(2 * needed));
+  // A count with a limit gets no parallel workers.
+  if (enough > WORTH_WORKERS && (await estimateRows(tx, table)) < enough)
+    return countRows(tx, aliased(table));
   const counted = await countUpTo(tx, table, sql`true`, enough);
   return counted < enough ? counted : Math.max(counted, (await extentOf(tx, table)).rows);
 }
