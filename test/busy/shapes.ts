@@ -26,6 +26,7 @@ function isLegal(order) {
     const later = actions.slice(index + 1);
     if (action.deletes) return later.length === 0;
     if (action.names && !action.reads && later.some(({ isGradual }) => isGradual)) return false;
+    if (later.some(({ reads }) => reads?.includes(action.clears))) return false;
     if (action.archives) return later.some(({ deletes }) => deletes);
     if (action.copies) return later.length > 0;
     return !action.names || later.some((next) => next.finishes?.(action));

@@ -27,6 +27,7 @@ const GRADUAL = { isGradual: true, policy: { pace: { batchSize: 1 } }, cost: 16 
  * - `write(earlier)`: the action as a policy file has it.
  * - `apply(item, earlier)`: the item after it, or undefined once it is gone. Applying it twice changes nothing.
  * - `names(item)`: the resources that it deletes, from the item's columns in `reads`, or else from its notes.
+ * - `clears`: a column that it empties, which no later action may read.
  * - `copies`: the columns that its copy must have.
  * - `archives`: whether what is deleted must be in the archive.
  * - `finishes(action)`: whether it can be what ends that outside action.
@@ -68,6 +69,7 @@ export const ACTIONS = {
   },
   clear: {
     write: (earlier) => ({ set: cleared(earlier) }),
+    clears: "token",
     apply: (item, earlier) => ({ ...item, ...cleared(earlier) }),
     finishes: ({ reads }) => reads !== undefined,
   },
