@@ -138,6 +138,20 @@ describe("the oracle", () => {
       expect(faultsWith(each)["a protected note is lost"]).toEqual(item.notes.map(({ id }) => id));
   });
 
+  test("wants in the archive, once, what a surviving item has lost", () => {
+    const item = after.rows.find(({ notes }) => notes.length === 1 && notes[0].replies.length === 0);
+    const rows = after.rows.map((row) => (row === item ? { ...row, notes: [] } : row));
+    const note = `note ${item.notes[0].id}`;
+    const faultsWith = (...more) =>
+      Object.keys(
+        faultsAfterRun(shape, ledger, { ...after, rows, archived: [...after.archived, ...more] }, due),
+      ).filter((fault) => fault.includes("archive"));
+
+    expect(faultsWith()).toEqual(["a row went, and is not in the archive as it was"]);
+    expect(faultsWith(note)).toEqual([]);
+    expect(faultsWith(note, note)).toEqual(["a row is in the archive twice, or never went"]);
+  });
+
   test("notices a run and a restore that did nothing", () => {
     expect(Object.keys(faultsAtRest(shape, ledger, { ...after, ...before }))).toEqual([
       "an expired row is left",

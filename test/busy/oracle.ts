@@ -97,12 +97,17 @@ function copyFaults(shape, ledger, { copies }, states) {
 }
 
 function archiveFaults({ actions }, _ledger, { archived }, states) {
-  const gone = (actions.some(({ archives }) => archives) ? states.finished : []).flatMap(
-    ({ id, title, hits, notes }) => [
-      `item ${id} ${title} ${hits}`,
-      ...notes.flatMap((note) => [`note ${note.id}`, ...note.replies.map((reply) => `reply ${reply}`)]),
-    ],
-  );
+  const below = ({ notes }) =>
+    notes.flatMap((note) => [`note ${note.id}`, ...note.replies.map((reply) => `reply ${reply}`)]);
+  // An item that was protected while it went gradually stays, and what it has lost is archived.
+  const lostBy = (item) => {
+    const now = states.found.get(item.id);
+    return now
+      ? without(below(item), new Set(below(now)))
+      : [`item ${item.id} ${item.title} ${item.hits}`, ...below(item)];
+  };
+  const touched = [...states.finished, ...states.halfDone];
+  const gone = actions.some(({ archives }) => archives) ? touched.flatMap(lostBy) : [];
   const expected = new Set(gone);
   return {
     "a row went, and is not in the archive as it was": without(gone, new Set(archived)),
