@@ -112,8 +112,16 @@ test.each(range(FIRST, LAST))(
       await restore({ ...options, runId }).catch((error) =>
         expect(error.message).toContain("no undo records"),
       );
-    const restored = (await dump(db)).filter((line) => isMarked(line) && !line.startsWith("retention."));
-    expect(restored.sort()).toEqual(everything.filter((line) => isMarked(line) && isRetained(line)).sort());
+    const marked = (await dump(db)).filter(isMarked);
+    const restored = marked.filter((line) => !line.startsWith("retention."));
+    // A retained row whose foreign key needs the erased row cannot come back, and stays in its undo record.
+    const isGone = (await db.count(`users where id = ${person}`)) === 0;
+    const keyed = tables.filter(({ link }) => ["restrict", "cascade"].includes(link));
+    const isStranded = (line) => isGone && keyed.some(({ name }) => new RegExp(`^${name}[ _]`).test(line));
+    const kept = everything.filter((line) => isMarked(line) && isRetained(line));
+    expect(restored.sort()).toEqual(kept.filter((line) => !isStranded(line)).sort());
+    for (const line of kept.filter(isStranded))
+      expect(marked.join()).toContain(line.match(/secret-of[^,]+/)[0]);
     expect(await ofOthers()).toEqual(before);
 
     const others = resources.filter((secret) => !theirs.includes(secret));
