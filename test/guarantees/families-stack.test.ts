@@ -5,10 +5,12 @@ import { useStack } from "../support/stack.ts";
 import { FILES, GRADUALLY, OLD, oldTenants, PINNED, tenants, WITH_ALL } from "./support.ts";
 
 const OBJECTS = Number(process.env.FAMILY_OBJECTS ?? 5_200);
+/** The last look at the whole family cannot be split, so it must fit one invocation. */
+const WORKING_MS = Math.max(1_000, OBJECTS / 15);
 /** The consumer starts no batch in its last 45 seconds. */
-const TIMEOUT_MS = 46_000;
+const TIMEOUT_MS = 45_000 + WORKING_MS;
 /** So that the calls alone outlast three invocations, however quick the machine. */
-const MS_PER_OBJECT = 3_000 / OBJECTS;
+const MS_PER_OBJECT = (3 * WORKING_MS) / OBJECTS;
 
 const policies = {
   version: 1,
