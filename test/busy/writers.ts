@@ -143,7 +143,12 @@ const WRITERS = {
   },
   upkeep: {
     waitMs: () => 60,
-    write: ({ sql, shape, random }) => sql.unsafe(random.pick(shape.upkeep)),
+    write: ({ sql, shape, random }) =>
+      sql.unsafe(random.pick(shape.upkeep)).catch((error) => {
+        // PostgreSQL 14 can only rewrite it unsorted, which moves its rows too.
+        if (error.message !== "cannot cluster a partitioned table") throw error;
+        return sql`vacuum full items`;
+      }),
   },
 };
 

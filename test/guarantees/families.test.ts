@@ -258,8 +258,9 @@ describe("rows that block each other", () => {
     const client = db.connect({ max: 2, debug: () => statements++ });
     const result = await db.run(policy, { database: client });
     await client.end();
-    // A backend reports what it has read as it ends.
+    // A backend reports what it has read as it ends. PostgreSQL 14 shows that a little later.
     await until(async () => (await db.count("pg_stat_activity where datname = current_database()")) <= 1);
+    await until(async () => (await rowsRead()) > 0);
     return { result, statements, rowsRead: await rowsRead() };
   }
 
