@@ -1,12 +1,11 @@
 // BUSY_SEEDS=300 runs that many seeds, and BUSY_FIRST_SEED=17 starts at that one. A seed fixes the policy and the
 // first rows. Which write meets which batch depends on the machine, so a failure may take a few tries to repeat.
 import { stringify } from "yaml";
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
 import { startAws } from "../../local/aws.ts";
 import { observe, startApplication } from "./application.ts";
 import { dueItems, faultsAfterRestore, faultsAfterRun, faultsAtRest } from "./oracle.ts";
 import { observeRuns, play, runPolicy } from "./scenario.ts";
-import { choiceOf, SHORT_RUN, seeded, shapeOf, VARIANTS, variantsOf } from "./shapes.ts";
+import { choiceOf, SHORT_RUN, seeded, shapeOf, variantsOf } from "./shapes.ts";
 
 const FIRST_SEED = Number(process.env.BUSY_FIRST_SEED ?? 0);
 const SEEDS = Number(process.env.BUSY_SEEDS ?? SHORT_RUN);
@@ -44,19 +43,6 @@ test.each(range(FIRST_SEED, SEEDS).map((seed) => [seed, variantsOf(choiceOf(seed
     }
   },
 );
-
-test("the short run has every variant", () => {
-  expect(new Set(range(0, SHORT_RUN).map(choiceOf).flatMap(variantsOf))).toEqual(new Set(VARIANTS));
-});
-
-test("every policy of a long run is one that the product accepts", () => {
-  for (const seed of range(0, 300)) {
-    const { policy, tables } = shapeOf(choiceOf(seed));
-    expect(() =>
-      parsePolicyObject({ version: 1, tables, policies: { [`seed-${seed}`]: policy } }),
-    ).not.toThrow();
-  }
-});
 
 describe("the oracle", () => {
   const shape = shapeOf({

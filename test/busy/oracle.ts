@@ -43,7 +43,7 @@ function sortOut(shape, ledger, rows) {
       item,
     );
   }
-  return { found, ...states };
+  return { found, ...states, touched: [...states.finished, ...states.halfDone] };
 }
 
 /** What is due now. A run that says `done` must deal with each, unless it is protected meanwhile. */
@@ -54,8 +54,7 @@ export function dueItems(shape, ledger, { rows }) {
 }
 
 function rowFaults(shape, ledger, { rows }, states) {
-  const { found } = states;
-  const touched = [...states.finished, ...states.halfDone];
+  const { found, touched } = states;
   // A row's rank only falls, so one that is among the newest now always was.
   const isExpired = expiryIn({ items: ledger.asInserted, heldAlbums: new Set([FIRST_HELD_ALBUM]) }, shape);
   const mayBeHalfDone = shape.isGradual || mayStopHalfway(shape.actions);
@@ -106,8 +105,7 @@ function archiveFaults({ actions }, _ledger, { archived }, states) {
       ? without(below(item), new Set(below(now)))
       : [`item ${item.id} ${item.title} ${item.hits}`, ...below(item)];
   };
-  const touched = [...states.finished, ...states.halfDone];
-  const gone = actions.some(({ archives }) => archives) ? touched.flatMap(lostBy) : [];
+  const gone = actions.some(({ archives }) => archives) ? states.touched.flatMap(lostBy) : [];
   const expected = new Set(gone);
   return {
     "a row went, and is not in the archive as it was": without(gone, new Set(archived)),

@@ -31,6 +31,9 @@ async function dump({ column }) {
   );
 }
 
+/** Of a line of the dump. A partition's name is its table's and a number. */
+const isRowOf = (table, line) => new RegExp(`^${table}[ _]`).test(line);
+
 /** An erasure whose process dies at one of its transactions, before that commits or just after. */
 async function eraseUntilCrash({ database, config }, key, random) {
   const real = databaseOn(database);
@@ -76,9 +79,7 @@ test.each(range(FIRST, LAST))(
     const [before, everything] = [await ofOthers(), await dump(db)];
     const retained = tables.filter(({ fate }) => fate === "retained").map(({ name }) => name);
     const isRetained = (line) =>
-      retained.some(
-        (name) => new RegExp(`^${name}[ _]`).test(line) || line.includes(`${secretOf(person)}${name}-`),
-      );
+      retained.some((name) => isRowOf(name, line) || line.includes(`${secretOf(person)}${name}-`));
 
     const policies = Object.keys(config.policies).slice(1);
     const early = policies.filter(() => random.chance(0.5));
@@ -117,7 +118,7 @@ test.each(range(FIRST, LAST))(
     // A retained row whose foreign key needs the erased row cannot come back, and stays in its undo record.
     const isGone = (await db.count(`users where id = ${person}`)) === 0;
     const keyed = tables.filter(({ link }) => ["restrict", "cascade"].includes(link));
-    const isStranded = (line) => isGone && keyed.some(({ name }) => new RegExp(`^${name}[ _]`).test(line));
+    const isStranded = (line) => isGone && keyed.some(({ name }) => isRowOf(name, line));
     const kept = everything.filter((line) => isMarked(line) && isRetained(line));
     expect(restored.sort()).toEqual(kept.filter((line) => !isStranded(line)).sort());
     for (const line of kept.filter(isStranded))
