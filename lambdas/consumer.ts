@@ -7,10 +7,10 @@ import { sqsQueue } from "../lib/aws/queue.ts";
 import { type Telemetry, telemetryOf } from "../lib/aws/telemetry.ts";
 import { asFailure } from "../lib/core/errors.ts";
 import { once } from "../lib/core/once.ts";
-import type { Engine } from "../lib/run/engine.ts";
-import { type JobMessage, parseJobMessage } from "../lib/run/message.ts";
-import { consume, type JobOutcome } from "../lib/worker/consume.ts";
-import { MAX_ATTEMPTS, retryDelay } from "../lib/worker/retry.ts";
+import type { Engine } from "../lib/engine/engine.ts";
+import { type JobMessage, parseJobMessage } from "../lib/engine/run/message.ts";
+import { consume, type JobOutcome } from "../lib/engine/worker/consume.ts";
+import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/worker/retry.ts";
 
 const withEngine = deployment();
 const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));

@@ -9,8 +9,8 @@ import { check } from "../lib/commands/check.ts";
 import { migrate } from "../lib/commands/migrate.ts";
 import { asFailure, refused } from "../lib/core/errors.ts";
 import { mustStop } from "../lib/core/limits.ts";
-import type { Engine } from "../lib/run/engine.ts";
-import { MAX_ATTEMPTS, retryDelay } from "../lib/worker/retry.ts";
+import type { Engine } from "../lib/engine/engine.ts";
+import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/worker/retry.ts";
 
 /** Runs at deployment. Deleting the stack leaves the schema, whose log and undo records may be wanted. */
 export async function handler(

@@ -9,7 +9,7 @@ import {
   type RestoreReport,
   type RunReport,
 } from "./core/results.ts";
-import type { EraseReport, Receipt, ReceiptsReport } from "./erasure/receipt.ts";
+import type { EraseReport, Receipt, ReceiptsReport } from "./jobs/erasure/receipt.ts";
 import { call, TAKES } from "./library/call.ts";
 import type {
   DatabaseOptions,
@@ -20,11 +20,11 @@ import type {
 } from "./library/options.ts";
 
 export type { Handler } from "./actions/call/handlers.ts";
-export { toPrometheus } from "./commands/prometheus.ts";
 export { RetentionError } from "./core/errors.ts";
 export type { RunEvent } from "./core/results.ts";
-export { coverageMarkdown } from "./markdown/coverage.ts";
-export { planMarkdown } from "./markdown/plan.ts";
+export { coverageMarkdown } from "./output/markdown/coverage.ts";
+export { planMarkdown } from "./output/markdown/plan.ts";
+export { toPrometheus } from "./output/prometheus.ts";
 export type { RetentionConfig } from "./policy/schema/file.ts";
 export type {
   CheckReport,

@@ -1,7 +1,7 @@
 import type * as z from "zod";
 import type { Action, PolicyFile, Traits } from "../policy/types.ts";
-import type { Binder } from "../postgres/rule/binder.ts";
-import type { DatabaseStep, Step } from "../postgres/rule/rule.ts";
+import type { Binder } from "../rule/binder.ts";
+import type { DatabaseStep, Step } from "../rule/rule.ts";
 
 /** Everything that the product knows about one kind of action. */
 export interface ActionKind<Details, Input = unknown> {

@@ -1,7 +1,7 @@
 import type { Concern } from "../commands/health.ts";
 import { stats } from "../commands/stats.ts";
 import { status } from "../commands/status.ts";
-import type { Engine } from "../run/engine.ts";
+import type { Engine } from "../engine/engine.ts";
 import type { Telemetry } from "./telemetry.ts";
 
 const DAY_SECONDS = 86_400;

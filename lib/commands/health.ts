@@ -1,5 +1,5 @@
 import type { PolicyReport } from "../core/results.ts";
-import type { OpenRequests } from "../erasure/receipt.ts";
+import type { OpenRequests } from "../jobs/erasure/receipt.ts";
 import type { LoggedError, PastRun, Pause } from "../state/past.ts";
 
 /* What `status` and `stats` report. */

@@ -4,13 +4,13 @@ import { COMMANDS, type CommandName, perform, type RequestOf, type ResultOf } fr
 import { asFailure, refused } from "../core/errors.ts";
 import type { RunEvent } from "../core/results.ts";
 import { didYouMean } from "../core/words.ts";
+import { type Engine, newMemory } from "../engine/engine.ts";
+import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../engine/worker/in-process.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import { connect } from "../postgres/client/connection.ts";
 import { namingMissingVariables } from "../postgres/client/connection-defaults.ts";
 import { databaseOn } from "../postgres/client/database.ts";
-import { type Engine, newMemory } from "../run/engine.ts";
-import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../worker/in-process.ts";
 import type { WorkOptions } from "./options.ts";
 
 const CLIENT = "a connection string or a client of postgres.js 4, and not a transaction";

@@ -1,8 +1,8 @@
 import { sql } from "drizzle-orm";
+import { restricts } from "../rule/family/links.ts";
+import { isDatabaseStep, type Rule } from "../rule/rule.ts";
 import type { Table } from "./catalog/catalog.ts";
 import type { Database, Transaction } from "./client/database.ts";
-import { restricts } from "./family/links.ts";
-import { isDatabaseStep, type Rule } from "./rule/rule.ts";
 import { qualified, texts } from "./sql.ts";
 
 /** The tables in which a rule deletes, updates or inserts. */

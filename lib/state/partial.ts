@@ -1,9 +1,9 @@
 import { and, eq, type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
-import type { Resource } from "../postgres/resources/service.ts";
 import type { Candidate } from "../postgres/rows.ts";
-import { type Rule, topOf } from "../postgres/rule/rule.ts";
 import { integer, texts } from "../postgres/sql.ts";
+import type { Resource } from "../rule/resources/service.ts";
+import { type Rule, topOf } from "../rule/rule.ts";
 import { partialResources, partialRows } from "./schema.ts";
 import type { ResourceState } from "./types.ts";
 

@@ -3,8 +3,8 @@ import type { PgColumn } from "drizzle-orm/pg-core";
 import { RetentionError } from "../core/errors.ts";
 import { indexable } from "../core/indexable.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import type { Scope } from "../postgres/rule/groups.ts";
 import { texts } from "../postgres/sql.ts";
+import type { Scope } from "../rule/groups.ts";
 import { runPolicies, runs } from "./schema.ts";
 import type { RunDetails, RunPolicyId, Store } from "./types.ts";
 

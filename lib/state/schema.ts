@@ -15,8 +15,8 @@ import {
   uuid,
 } from "drizzle-orm/pg-core";
 import type { Blocker } from "../core/results.ts";
-import type { Findings, ReceiptStatus } from "../erasure/receipt.ts";
-import type { Change } from "../undo/change.ts";
+import type { Findings, ReceiptStatus } from "../jobs/erasure/receipt.ts";
+import type { Change } from "../saved/change.ts";
 import type {
   JobStatus,
   PartitionOrigin,

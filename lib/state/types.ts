@@ -1,6 +1,6 @@
 import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import type { PolicyStatus } from "../core/results.ts";
-import type { Group } from "../postgres/rule/groups.ts";
+import type { Group } from "../rule/groups.ts";
 
 /** An open transaction. */
 export type Store = PgRemoteDatabase;

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { check, status } from "../../lib/index.ts";
 import { createProject } from "../cli/project.ts";
-import { fileOf, items, oldItems, range, setup } from "../engine/setup.ts";
+import { fileOf, items, oldItems, range, setup } from "../support/engine.ts";
 import { archived, blocked, duckdb, filesIn, newFolder, parquet } from "./duckdb.ts";
 
 const archiving = (to, deletion = "delete", more = {}) => ({

@@ -1,5 +1,5 @@
 import { migrate, status } from "../../lib/index.ts";
-import { fileOf, oldItems, range, setup } from "../engine/setup.ts";
+import { fileOf, oldItems, range, setup } from "../support/engine.ts";
 import { archived, blocked, filesIn, newFolder } from "./duckdb.ts";
 
 /** `p0` has expired, and has more pages than one move takes. `p1` straddles the cutoff, with 5 rows on either side. */

@@ -1,4 +1,4 @@
-import { setup } from "../engine/setup.ts";
+import { setup } from "../support/engine.ts";
 import { duckdb, newFolder, parquet } from "./duckdb.ts";
 
 const asText = {

@@ -1,5 +1,5 @@
 import { parsePolicyObject } from "../../lib/policy/parse.ts";
-import { range } from "../engine/setup.ts";
+import { range } from "../support/engine.ts";
 import { choiceOf, SHORT_RUN, shapeOf, VARIANTS, variantsOf } from "./shapes.ts";
 
 test("the short run has every variant", () => {

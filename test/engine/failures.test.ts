@@ -1,4 +1,4 @@
-import { items, oldItems, range, setup } from "./setup.ts";
+import { items, oldItems, range, setup } from "../support/engine.ts";
 
 const onDelete = (body, when = "before") => `
   create function on_delete() returns trigger language plpgsql as $$ begin ${body} end $$;

@@ -1,4 +1,4 @@
-import { items, oldItems, setup } from "./setup.ts";
+import { items, oldItems, setup } from "../support/engine.ts";
 
 const copy = { copy: { into: "attic", columns: { id: "id" } } };
 const wipe = { set: { wiped: "now()" } };

@@ -1,11 +1,11 @@
 import { pause, resume } from "../../lib/commands/pause.ts";
 import { RetentionError } from "../../lib/core/errors.ts";
-import { startRun, toQueue } from "../../lib/run/produce.ts";
-import { report } from "../../lib/run/report.ts";
-import { afterBatch, afterTimeout, batchRows, FIRST_SIZING } from "../../lib/run/sizing.ts";
-import { consume } from "../../lib/worker/consume.ts";
-import { retryDelay } from "../../lib/worker/retry.ts";
-import { items, oldItems, range, setup } from "./setup.ts";
+import { startRun, toQueue } from "../../lib/engine/run/produce.ts";
+import { report } from "../../lib/engine/run/report.ts";
+import { afterBatch, afterTimeout, batchRows, FIRST_SIZING } from "../../lib/engine/run/sizing.ts";
+import { consume } from "../../lib/engine/worker/consume.ts";
+import { retryDelay } from "../../lib/engine/worker/retry.ts";
+import { items, oldItems, range, setup } from "../support/engine.ts";
 
 function listQueue() {
   const messages = [];

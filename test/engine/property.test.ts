@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { archived, newFolder } from "../archive/duckdb.ts";
+import { OUR_NAMES, setup } from "../support/engine.ts";
 import { model } from "./model.ts";
-import { OUR_NAMES, setup } from "./setup.ts";
 
 const SEED = Number(process.env.PROPERTY_SEED ?? 20261225);
 const CASES = Number(process.env.PROPERTY_CASES ?? 60);

@@ -1,6 +1,6 @@
 import { jest } from "@jest/globals";
+import { items, oldItems, setup } from "../support/engine.ts";
 import { until } from "../support/until.ts";
-import { items, oldItems, setup } from "./setup.ts";
 
 const SCHEMA = `
   create table accounts (id int primary key, on_hold bool not null default false);

@@ -6,8 +6,8 @@ import { databaseOn } from "../../lib/postgres/client/database.ts";
 import { readSignals } from "../../lib/state/signals.ts";
 import { startPostgres } from "../../local/postgres.ts";
 import { createScratch } from "../../local/scratch.ts";
+import { fileOf, items, oldItems } from "../support/engine.ts";
 import { until } from "../support/until.ts";
-import { fileOf, items, oldItems } from "./setup.ts";
 
 let primary;
 let sql;

@@ -1,14 +1,14 @@
 import { RetentionError } from "../../lib/core/errors.ts";
-import { erase as eraseWith } from "../../lib/erasure/erase.ts";
+import { newMemory } from "../../lib/engine/engine.ts";
+import { inProcess } from "../../lib/engine/worker/in-process.ts";
 import { erase, receipts, restore, run } from "../../lib/index.ts";
+import { erase as eraseWith } from "../../lib/jobs/erasure/erase.ts";
 import { parsePolicyObject } from "../../lib/policy/parse.ts";
 import { databaseOn } from "../../lib/postgres/client/database.ts";
-import { newMemory } from "../../lib/run/engine.ts";
-import { inProcess } from "../../lib/worker/in-process.ts";
 import { AwsError } from "../../local/aws/service.ts";
 import { startAws } from "../../local/aws.ts";
-import { range, setup } from "../engine/setup.ts";
 import { seeded } from "../faults/faults.ts";
+import { range, setup } from "../support/engine.ts";
 import { faceOf, generate, secretOf, USERS } from "./world.ts";
 
 /* ERASURE_SEEDS=1-200 tries more. */

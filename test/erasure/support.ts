@@ -1,5 +1,5 @@
 import { parse } from "yaml";
-import { setup } from "../engine/setup.ts";
+import { setup } from "../support/engine.ts";
 
 /** Ann is user 1 and Bob user 2. Each has two posts, with a comment by the other, an order and an invoice. */
 export const SHOP = `

@@ -2,10 +2,10 @@ import { randomUUID } from "node:crypto";
 import { eq, sql } from "drizzle-orm";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { texts } from "../../postgres/sql.ts";
+import type { Change } from "../../saved/change.ts";
 import { takeLock } from "../../state/lock.ts";
 import { archiveFiles, archives, jobs, undoChanges, undoChunks, undoRows } from "../../state/schema.ts";
 import type { RunPolicyId } from "../../state/types.ts";
-import type { Change } from "../../undo/change.ts";
 import type { Members } from "./waiting.ts";
 import { membersOf, OF_CHUNK, OF_ROW, readMembers, summed, WAITING } from "./waiting.ts";
 

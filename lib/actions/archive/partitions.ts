@@ -1,12 +1,12 @@
 import { eq, type SQL, sql } from "drizzle-orm";
-import { type AsideRecord, asideTable, dropAside } from "../../partitions/aside.ts";
 import { readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { inPages } from "../../postgres/rows.ts";
 import { ALWAYS, list } from "../../postgres/sql.ts";
+import { type AsideRecord, asideTable, dropAside } from "../../saved/aside.ts";
+import { sweptDeletion } from "../../saved/record-deletion.ts";
+import { undoFor } from "../../saved/records.ts";
 import { asideTables } from "../../state/schema.ts";
-import { undoFor } from "../../state/undo.ts";
-import { sweptDeletion } from "../../undo/record-deletion.ts";
 import { layoutsOf } from "./record.ts";
 
 /*

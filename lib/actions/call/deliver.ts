@@ -1,6 +1,6 @@
 import { RetentionError } from "../../core/errors.ts";
 import { halves } from "../../core/lists.ts";
-import type { Deletion } from "../../postgres/resources/service.ts";
+import type { Deletion } from "../../rule/resources/service.ts";
 import type { HandlerRow, Handlers } from "./handlers.ts";
 import type { CallDetails } from "./index.ts";
 

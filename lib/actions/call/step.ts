@@ -1,6 +1,6 @@
 import type { Action } from "../../policy/types.ts";
-import { bindOutside } from "../../postgres/resources/columns.ts";
-import { valuesIn } from "../../postgres/resources/records.ts";
+import { bindOutside } from "../../rule/resources/columns.ts";
+import { valuesIn } from "../../rule/resources/records.ts";
 import type { Bind } from "../kind.ts";
 import { deliver } from "./deliver.ts";
 import type { CallDetails } from "./index.ts";

@@ -1,8 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../core/lists.ts";
-import type { Claimed } from "../../postgres/batch/claimed.ts";
 import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { RowsChanged } from "../../postgres/client/errors.ts";
+import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
+import { aliased, all, column, integer, list, name, qualified, unionAll } from "../../postgres/sql.ts";
+import type { Claimed } from "../../rule/claimed.ts";
 import {
   coveredBy,
   type Family,
@@ -11,13 +13,11 @@ import {
   type Link,
   numbersOf,
   towards,
-} from "../../postgres/family/links.ts";
-import { lockedLinks } from "../../postgres/family/locks.ts";
-import { reachOnce, viaAny } from "../../postgres/family/reach.ts";
-import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
-import { sideOf } from "../../postgres/rule/join.ts";
-import { type Need, needsToLock } from "../../postgres/rule/rule.ts";
-import { aliased, all, column, integer, list, name, qualified, unionAll } from "../../postgres/sql.ts";
+} from "../../rule/family/links.ts";
+import { lockedLinks } from "../../rule/family/locks.ts";
+import { reachOnce, viaAny } from "../../rule/family/reach.ts";
+import { sideOf } from "../../rule/join.ts";
+import { type Need, needsToLock } from "../../rule/rule.ts";
 
 /* One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */
 

@@ -6,7 +6,7 @@ import {
   type UnsuccessfulFaceDeletion,
 } from "@aws-sdk/client-rekognition";
 import { RetentionError } from "../../core/errors.ts";
-import type { Deletion } from "../../postgres/resources/service.ts";
+import type { Deletion } from "../../rule/resources/service.ts";
 import { callAws } from "../../sdk/errors.ts";
 import { deleteDeadline } from "../../sdk/settings.ts";
 

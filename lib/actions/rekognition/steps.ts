@@ -1,12 +1,12 @@
 import type { Action } from "../../policy/types.ts";
-import { bindOutside } from "../../postgres/resources/columns.ts";
+import type { Binder } from "../../rule/binder.ts";
+import { bindOutside } from "../../rule/resources/columns.ts";
 import {
   type Clients,
   HEAVY_ROWS_PER_JOB,
   outsidePrefix,
   type Service,
-} from "../../postgres/resources/service.ts";
-import type { Binder } from "../../postgres/rule/binder.ts";
+} from "../../rule/resources/service.ts";
 import type { Bind } from "../kind.ts";
 import type { CollectionDetails, FacesDetails } from "./index.ts";
 

@@ -8,7 +8,7 @@ import {
   type S3Client,
 } from "@aws-sdk/client-s3";
 import type { RetentionError } from "../../core/errors.ts";
-import type { Deletion, Item } from "../../postgres/resources/service.ts";
+import type { Deletion, Item } from "../../rule/resources/service.ts";
 import { awsRefusal, callAws } from "../../sdk/errors.ts";
 import { foreignEndpoint, type S3Place } from "../../sdk/place.ts";
 import { s3Client } from "../../sdk/s3.ts";

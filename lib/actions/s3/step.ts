@@ -1,12 +1,12 @@
 import type { Action } from "../../policy/types.ts";
-import { bindOutside } from "../../postgres/resources/columns.ts";
+import { bindOutside } from "../../rule/resources/columns.ts";
 import {
   type Clients,
   HEAVY_ROWS_PER_JOB,
   type Item,
   outsidePrefix,
   type Resource,
-} from "../../postgres/resources/service.ts";
+} from "../../rule/resources/service.ts";
 import type { S3Place } from "../../sdk/place.ts";
 import type { Bind } from "../kind.ts";
 import type { ObjectsDetails } from "./index.ts";

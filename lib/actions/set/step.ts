@@ -1,17 +1,17 @@
 import { type SQL, sql } from "drizzle-orm";
 import { inWords, quote } from "../../core/words.ts";
 import type { Action } from "../../policy/types.ts";
-import type { Claimed } from "../../postgres/batch/claimed.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
-import { readWritten } from "../../postgres/family/read.ts";
 import { addressOf, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
-import { type Binder, findColumn } from "../../postgres/rule/binder.ts";
-import { bindJoin } from "../../postgres/rule/join.ts";
-import { isToWrite } from "../../postgres/rule/predicate.ts";
-import { type DatabaseStep, type GroupSet, needsToLock, stampsIn } from "../../postgres/rule/rule.ts";
 import { aliased, all, any, asText, atMost, column, image, integer, list, name } from "../../postgres/sql.ts";
-import { type Undo, updateOf } from "../../undo/change.ts";
-import { recordOverwrites, valuesOf } from "../../undo/record-overwrites.ts";
+import { type Binder, findColumn } from "../../rule/binder.ts";
+import type { Claimed } from "../../rule/claimed.ts";
+import { readWritten } from "../../rule/family/read.ts";
+import { bindJoin } from "../../rule/join.ts";
+import { isToWrite } from "../../rule/predicate.ts";
+import { type DatabaseStep, type GroupSet, needsToLock, stampsIn } from "../../rule/rule.ts";
+import { type Undo, updateOf } from "../../saved/change.ts";
+import { recordOverwrites, valuesOf } from "../../saved/record-overwrites.ts";
 import type { SetDetails } from "./index.ts";
 import { type Assignment, checkAssignment, differs, newValue } from "./values.ts";
 

@@ -1,8 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Column, Table } from "../../postgres/catalog/catalog.ts";
-import { BindError, type Binder, compiles, probe } from "../../postgres/rule/binder.ts";
-import { TIME_TYPES } from "../../postgres/rule/timing.ts";
 import { aliased, cast, column, fragment, text } from "../../postgres/sql.ts";
+import { BindError, type Binder, compiles, probe } from "../../rule/binder.ts";
+import { TIME_TYPES } from "../../rule/timing.ts";
 import type { SetValue } from "./index.ts";
 
 export interface Assignment {

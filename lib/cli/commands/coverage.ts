@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { coverageMarkdown } from "../../markdown/coverage.ts";
+import { coverageMarkdown } from "../../output/markdown/coverage.ts";
 import { EXIT } from "../exit.ts";
 import { examples, refusePolicyFlag } from "../flags.ts";
 import { markdownAnswer, markdownOption } from "../markdown.ts";

@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { planTime } from "../../commands/plan/time.ts";
 import { refused } from "../../core/errors.ts";
 import { hasFailed } from "../../core/results.ts";
-import { planMarkdown } from "../../markdown/plan.ts";
+import { planMarkdown } from "../../output/markdown/plan.ts";
 import { exitCodeOf } from "../exit.ts";
 import { examples, groupOption, nonEmpty, type ScopeFlags, single, tenantOption } from "../flags.ts";
 import { markdownAnswer, markdownOption } from "../markdown.ts";

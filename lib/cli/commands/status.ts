@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { StatusReport } from "../../commands/health.ts";
-import { toPrometheus } from "../../commands/prometheus.ts";
 import { refused } from "../../core/errors.ts";
+import { toPrometheus } from "../../output/prometheus.ts";
 import { EXIT, type ExitCode } from "../exit.ts";
 import { examples } from "../flags.ts";
 import type { Session } from "../session.ts";

@@ -6,7 +6,7 @@ import {
   type TableCoverage,
 } from "../../commands/coverage/report.ts";
 import { inWords, oneLine } from "../../core/words.ts";
-import { policiesIn, SHORTFALLS, short } from "../../prose/coverage.ts";
+import { policiesIn, SHORTFALLS, short } from "../../output/prose/coverage.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { command, field, firstFew, paragraphs, table } from "./layout.ts";
 import { bytes, count, number } from "./words.ts";

@@ -1,7 +1,7 @@
 import { printable } from "../../core/words.ts";
 import { type Line, prose, type Span, type Style, spansOf, styled } from "../text.ts";
 
-export { firstFew } from "../../prose/amounts.ts";
+export { firstFew } from "../../output/prose/amounts.ts";
 
 const LABEL_WIDTH = 11;
 

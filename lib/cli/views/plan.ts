@@ -6,10 +6,10 @@ import {
   type Selection,
   type Strategy,
 } from "../../core/results.ts";
+import { familyTexts, outsideTexts } from "../../output/prose/family.ts";
+import { expiredText, planCaveats, planTotal } from "../../output/prose/plan.ts";
 import { deletesRows, describeKeep } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
-import { familyTexts, outsideTexts } from "../../prose/family.ts";
-import { expiredText, planCaveats, planTotal } from "../../prose/plan.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
 import { type Line, prose, styled } from "../text.ts";
 import { command, field, nextStep, paragraphs } from "./layout.ts";

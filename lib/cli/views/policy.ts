@@ -1,5 +1,5 @@
 import type { PolicyResult, PolicyStatus } from "../../core/results.ts";
-import { blockedTexts, holdTexts } from "../../prose/plan.ts";
+import { blockedTexts, holdTexts } from "../../output/prose/plan.ts";
 import { type Line, type Style, styled } from "../text.ts";
 import { field, messageLines } from "./layout.ts";
 

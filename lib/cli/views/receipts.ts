@@ -1,4 +1,4 @@
-import { isOpenStatus, type Receipt, type ReceiptStatus } from "../../erasure/receipt.ts";
+import { isOpenStatus, type Receipt, type ReceiptStatus } from "../../jobs/erasure/receipt.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { command, field, paragraphs, table } from "./layout.ts";

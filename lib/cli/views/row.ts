@@ -1,8 +1,8 @@
 import type { PlanReport, PolicyPlan, RowPlan } from "../../core/results.ts";
+import { familyTexts, outsideTexts } from "../../output/prose/family.ts";
+import { planCaveats } from "../../output/prose/plan.ts";
 import { deletesRows } from "../../policy/describe.ts";
 import type { Policy } from "../../policy/types.ts";
-import { familyTexts, outsideTexts } from "../../prose/family.ts";
-import { planCaveats } from "../../prose/plan.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Span } from "../text.ts";
 import { command, field, paragraphs } from "./layout.ts";

@@ -1,6 +1,6 @@
 import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../commands/health.ts";
 import { gravest } from "../../core/results.ts";
-import type { OpenRequests } from "../../erasure/receipt.ts";
+import type { OpenRequests } from "../../jobs/erasure/receipt.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { waitingView } from "./archive.ts";

@@ -1,6 +1,6 @@
-import { period } from "../../prose/amounts.ts";
+import { period } from "../../output/prose/amounts.ts";
 
-export { bytes, count, moment, number, percent, period, rows } from "../../prose/amounts.ts";
+export { bytes, count, moment, number, percent, period, rows } from "../../output/prose/amounts.ts";
 
 export function elapsed(milliseconds: number): string {
   if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;

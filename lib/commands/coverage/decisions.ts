@@ -1,7 +1,7 @@
 import { groupBy } from "../../core/lists.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
-import { deletes } from "../../postgres/family/links.ts";
-import { isDatabaseStep, linksOf, type Rule } from "../../postgres/rule/rule.ts";
+import { deletes } from "../../rule/family/links.ts";
+import { isDatabaseStep, linksOf, type Rule } from "../../rule/rule.ts";
 import type { Shortfall } from "./report.ts";
 
 /** What one policy does about one table. With a `shortfall`, it decides nothing about that table. */

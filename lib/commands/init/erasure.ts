@@ -1,11 +1,11 @@
 import { refused } from "../../core/errors.ts";
-import { referencesTo } from "../../erasure/references.ts";
-import { actionFor, type Erasing, factsFor, fitOf, labelOf } from "../../erasure/suggest.ts";
+import { referencesTo } from "../../jobs/erasure/references.ts";
+import { actionFor, type Erasing, factsFor, fitOf, labelOf } from "../../jobs/erasure/suggest.ts";
 import { flowScalar } from "../../policy/scalar.ts";
 import { type Catalog, displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Database } from "../../postgres/client/database.ts";
-import type { Graph } from "../../postgres/family/graph.ts";
-import { BindError, findTable } from "../../postgres/rule/binder.ts";
+import { BindError, findTable } from "../../rule/binder.ts";
+import type { Graph } from "../../rule/family/graph.ts";
 import { nameFor } from "./init.ts";
 
 export interface ErasureDraft {

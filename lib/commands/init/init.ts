@@ -10,8 +10,8 @@ import {
 import { epochUnits } from "../../postgres/catalog/epoch.ts";
 import { largestTables } from "../../postgres/catalog/largest.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
-import { bindPolicy } from "../../postgres/rule/bind.ts";
-import { TIME_TYPES } from "../../postgres/rule/timing.ts";
+import { bindPolicy } from "../../rule/bind.ts";
+import { TIME_TYPES } from "../../rule/timing.ts";
 import { type Guess, guessFor, snakeCase, type TimeColumn } from "./guesses.ts";
 import { type Draft, templateText } from "./template.ts";
 

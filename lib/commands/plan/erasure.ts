@@ -5,9 +5,9 @@ import type { PolicyFile } from "../../policy/types.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { countRows } from "../../postgres/rows.ts";
-import { bindPolicy } from "../../postgres/rule/bind.ts";
-import type { Rule } from "../../postgres/rule/rule.ts";
 import { aliased } from "../../postgres/sql.ts";
+import { bindPolicy } from "../../rule/bind.ts";
+import type { Rule } from "../../rule/rule.ts";
 
 /** An erasure's rule, as it would be with a request for this row and no other. */
 export async function asIfAsked(

@@ -5,12 +5,13 @@ import { rowsIn } from "../../core/tree.ts";
 import type { Keep } from "../../policy/types.ts";
 import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { type Census, takeCensus, UNBLOCKED } from "../../postgres/family/census.ts";
-import { type Link, restricts } from "../../postgres/family/links.ts";
-import { referencesQuery } from "../../postgres/resources/references.ts";
 import { rowsOf } from "../../postgres/rows.ts";
-import { unblocked } from "../../postgres/rule/count.ts";
-import { isDue, isInGroup, isPending, isToWrite, notKept, sourceOf } from "../../postgres/rule/predicate.ts";
+import { all, column, list } from "../../postgres/sql.ts";
+import { unblocked } from "../../rule/count.ts";
+import { type Census, takeCensus, UNBLOCKED } from "../../rule/family/census.ts";
+import { type Link, restricts } from "../../rule/family/links.ts";
+import { isDue, isInGroup, isPending, isToWrite, notKept, sourceOf } from "../../rule/predicate.ts";
+import { referencesQuery } from "../../rule/resources/references.ts";
 import {
   type GroupSet,
   isDatabaseStep,
@@ -18,8 +19,7 @@ import {
   linksOf,
   type RelatedWrite,
   type Rule,
-} from "../../postgres/rule/rule.ts";
-import { all, column, list } from "../../postgres/sql.ts";
+} from "../../rule/rule.ts";
 
 /* What `plan` counts beside the rows themselves. */
 

@@ -1,6 +1,4 @@
 import { sql } from "drizzle-orm";
-import { isSlowWhole, suggestGradually } from "../../checks/families.ts";
-import { countOddRows, describeOddRows, type OddRows } from "../../checks/odd-rows.ts";
 import { asFailure, RetentionError, refused } from "../../core/errors.ts";
 import { addCounts, addUp, sum } from "../../core/lists.ts";
 import {
@@ -10,22 +8,11 @@ import {
   type Strategy,
   statusFrom,
 } from "../../core/results.ts";
-import { estimatedRows, findDue, notToBeDropped, withoutEstimated } from "../../partitions/due.ts";
-import { previewPartitions } from "../../partitions/preview.ts";
-import { describeKeep, describePolicy } from "../../policy/describe.ts";
-import type { Policy, PolicyFile } from "../../policy/types.ts";
-import { formatDuration } from "../../policy/values/duration.ts";
-import { displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
-import { type Database, type Transaction, withOptions } from "../../postgres/client/database.ts";
-import { parseKey } from "../../postgres/keys.ts";
-import { tableNamed } from "../../postgres/rule/binder.ts";
-import { leavesDatabase, type Rule } from "../../postgres/rule/rule.ts";
-import { settlePace } from "../../postgres/rule/settle.ts";
-import type { Engine } from "../../run/engine.ts";
-import { holdOf, judge, tableSize } from "../../run/guard.ts";
-import { emptyResult, MOST_ERRORS } from "../../run/report.ts";
-import { readRule, warningsOf } from "../../run/rules.ts";
-import { selectPolicies } from "../../run/select.ts";
+import type { Engine } from "../../engine/engine.ts";
+import { holdOf, judge, tableSize } from "../../engine/run/guard.ts";
+import { emptyResult, MOST_ERRORS } from "../../engine/run/report.ts";
+import { readRule, warningsOf } from "../../engine/run/rules.ts";
+import { selectPolicies } from "../../engine/run/select.ts";
 import {
   type AsOf,
   addBacklog,
@@ -34,11 +21,24 @@ import {
   NO_BACKLOG,
   noMatches,
   survey,
-} from "../../run/survey.ts";
-import { chooseSource } from "../../sources/index.ts";
+} from "../../engine/run/survey.ts";
+import { chooseSource } from "../../engine/sources/index.ts";
+import { estimatedRows, findDue, notToBeDropped, withoutEstimated } from "../../jobs/partition/due.ts";
+import { previewPartitions } from "../../jobs/partition/preview.ts";
+import { describeKeep, describePolicy } from "../../policy/describe.ts";
+import type { Policy, PolicyFile } from "../../policy/types.ts";
+import { formatDuration } from "../../policy/values/duration.ts";
+import { displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
+import { type Database, type Transaction, withOptions } from "../../postgres/client/database.ts";
+import { parseKey } from "../../postgres/keys.ts";
+import { tableNamed } from "../../rule/binder.ts";
+import { leavesDatabase, type Rule } from "../../rule/rule.ts";
+import { settlePace } from "../../rule/settle.ts";
 import { TABLE_BUDGET } from "../../state/budgets.ts";
 import { schemaExists } from "../../state/migrate.ts";
 import { isPaused } from "../../state/pauses.ts";
+import { isSlowWhole, suggestGradually } from "../checks/families.ts";
+import { countOddRows, describeOddRows, type OddRows } from "../checks/odd-rows.ts";
 import { type IfAllowed, warningOfDenials } from "./allowed.ts";
 import { conditionsOf } from "./conditions.ts";
 import { asIfAsked } from "./erasure.ts";

@@ -3,11 +3,12 @@ import type { Blocker, RowPlan } from "../../core/results.ts";
 import { describeKeep } from "../../policy/describe.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import { inside, type Transaction } from "../../postgres/client/database.ts";
-import { blocksItself, stuck } from "../../postgres/family/blockers.ts";
-import { blockerOf } from "../../postgres/family/remedy.ts";
 import { asTexts, describeKey, type GroupValues, hasKeyIn, rowSetByKey } from "../../postgres/rows.ts";
-import { dueSince } from "../../postgres/rule/count.ts";
-import { groupColumns, readGroups } from "../../postgres/rule/groups.ts";
+import { aliased, all, column, list } from "../../postgres/sql.ts";
+import { dueSince } from "../../rule/count.ts";
+import { blocksItself, stuck } from "../../rule/family/blockers.ts";
+import { blockerOf } from "../../rule/family/remedy.ts";
+import { groupColumns, readGroups } from "../../rule/groups.ts";
 import {
   isInGroup,
   isOverdue,
@@ -16,10 +17,9 @@ import {
   notKept,
   sourceOf,
   whereOf,
-} from "../../postgres/rule/predicate.ts";
-import { type GroupSet, hasSameSteps, type Rule } from "../../postgres/rule/rule.ts";
-import { settleGroups } from "../../postgres/rule/settle.ts";
-import { aliased, all, column, list } from "../../postgres/sql.ts";
+} from "../../rule/predicate.ts";
+import { type GroupSet, hasSameSteps, type Rule } from "../../rule/rule.ts";
+import { settleGroups } from "../../rule/settle.ts";
 import type { IfAllowed } from "./allowed.ts";
 import { countRetained } from "./erasure.ts";
 import { countFamilies, countResources, resourcesOf, treeOf, writtenKeeps } from "./impact.ts";

@@ -1,10 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
-import { methodOf } from "../../postgres/batch/method.ts";
+import { methodOf } from "../../engine/batch/method.ts";
 import { isAmong, keyOf, type RowSet } from "../../postgres/rows.ts";
-import { isInGroup, matches, sourceOf } from "../../postgres/rule/predicate.ts";
-import { type GroupSet, isRecorded } from "../../postgres/rule/rule.ts";
 import { name } from "../../postgres/sql.ts";
+import { isInGroup, matches, sourceOf } from "../../rule/predicate.ts";
+import { type GroupSet, isRecorded } from "../../rule/rule.ts";
 
 /** Stands for a batch's rows. */
 const ROWS: RowSet = {

@@ -3,9 +3,9 @@ import type { RowPlan } from "../../core/results.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { all, text } from "../../postgres/sql.ts";
+import { isAbout, SAVED_ROWS } from "../../saved/records.ts";
 import { hasTable, schemaExists } from "../../state/migrate.ts";
 import { undoChanges, undoRows } from "../../state/schema.ts";
-import { isAbout, SAVED_ROWS } from "../../state/undo.ts";
 
 /** The runs, of any policy, that deleted or changed the row and can still be undone. */
 export async function runsThatTook(tx: Transaction, table: Table, key: string): Promise<RowPlan["takenBy"]> {

@@ -1,0 +1,160 @@
+import { asFailure, RetentionError } from "../../core/errors.ts";
+import { mustStop } from "../../core/limits.ts";
+import { doRequest } from "../../jobs/erasure/job.ts";
+import { isSamePolicy } from "../../policy/fingerprint.ts";
+import { autocommit } from "../../postgres/client/database.ts";
+import { addJobs, type Job, readJob, updateJob, WORKABLE } from "../../state/jobs.ts";
+import { writeLog } from "../../state/log.ts";
+import { applyMigrations, isMigrated, schemaExists } from "../../state/migrate.ts";
+import { type Run, readRun, updateRunPolicy } from "../../state/runs.ts";
+import type { RunDetails } from "../../state/types.ts";
+import type { Engine, Queue } from "../engine.ts";
+import { advance, messageFor } from "../run/advance.ts";
+import type { JobMessage } from "../run/message.ts";
+import { throwIfNewerJob } from "../run/newer.ts";
+import { prepare } from "../run/prepare.ts";
+import { FIRST_SIZING } from "../run/sizing.ts";
+import { withinLimits } from "../run/stopping.ts";
+import { vacuumAfter } from "../run/vacuum.ts";
+import { nextTry } from "../run/waiting.ts";
+import { withClosing } from "../run/window.ts";
+import { sumUpFailures } from "./failures.ts";
+import { doJob, type JobLimits } from "./job.ts";
+import { delayedUntil } from "./rest.ts";
+import { newTally, type Tally } from "./tally.ts";
+
+/** Lambda's own loop detection is off for the consumer, so this is what ends a runaway job. */
+const MOST_CONTINUATIONS = 1_000;
+/** A continuation that got nowhere counts for this many. */
+const IDLE_CONTINUATION = 50;
+
+export type JobOutcome = { rows: number; counts?: Record<string, number> } & (
+  | /** `continued`: the rest is queued again. `skipped`: it was paused, held, replaced or already done. */
+  { status: "done" | "continued" | "skipped" }
+  | { status: "failed"; error: RetentionError }
+);
+
+type StoredJob = Job & { fingerprint: string; details: RunDetails };
+
+/**
+ * The life of a job: read it, do it as far as the limits allow, store how it ended, and move the run on.
+ * The message only points at the job. All else is read as it is now.
+ */
+export async function consume(
+  unlimited: Engine,
+  prompt: Queue,
+  message: JobMessage,
+  given: JobLimits,
+): Promise<JobOutcome> {
+  const engine = withinLimits(unlimited, given);
+  let outcome: JobOutcome = { status: "skipped", rows: 0 };
+  try {
+    const { run, job } = await lookUp(engine, message);
+    const limits = withClosing(given, engine.file, run, job.policy, job.details);
+    throwIfNewerJob(job, engine);
+    let queue = prompt;
+    if (WORKABLE.includes(job.status)) {
+      const tally = await attempt(engine, run, job, limits);
+      if (mustStop(limits)) queue = delayedUntil(prompt, tally.restsUntil);
+      outcome = { ...outcome, rows: tally.rows };
+      const delay = await nextTry(engine, { runId: run.id, policy: job.policy }, tally.stop, limits);
+      outcome = await storeEnding(engine, run, job, tally, delay !== undefined);
+      if (outcome.status === "continued") await queue.send([messageFor(run, job.policy, job)], delay);
+    }
+    await advance(engine, queue, run, job.policy, limits);
+    if (!limits.isLocal) await vacuumAfter(engine, run, job.policy, limits);
+    return outcome;
+  } catch (error) {
+    return { status: "failed", rows: outcome.rows, error: asFailure(error) };
+  }
+}
+
+async function lookUp({ database }: Engine, message: JobMessage): Promise<{ run: Run; job: StoredJob }> {
+  const isOurs =
+    (await autocommit(database, isMigrated)) ||
+    (await database.transaction(async (tx) => (await schemaExists(tx)) && applyMigrations(tx, "additive")));
+  const id = { runId: message.run, policy: message.policy };
+  const [run, job] = isOurs
+    ? await autocommit(database, (tx) => Promise.all([readRun(tx, id.runId), readJob(tx, id, message.job)]))
+    : [];
+  if (!run || !job)
+    throw new RetentionError("permanent", "This database has no record of the job.", "UnknownJob");
+  return { run, job };
+}
+
+/** A job that was made under another policy is not done. The policy is counted again, and gets new jobs. */
+async function attempt(engine: Engine, run: Run, job: StoredJob, limits: JobLimits): Promise<Tally> {
+  const slice = job.rest ?? job.slice;
+  const policy = engine.file.policies.find(({ name }) => name === job.policy);
+  if (policy && isSamePolicy(job.fingerprint, engine.file, policy)) {
+    const work = { engine, run, policy, jobId: job.id, limits };
+    return slice.kind === "requests" ? doRequest(work, slice) : doJob(work, slice);
+  }
+  const tally = newTally(slice, FIRST_SIZING);
+  try {
+    if (policy) await prepare(engine, run, policy, "enforced", limits);
+    return { ...tally, stop: "replaced" };
+  } catch (error) {
+    return { ...tally, stop: "failed", error: asFailure(error) };
+  }
+}
+
+async function storeEnding(
+  engine: Engine,
+  run: Run,
+  job: Job,
+  tally: Tally,
+  comesBack: boolean,
+): Promise<JobOutcome> {
+  const { stop = "done", rest, rows } = tally;
+  const status = stop === "waiting" ? "stopped" : stop;
+  const hasProgressed = tally.progress > 0 || JSON.stringify(rest) !== JSON.stringify(job.rest ?? job.slice);
+  const continuations = job.continuations + (stop === "waiting" ? 0 : hasProgressed ? 1 : IDLE_CONTINUATION);
+  const runaway =
+    status === "stopped" && continuations > MOST_CONTINUATIONS
+      ? new RetentionError("permanent", "The job keeps running out of time without finishing.")
+      : undefined;
+  const key = engine.memory.rules.get(job.policy)?.rule.table.key ?? [];
+  const failure = sumUpFailures({ key }, tally, tally.error ?? runaway);
+  const id = { runId: run.id, policy: job.policy };
+
+  await engine.database.transaction(
+    async (tx) => {
+      if (failure) {
+        const failedRows = tally.failedRows.size || (job.slice.kind === "keys" ? job.slice.keys.length : 0);
+        const error = failure.error.message;
+        await updateJob(tx, job.id, {
+          status: "failed",
+          error,
+          failedRows,
+          failures: job.failures + 1,
+          continuations: 0,
+        });
+        await writeLog(
+          tx,
+          run,
+          job.policy,
+          failure.entries.map((entry) => ({ ...entry, job: job.id })),
+        );
+        // The retries of this job start at its failures. What lies beyond them must not wait for that.
+        if (status === "stopped" && !runaway && job.failures === 0)
+          await addJobs(tx, id, [{ slice: rest, label: job.label }]);
+      } else {
+        const isLeft =
+          status === "stopped"
+            ? { status: comesBack ? ("queued" as const) : status, rest, continuations }
+            : { status };
+        await updateJob(tx, job.id, { error: null, failedRows: 0, leftBusy: tally.busy.size > 0, ...isLeft });
+      }
+      if (job.status === "failed") await updateRunPolicy(tx, id, { finishedAt: null });
+    },
+    { autocommit: !failure && job.status !== "failed" },
+  );
+
+  const done = { rows, ...(Object.values(tally.counts).some(Boolean) && { counts: tally.counts }) };
+  if (failure) return { ...done, status: "failed", error: failure.error };
+  return {
+    ...done,
+    status: status === "done" ? "done" : status === "stopped" && comesBack ? "continued" : "skipped",
+  };
+}

@@ -1,0 +1,81 @@
+import { sql } from "drizzle-orm";
+import { addCounts } from "../../core/lists.ts";
+import { countRows, isAt, rowsOf } from "../../postgres/rows.ts";
+import { aliased, atMost, list, name } from "../../postgres/sql.ts";
+import type { Claimed } from "../../rule/claimed.ts";
+import { deletes, type Family, numbersOf, restricts } from "../../rule/family/links.ts";
+import { reach, viaAny } from "../../rule/family/reach.ts";
+import { isToWrite } from "../../rule/predicate.ts";
+import { type DatabaseStep, isDatabaseStep, type Rule } from "../../rule/rule.ts";
+import { gone, type Marks } from "./marks.ts";
+import { countOf } from "./receipts.ts";
+
+/** The same rule, whose steps count what they change and mark what they delete, in the transaction that does it. */
+export const counting = (rule: Rule, marks: Marks): Rule => ({
+  ...rule,
+  steps: rule.steps.map((step) => (isDatabaseStep(step) ? countingStep(step, marks) : step)),
+});
+
+function countingStep(step: DatabaseStep, marks: Marks): DatabaseStep {
+  const { role, family, apart } = step;
+  return {
+    ...step,
+    sweep: undefined,
+    apart: apart && ((link) => countingStep(apart(link), marks)),
+    async apply(claim, options) {
+      const counts =
+        role === "remove" && family
+          ? await markDeleted(claim, family, !step.action.related, marks)
+          : role === "write"
+            ? await countWritten(claim, step, options.limit)
+            : {};
+      const applied = await step.apply(claim, options);
+      return { ...applied, counts: addCounts(applied.counts, counts) };
+    },
+  };
+}
+
+/** A row that several links lead to counts once, and as deleted if any deletes it. */
+async function markDeleted(
+  { tx, rows }: Claimed,
+  { root, links: every }: Family,
+  takesRoot: boolean,
+  marks: Marks,
+): Promise<Record<string, number>> {
+  const links = every.filter((link) => !restricts(link));
+  const taken = [...(takesRoot ? [{ number: 0, child: root }] : []), ...links.filter(deletes)];
+  const isTaken = viaAny(
+    "_reach",
+    taken.map(({ number }) => number),
+  );
+  const marking = [...new Set(taken.map(({ child }) => child))].map((table, index) => {
+    const via = taken.filter(({ child }) => child === table).map(({ number }) => number);
+    const from = sql`from _reach join ${aliased(table)} on ${viaAny("_reach", via)} and ${isAt(table.name, "_reach")}`;
+    return sql`${name(`_marked_${index}`)} as (${marks.add(gone(table), from)})`;
+  });
+  const counted = await tx.rows<{ link: number; rows: number }>(sql`
+    with recursive ${list([reach(links, rows), ...marking])}
+    select _link as link, count(*) as rows from (
+      select distinct on (_oid, _tid) _link from _reach where ${isTaken} or ${viaAny("_reach", numbersOf(links))}
+      order by _oid, _tid, ${isTaken} desc) as _once
+    group by _link`);
+  return addCounts(
+    ...counted.map(({ link: number, rows: count }) => {
+      const link = links.find((each) => each.number === number);
+      return { [countOf(link && !deletes(link) ? "changed" : "deleted", link?.child ?? root)]: count };
+    }),
+  );
+}
+
+async function countWritten(
+  { tx, rows, groupSet }: Claimed,
+  { related, pending }: DatabaseStep,
+  limit?: number,
+): Promise<Record<string, number>> {
+  const { table } = groupSet.rule;
+  const due = related
+    ? sql`join ${related.join.from} on ${related.join.on} where ${isToWrite(groupSet, related)} ${atMost(limit)}`
+    : sql`where ${pending}`;
+  const written = await countRows(tx, sql`(select from ${rowsOf(table, rows)} ${due}) as _due`);
+  return { [countOf("changed", related?.join.table ?? table)]: written };
+}

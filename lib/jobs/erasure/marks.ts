@@ -1,0 +1,115 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Column, Table } from "../../postgres/catalog/catalog.ts";
+import { fullName } from "../../postgres/catalog/catalog.ts";
+import type { Transaction } from "../../postgres/client/database.ts";
+import { asText, cast, list, name, text } from "../../postgres/sql.ts";
+import { keysInto } from "../../rule/family/graph.ts";
+import { sideOf } from "../../rule/join.ts";
+import { linksOf, type Pair, type Rule } from "../../rule/rule.ts";
+import { valuesOf } from "../../saved/record-overwrites.ts";
+import { erasureMarks, partialResources, partialRows } from "../../state/schema.ts";
+import { hangsOn, retainsOf } from "./person.ts";
+import { isKeptOpen } from "./requests.ts";
+
+/*
+ * Once a row is gone, nothing leads from the person to what hung on it: a copy of its child, or a child that has no
+ * foreign key. So an open request keeps the keys of the person's rows, each under a mark that says what befell it.
+ */
+
+const GONE = "gone from ";
+
+/** Names some rows of one table. */
+export interface Mark {
+  name: string;
+  table: Table;
+}
+
+/** Rows that the erasure has deleted, and copies of rows that it would have. */
+export const gone = (table: Table): Mark => ({ name: GONE + fullName(table), table });
+
+/** The person's key, once their row was in neither its table nor a copy. A row that has the key after that is somebody else's. */
+export const vacant = (table: Table): Mark => ({ name: "vacant", table });
+
+export interface Marks {
+  /** A statement that marks the rows of `from`, in which their table is in scope. */
+  add(mark: Mark, from: SQL): SQL;
+  /** The row of `child` refers to a marked one. */
+  refersTo(mark: Mark, child: Table, pairs: Pair[]): SQL;
+  /** The row of the mark's table is itself marked. */
+  includes(mark: Mark): SQL;
+  /** Some row has the mark. */
+  isGiven(mark: Mark): SQL;
+  /** A statement that takes the mark from every row. */
+  clear(mark: Mark): SQL;
+  /** The table's key, and whatever else a link refers to. */
+  columnsOf(table: Table): Column[];
+  /** A query for every value of every marked row, as text in lower case. */
+  values: SQL;
+}
+
+export function marksOf(requestId: string, rule: Rule): Marks {
+  const joins = [...linksOf(rule).filter(({ key }) => !key), ...retainsOf(rule).map(({ join }) => join)];
+
+  function columnsOf(table: Table): Column[] {
+    const wanted = [
+      ...table.key,
+      ...keysInto(rule.graph, table).flatMap(({ parentColumns }) => parentColumns),
+      ...(table === rule.table ? joins.flatMap(({ pairs }) => pairs.map(({ ours }) => ours)) : []),
+    ];
+    return table.columns.filter((each) => wanted.includes(each.name));
+  }
+
+  const under = (mark: Mark): SQL =>
+    sql`from ${erasureMarks} where request_id = ${requestId} and mark = ${mark.name}`;
+
+  // `offset 0` keeps each cast from meeting another table's values.
+  function rowsOf(mark: Mark): SQL {
+    const values = columnsOf(mark.table).map(
+      (each) => sql`${cast(sql`(keys ->> ${text(each.name)})`, each.type)} as ${name(each.name)}`,
+    );
+    return sql`select ${list(values)} ${under(mark)} offset 0`;
+  }
+
+  function refersTo(mark: Mark, child: Table, pairs: Pair[]): SQL {
+    if (pairs.length === 0) return sql`false`;
+    if (pairs.some(({ isPeriod }) => isPeriod)) return hangsOn(child, pairs, rowsOf(mark));
+    return sql`(${list(pairs.map(({ theirs, theirsAs }) => sideOf(child.name, theirs, theirsAs)))})
+      in (select ${list(pairs.map(({ ours, oursAs }) => sideOf("_marked", ours, oursAs)))} from (${rowsOf(mark)}) as _marked)`;
+  }
+
+  return {
+    columnsOf,
+    refersTo,
+    isGiven: (mark) => sql`exists (select ${under(mark)})`,
+    clear: (mark) => sql`delete ${under(mark)}`,
+    values: sql`select lower(value) from ${erasureMarks}, jsonb_each_text(keys) where request_id = ${requestId}`,
+    includes: (mark) =>
+      refersTo(
+        mark,
+        mark.table,
+        mark.table.key.map((part) => ({ theirs: part, ours: part })),
+      ),
+    add(mark, from) {
+      const columns = columnsOf(mark.table);
+      const keys =
+        columns.length > 0 ? valuesOf(columns, (each) => asText(mark.table.name, each)) : sql`'{}'::jsonb`;
+      return sql`insert into ${erasureMarks} (request_id, mark, digest, keys)
+        select ${requestId}::uuid, ${mark.name}::text, md5(_keys::text)::uuid, _keys
+        from (select ${keys} as _keys ${from}) as _found where ${isKeptOpen(requestId)} on conflict do nothing`;
+    },
+  };
+}
+
+/** Any policy's progress on a large row lists the objects that the row named, and would stay until that policy next ran. */
+export async function forgetProgressOnGone(tx: Transaction, requestId: string): Promise<void> {
+  await tx.affect(sql`with forgotten as (
+      delete from ${partialRows} where exists (
+        select from ${erasureMarks}
+        where request_id = ${requestId}
+          and mark = concat(${GONE}::text, subject::json ->> 0, '.', subject::json ->> 1)
+          and keys @> (
+            select jsonb_object_agg(part, key::json ->> (place::int - 1))
+            from json_array_elements_text(subject::json -> 2) with ordinality as parts (part, place)))
+      returning id)
+    delete from ${partialResources} where row_id in (table forgotten)`);
+}

@@ -1,0 +1,97 @@
+import { resolve } from "node:path";
+import { sql } from "drizzle-orm";
+import { archiveOf } from "../../actions/archive/index.ts";
+import { archivesOf } from "../../actions/archive/waiting.ts";
+import { PolicyError } from "../../core/errors.ts";
+import type { Action, Policy, PolicyFile } from "../../policy/types.ts";
+import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
+import type { Transaction } from "../../postgres/client/database.ts";
+import { all } from "../../postgres/sql.ts";
+import { bindPolicy } from "../../rule/bind.ts";
+import { deletedTables, isOutsideStep, type Rule } from "../../rule/rule.ts";
+import { counting } from "./counting.ts";
+import { stepsOn } from "./decided.ts";
+import { straysOn } from "./look.ts";
+import { marksOf, vacant } from "./marks.ts";
+import { isStillOpen, type Request } from "./requests.ts";
+import { retainedOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
+
+/** The policy, bound to one request. Its rule matches that person alone, and only while the request is open. */
+export async function tracingOf(
+  tx: Transaction,
+  file: PolicyFile,
+  { policy, catalog }: Rule,
+  { id, key }: Request,
+): Promise<Tracing> {
+  const { rule, problems } = await bindPolicy(tx, catalog.within(tx), file, policy, [key]);
+  if (!rule) throw new PolicyError(problems);
+  const marks = marksOf(id, rule);
+  const asked = all([rule.asked, isStillOpen(id), sql`not ${marks.isGiven(vacant(rule.table))}`]);
+  return { key, marks, rule: counting({ ...rule, asked }, marks) };
+}
+
+/**
+ * Rows that have outlived their parent cannot be reached from the person's row. So they get a policy of their own, on
+ * their table, with the actions that were meant for them. Undefined where those cannot be carried out without the parent.
+ */
+export async function ruleForStrays(
+  tx: Transaction,
+  file: PolicyFile,
+  { id }: Request,
+  tracing: Tracing,
+  trail: Trail,
+): Promise<Rule | undefined> {
+  const { rule: own, marks } = tracing;
+  const { table, strays } = trail;
+  if (!strays?.action) return undefined;
+  const outside = stepsOn(own)
+    .filter(isOutsideStep)
+    .filter(
+      ({ join }) => join?.table === table && JSON.stringify(join.pairs) === JSON.stringify(strays.pairs),
+    );
+  if (outside.some(({ action }) => action.related?.where)) return undefined;
+
+  const policy: Policy = {
+    ...own.policy,
+    onRequest: undefined,
+    table: fullName(table),
+    keep: table === own.table ? own.policy.keep : [],
+    actions: [...outside.map(({ action }): Action => ({ ...action, related: undefined })), strays.action],
+  };
+  const { rule } = await bindPolicy(tx, own.catalog.within(tx), file, policy);
+  if (!rule) return undefined;
+  const people = {
+    table: own.table,
+    rule: { kind: "where", condition: sql`true` },
+    words: "other people",
+  } as const;
+  const graph = { ...rule.graph, retained: [...retainedOf(tracing), people] };
+  return counting({ ...rule, graph, asked: all([straysOn(tracing, trail), isStillOpen(id)]) }, marks);
+}
+
+/** Where rows of a table that the erasure reaches have ever been archived, and where the file's policies would archive them. */
+export async function archivesHolding(
+  tx: Transaction,
+  file: PolicyFile,
+  tracing: Tracing,
+): Promise<string[]> {
+  const catalog = tracing.rule.catalog.within(tx);
+  const reached = trailsOf(tracing).map(({ table }) => table);
+  const oids = new Set(reached.flatMap(({ oid, descendants }) => [oid, ...descendants]));
+  const used = await archivesOf(
+    tx,
+    catalog.names.filter(({ oid }) => oids.has(oid)),
+  );
+  const named: string[] = [];
+  for (const policy of file.policies) {
+    const { to } = archiveOf(policy) ?? {};
+    if (to === undefined) continue;
+    const { rule } = await bindPolicy(tx, catalog, file, policy);
+    if (rule && deletedTables(rule).some((table) => reached.some((each) => overlaps(each, table))))
+      named.push(to);
+  }
+  const bare = (place: string): string => place.replace(/\/?( \(.*\))?$/, "");
+  const isNamed = (place: string): boolean =>
+    named.some((to) => [bare(to), resolve(to)].includes(bare(place)));
+  return [...new Set([...named, ...used.filter((place) => !isNamed(place))])];
+}

@@ -1,0 +1,100 @@
+import { type SQL, sql } from "drizzle-orm";
+import { addUp, groupBy } from "../../core/lists.ts";
+import type { Table } from "../../postgres/catalog/catalog.ts";
+import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
+import type { Transaction } from "../../postgres/client/database.ts";
+import { aliased, all, any, fragment, unionAll } from "../../postgres/sql.ts";
+import { keepsOn } from "../../rule/family/graph.ts";
+import { relatedJoin } from "../../rule/rule.ts";
+import type { Copies } from "../../saved/copies.ts";
+import { inWholeCopies } from "../../saved/copies.ts";
+import { stepsOn } from "./decided.ts";
+import { retainsOf } from "./person.ts";
+import type { Search } from "./purge.ts";
+import type { Findings } from "./receipt.ts";
+import type { Tracing } from "./trails.ts";
+import { personOf, retainedOf, trailsOf } from "./trails.ts";
+
+/* The rows of a person that an erasure leaves on purpose, counted for the receipt. */
+
+export type Staying = Findings["staying"];
+
+/** Each of `sources` is a from list and a where. They are counted in one statement. */
+export async function countEach(tx: Transaction, sources: SQL[]): Promise<number[]> {
+  if (sources.length === 0) return [];
+  const counts = sources.map(
+    (from, index) => sql`select ${index}::int as place, count(*) as rows from ${from}`,
+  );
+  return (await tx.rows<{ rows: number }>(sql`${unionAll(counts)} order by place`)).map(({ rows }) => rows);
+}
+
+interface Place {
+  table: Table;
+  from: SQL;
+  reason: string;
+}
+
+export async function countStaying(tx: Transaction, places: Place[]): Promise<Staying> {
+  const counts = await countEach(
+    tx,
+    places.map(({ from }) => from),
+  );
+  const found = places.map(({ table, reason }, index) => ({
+    table: fullName(table),
+    reason,
+    rows: counts[index] ?? 0,
+  }));
+  return addUp("rows", found).filter(({ rows }) => rows > 0);
+}
+
+export const everywhere = (table: Table, condition: SQL, copies: Copies[]): SQL[] => [
+  sql`${aliased(table)} where ${condition}`,
+  ...inWholeCopies(table, condition, copies),
+];
+
+/** Retained rows, and kept ones that a `set` or the purge has passed over, wherever they are. */
+export function stayingOf(
+  tx: Transaction,
+  tracing: Tracing,
+  searches: Search[],
+  everything: Copies[],
+): Promise<Staying> {
+  const retained = retainedOf(tracing).flatMap(({ table, rule, words }) =>
+    everywhere(table, rule.condition, everything).map((from) => ({ table, from, reason: words })),
+  );
+  const trails = [...new Set([...trailsOf(tracing), ...searches.map(({ trail }) => trail)])].filter(
+    ({ from }) => from,
+  );
+  const kept = tracing.rule.graph.keeps.flatMap((keep) => {
+    const table = trails.find((trail) => overlaps(trail.table, keep.table))?.table;
+    if (!table) return [];
+    const ways = trails.filter((trail) => trail.table === table).map(({ condition }) => sql`(${condition})`);
+    const isKept = all(keepsOn([keep], table).map(({ condition }) => condition));
+    // One query for each way, so that each can use its index.
+    const inTable = sql`(${sql.join(
+      ways.map((way) => sql`select tableoid, ctid from ${aliased(table)} where ${way} and ${isKept}`),
+      sql` union `,
+    )}) as _kept`;
+    const sources = [inTable, ...inWholeCopies(table, all([any(ways), isKept]), everything)];
+    return sources.map((from) => ({ table, from, reason: keep.words }));
+  });
+  return countStaying(tx, [...retained, ...kept, ...passedOver(tracing)]);
+}
+
+/** Rows that still refer to the person, because every action on their link has a `where` that leaves them out. */
+function passedOver(tracing: Tracing): Place[] {
+  const { rule, marks } = tracing;
+  const acting = stepsOn(rule).flatMap((step) => relatedJoin(step) ?? []);
+  const joins = [...acting, ...retainsOf(rule).map(({ join }) => join)].filter(({ ownFilter }) => !ownFilter);
+  const links = groupBy(joins, ({ table, pairs }) => JSON.stringify([table.oid, pairs]));
+  return [...links.values()].flatMap((onLink) => {
+    const [first] = onLink;
+    if (!first || onLink.some(({ filter }) => !filter)) return [];
+    const { table, pairs, key } = first;
+    const declared = key?.declared?.where ? fragment(key.declared.where) : undefined;
+    const isLinked = all([marks.refersTo(personOf(tracing), table, pairs), declared]);
+    const isMeant = any(onLink.map(({ unspared }) => sql`(${unspared})`));
+    const from = sql`${aliased(table)} where ${isLinked} and (${isMeant}) is not true`;
+    return { table, from, reason: "no action's where matches them" };
+  });
+}

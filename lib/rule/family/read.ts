@@ -1,0 +1,157 @@
+import { groupBy } from "../../core/lists.ts";
+import { namesIn } from "../../policy/values/fragment.ts";
+import { type ForeignKey, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { all, fragment } from "../../postgres/sql.ts";
+import { BindError, type Binder } from "../binder.ts";
+import { pairsOf } from "../join.ts";
+import type { Join } from "../rule.ts";
+import { keysInto, notRetained } from "./graph.ts";
+import { deletes, type Family, type Link, numbersOf, refersTo } from "./links.ts";
+
+/* Works out a step's family from the graph. */
+
+/** Leaves each step room for its links' numbers. */
+const LINKS_PER_STAGE = 100_000;
+
+/** Links whose causes are not known yet. */
+interface Draft {
+  binder: Binder;
+  stage: number;
+  links: Link[];
+}
+
+function add({ links, stage }: Draft, link: Omit<Link, "number" | "stage" | "causes">): Link {
+  const added = { ...link, stage, number: stage * LINKS_PER_STAGE + links.length + 1, causes: [] };
+  links.push(added);
+  return added;
+}
+
+async function addKey(
+  draft: Draft,
+  from: Table,
+  key: ForeignKey,
+  rest: Pick<Link, "on" | "effect" | "writes">,
+): Promise<Link> {
+  const { catalog } = draft.binder;
+  const [parent, child] = [await catalog.table(key.parent), await catalog.table(key.child)];
+  const where = key.declared?.where ? fragment(key.declared.where) : undefined;
+  const spared = key.declared && notRetained(draft.binder.graph, child);
+  const filter = spared ? all([where, spared]) : where;
+  const filterNames = namesIn(key.declared?.where ?? "");
+  return add(draft, { key, from, parent, child, pairs: pairsOf(key), filter, filterNames, ...rest });
+}
+
+const addRelated = (
+  draft: Draft,
+  { own, table, pairs, filter, ownFilter, filterNames }: Join,
+  rest: Pick<Link, "on" | "effect" | "writes">,
+): Link =>
+  add(draft, {
+    from: own,
+    parent: own,
+    child: table,
+    pairs,
+    filter,
+    parentFilter: ownFilter,
+    filterNames,
+    ...rest,
+  });
+
+/** What deleting the policy's row reaches, or with `related`, deleting those rows. */
+export async function readDeleted(
+  binder: Binder,
+  stage: number,
+  alongWith: Table[] | "all",
+  related?: Join,
+): Promise<Family> {
+  const root = binder.table;
+  const draft: Draft = { binder, stage, links: [] };
+  const { links } = draft;
+  if (related) addRelated(draft, related, { on: "delete", effect: "with", writes: [] });
+  const first = related?.table ?? root;
+  const listed = (table: Table): boolean =>
+    alongWith !== "all" && alongWith.some((each) => overlaps(each, table));
+  const [tables, visited] = [new Set([first]), new Set<Table>()];
+
+  function effectOf({ from, child, effect }: Link): Link["effect"] {
+    if (effect !== "restrict" && effect !== "cascade") return effect;
+    // An erasure takes no other person's row.
+    if (binder.policy.onRequest && overlaps(child, root)) return "restrict";
+    if (alongWith === "all")
+      return overlaps(child, root) ? "restrict" : effect === "restrict" ? "with" : effect;
+    // A key from a listed table to itself, such as `duplicate_of`, can lead to another owner's rows.
+    const isSideways = from !== first && overlaps(from, child);
+    return effect === "restrict" && listed(child) && !isSideways ? "with" : effect;
+  }
+  async function follow(): Promise<void> {
+    for (const from of tables) {
+      if (visited.has(from)) continue;
+      visited.add(from);
+      for (const key of keysInto(binder.graph, from)) {
+        const writes = key.onDelete.startsWith("set") ? key.resetColumns : [];
+        const link = await addKey(draft, from, key, { on: "delete", effect: key.onDelete, writes });
+        link.effect = effectOf(link);
+        if (deletes(link)) tables.add(link.child);
+      }
+    }
+  }
+
+  await follow();
+  // A key that sets null marks a reference, not ownership: `with` follows it only for want of another.
+  for (const link of links) {
+    if (!listed(link.child) || links.some((other) => deletes(other) && other.child === link.child)) continue;
+    const rival = links.find((other) => other !== link && other.child === link.child);
+    if (rival) {
+      throw new BindError(
+        `"with" cannot tell whether "${link.key?.name}" or "${rival.key?.name}" says whose the rows of ` +
+          `"${link.child.name}" are. Make that key ON DELETE CASCADE or RESTRICT.`,
+      );
+    }
+    Object.assign(link, { effect: "with", writes: [] });
+    tables.add(link.child);
+    await follow();
+  }
+  for (const link of [...links]) await followUpdates(draft, link.child, link.writes);
+  return withCauses(root, links, (link) => !related && link.on === "delete");
+}
+
+/** What an update of these columns reaches: of the policy's row, or of the related rows that are `pending`. */
+export async function readWritten(
+  binder: Binder,
+  stage: number,
+  writes: string[],
+  related?: Join,
+): Promise<Family> {
+  const draft: Draft = { binder, stage, links: [] };
+  if (related) addRelated(draft, related, { on: "update", effect: "write", writes });
+  await followUpdates(draft, related?.table ?? binder.table, writes);
+  return withCauses(
+    binder.table,
+    draft.links,
+    ({ key }) => !related && key !== undefined && refersTo(key, writes),
+  );
+}
+
+async function followUpdates(draft: Draft, from: Table, written: string[]): Promise<void> {
+  for (const key of from.referencedBy) {
+    const isKnown = draft.links.some((link) => link.on === "update" && link.key === key);
+    if (isKnown || key.onUpdate === "restrict" || !refersTo(key, written)) continue;
+    const effect = key.onUpdate === "cascade" ? "follow" : key.onUpdate;
+    const { child } = await addKey(draft, from, key, { on: "update", effect, writes: key.childColumns });
+    await followUpdates(draft, child, key.childColumns);
+  }
+}
+
+/** `followsRoot` says whether what happens to the policy's own row brings a key on its table into play. */
+function withCauses(root: Table, links: Link[], followsRoot: (link: Link) => boolean): Family {
+  const into = groupBy(links, ({ child }) => child.oid);
+  function causesOf(link: Link): number[] {
+    const { key, from, on } = link;
+    if (!key) return [0];
+    const causes = (into.get(from.oid) ?? []).filter((each) =>
+      on === "delete" ? deletes(each) : refersTo(key, each.writes),
+    );
+    return [...(from === root && followsRoot(link) ? [0] : []), ...numbersOf(causes)];
+  }
+  return { root, links: links.map((link) => ({ ...link, causes: causesOf(link) })) };
+}

@@ -1,0 +1,137 @@
+import { kindOf } from "../actions/index.ts";
+import { namesIn } from "../policy/values/fragment.ts";
+import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import { BindError, type Binder } from "./binder.ts";
+import { deletes, isLoose, type Link, numbersOf, towards } from "./family/links.ts";
+import {
+  type DatabaseStep,
+  isDatabaseStep,
+  isOutsideStep,
+  linksOf,
+  type OutsideStep,
+  type Step,
+} from "./rule.ts";
+
+/** Adds a step, before each delete, for each of the `resources` in its family. Says which steps commit before the calls. */
+export async function withResources(binder: Binder, written: Step[]): Promise<Step[]> {
+  const steps: Step[] = [];
+  for (const step of written) {
+    await binder.part(step.path ?? [], async () => {
+      if (step.role === "remove") steps.push(...(await resourcesOf(binder, step)));
+    });
+    steps.push(step);
+  }
+
+  // A copy must be made exactly once, which only the transaction that finishes the row can promise.
+  const first = steps.findIndex(({ role }) => role === "outside" || role === "accompany");
+  const isListed = steps.some((step) => isOutsideStep(step) && !step.below);
+  const border = isListed
+    ? first
+    : steps.slice(0, Math.max(first, 0)).findLastIndex((step) => detaches(step, steps)) + 1;
+  const staged = steps.map((step, index) => ({ ...step, commitsFirst: index < border }));
+  for (const [index, step] of staged.entries()) {
+    await binder.part(step.path ?? [], () => checkOrder(step, staged.slice(index + 1)));
+  }
+  return staged;
+}
+
+async function resourcesOf(binder: Binder, step: DatabaseStep): Promise<OutsideStep[]> {
+  const all = step.family?.links ?? [];
+  const steps: OutsideStep[] = [];
+  for (const { table, action } of binder.graph.resources) {
+    const ending = all.filter((link) => deletes(link) && overlaps(link.child, table));
+    const via = [...(!step.action.related && overlaps(table, binder.table) ? [0] : []), ...numbersOf(ending)];
+    if (via.length === 0) continue;
+    if (binder.table.key.length === 0) {
+      throw new BindError(
+        `rows with resources go with these, so "${displayName(binder.table)}" needs a primary key, to find each row again.`,
+      );
+    }
+    const bound = await (await kindOf(action).load?.())?.bind(
+      { ...binder, table },
+      { ...action, if: step.action.if },
+      [],
+    );
+    if (!bound || !isOutsideStep(bound)) continue;
+    const columns = bound.columns.map((each) => ({ ...each, other: { needsOwner: false } }));
+    steps.push({ ...bound, columns, path: step.path, below: { table, links: towards(all, ending), via } });
+  }
+  return steps;
+}
+
+const writesTo = (step: Step, table: Table, columns: string[]): boolean =>
+  isDatabaseStep(step) &&
+  overlaps(step.related?.join.table ?? step.family?.root ?? table, table) &&
+  columns.some((name) => step.writes?.[name]);
+
+/** It writes a column by which rows hang on the policy's, so that they may no longer be in the family. */
+export const cuts = (step: Step, links: Link[]): boolean =>
+  links.some(
+    (link) =>
+      deletes(link) &&
+      writesTo(
+        step,
+        link.child,
+        link.pairs.map(({ theirs }) => theirs),
+      ),
+  );
+
+const detaches = (step: Step, steps: Step[]): boolean =>
+  cuts(
+    step,
+    steps.filter(isOutsideStep).flatMap(({ below }) => below?.links ?? []),
+  );
+
+/** Orders in which a resource would be orphaned, or one of a surviving row deleted. */
+function checkOrder(step: Step, later: Step[]): void {
+  for (const link of linksOf({ steps: later }).filter((each) => isLoose(each) && !cuts(step, [each]))) {
+    const written = [
+      ...link.filterNames.filter((name) => writesTo(step, link.child, [name])),
+      ...[...link.pairs.map(({ ours }) => ours), ...(link.parentFilter ? link.filterNames : [])].filter(
+        (name) => writesTo(step, link.parent, [name]),
+      ),
+    ];
+    if (written.length > 0) {
+      throw new BindError(
+        `this sets "${written[0]}", by which a later delete finds its rows of "${displayName(link.child)}". Do it in an earlier policy.`,
+      );
+    }
+  }
+  const gradual = later.filter(isDatabaseStep).find(({ apart }) => apart);
+  const links = gradual?.family?.links ?? [];
+  const join = isOutsideStep(step) ? step.join : undefined;
+  if (join && links.some((link) => deletes(link) && overlaps(link.child, join.table))) {
+    throw new BindError(
+      `gradually would delete rows of "${displayName(join.table)}" before this reads them. Move it to that table's resources, in "tables".`,
+    );
+  }
+  if (cuts(step, links)) {
+    throw new BindError(
+      "this takes rows out of the family, but gradually would delete them first. Do it in an earlier policy.",
+    );
+  }
+  if (!step.commitsFirst && detaches(step, later)) {
+    throw new BindError(
+      "this takes rows with resources out of the family, so it must come before any copy or outside action.",
+    );
+  }
+  for (const reader of step.commitsFirst ? later.filter(isOutsideStep) : []) {
+    const holder = reader.below?.table ?? reader.join?.table;
+    const isDeleted =
+      !reader.below &&
+      linksOf({ steps: [step] }).some((link) => holder && deletes(link) && overlaps(link.child, holder));
+    const isOverwritten =
+      holder &&
+      reader.below &&
+      writesTo(
+        step,
+        holder,
+        reader.columns.flatMap(({ written, column }) => (column ? [column.name] : namesIn(written))),
+      );
+    if (isDeleted || isOverwritten) {
+      throw new BindError(
+        `this commits before ${reader.action.kind} has read "${holder && displayName(holder)}", and would orphan what its rows name. Move it after the outside actions.`,
+      );
+    }
+  }
+}

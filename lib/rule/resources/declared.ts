@@ -1,0 +1,113 @@
+import { sql } from "drizzle-orm";
+import { resourceNamesOf } from "../../actions/index.ts";
+import type { Warning } from "../../commands/checks/warning.ts";
+import type { Table } from "../../postgres/catalog/catalog.ts";
+import { rowSetOf } from "../../postgres/rows.ts";
+import { BindError, type Binder, findTable, probe } from "../binder.ts";
+import { deletedTables, isOutsideStep, type OutsideStep, type Rule, wholeRule } from "../rule.ts";
+import { bindResourceColumns, type ResourceColumn } from "./columns.ts";
+import { survivorsQuery } from "./survivors.ts";
+
+/** Every column in the file that names things in a store from which the rule deletes. Each is known to compile. */
+export async function readResourceColumns(
+  binder: Binder,
+  rule: Rule,
+): Promise<Pick<Rule, "resourceColumns" | "warnings">> {
+  const steps = rule.steps.filter(isOutsideStep);
+  const isWanted = (store: string): boolean => steps.some((step) => step.store === store);
+  const everyName = [
+    ...binder.file.policies.flatMap(({ actions }) => actions),
+    ...binder.file.tables.flatMap(({ resources }) => resources),
+  ].flatMap(resourceNamesOf);
+  const sources: ResourceColumn[] = [];
+  const warnings: Warning[] = [];
+
+  async function add(by: Binder, source: ResourceColumn): Promise<void> {
+    if (
+      !isWanted(source.store) ||
+      sources.some(
+        (known) =>
+          source.other &&
+          known.other &&
+          known.writtenContainer === source.writtenContainer &&
+          isSameColumn(known, source) &&
+          isSameJoin(known, source),
+      )
+    )
+      return;
+    // A spelling that any action accepts for a store spares in all its columns, since two may declare the same one.
+    const alike = everyName.filter(({ store }) => store === source.store);
+    const widened = {
+      ...source,
+      scheme: alike.find(({ scheme }) => scheme)?.scheme,
+      urls: [...new Set(alike.flatMap(({ urls = [] }) => urls))],
+    };
+    await probe(by, sql`${survivorsQuery(wholeRule(rule), widened, rowSetOf([]), [])} limit 0`);
+    sources.push(widened);
+  }
+  const listed = steps.filter(({ below }) => !below).flatMap((step) => step.columns);
+  for (const source of listed) {
+    await binder.part(["actions"], () => add(binder, source));
+  }
+
+  for (const source of steps.flatMap(({ below, columns }) => (below ? columns : []))) {
+    if (source.isRecord) await binder.part(["actions"], () => add(binder, source));
+  }
+
+  const others = [
+    ...binder.file.tables.map(({ name, resources }) => ({
+      who: `"${name}"`,
+      table: name,
+      actions: resources,
+    })),
+    ...binder.file.policies
+      .filter(({ name }) => name !== rule.policy.name)
+      .map((each) => ({ ...each, who: `policy "${each.name}"` })),
+  ];
+  for (const { who, table, actions } of others) {
+    for (const action of actions.filter((each) =>
+      resourceNamesOf(each).some(({ store }) => isWanted(store)),
+    )) {
+      try {
+        const theirs = await binderFor(binder, table);
+        for (const source of await bindResourceColumns(theirs, action)) {
+          // The rule's own view of a column wins, or the rows whose resources it deletes would count as survivors.
+          const twins = listed.filter((own) => isSameColumn(own, source));
+          if (twins.length > 0 && (!source.join || twins.some((own) => isSameJoin(own, source)))) continue;
+          await add(theirs, { ...source, other: { needsOwner: twins.length > 0 } });
+          const isKeyed = ({ store, columns }: OutsideStep): boolean =>
+            store === source.store && !columns[0]?.folders;
+          if (source.folders && steps.some(isKeyed) && !deletedTables(rule).includes(holderOf(source))) {
+            const message = `an object stays while it lies in the folder of a row of ${who}, though the row that names it goes.`;
+            warnings.push({ path: ["actions"], message });
+          }
+        }
+      } catch (error) {
+        if (!(error instanceof BindError)) throw error;
+        warnings.push({
+          path: ["actions"],
+          message: `what the rows of ${who} name cannot be read, so it is not spared: ${error.message}`,
+        });
+      }
+    }
+  }
+  return { resourceColumns: sources, warnings };
+}
+
+async function binderFor(binder: Binder, table: string): Promise<Binder> {
+  return {
+    ...binder,
+    table: await findTable(binder.catalog, table),
+    denied(object) {
+      throw new BindError(`this role may not read ${object}.`);
+    },
+  };
+}
+
+const holderOf = ({ join, table }: ResourceColumn): Table => join?.table ?? table;
+
+const isSameColumn = (a: ResourceColumn, b: ResourceColumn): boolean =>
+  a.store === b.store && holderOf(a) === holderOf(b) && a.written === b.written && a.folders === b.folders;
+
+const isSameJoin = (a: ResourceColumn, b: ResourceColumn): boolean =>
+  a.table === b.table && JSON.stringify(a.join?.pairs) === JSON.stringify(b.join?.pairs);

@@ -1,0 +1,107 @@
+import type { SQL } from "drizzle-orm";
+import { and, gt, sql } from "drizzle-orm";
+import type { Partition } from "../jobs/partition/catalog.ts";
+import { toInterval } from "../policy/values/duration.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
+import { troubleOf } from "../postgres/client/errors.ts";
+import { column, name, qualified } from "../postgres/sql.ts";
+import type { Rule } from "../rule/rule.ts";
+import { isDatabaseStep } from "../rule/rule.ts";
+import { isOf } from "../state/runs.ts";
+import { asideTables } from "../state/schema.ts";
+import type { RunPolicyId } from "../state/types.ts";
+/* A partition that undo or an archive still needs waits, detached, in the retention schema. */
+
+export type AsideRecord = typeof asideTables.$inferSelect;
+
+/** The table that holds its rows now. */
+export const asideTable = ({ id }: Pick<AsideRecord, "id">): SQL => column("retention", `aside_${id}`);
+
+const isArchived = ({ steps }: Rule): boolean =>
+  steps.some((step) => isDatabaseStep(step) && step.isArchived);
+
+export const isSetAside = (rule: Rule): boolean => rule.policy.undo !== undefined || isArchived(rule);
+
+export const detach = (tx: Transaction, partition: Partition): Promise<number> =>
+  tx.affect(sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`);
+
+/**
+ * Detaches the partition. It loses its foreign keys, which would block deletes in other tables, and the checks that it
+ * inherits. Only its own keys are recorded, since its table may have others by the time of a restore.
+ */
+export async function setAside(
+  tx: Transaction,
+  id: RunPolicyId,
+  rule: Rule,
+  partition: Partition,
+  rows: number,
+): Promise<void> {
+  const { oid, schema, name: oldName, parent, bound } = partition;
+  const constraints = (which: SQL): Promise<{ name: string; definition: string }[]> =>
+    tx.rows(sql`select conname as name, pg_get_constraintdef(oid) as definition
+      from pg_constraint where conrelid = ${oid}::text::oid and ${which}`);
+  const isOwnKey = sql`contype = 'f' and conparentid = 0`;
+  const [keys, checks, , allKeys, indexes] = await Promise.all([
+    constraints(isOwnKey),
+    constraints(sql`contype = 'c' and coninhcount > 0`),
+    detach(tx, partition),
+    constraints(isOwnKey),
+    tx.rows<{ name: string }>(sql`select relname as name from pg_index join pg_class on oid = indexrelid
+      where indrelid = ${oid}::text::oid order by oid`),
+  ]);
+  const { undo } = rule.policy;
+  const [record = { id: 0 }] = await tx
+    .insert(asideTables)
+    .values({
+      ...id,
+      origin: {
+        table: { schema: rule.table.schema, name: rule.table.name },
+        ...{ schema, name: oldName, parent, bound, keys },
+        indexes: indexes.map(({ name }) => name),
+      },
+      rows,
+      expiresAt: undo && sql`now() + ${toInterval(undo)}::text::interval`,
+      awaitsArchive: isArchived(rule),
+    })
+    .returning({ id: asideTables.id });
+  const moved = `aside_${record.id}`;
+  const statements = [
+    ...[...allKeys, ...checks].map(
+      (each) => sql`alter table ${qualified(partition)} drop constraint ${name(each.name)}`,
+    ),
+    ...indexes.map(
+      (index, at) => sql`alter index ${column(schema, index.name)} rename to ${name(`${moved}_${at}`)}`,
+    ),
+    sql`alter table ${qualified(partition)} rename to ${name(moved)}`,
+    sql`alter table ${column(schema, moved)} set schema retention`,
+  ];
+  await Promise.all(statements.map(tx.affect));
+}
+
+export const readAside = (tx: Transaction, id: RunPolicyId): Promise<AsideRecord[]> =>
+  tx
+    .select()
+    .from(asideTables)
+    .where(and(isOf(asideTables, id), gt(asideTables.expiresAt, sql`now()`)))
+    .orderBy(asideTables.id);
+
+/** Those that nothing needs any more, and that this role may drop. */
+export const expiredAside = (tx: Transaction): Promise<Pick<AsideRecord, "id">[]> =>
+  tx.rows(sql`select id from ${asideTables}
+    where (expires_at > now()) is not true and not awaits_archive
+      and not exists (select from pg_class where oid = to_regclass('retention.aside_' || id) and not pg_has_role(relowner, 'USAGE'))`);
+
+/** One that is being read, as by a dump, is left to the next run. */
+export async function dropAside(database: Database, record: Pick<AsideRecord, "id">): Promise<void> {
+  try {
+    await database.transaction(
+      async (tx) => {
+        const forgotten = await tx.affect(sql`delete from ${asideTables} where id = ${record.id}`);
+        if (forgotten > 0) await tx.affect(sql`drop table if exists ${asideTable(record)}`);
+      },
+      { lockTimeoutMs: 50 },
+    );
+  } catch (error) {
+    if (troubleOf(error) !== "busy") throw error;
+  }
+}
