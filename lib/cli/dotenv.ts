@@ -1,14 +1,16 @@
 import { readFileSync } from "node:fs";
-// Not by name, which would keep the program from starting on a Node before 20.12.
-import util from "node:util";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import { parse } from "dotenv";
 import { refused } from "../core/errors.ts";
 import type { Terminal } from "./terminal.ts";
 
-/** A variable that is set already stays as it is, as with Node's own --env-file. */
+/**
+ * A variable that is set already stays as it is. Node's `util.parseEnv` is not used: it loses the variable that follows
+ * a line of spaces, and a run without its DATABASE_URL goes to the database of the PG* variables.
+ */
 export function loadDotenv(file: string | undefined, env: Terminal["env"]): void {
   if (file === undefined) return;
-  for (const [name, value] of Object.entries(util.parseEnv(textOf(file)))) env[name] ??= value;
+  for (const [name, value] of Object.entries(parse(textOf(file)))) env[name] ??= value;
 }
 
 function textOf(file: string): string {

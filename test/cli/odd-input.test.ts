@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "yaml";
+import { loadDotenv } from "../../lib/cli/dotenv.ts";
 import { run } from "../../lib/index.ts";
 import { parsePolicyText } from "../../lib/policy/parse.ts";
 import { createProject, invoke, newFolder, sessions, sessionsPolicy } from "../cli/project.ts";
@@ -77,6 +78,20 @@ describe("with no URL", () => {
       expect(await plan()).toMatchObject({ code: 0, stdout: saying(`run --config .* --dotenv ${file}`) });
     }
     expect((await plan({ DATABASE_URL: `${url}_other` })).stderr).toMatch('_other" does not exist');
+  });
+
+  test.each([
+    ["a line of spaces", "A=1\n   \nDATABASE_URL=shop\n"],
+    ["an indented comment", "A=1\n  # The shop\nDATABASE_URL=shop\n"],
+    ["a carriage return alone", "A=1\rDATABASE_URL=shop\r"],
+    ["a line with no value", "A=1\nB\nexport DATABASE_URL='shop' # The shop"],
+  ])("--dotenv reads the variable that follows %s", (_, text) => {
+    const [file, env] = [join(newFolder(), ".env"), {}];
+    writeFileSync(file, text);
+
+    loadDotenv(file, env);
+
+    expect(env).toEqual({ A: "1", DATABASE_URL: "shop" });
   });
 });
 
