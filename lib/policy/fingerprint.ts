@@ -5,9 +5,10 @@ import type { Policy, PolicyFile } from "./types.ts";
 const digest = (value: unknown): string =>
   createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 32);
 
-/** Of the policy and the `tables` as they were written, less their notes, so that no release changes it. */
-export function fingerprintOf({ document }: PolicyFile, { name }: Policy): string {
+/** Of the policy, the `tables` and the `timezone` as they were written, less their notes, so that no release changes it. */
+export function fingerprintOf({ document, timezone }: PolicyFile, { name }: Policy): string {
   const { policy, tables } = withoutNotes(document, name);
+  if (timezone) return digest([policy, tables ?? null, timezone]);
   return digest(tables ? [policy, tables] : policy);
 }
 
@@ -18,4 +19,4 @@ export const formerFingerprintOf = (policy: Policy): string =>
 /** The policy is the one from which a run's jobs and holds were made. */
 export const isSamePolicy = (stored: string, file: PolicyFile, policy: Policy): boolean =>
   stored === fingerprintOf(file, policy) ||
-  (file.tables.length === 0 && stored === formerFingerprintOf(policy));
+  (file.tables.length === 0 && !file.timezone && stored === formerFingerprintOf(policy));

@@ -2,6 +2,8 @@ import type { Location } from "../core/errors.ts";
 
 /** A policy file after parsing: short forms are expanded, and no name has met the catalog yet. */
 export interface PolicyFile {
+  /** The zone of columns that have none, and of the file's SQL. Without it, the database must be on UTC to use such a column. */
+  timezone?: string;
   schedule: Schedule;
   rekognition: { callsPerSecond: number; region?: string };
   policies: Policy[];

@@ -58,6 +58,9 @@ const policyName = z
 
 export const fileSchema = mapping({
   version: version.optional().describe("The version of this format: 1."),
+  timezone: timezone
+    .optional()
+    .describe("The zone of timestamps and dates that have none, and of the file's SQL. Default UTC."),
   schedule: schedule.optional().describe("When a deployed stack runs. By default, daily at 03:00 UTC."),
   rekognition: mapping({
     callsPerSecond: rate.optional().describe("The most that all workers together may make. Default 5."),
@@ -67,7 +70,8 @@ export const fileSchema = mapping({
     .optional()
     .describe("What the catalog cannot know, for each table. It is true for every policy."),
   policies: z.record(policyName, policy).describe("Each policy, under its name."),
-}).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies }) => ({
+}).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies, timezone }) => ({
+  ...(timezone && { timezone }),
   schedule,
   tables,
   rekognition: { ...rekognition, callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
