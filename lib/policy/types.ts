@@ -57,6 +57,8 @@ export interface Policy {
   tenant?: string;
   expire: { after?: Setting<Duration>; at?: Moment; beyondNewest?: Setting<number> };
   keep: Keep[];
+  /** The policies whose protections this one may pass over. */
+  overrides?: string[];
   enabled: Setting<boolean>;
   /** Without either limit, the default ones apply. Absent where that depends on the `expire.at` column. */
   guard: Guard | false | undefined;

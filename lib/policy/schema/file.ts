@@ -1,8 +1,9 @@
 import * as z from "zod";
+import { didYouMean, quote } from "../../core/words.ts";
 import type { Schedule } from "../types.ts";
 import { badValue, isDecimal } from "../values/quantity.ts";
 import { DEFAULT_SCHEDULE, parseCron } from "../values/schedule.ts";
-import { mapping, reading } from "./fields.ts";
+import { mapping, reading, refuse } from "./fields.ts";
 import { policy, timezone } from "./policy.ts";
 import { window } from "./settings.ts";
 import { region } from "./store.ts";
@@ -56,6 +57,20 @@ const policyName = z
     'needs another name: up to 63 letters, digits, "-", "_" and ".", starting with a letter or digit, and not all digits.',
   );
 
+const policies = z.record(policyName, policy).transform((written, context) => {
+  for (const [name, { overrides = [] }] of Object.entries(written)) {
+    for (const [index, other] of overrides.entries()) {
+      const path = [name, "overrides", index];
+      if (other === name) refuse(context, "names this policy itself. Take it out.", path);
+      else if (!Object.hasOwn(written, other)) {
+        const others = Object.keys(written).filter((each) => each !== name);
+        refuse(context, `${quote(other)} is not a policy of this file.${didYouMean(other, others)}`, path);
+      }
+    }
+  }
+  return written;
+});
+
 export const fileSchema = mapping({
   version: version.optional().describe("The version of this format: 1."),
   timezone: timezone
@@ -69,7 +84,7 @@ export const fileSchema = mapping({
   tables: tables
     .optional()
     .describe("What the catalog cannot know, for each table. It is true for every policy."),
-  policies: z.record(policyName, policy).describe("Each policy, under its name."),
+  policies: policies.describe("Each policy, under its name."),
 }).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies, timezone }) => ({
   ...(timezone && { timezone }),
   schedule,

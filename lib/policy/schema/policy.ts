@@ -86,6 +86,9 @@ export const policy = mapping({
   tenant: sql.optional().describe("A SQL query that names the owner of a group."),
   expire: expire.optional().describe("A row expires when any one of these hits."),
   keep: listOf(keep, { mayBeEmpty: true }).optional().describe("A row stays while any one of these holds."),
+  overrides: listOf(name, { mayBeEmpty: true })
+    .optional()
+    .describe("Policies whose rows this one may delete, though they would keep, copy or archive them."),
   enabled: switchSetting.optional().describe("Default true."),
   guard: guard.optional().describe("Holds a run that matches too much, until it is approved."),
   pace: pace.optional().describe("How fast, and how much in one run."),
