@@ -1,5 +1,6 @@
 import type { PolicyReport } from "../core/results.ts";
 import type { OpenRequests } from "../jobs/erasure/receipt.ts";
+import type { WaitingRows } from "../saved/waiting.ts";
 import type { LoggedError, PastRun, Pause } from "../state/past.ts";
 
 /* What `status` and `stats` report. */
@@ -41,12 +42,7 @@ export interface PolicyHealth {
 }
 
 /** Deleted rows that are not in their archive yet. */
-export interface Waiting {
-  policy: string;
-  rows: number;
-  bytes: number;
-  /** The day on which the first of them was deleted. */
-  since: string;
+export interface Waiting extends WaitingRows {
   /** No run will write them, since the file has no enabled policy of that name with an archive. */
   stranded: boolean;
 }

@@ -1,5 +1,5 @@
 import { Cron } from "croner";
-import { readWaiting } from "../actions/archive/waiting.ts";
+import { archiveOf } from "../actions/archive/index.ts";
 import type { PolicyReport, Selection } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import { report } from "../engine/run/report.ts";
@@ -9,6 +9,7 @@ import { countOpen } from "../jobs/erasure/requests.ts";
 import type { Policy, Schedule } from "../policy/types.ts";
 import { parseCron } from "../policy/values/schedule.ts";
 import type { Transaction } from "../postgres/client/database.ts";
+import { readWaiting } from "../saved/waiting.ts";
 import * as history from "../state/history.ts";
 import { schemaExists } from "../state/migrate.ts";
 import type { LoggedError, PastRun, Pause } from "../state/past.ts";
@@ -56,9 +57,10 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
       return { ...facts, concerns: policy.onRequest ? concernsOfErasure(ofRuns, open, now) : ofRuns };
     },
   );
-  const waiting = (
-    await engine.database.transaction((tx) => readWaiting(tx, engine.file), { readOnly: true })
-  ).filter(({ policy }) => !selection.policies?.length || policies.some(({ name }) => name === policy));
+  const shipping = engine.file.policies.filter((policy) => policy.enabled !== false && archiveOf(policy));
+  const waiting = (await engine.database.transaction(readWaiting, { readOnly: true }))
+    .filter(({ policy }) => !selection.policies?.length || policies.some(({ name }) => name === policy))
+    .map((each) => ({ ...each, stranded: !shipping.some(({ name }) => name === each.policy) }));
   return {
     healthy:
       health.every(({ concerns }) => concerns.length === 0) &&

@@ -1,18 +1,20 @@
 import type { SQL } from "drizzle-orm";
 import { and, gt, sql } from "drizzle-orm";
-import type { Partition } from "../jobs/partition/catalog.ts";
 import { toInterval } from "../policy/values/duration.ts";
-import type { Database, Transaction } from "../postgres/client/database.ts";
-import { troubleOf } from "../postgres/client/errors.ts";
+import type { TableName } from "../postgres/catalog/catalog.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { column, name, qualified } from "../postgres/sql.ts";
 import type { Rule } from "../rule/rule.ts";
 import { isDatabaseStep } from "../rule/rule.ts";
 import { isOf } from "../state/runs.ts";
 import { asideTables } from "../state/schema.ts";
-import type { RunPolicyId } from "../state/types.ts";
+import type { PartitionOrigin, RunPolicyId } from "../state/types.ts";
 /* A partition that undo or an archive still needs waits, detached, in the retention schema. */
 
 export type AsideRecord = typeof asideTables.$inferSelect;
+
+/** A partition that is still attached. */
+type Attached = TableName & Pick<PartitionOrigin, "parent" | "bound">;
 
 /** The table that holds its rows now. */
 export const asideTable = ({ id }: Pick<AsideRecord, "id">): SQL => column("retention", `aside_${id}`);
@@ -22,7 +24,7 @@ const isArchived = ({ steps }: Rule): boolean =>
 
 export const isSetAside = (rule: Rule): boolean => rule.policy.undo !== undefined || isArchived(rule);
 
-export const detach = (tx: Transaction, partition: Partition): Promise<number> =>
+export const detach = (tx: Transaction, partition: Attached): Promise<number> =>
   tx.affect(sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`);
 
 /**
@@ -33,7 +35,7 @@ export async function setAside(
   tx: Transaction,
   id: RunPolicyId,
   rule: Rule,
-  partition: Partition,
+  partition: Attached,
   rows: number,
 ): Promise<void> {
   const { oid, schema, name: oldName, parent, bound } = partition;
@@ -84,24 +86,3 @@ export const readAside = (tx: Transaction, id: RunPolicyId): Promise<AsideRecord
     .from(asideTables)
     .where(and(isOf(asideTables, id), gt(asideTables.expiresAt, sql`now()`)))
     .orderBy(asideTables.id);
-
-/** Those that nothing needs any more, and that this role may drop. */
-export const expiredAside = (tx: Transaction): Promise<Pick<AsideRecord, "id">[]> =>
-  tx.rows(sql`select id from ${asideTables}
-    where (expires_at > now()) is not true and not awaits_archive
-      and not exists (select from pg_class where oid = to_regclass('retention.aside_' || id) and not pg_has_role(relowner, 'USAGE'))`);
-
-/** One that is being read, as by a dump, is left to the next run. */
-export async function dropAside(database: Database, record: Pick<AsideRecord, "id">): Promise<void> {
-  try {
-    await database.transaction(
-      async (tx) => {
-        const forgotten = await tx.affect(sql`delete from ${asideTables} where id = ${record.id}`);
-        if (forgotten > 0) await tx.affect(sql`drop table if exists ${asideTable(record)}`);
-      },
-      { lockTimeoutMs: 50 },
-    );
-  } catch (error) {
-    if (troubleOf(error) !== "busy") throw error;
-  }
-}

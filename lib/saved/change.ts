@@ -1,37 +1,6 @@
-import type { SQL } from "drizzle-orm";
 import type { Column, Table } from "../postgres/catalog/catalog.ts";
-import type { Transaction } from "../postgres/client/database.ts";
+import type { Change } from "../postgres/change.ts";
 import { refersTo } from "../rule/family/links.ts";
-
-/**
- * What one statement did to one table, as an undo record states it. The record's rows hold the text of
- * `columns`, in this order, before and after. Stored, so it only ever gains members.
- */
-export interface Change {
-  kind: "delete" | "update" | "insert";
-  schema: string;
-  table: string;
-  columns: string[];
-  /** Of an update: the columns it wrote. The others identify the row. */
-  written?: string[];
-  /** These are the policy's own rows, without which their descendants are not restored. */
-  root?: boolean;
-  /** A foreign key made this update, and may take it back by itself when its cause is restored. */
-  follows?: boolean;
-  /** The set-aside partition that these rows were moved out of, and which a restore attaches for them. */
-  aside?: number;
-  /** Of rows that wait for an archive: the type of each column, and the day on which they were deleted. */
-  archive?: { types: string[]; day: string };
-}
-
-/** A change, and a query for its rows: `_key` of the policy's row that caused each, `_before` and `_after`. */
-export interface Recording {
-  change: Change;
-  rows: SQL;
-}
-
-/** Opens an undo record for each. Returns the `with` items that fill them. A restore takes the last first. */
-export type Undo = (tx: Transaction, recordings: Recording[]) => Promise<SQL[]>;
 
 export function changeTo(table: Table, kind: Change["kind"], columns: Column[]): Change {
   return { kind, schema: table.schema, table: table.name, columns: columns.map(({ name }) => name) };

@@ -1,12 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Catalog, Column, Table } from "../postgres/catalog/catalog.ts";
 import { findByName, overlaps } from "../postgres/catalog/catalog.ts";
+import type { Change } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { cast, column, constant, fragment, integer, list, name, texts } from "../postgres/sql.ts";
 import { takeLock } from "../state/lock.ts";
 import { asideTables, undoChanges, undoChunks, undoRows } from "../state/schema.ts";
 import { asideTable } from "./aside.ts";
-import type { Change } from "./change.ts";
 import { SAVED_ROWS, unpack } from "./records.ts";
 
 /** Rows of one table, all of one layout, that lie in the `retention` schema. Conditions have `as` in scope. */

@@ -2,13 +2,13 @@ import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { addCounts } from "../core/lists.ts";
 import type { Catalog, Table } from "../postgres/catalog/catalog.ts";
+import type { Change, Recording, Undo } from "../postgres/change.ts";
 import { isAt, keyOf } from "../postgres/rows.ts";
 import { image, list, only, paired } from "../postgres/sql.ts";
 import type { Claimed } from "../rule/claimed.ts";
 import { deletedFrom, deletes, type Family, numbersOf } from "../rule/family/links.ts";
 import { reachOnce, viaAny } from "../rule/family/reach.ts";
-import type { Change } from "./change.ts";
-import { changeTo, deletedColumns, type Recording, type Undo } from "./change.ts";
+import { changeTo, deletedColumns } from "./change.ts";
 import { recordOverwrites } from "./record-overwrites.ts";
 
 /** Each table with its inheritance children. A child may have columns of its own, and its rows must go back to it. */

@@ -1,10 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Column } from "../postgres/catalog/catalog.ts";
+import type { Recording } from "../postgres/change.ts";
 import { isAt } from "../postgres/rows.ts";
 import { asText, cast, image, integer, list, only, paired, text } from "../postgres/sql.ts";
 import { type Link, numbersOf } from "../rule/family/links.ts";
 import { descent, recursion } from "../rule/family/reach.ts";
-import { type Recording, updateOf } from "./change.ts";
+import { updateOf } from "./change.ts";
 
 /*
  * What foreign keys write when a statement ends. It is worked out in that statement or before it, while the

@@ -1,5 +1,5 @@
 import { gt, type SQL, sql } from "drizzle-orm";
-import type { Table } from "../postgres/catalog/catalog.ts";
+import type { Change, Undo } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { countRows } from "../postgres/rows.ts";
 import { ALWAYS, all, any, integer, name, texts } from "../postgres/sql.ts";
@@ -7,10 +7,9 @@ import { takeLock } from "../state/lock.ts";
 import { isOf } from "../state/runs.ts";
 import { asideTables, undoChanges, undoChunks, undoRows } from "../state/schema.ts";
 import type { RunPolicyId } from "../state/types.ts";
-import type { Change, Undo } from "./change.ts";
 
 /** A value may have 1 GB, and the server holds each in memory several times over. */
-const CHUNK_BYTES = 8_000_000;
+export const CHUNK_BYTES = 8_000_000;
 
 /** Several times quicker than the default, but a build option of the server. */
 const PREFER_LZ4 = sql`select set_config(name, 'lz4', true) from pg_settings
@@ -161,11 +160,3 @@ export const countSaved = (tx: Transaction, id: RunPolicyId, keys?: string[]): P
     sql`${SAVED_ROWS}
     where change_id = any(array(select id from ${undoChanges} where ${isOf(undoChanges, id)} and ${isLive})) and ${isFor(keys)}`,
   );
-
-/** True of a record of the table, of one of its partitions or children, or of a table that it is a partition of. */
-export const isAbout = ({
-  oid,
-  descendants,
-}: Table): SQL => sql`(change ->> 'schema', change ->> 'table') in (
-  select nspname, relname from pg_class c join pg_namespace n on n.oid = c.relnamespace
-  where c.oid = any(${texts([oid, ...descendants])}::oid[]) or c.oid in (select pg_partition_ancestors(${oid}::text::oid)))`;

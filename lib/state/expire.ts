@@ -1,26 +1,14 @@
-import { sql } from "drizzle-orm";
-import { sum } from "../core/lists.ts";
+import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
-import { asideTables, runs, undoChanges, undoRows } from "./schema.ts";
+import { runs } from "./schema.ts";
 
 /** Well beyond the 14 days for which a dead job can wait for its redrive. */
 const HISTORY = "90 days";
 
-/** Removes some expired undo records, and some old runs with their jobs and log. True if there may be more. */
-export async function expireSome(tx: Transaction): Promise<boolean> {
-  const changes = tx.affect(sql`
-    with expired as (
-      select id from ${undoChanges} where expires_at < now() order by expires_at limit 10 for update skip locked
-    ), emptied as (
-      delete from ${undoRows} where change_id in (table expired)
-    )
-    delete from ${undoChanges} where id in (table expired)`);
-  const old = tx.affect(sql`
+/** Removes some old runs with their jobs and log, and returns how many. `isNeeded` is given a run's id. */
+export const expireRuns = (tx: Transaction, isNeeded: (runId: SQL) => SQL): Promise<number> =>
+  tx.affect(sql`
     delete from ${runs} where id in (
       select id from ${runs} as run
-      where started_at < now() - ${HISTORY}::text::interval
-        and not exists (select from ${undoChanges} where run_id = run.id)
-        and not exists (select from ${asideTables} where run_id = run.id)
+      where started_at < now() - ${HISTORY}::text::interval and not ${isNeeded(sql`run.id`)}
       order by started_at limit 100 for update skip locked)`);
-  return sum(await Promise.all([changes, old])) > 0;
-}

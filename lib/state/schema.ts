@@ -16,7 +16,7 @@ import {
 } from "drizzle-orm/pg-core";
 import type { Blocker } from "../core/results.ts";
 import type { Findings, ReceiptStatus } from "../jobs/erasure/receipt.ts";
-import type { Change } from "../saved/change.ts";
+import type { Change } from "../postgres/change.ts";
 import type {
   JobStatus,
   PartitionOrigin,

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { sql } from "drizzle-orm";
-import { archivesOf } from "../../lib/actions/archive/waiting.ts";
+import { archivesOf } from "../../lib/actions/archive/files.ts";
 import { RetentionError } from "../../lib/core/errors.ts";
 import { startRun } from "../../lib/engine/run/produce.ts";
 import { inProcess } from "../../lib/engine/worker/in-process.ts";

@@ -4,9 +4,9 @@ import { parse } from "yaml";
 import { loadDotenv } from "../../lib/cli/dotenv.ts";
 import { run } from "../../lib/index.ts";
 import { parsePolicyText } from "../../lib/policy/parse.ts";
-import { createProject, invoke, newFolder, sessions, sessionsPolicy } from "../cli/project.ts";
 import { fileOf, items, oldItems, setup } from "../support/engine.ts";
 import { checked, saying } from "../support/guarantees.ts";
+import { createProject, invoke, newFolder, sessions, sessionsPolicy } from "./project.ts";
 
 test.each([
   ["schema", `My's "\\ Shop`],

@@ -1,13 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { eq, sql } from "drizzle-orm";
+import type { Change } from "../../postgres/change.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { texts } from "../../postgres/sql.ts";
-import type { Change } from "../../saved/change.ts";
+import type { Members } from "../../saved/waiting.ts";
+import { areSameMembers, forgetMembers, gatherMembers, readMembers } from "../../saved/waiting.ts";
 import { takeLock } from "../../state/lock.ts";
-import { archiveFiles, archives, jobs, undoChanges, undoChunks, undoRows } from "../../state/schema.ts";
+import { hasTable } from "../../state/migrate.ts";
+import { archiveFiles, archives, jobs } from "../../state/schema.ts";
 import type { RunPolicyId } from "../../state/types.ts";
-import type { Members } from "./waiting.ts";
-import { membersOf, OF_CHUNK, OF_ROW, readMembers, summed, WAITING } from "./waiting.ts";
 
 /*
  * The life of a file, a transaction for each step: `takeFile` commits its name and its members, `beginUpload` that
@@ -20,9 +20,6 @@ export interface ArchiveFile {
   name: string;
   change: Change;
 }
-
-/** A file is full at either. The bytes keep its draft within a Lambda function's disk. */
-const FULL = { rows: 100_000, bytes: 128_000_000 };
 
 interface Wanted {
   /** The records up to this one go into files even if they fill none. */
@@ -48,33 +45,12 @@ export async function takeFile(
     returning id, name, change`);
   if (begun) return begun;
 
-  for (;;) {
-    // Equal changes are of one table, with the same columns, on one day.
-    const [due] = await tx.rows<{ change: Change; records: string[]; rows: number }>(sql`
-      select change, json_agg(id::text) as records, sum(rows) as rows from (
-        select *, sum(rows) over earlier as rows_before, sum(bytes) over earlier as bytes_before
-        from ${WAITING} where policy = ${policy} and file_id is null
-        window earlier as (partition by change order by id rows unbounded preceding exclude current row)) as placed
-      where (rows_before >= ${2 * FULL.rows} or bytes_before >= ${FULL.bytes}) is not true
-      group by change
-      having sum(rows) >= ${FULL.rows} or sum(bytes) >= ${FULL.bytes} or min(id) <= ${through}::bigint
-      order by min(id) limit 1`);
-    if (!due) return undefined;
-    const members = sql`id = any(${texts(due.records)}::bigint[])`;
-    if (due.rows > 0) {
-      const id = randomUUID();
-      const file = { id, name: nameOf(id, due.change), change: due.change };
-      await tx.insert(archiveFiles).values({ ...file, policy, jobId });
-      await tx.update(undoChanges).set({ fileId: id }).where(members);
-      return file;
-    }
-    await tx.delete(undoChanges).where(members);
-  }
-}
-
-export async function lastRecord(tx: Transaction): Promise<number> {
-  const [last] = await tx.rows<{ id: number | null }>(sql`select max(id) as id from ${undoChanges}`);
-  return last?.id ?? 0;
+  const id = randomUUID();
+  const change = await gatherMembers(tx, policy, id, through);
+  if (!change) return undefined;
+  const file = { id, name: nameOf(id, change), change };
+  await tx.insert(archiveFiles).values({ ...file, policy, jobId });
+  return file;
 }
 
 /** What would end a folder's name, or mean something to a reader's patterns, is percent-encoded. */
@@ -85,8 +61,6 @@ const plain = (name: string): string =>
 
 const nameOf = (id: string, { schema, table, archive }: Change): string =>
   `${plain(schema)}.${plain(table)}/archived_on=${archive?.day}/${id}.parquet`;
-
-const isSame = (a: Members | undefined, b: Members): boolean => a?.version === b.version && a.rows === b.rows;
 
 /**
  * A draft is `stale` if an erasure has changed the members since they were `drafted`, or another worker has finished
@@ -101,7 +75,7 @@ export async function beginUpload(
   const [file] = await tx.rows<{ uploads: number; version: string | null }>(sql`
     select case when uploads_end_at > now() then uploads else 0 end as uploads, uploads_version as version
     from ${archiveFiles} where id = ${id} for update`);
-  if (!file || !isSame(await readMembers(tx, id), drafted)) return "stale";
+  if (!file || !areSameMembers(await readMembers(tx, id), drafted)) return "stale";
   if (file.uploads > 0 && file.version !== drafted.version) return "wait";
   await tx
     .update(archiveFiles)
@@ -125,16 +99,19 @@ export async function endUpload(
   const ended = await tx.affect(
     sql`update ${archiveFiles} set uploads = greatest(uploads - 1, 0) where id = ${id} and uploads_version = ${drafted.version}`,
   );
-  if (!ended || !isVerified) return;
-  await tx.savepoint(async (trial) => {
-    // They are compared as they go, so that an erasure either comes wholly before this or finds nothing.
-    const [gone] = await trial.rows<Members>(sql`
-      with members as (${membersOf(id)}),
-        packed as (delete from ${undoChunks} where change_id in (table members) returning ${OF_CHUNK}),
-        unpacked as (delete from ${undoRows} where change_id in (table members) returning ${OF_ROW})
-      ${summed(sql`table packed union all table unpacked`)}`);
-    if (!isSame(gone, drafted)) return trial.rollback();
-    await trial.affect(sql`delete from ${undoChanges} where id in (${membersOf(id)})`);
-    await trial.delete(archiveFiles).where(eq(archiveFiles.id, id));
-  });
+  if (ended && isVerified && (await forgetMembers(tx, id, drafted)))
+    await tx.delete(archiveFiles).where(eq(archiveFiles.id, id));
+}
+
+/** Every place to which an upload of rows of one of these tables has ever begun. */
+export async function archivesOf(
+  tx: Transaction,
+  tables: { schema: string; name: string }[],
+): Promise<string[]> {
+  if (!(await hasTable(tx, "archives"))) return [];
+  const all = await tx.select().from(archives).orderBy(archives.location);
+  const holding = all.filter((each) =>
+    tables.some(({ schema, name }) => schema === each.schema && name === each.table),
+  );
+  return [...new Set(holding.map(({ location }) => location))];
 }

@@ -8,14 +8,14 @@ import type { Turn } from "../../engine/worker/task.ts";
 import type { Policy } from "../../policy/types.ts";
 import { autocommit, type Transaction } from "../../postgres/client/database.ts";
 import { settlePace } from "../../rule/settle.ts";
+import { firstSetAside, moveSome } from "../../saved/empty-aside.ts";
+import { lastRecord, whatWaits } from "../../saved/waiting.ts";
 import { addJobs, statusesOfSlice } from "../../state/jobs.ts";
 import { takeLock } from "../../state/lock.ts";
 import { readSignals } from "../../state/signals.ts";
 import type { JobStatus, RunPolicyId, Slice } from "../../state/types.ts";
-import { lastRecord, takeFile } from "./files.ts";
+import { takeFile } from "./files.ts";
 import { archiveOf } from "./index.ts";
-import { firstSetAside, moveSome } from "./partitions.ts";
-import { whatWaits } from "./waiting.ts";
 
 /*
  * A job that deletes stops to write each file that is full, so it cannot get ahead of the archive, and it fails

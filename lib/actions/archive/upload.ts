@@ -4,12 +4,12 @@ import { isObject, RetentionError } from "../../core/errors.ts";
 import { type Limits, mustStop, wait } from "../../core/limits.ts";
 import type { Engine } from "../../engine/engine.ts";
 import type { Database } from "../../postgres/client/database.ts";
+import { piecesOf, readMembers, readPiece } from "../../saved/waiting.ts";
 import { type ArchiveFile, beginUpload, endUpload } from "./files.ts";
 import { folderStore } from "./folder.ts";
 import { type ArchiveDetails, bucketOf } from "./index.ts";
 import { type ArchivedColumn, encode, type TextRow, Unfit } from "./parquet.ts";
 import type { Content, Store } from "./store.ts";
-import { piecesOf, readMembers, readPiece } from "./waiting.ts";
 
 /** A file under way may outlast the deadline by this, or runs that are always short would never finish one. */
 const GRACE_MS = 10_000;

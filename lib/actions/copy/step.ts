@@ -2,13 +2,14 @@ import { type SQL, sql } from "drizzle-orm";
 import { inWords } from "../../core/words.ts";
 import type { Action } from "../../policy/types.ts";
 import { type Column, displayName, type Table } from "../../postgres/catalog/catalog.ts";
+import type { Undo } from "../../postgres/change.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { aliased, cast, fragment, image, list, name } from "../../postgres/sql.ts";
 import { BindError, type Binder, compiles, findColumn, findTable } from "../../rule/binder.ts";
 import type { Claimed } from "../../rule/claimed.ts";
 import type { DatabaseStep } from "../../rule/rule.ts";
-import { changeTo, storedColumns, type Undo } from "../../saved/change.ts";
+import { changeTo, storedColumns } from "../../saved/change.ts";
 import type { CopyDetails } from "./index.ts";
 
 export async function bind(binder: Binder, action: Action & CopyDetails): Promise<DatabaseStep> {

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { inWords, quote } from "../../core/words.ts";
 import type { Action } from "../../policy/types.ts";
+import type { Undo } from "../../postgres/change.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { addressOf, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { aliased, all, any, asText, atMost, column, image, integer, list, name } from "../../postgres/sql.ts";
@@ -10,7 +11,7 @@ import { readWritten } from "../../rule/family/read.ts";
 import { bindJoin } from "../../rule/join.ts";
 import { isToWrite } from "../../rule/predicate.ts";
 import { type DatabaseStep, type GroupSet, needsToLock, stampsIn } from "../../rule/rule.ts";
-import { type Undo, updateOf } from "../../saved/change.ts";
+import { updateOf } from "../../saved/change.ts";
 import { recordOverwrites, valuesOf } from "../../saved/record-overwrites.ts";
 import type { SetDetails } from "./index.ts";
 import { type Assignment, checkAssignment, differs, newValue } from "./values.ts";

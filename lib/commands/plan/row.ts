@@ -20,10 +20,10 @@ import {
 } from "../../rule/predicate.ts";
 import { type GroupSet, hasSameSteps, type Rule } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
+import { runsThatTook } from "../../saved/search.ts";
 import type { IfAllowed } from "./allowed.ts";
 import { countRetained } from "./erasure.ts";
 import { countFamilies, countResources, resourcesOf, treeOf, writtenKeeps } from "./impact.ts";
-import { runsThatTook } from "./taken.ts";
 
 /** What the rule makes of the row with this key, by the same SQL as a run. */
 export async function planRow(

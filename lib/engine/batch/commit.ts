@@ -1,4 +1,3 @@
-import { archiveFor } from "../../actions/archive/record.ts";
 import { addCounts, sum } from "../../core/lists.ts";
 import { toInterval } from "../../policy/values/duration.ts";
 import { checkConstraints, setLockTimeout, type Transaction } from "../../postgres/client/database.ts";
@@ -9,6 +8,7 @@ import { deletedFrom } from "../../rule/family/links.ts";
 import { groupId, groupLabel } from "../../rule/groups.ts";
 import { isPending } from "../../rule/predicate.ts";
 import { leavesDatabase, type Recorders, removesRows, topOf } from "../../rule/rule.ts";
+import { archiveFor } from "../../saved/record-for-archive.ts";
 import { undoFor } from "../../saved/records.ts";
 import { hold, spend, TABLE_BUDGET } from "../../state/budgets.ts";
 import { writeLog } from "../../state/log.ts";

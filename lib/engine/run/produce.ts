@@ -3,8 +3,7 @@ import { type Limits, mustStop } from "../../core/limits.ts";
 import type { PolicyReport, RunReport, RunRequest } from "../../core/results.ts";
 import type { Policy } from "../../policy/types.ts";
 import { autocommit } from "../../postgres/client/database.ts";
-import { dropAside, expiredAside } from "../../saved/aside.ts";
-import { expireSome } from "../../state/expire.ts";
+import { expireSome } from "../../saved/expire.ts";
 import { applyMigrations, isMigrated, schemaExists } from "../../state/migrate.ts";
 import { openRun } from "../../state/runs.ts";
 import type { Engine, Queue, Runner } from "../engine.ts";
@@ -54,13 +53,8 @@ export async function startRun(runner: Runner, request: RunRequest): Promise<Run
   );
 
   // A scoped run is on the application's time, so it does only a little of the housekeeping.
-  for (let mayBeMore = true; mayBeMore; ) {
-    const [hasExpired, aside] = await autocommit(database, (tx) =>
-      Promise.all([expireSome(tx), expiredAside(tx)]),
-    );
-    for (const record of aside) await dropAside(database, record);
-    mayBeMore = hasExpired && !isScoped(run) && !mustStop(limits);
-  }
+  for (let mayBeMore = true; mayBeMore; )
+    mayBeMore = (await expireSome(database)) && !isScoped(run) && !mustStop(limits);
   return reportOfRun(database, run);
 }
 

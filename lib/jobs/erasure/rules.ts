@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { sql } from "drizzle-orm";
+import { archivesOf } from "../../actions/archive/files.ts";
 import { archiveOf } from "../../actions/archive/index.ts";
-import { archivesOf } from "../../actions/archive/waiting.ts";
 import { PolicyError } from "../../core/errors.ts";
 import type { Action, Policy, PolicyFile } from "../../policy/types.ts";
 import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";

@@ -12,7 +12,7 @@ import { estimateRows } from "../../rule/count.ts";
 import type { GroupSet, Rule } from "../../rule/rule.ts";
 import { isDatabaseStep, removesRows, soleTiming } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
-import { mayRead } from "../../state/migrate.ts";
+import { maySearchSaved } from "../../saved/search.ts";
 import type { Slice } from "../../state/types.ts";
 import type { Partition, Partitioning } from "./catalog.ts";
 import { isInRange, partitioningOf, readPartitions } from "./catalog.ts";
@@ -58,7 +58,7 @@ export async function findDue(
       tx.rows<{ undoSince: string }>(
         sql`select pg_snapshot_xmin(pg_current_snapshot())::text as "undoSince"`,
       ),
-      mayRead(tx, "undo_chunks"),
+      maySearchSaved(tx),
     ]);
     const every = cast(texts([...cutoffs]), `${timing.type}[]`);
     const places = await tx.rows<{

@@ -2,13 +2,13 @@ import { type SQL, sql } from "drizzle-orm";
 import { type RetentionError, refused } from "../../core/errors.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../../postgres/catalog/catalog.ts";
 import { findByName } from "../../postgres/catalog/catalog.ts";
+import type { Change } from "../../postgres/change.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { DatabaseError, RowFault } from "../../postgres/client/errors.ts";
 import { isAt } from "../../postgres/rows.ts";
 import { aliased, cast, column, image, integer, list, name, qualified } from "../../postgres/sql.ts";
 import { refersTo } from "../../rule/family/links.ts";
 import { matching, pairsOf } from "../../rule/join.ts";
-import type { Change } from "../../saved/change.ts";
 
 /** A change, held against the table as it is now. */
 export interface Reversal {

@@ -1,20 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { Waiting } from "../../commands/health.ts";
-import type { PolicyFile } from "../../policy/types.ts";
-import type { Transaction } from "../../postgres/client/database.ts";
-import { integer } from "../../postgres/sql.ts";
-import { hasTable } from "../../state/migrate.ts";
-import {
-  archiveFiles,
-  archives,
-  asideTables,
-  undoChanges,
-  undoChunks,
-  undoRows,
-} from "../../state/schema.ts";
-import type { RunPolicyId } from "../../state/types.ts";
-import { archiveOf } from "./index.ts";
-import type { TextRow } from "./parquet.ts";
+import type { Change } from "../postgres/change.ts";
+import type { Transaction } from "../postgres/client/database.ts";
+import { integer, texts } from "../postgres/sql.ts";
+import { hasTable } from "../state/migrate.ts";
+import { archiveFiles, asideTables, undoChanges, undoChunks, undoRows } from "../state/schema.ts";
+import type { RunPolicyId } from "../state/types.ts";
+import { CHUNK_BYTES } from "./records.ts";
 
 /*
  * Rows wait for an archive in undo's records, with no `expires_at`. That is neither before now nor after it, so no
@@ -22,25 +13,30 @@ import type { TextRow } from "./parquet.ts";
  */
 
 /** `waiting (id, run_id, policy, change, file_id, rows, bytes)`. The bytes are as stored, which is compressed. */
-export const WAITING = sql`(
+const WAITING = sql`(
   select id, run_id, policy, change, file_id, rows, bytes from ${undoChanges}, lateral (
     select coalesce(sum(rows), 0) as rows, coalesce(sum(bytes), 0) as bytes from (
       select cardinality(roots), pg_column_size(before) from ${undoChunks} where change_id = id
       union all select 1, pg_column_size(before) from ${undoRows} where change_id = id) as part (rows, bytes)) as size
   where expires_at is null) as waiting`;
 
-export async function readWaiting(tx: Transaction, { policies }: PolicyFile): Promise<Waiting[]> {
+/** What waits for one policy's archive. */
+export interface WaitingRows {
+  policy: string;
+  rows: number;
+  bytes: number;
+  /** The day on which the first of them was deleted. */
+  since: string;
+}
+
+export async function readWaiting(tx: Transaction): Promise<WaitingRows[]> {
   if (!(await hasTable(tx, "archives"))) return [];
-  const waiting = await tx.rows<
-    Omit<Waiting, "stranded">
-  >(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(day) as since from (
+  return tx.rows(sql`select policy, sum(rows) as rows, sum(bytes) as bytes, min(day) as since from (
       select policy, rows, bytes, change -> 'archive' ->> 'day' as day from ${WAITING} where rows > 0
       union all
       select policy, rows, coalesce(pg_table_size(to_regclass('retention.aside_' || id)), 0), set_aside_at::date::text
       from ${asideTables} where awaits_archive) as each
     group by policy order by policy`);
-  const shipping = policies.filter((policy) => policy.enabled !== false && archiveOf(policy));
-  return waiting.map((each) => ({ ...each, stranded: !shipping.some(({ name }) => name === each.policy) }));
 }
 
 /** Whether anything of the policy waits, and whether any of that is this run's. */
@@ -57,20 +53,43 @@ export async function whatWaits(
   return found ?? { any: false, own: false };
 }
 
-/** Every place to which an upload of rows of one of these tables has ever begun. */
-export async function archivesOf(
+/** A file is full at either. The bytes keep its draft within a Lambda function's disk. */
+const FULL = { rows: 100_000, bytes: 128_000_000 };
+
+/** Makes records the members of a new file, if they fill one or begin no later than the record `through`. */
+export async function gatherMembers(
   tx: Transaction,
-  tables: { schema: string; name: string }[],
-): Promise<string[]> {
-  if (!(await hasTable(tx, "archives"))) return [];
-  const all = await tx.select().from(archives).orderBy(archives.location);
-  const holding = all.filter((each) =>
-    tables.some(({ schema, name }) => schema === each.schema && name === each.table),
-  );
-  return [...new Set(holding.map(({ location }) => location))];
+  policy: string,
+  fileId: string,
+  through: number | null,
+): Promise<Change | undefined> {
+  for (;;) {
+    // Equal changes are of one table, with the same columns, on one day.
+    const [due] = await tx.rows<{ change: Change; records: string[]; rows: number }>(sql`
+      select change, json_agg(id::text) as records, sum(rows) as rows from (
+        select *, sum(rows) over earlier as rows_before, sum(bytes) over earlier as bytes_before
+        from ${WAITING} where policy = ${policy} and file_id is null
+        window earlier as (partition by change order by id rows unbounded preceding exclude current row)) as placed
+      where (rows_before >= ${2 * FULL.rows} or bytes_before >= ${FULL.bytes}) is not true
+      group by change
+      having sum(rows) >= ${FULL.rows} or sum(bytes) >= ${FULL.bytes} or min(id) <= ${through}::bigint
+      order by min(id) limit 1`);
+    if (!due) return undefined;
+    const members = sql`id = any(${texts(due.records)}::bigint[])`;
+    if (due.rows > 0) {
+      await tx.update(undoChanges).set({ fileId }).where(members);
+      return due.change;
+    }
+    await tx.delete(undoChanges).where(members);
+  }
 }
 
-export const membersOf = (fileId: string): SQL =>
+export async function lastRecord(tx: Transaction): Promise<number> {
+  const [last] = await tx.rows<{ id: number | null }>(sql`select max(id) as id from ${undoChanges}`);
+  return last?.id ?? 0;
+}
+
+const membersOf = (fileId: string): SQL =>
   sql`select id from ${undoChanges} where expires_at is null and file_id = ${fileId}`;
 
 /** What a file's members are just now. Any change to them gives another `version`, and none ever comes back. */
@@ -80,10 +99,10 @@ export interface Members {
 }
 
 /** The columns of a chunk, and of an unpacked row, that `summed` takes. */
-export const OF_CHUNK = sql`change_id, position, xmin::text, cardinality(roots) as rows`;
-export const OF_ROW = sql`change_id, position, xmin::text, 1 as rows`;
+const OF_CHUNK = sql`change_id, position, xmin::text, cardinality(roots) as rows`;
+const OF_ROW = sql`change_id, position, xmin::text, 1 as rows`;
 
-export const summed = (parts: SQL): SQL =>
+const summed = (parts: SQL): SQL =>
   sql`select coalesce(sum(rows), 0) as rows,
     md5(coalesce(string_agg(part::text, '' order by change_id, position), '')) as version from (${parts}) as part`;
 
@@ -97,8 +116,23 @@ export async function readMembers(tx: Transaction, fileId: string): Promise<Memb
   return members;
 }
 
-/** As much as a chunk holds. */
-const PIECE_BYTES = 8_000_000;
+export const areSameMembers = (a: Members | undefined, b: Members): boolean =>
+  a?.version === b.version && a.rows === b.rows;
+
+/** Forgets a file's members, if they are still as they were `drafted`. */
+export const forgetMembers = (tx: Transaction, fileId: string, drafted: Members): Promise<boolean> =>
+  tx.savepoint(async (trial) => {
+    // They are compared as they go, so that an erasure either comes wholly before this or finds nothing.
+    const [gone] = await trial.rows<Members>(sql`
+      with members as (${membersOf(fileId)}),
+        packed as (delete from ${undoChunks} where change_id in (table members) returning ${OF_CHUNK}),
+        unpacked as (delete from ${undoRows} where change_id in (table members) returning ${OF_ROW})
+      ${summed(sql`table packed union all table unpacked`)}`);
+    const areSame = areSameMembers(gone, drafted);
+    if (areSame) await trial.affect(sql`delete from ${undoChanges} where id in (${membersOf(fileId)})`);
+    else await trial.rollback();
+    return areSame;
+  });
 
 /** Some of a record's rows, by their positions. */
 export interface Piece {
@@ -115,10 +149,13 @@ export const piecesOf = (tx: Transaction, fileId: string): Promise<Piece[]> =>
     select change_id, min(position), max(position) from (
       select change_id, position, sum(octet_length(before::text)) over (partition by change_id order by position) as bytes
       from ${undoRows} where change_id in (table members)) as unpacked
-    group by change_id, bytes / ${integer(PIECE_BYTES)}
+    group by change_id, bytes / ${integer(CHUNK_BYTES)}
     order by record, first`);
 
-export async function readPiece(tx: Transaction, { record, first, last }: Piece): Promise<Iterable<TextRow>> {
+export async function readPiece(
+  tx: Transaction,
+  { record, first, last }: Piece,
+): Promise<Iterable<(string | null)[]>> {
   const within = sql`change_id = ${record} and position between ${first} and ${last}`;
   const [piece] = await tx.rows<{ arrays: string | null }>(sql`
     select string_agg(arrays, '') as arrays from (
@@ -128,8 +165,8 @@ export async function readPiece(tx: Transaction, { record, first, last }: Piece)
 }
 
 /** From arrays as PostgreSQL writes them, end to end: `{1,"a \"b\"",NULL}{2,c,d}`. It takes a row only when asked. */
-function* rowsIn(arrays: string): Generator<TextRow> {
-  let row: TextRow = [];
+function* rowsIn(arrays: string): Generator<(string | null)[]> {
+  let row: (string | null)[] = [];
   for (let at = 1; at < arrays.length; at++) {
     const isQuoted = arrays[at] === '"';
     let value = "";

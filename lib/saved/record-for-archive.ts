@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
-import { RetentionError } from "../../core/errors.ts";
-import type { Transaction } from "../../postgres/client/database.ts";
-import { list, qualified } from "../../postgres/sql.ts";
-import type { Change, Undo } from "../../saved/change.ts";
-import { undoFor } from "../../saved/records.ts";
-import type { RunPolicyId } from "../../state/types.ts";
+import { RetentionError } from "../core/errors.ts";
+import type { Change, Undo } from "../postgres/change.ts";
+import type { Transaction } from "../postgres/client/database.ts";
+import { list, qualified } from "../postgres/sql.ts";
+import type { RunPolicyId } from "../state/types.ts";
+import { undoFor } from "./records.ts";
 
 /** Keeps what a policy's batches delete until it is in a file. `forgetRule` has the policy read again. */
 export function archiveFor(id: RunPolicyId, forgetRule: () => void): Undo {

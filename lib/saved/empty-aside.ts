@@ -1,13 +1,14 @@
 import { eq, type SQL, sql } from "drizzle-orm";
-import { readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
-import type { Database, Transaction } from "../../postgres/client/database.ts";
-import { inPages } from "../../postgres/rows.ts";
-import { ALWAYS, list } from "../../postgres/sql.ts";
-import { type AsideRecord, asideTable, dropAside } from "../../saved/aside.ts";
-import { sweptDeletion } from "../../saved/record-deletion.ts";
-import { undoFor } from "../../saved/records.ts";
-import { asideTables } from "../../state/schema.ts";
-import { layoutsOf } from "./record.ts";
+import { readCatalog, type Table } from "../postgres/catalog/catalog.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
+import { inPages } from "../postgres/rows.ts";
+import { ALWAYS, list } from "../postgres/sql.ts";
+import { asideTables } from "../state/schema.ts";
+import { type AsideRecord, asideTable } from "./aside.ts";
+import { dropAside } from "./expire.ts";
+import { sweptDeletion } from "./record-deletion.ts";
+import { layoutsOf } from "./record-for-archive.ts";
+import { undoFor } from "./records.ts";
 
 /*
  * The rows of a partition that was set aside are moved into records, and wait there like any others. Moved, and not
@@ -34,7 +35,7 @@ export async function moveSome(database: Database, record: AsideRecord): Promise
   if (isEmptied && record.expiresAt === null) await dropAside(database, record);
 }
 
-interface Waiting {
+interface Emptying {
   day: string;
   /** How much longer a restore may bring it back. */
   undo: string | null;
@@ -43,8 +44,8 @@ interface Waiting {
 }
 
 /** Keeps a restore and other workers off it. Undefined where one of them has finished with it meanwhile. */
-async function lock(tx: Transaction, { id }: AsideRecord): Promise<Waiting | undefined> {
-  const [waiting] = await tx.rows<Waiting>(sql`
+async function lock(tx: Transaction, { id }: AsideRecord): Promise<Emptying | undefined> {
+  const [waiting] = await tx.rows<Emptying>(sql`
     select set_aside_at::date::text as day, case when expires_at > now() then (expires_at - now())::text end as undo,
       coalesce((origin ->> 'nextPage')::bigint, 0) as "nextPage"
     from ${asideTables} where id = ${id} and awaits_archive for update`);
@@ -89,7 +90,7 @@ async function move(
   tx: Transaction,
   record: AsideRecord,
   table: Table,
-  { day, undo }: Waiting,
+  { day, undo }: Emptying,
   within: SQL,
 ): Promise<number> {
   const { runId, policy, origin } = record;
