@@ -1,15 +1,12 @@
-import { randomUUID } from "node:crypto";
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { jest } from "@jest/globals";
 import { parse } from "yaml";
-import { handler as consumer } from "../../lambdas/consumer.ts";
 import { handler as producer } from "../../lambdas/producer.ts";
 import { handler as stats } from "../../lambdas/stats.ts";
 import { useAws } from "../aws/setup.ts";
-import { invoke, newFolder } from "../cli/project.ts";
+import { invoke } from "../cli/project.ts";
 import { expectAsReleased, fixture, RUNS } from "./answers.ts";
 import { releasedDatabase } from "./database.ts";
+import { consumeAll, context, deploy } from "./lambdas.ts";
 
 const document = parse(fixture("retention.yaml"), { merge: true });
 const aws = useAws(beforeAll, afterAll);
@@ -17,16 +14,7 @@ let db;
 
 beforeAll(async () => {
   db = await releasedDatabase();
-  const root = newFolder();
-  writeFileSync(join(root, "retention.json"), JSON.stringify(document));
-  Object.assign(process.env, {
-    LAMBDA_TASK_ROOT: root,
-    POWERTOOLS_SERVICE_NAME: "release",
-    DATABASE_SECRET_ARN: aws.secrets.put("database", db.url),
-    DATABASE_TLS: "off",
-    QUEUE_URL: (await aws.sqs.createQueue("jobs")).url,
-    DEAD_LETTER_QUEUE_URL: (await aws.sqs.createQueue("dead")).url,
-  });
+  await deploy(aws, db.url, "retention.yaml");
 });
 
 // The handlers keep the database's address between invocations, so each test reloads the same database.
@@ -41,25 +29,6 @@ beforeEach(async () => {
 });
 afterEach(() => jest.restoreAllMocks());
 
-const context = (alias = "") => ({
-  awsRequestId: randomUUID(),
-  functionName: "function",
-  invokedFunctionArn: `arn:aws:lambda:us-east-1:000000000000:function:function${alias}`,
-  getRemainingTimeInMillis: () => 300_000,
-});
-
-async function consumeAll() {
-  const Records = (await aws.sqs.receive("jobs", 10)).map(({ MessageId, ReceiptHandle, Body }) => ({
-    messageId: MessageId,
-    receiptHandle: ReceiptHandle,
-    body: Body,
-    attributes: { ApproximateReceiveCount: "1" },
-  }));
-  if (Records.length === 0) return;
-  expect(await consumer({ Records }, context())).toEqual({ batchItemFailures: [] });
-  await consumeAll();
-}
-
 test("the queued jobs of every kind are carried out as they were stored", async () => {
   const jobs = () => db.column(`select id || ' ' || status from retention.jobs where id >= 8 order by id`);
   expect(await jobs()).toEqual(["8 queued", "9 queued", "10 queued", "11 queued", "12 queued"]);
@@ -72,7 +41,7 @@ test("the queued jobs of every kind are carried out as they were stored", async 
   for (const message of JSON.parse(fixture("messages.json")))
     await aws.sqs.call("SendMessage", "jobs", { MessageBody: JSON.stringify(message) });
 
-  await consumeAll();
+  await consumeAll(aws);
 
   expect(await jobs()).toEqual(["8 done", "9 done", "10 done", "11 done", "12 done"]);
   expect(await Promise.all(["logs", "tokens", "carts", "albums"].map(db.ids))).toEqual([
@@ -97,7 +66,7 @@ test("a request that is repeated after the upgrade is the same run", async () =>
 
 test("a held run is released through the queue", async () => {
   await producer({ command: "approve", runId: RUNS.held }, context());
-  await consumeAll();
+  await consumeAll(aws);
 
   expect([await db.ids("invoices"), await db.ids("orders")]).toEqual([[4], [5]]);
 });
