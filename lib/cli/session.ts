@@ -16,7 +16,7 @@ import { connect } from "../postgres/client/connection.ts";
 import { namingMissingVariables } from "../postgres/client/connection-defaults.ts";
 import { type Database, databaseOn } from "../postgres/client/database.ts";
 import { EXIT, type ExitCode } from "./exit.ts";
-import { loadHandlers } from "./handlers.ts";
+import { loadHandlers, reportUncaught } from "./handlers.ts";
 import { type Hint, hintsFor, type Target } from "./hints.ts";
 import type { Output } from "./output.ts";
 import type { Terminal } from "./terminal.ts";
@@ -99,6 +99,7 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
       if (remote)
         return remote.send({ command: name, ...request } as ProducerRequest) as Promise<ResultOf<Name>>;
       const handlers = flags.handlers === undefined ? undefined : await loadHandlers(flags.handlers);
+      if (handlers) terminal.catchUncaught?.(() => reportUncaught(output));
       const engine = (): Engine => ({
         file: given ?? localFile(name === "pause" ? UNREAD : undefined),
         database: database(limits.workers),

@@ -13,6 +13,8 @@ export interface Terminal {
   env: Record<string, string | undefined>;
   /** From now on, the first Ctrl-C or SIGTERM aborts the signal, and the second ends the process. */
   catchInterrupt(): AbortSignal;
+  /** From now on, an uncaught error or rejection ends the process with `report` alone. Absent where the process is not ours. */
+  catchUncaught?(report: () => void): void;
 }
 
 /** npx passes on a Ctrl-C that the terminal has already sent here, so one key press can arrive twice. */
@@ -27,7 +29,16 @@ export function processTerminal(): Terminal {
       process.stderr.write(`error: The output could not be written (${error.code}).\n`);
     });
   }
-  return { stdout: process.stdout, stderr: process.stderr, env: process.env, catchInterrupt };
+  return { stdout: process.stdout, stderr: process.stderr, env: process.env, catchInterrupt, catchUncaught };
+}
+
+function catchUncaught(report: () => void): void {
+  const end = (): void => {
+    report();
+    // At once, so that the batch of a handler that has failed in this way does not commit.
+    process.exit(EXIT.failed);
+  };
+  process.on("unhandledRejection", end).on("uncaughtException", end);
 }
 
 function catchInterrupt(): AbortSignal {

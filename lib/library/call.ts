@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { areHandlers } from "../actions/call/handlers.ts";
+import { areHandlers, refuseGenerators } from "../actions/call/handlers.ts";
 import { COMMANDS, type CommandName, perform, type RequestOf, type ResultOf } from "../commands/index.ts";
 import { asFailure, refused } from "../core/errors.ts";
 import type { RunEvent } from "../core/results.ts";
@@ -50,6 +50,7 @@ export async function call<Name extends CommandName>(
     deadline,
     signal,
   } = options;
+  refuseGenerators(options.handlers);
   const isLent = typeof database === "function";
   const client = isLent ? database : connect(database, { max: connectionsFor(workers) });
   const engine = (): Engine => ({

@@ -105,3 +105,11 @@ function codeOf({ name, message, code, $metadata }: SdkError): string {
   const answered = $metadata?.httpStatusCode !== undefined;
   return answered || name === "AbortError" ? name : (code ?? name);
 }
+
+/** For a reply with a good status that lacks what the service always sends, as a proxy's own page does. */
+export const notAnAnswer = (doing: string): RetentionError =>
+  new RetentionError(
+    "permanent",
+    `Could not ${doing}: the reply does not confirm it. Check the endpoint, and any proxy before it.`,
+    "NotAnAnswer",
+  );

@@ -220,6 +220,18 @@ describe("refusals", () => {
     expect([(await check(options)).ok, (await check({ ...options, handlers })).ok]).toEqual([true, false]);
   });
 
+  test("a generator is refused, and fails its rows where a wrapper hides it", async () => {
+    const db = await setup(items(1));
+    const policy = { ...oldItems, actions: [{ call: "search" }, "delete"] };
+    function* search() {}
+    await expect(db.run(policy, { handlers: { search } })).rejects.toMatchObject({ kind: "refused" });
+    expect(await db.run(policy, { handlers: { search: () => search() } })).toMatchObject({
+      status: "failed",
+      errors: [saying(/"search" is a generator/)],
+    });
+    expect(await db.ids("items")).toEqual([1]);
+  });
+
   test("handlers must be functions", async () => {
     expect((await run({ handlers: { search: undefined } })).error.message).toBe(
       '"handlers" must be an object of functions.',

@@ -39,7 +39,18 @@ test("--handlers gives the module's handlers, and the process ends though they k
 test.each([
   [undefined, /cannot be loaded: Cannot find module/],
   ["export const revoke = () => {};", /default export .* must be an object of functions/],
+  ["export default { async *revoke() {} };", /"revoke" is a generator/],
   ["export default {};", /retention.yaml:5.*no handler "revoke"/s],
 ])("the module %j is refused", async (source, message) => {
   expect(await runWith(source)).toEqual({ code: 2, output: expect.stringMatching(message), left: 7 });
+});
+
+test.each([
+  ["rejection", "Promise.reject(new Error('secret ' + rows[0].id))"],
+  ["exception", "process.nextTick(() => { throw { rows, word: 'secret' }; })"],
+])("a handler's unawaited %s stops the run, and is not printed", async (_, statement) => {
+  const { code, output, left } = await runWith(`export default { revoke(rows) { ${statement}; } };`);
+  expect([code, left]).toEqual([1, 7]);
+  expect(output).toMatch(/nothing awaited/);
+  expect(output).not.toMatch(/secret/);
 });

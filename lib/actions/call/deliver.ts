@@ -2,6 +2,7 @@ import { RetentionError } from "../../core/errors.ts";
 import { halves } from "../../core/lists.ts";
 import type { Deletion } from "../../rule/resources/service.ts";
 import type { HandlerRow, Handlers } from "./handlers.ts";
+import { aboutGenerator, isGenerator } from "./handlers.ts";
 import type { CallDetails } from "./index.ts";
 
 /** The handler was not reached, so no row is to blame, and the words are our own. */
@@ -36,11 +37,12 @@ export async function deliver(
     if (!handlers?.[handler]) return new RetentionError("permanent", `There is no handler "${handler}".`);
     try {
       // It gets copies, since it may change them and then throw.
-      await handlers[handler](
+      const returned = await handlers[handler](
         batch.map((row) => ({ ...row })),
         { signal },
       );
-      return "deleted";
+      // A wrapper can hide a generator until it is called.
+      return isGenerator(returned) ? new RetentionError("permanent", aboutGenerator(handler)) : "deleted";
     } catch (error) {
       return error instanceof Unreached ? error : threw;
     }

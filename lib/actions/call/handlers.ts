@@ -1,3 +1,5 @@
+import { refused } from "../../core/errors.ts";
+
 /** A row's key columns and the action's `columns`, each as PostgreSQL's text. */
 export type HandlerRow = Record<string, string | null>;
 
@@ -15,3 +17,15 @@ export const areHandlers = (value: unknown): value is Handlers =>
   value !== null &&
   !Array.isArray(value) &&
   Object.values(value).every((each) => typeof each === "function");
+
+/** True of a generator function, and of what one returns. Calling it runs none of its code. */
+export const isGenerator = (value: unknown): boolean =>
+  /^\[object (Async)?Generator/.test(Object.prototype.toString.call(value));
+
+export const aboutGenerator = (name: string): string =>
+  `Handler "${name}" is a generator, so calling it runs none of its code. Write it as a plain or an async function.`;
+
+export function refuseGenerators(handlers: Handlers = {}): void {
+  const [name] = Object.entries(handlers).find(([, handler]) => isGenerator(handler)) ?? [];
+  if (name !== undefined) throw refused(aboutGenerator(name));
+}

@@ -7,7 +7,7 @@ import {
 } from "@aws-sdk/client-rekognition";
 import { RetentionError } from "../../core/errors.ts";
 import type { Deletion } from "../../rule/resources/service.ts";
-import { callAws } from "../../sdk/errors.ts";
+import { callAws, notAnAnswer } from "../../sdk/errors.ts";
 import { deleteDeadline } from "../../sdk/settings.ts";
 
 const FACE_ID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
@@ -24,9 +24,9 @@ export function rekognition(region?: string): Rekognition {
   return {
     async deleteCollection(id) {
       const command = new DeleteCollectionCommand({ CollectionId: id });
-      const answer = await callAws(`delete collection ${JSON.stringify(id)}`, () =>
-        client.send(command, deleteDeadline()).catch(unlessMissing),
-      );
+      const doing = `delete collection ${JSON.stringify(id)}`;
+      const answer = await callAws(doing, () => client.send(command, deleteDeadline()).catch(unlessMissing));
+      if (answer && answer.StatusCode !== 200) throw notAnAnswer(doing);
       return answer ? "deleted" : "gone";
     },
 
@@ -36,9 +36,9 @@ export function rekognition(region?: string): Rekognition {
       if (wellFormed.length === 0) return faceIds.map(malformed);
 
       const command = new DeleteFacesCommand({ CollectionId: collection, FaceIds: wellFormed });
-      const answer = await callAws(`delete faces from collection ${JSON.stringify(collection)}`, () =>
-        client.send(command, deleteDeadline()).catch(unlessMissing),
-      );
+      const doing = `delete faces from collection ${JSON.stringify(collection)}`;
+      const answer = await callAws(doing, () => client.send(command, deleteDeadline()).catch(unlessMissing));
+      if (answer && !answer.DeletedFaces && !answer.UnsuccessfulFaceDeletions) throw notAnAnswer(doing);
       const deleted = new Set(answer?.DeletedFaces);
       const refusals = new Map(answer?.UnsuccessfulFaceDeletions?.map((face) => [face.FaceId, face]));
       return faceIds.map((id) => {

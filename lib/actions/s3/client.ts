@@ -9,7 +9,7 @@ import {
 } from "@aws-sdk/client-s3";
 import type { RetentionError } from "../../core/errors.ts";
 import type { Deletion, Item } from "../../rule/resources/service.ts";
-import { awsRefusal, callAws } from "../../sdk/errors.ts";
+import { awsRefusal, callAws, notAnAnswer } from "../../sdk/errors.ts";
 import { foreignEndpoint, type S3Place } from "../../sdk/place.ts";
 import { s3Client } from "../../sdk/s3.ts";
 import { deleteDeadline, TIMEOUTS } from "../../sdk/settings.ts";
@@ -119,10 +119,15 @@ function outcome({ bucket, endpoint }: Target, error: KeyError | undefined): Del
 const decoded = (key: string, { EncodingType }: { EncodingType?: string }): string =>
   EncodingType === "url" ? decodeURIComponent(key.replaceAll("+", " ")) : key;
 
+/** The store says that there is more, but not how to ask for it. */
+const cutShort = (bucket: string): RetentionError =>
+  notAnAnswer(`list a whole folder of bucket ${JSON.stringify(bucket)}`);
+
 async function listCurrent(client: S3Client, Bucket: string, Prefix: string): Promise<Item[]> {
   const found: Item[] = [];
   for await (const page of paginateListObjectsV2({ client }, { Bucket, Prefix, EncodingType: "url" })) {
     for (const { Key } of page.Contents ?? []) if (Key) found.push({ key: decoded(Key, page) });
+    if (page.IsTruncated && !page.NextContinuationToken) throw cutShort(Bucket);
   }
   return found;
 }
@@ -138,6 +143,7 @@ async function listVersions(client: S3Client, Bucket: string, Prefix: string): P
       if (Key) found.push({ key: decoded(Key, page), versionId: VersionId });
     }
     if (!page.IsTruncated) return found;
+    if (!page.NextKeyMarker) throw cutShort(Bucket);
     after = {
       KeyMarker: page.NextKeyMarker && decoded(page.NextKeyMarker, page),
       VersionIdMarker: page.NextVersionIdMarker,
