@@ -1,6 +1,6 @@
 import { lambdaHandlers } from "../actions/call/lambda.ts";
 import { once } from "../core/once.ts";
-import { type Engine, newMemory } from "../engine/engine.ts";
+import { type Engine, engineOf, newMemory } from "../engine/engine.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
 import { credentialsCache } from "./credentials.ts";
 import { withDatabase } from "./database.ts";
@@ -27,12 +27,14 @@ export function deployment(): WithEngine {
   const [credentials, memory] = [credentialsCache(), newMemory(handlers)];
   return ({ observe }, deadline, work) =>
     withDatabase(credentials, (database) =>
-      work({
-        database: endingAt(deadline, database),
-        file: file(),
-        observe,
-        memory,
-        deployedAt: setting("DEPLOYED_AT"),
-      }),
+      work(
+        engineOf({
+          database: endingAt(deadline, database),
+          file: file(),
+          observe,
+          memory,
+          deployedAt: setting("DEPLOYED_AT"),
+        }),
+      ),
     );
 }

@@ -5,7 +5,7 @@ import type { Remote } from "../aws/remote.ts";
 import { type CommandName, perform, type RequestOf, type ResultOf } from "../commands/index.ts";
 import { asFailure, PolicyError, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
-import { type Engine, newMemory } from "../engine/engine.ts";
+import { type Engine, engineOf, newMemory } from "../engine/engine.ts";
 import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../engine/worker/in-process.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
@@ -100,12 +100,13 @@ export function createSession(flags: CommonFlags, output: Output, terminal: Term
         return remote.send({ command: name, ...request } as ProducerRequest) as Promise<ResultOf<Name>>;
       const handlers = flags.handlers === undefined ? undefined : await loadHandlers(flags.handlers);
       if (handlers) terminal.catchUncaught?.(() => reportUncaught(output));
-      const engine = (): Engine => ({
-        file: given ?? localFile(name === "pause" ? UNREAD : undefined),
-        database: database(limits.workers),
-        observe,
-        memory: newMemory(handlers),
-      });
+      const engine = (): Engine =>
+        engineOf({
+          file: given ?? localFile(name === "pause" ? UNREAD : undefined),
+          database: database(limits.workers),
+          observe,
+          memory: newMemory(handlers),
+        });
       return perform(
         { database, engine, observe, runner: () => inProcess(engine(), limits) },
         name,

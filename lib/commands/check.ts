@@ -66,7 +66,7 @@ async function inspect(
         ...(await largeFamilies(tx, rule)),
         ...(await undroppedPartitions(tx, rule)),
         ...(await forbiddenVacuums(tx, rule)),
-        ...(await lossWarnings(tx, file, rule)),
+        ...(await lossWarnings(tx, rule)),
       ]),
     );
   }

@@ -29,7 +29,8 @@ export interface PolicyHealth {
   concerns: Concern[];
   /** Switched off in the file, or by its lookup at the last run. */
   disabled: boolean;
-  pause?: Pause;
+  /** `policy` is given where it is the pause of a policy that has left the file. */
+  pause?: Pause & { policy?: string };
   /** The last run over the whole table. A scoped run never takes its place. */
   lastRun?: PolicyRun;
   /** The first scheduled time after that run. */
@@ -52,6 +53,8 @@ export interface StatusReport {
   /** The database's clock. Times are ISO 8601. */
   now: string;
   policies: PolicyHealth[];
+  /** The pauses of policies that have left the file. */
+  otherPauses: (Pause & { policy: string })[];
   /** Deleted rows that are not in their archive yet, by policy. Absent where there are none. */
   waitingForArchive?: Waiting[];
   /** Erasures that are asked for and not met, for each policy that has any. */

@@ -10,10 +10,10 @@ export async function pause(
   policies?: string[],
   reason?: string,
 ): Promise<PauseReport> {
-  selectPolicies(file, { policies });
+  const named = selectPolicies(file, { policies });
   return database.transaction(async (tx) => {
     await applyMigrations(tx, "additive");
-    await addPauses(tx, policies ?? [ALL_POLICIES], reason);
+    await addPauses(tx, policies ? named : [{ name: ALL_POLICIES }], reason);
     return { paused: await pausedPolicies(tx) };
   });
 }
@@ -28,9 +28,7 @@ export async function resume({ database, file }: Engine, policies?: string[]): P
     const lifted = await liftPauses(tx, policies && [...policies, ALL_POLICIES]);
     const ofAll = lifted.find(({ policy }) => policy === ALL_POLICIES);
     if (policies && ofAll) {
-      const others = file.policies
-        .map(({ name }) => name)
-        .filter((name) => ![...policies, ...paused].includes(name));
+      const others = file.policies.filter(({ name }) => ![...policies, ...paused].includes(name));
       await addPauses(tx, others, ofAll.reason ?? undefined);
     }
     return { paused: await pausedPolicies(tx) };

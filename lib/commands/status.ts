@@ -6,13 +6,15 @@ import { report } from "../engine/run/report.ts";
 import { selectPolicies } from "../engine/run/select.ts";
 import type { OpenRequests } from "../jobs/erasure/receipt.ts";
 import { countOpen } from "../jobs/erasure/requests.ts";
-import type { Policy, Schedule } from "../policy/types.ts";
+import type { Policy, PolicyFile, Schedule } from "../policy/types.ts";
 import { parseCron } from "../policy/values/schedule.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { readWaiting } from "../saved/waiting.ts";
 import * as history from "../state/history.ts";
 import { schemaExists } from "../state/migrate.ts";
 import type { LoggedError, PastRun, Pause } from "../state/past.ts";
+import type { LeftPause } from "../state/pauses.ts";
+import { inheritedPause, readLeftPauses } from "../state/pauses.ts";
 import type { Concern, PolicyHealth, StatusReport } from "./health.ts";
 
 const RECENT_RUNS = 10;
@@ -23,9 +25,12 @@ const GRACE_MS = 3_600_000;
 
 export async function status(engine: Engine, selection: Selection = {}): Promise<StatusReport> {
   const policies = selectPolicies(engine.file, { policies: selection.policies });
-  const { now, recent, records } = await engine.database.transaction((tx) => readHistory(tx, policies), {
-    readOnly: true,
-  });
+  const { now, recent, records, otherPauses } = await engine.database.transaction(
+    (tx) => readHistory(tx, engine.file, policies),
+    {
+      readOnly: true,
+    },
+  );
 
   const openRequests = await engine.database.transaction((tx) => countOpen(tx, selection.policies), {
     readOnly: true,
@@ -68,6 +73,7 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
       openRequests.every((open) => policies.some(({ name, onRequest }) => onRequest && name === open.policy)),
     now,
     policies: health,
+    otherPauses,
     openRequests,
     ...(waiting.length > 0 && { waitingForArchive: waiting }),
     runs: recent.map((run) => ({ ...run, policies: partsOf(run, policies) })),
@@ -86,12 +92,14 @@ interface PolicyHistory {
 
 async function readHistory(
   tx: Transaction,
+  file: PolicyFile,
   policies: Policy[],
-): Promise<{ now: string; recent: PastRun[]; records: PolicyHistory[] }> {
+): Promise<{ now: string; recent: PastRun[]; records: PolicyHistory[]; otherPauses: LeftPause[] }> {
   const now = await history.databaseTime(tx);
   if (!(await schemaExists(tx))) {
-    return { now, recent: [], records: policies.map((policy) => ({ policy, scoped: [] })) };
+    return { now, recent: [], otherPauses: [], records: policies.map((policy) => ({ policy, scoped: [] })) };
   }
+  const otherPauses = await readLeftPauses(tx, file);
   const records: PolicyHistory[] = [];
   for (const policy of policies) {
     const full = await history.lastFullRun(tx, policy.name);
@@ -101,13 +109,13 @@ async function readHistory(
       // What became of a run of `erase` is on its receipts.
       scoped: policy.onRequest ? [] : await history.troubledScopedRuns(tx, policy.name, full, SCOPED_RUNS),
       activeAt: full && (await history.lastActivity(tx, { runId: full.runId, policy: policy.name })),
-      pause: await history.pauseOf(tx, policy.name),
+      pause: (await history.pauseOf(tx, policy.name)) ?? (await inheritedPause(tx, otherPauses, policy)),
       hasActed: await history.hasEverActed(tx, policy.name),
       lastError: await history.lastError(tx, policy.name),
     });
   }
   const names = policies.map(({ name }) => name);
-  return { now, recent: await history.recentRuns(tx, names, RECENT_RUNS), records };
+  return { now, recent: await history.recentRuns(tx, names, RECENT_RUNS), records, otherPauses };
 }
 
 function nextDue({ cron, timezone }: Schedule, after: string): string | undefined {

@@ -10,6 +10,11 @@ export interface Blocker {
   key?: string;
   /** Where a rule of `tables` keeps its rows: the reason, or else the rule. */
   kept?: string;
+  /**
+   * `cascade`: the key would cascade to a row of the policy's table that does not go. `owned`: `with: all` came to
+   * somebody else's row. `shared`: a related row is shared with an expired row that is blocked or held.
+   */
+  cause?: "cascade" | "owned" | "shared";
   /** What `delete.with` would have to list to take that table's rows too. Absent where no `with` can. */
   with?: string[];
 }
@@ -65,8 +70,10 @@ export interface RunRequest extends Selection, RunTiming {
 /** A table, or one of its groups, that matches more rows than the guard allows. */
 export interface Hold {
   group?: string;
-  /** Where it is another table of the family, under `with: all`. */
+  /** Where it is another table, which would lose the rows. */
   table?: string;
+  /** The database may be a copy, and nobody has approved it for work outside the database. The numbers are then zero. */
+  unknownDatabase?: true;
   matched: number;
   /** Rows in the table or group. */
   size: number;
@@ -90,6 +97,11 @@ export interface PolicyResult {
   warnings: string[];
 }
 
+export interface TableRows {
+  table: string;
+  rows: number;
+}
+
 export interface PolicyReport extends PolicyResult {
   /** False while jobs are still queued. Until then the status is `behind`, or worse. */
   finished: boolean;
@@ -100,8 +112,12 @@ export interface PolicyReport extends PolicyResult {
   overdueSeconds?: number;
   /** Copies that were not made, because a row in the target was in their way. */
   conflictsIgnored: number;
-  /** Rows deleted along with the policy's. What PostgreSQL's own cascade takes is known only with `undo`. */
-  alsoDeleted: { table: string; rows: number }[];
+  /** Rows changed beside the policy's own, as PostgreSQL counted them: by actions, foreign keys and triggers. */
+  alsoDeleted: TableRows[];
+  alsoUpdated: TableRows[];
+  alsoInserted: TableRows[];
+  /** The policy that has left the file, and whose pause binds this one. */
+  pausedAs?: string;
   /** Where it dropped any, or set any aside. */
   partitionsDropped?: number;
   /** How many of `rows` are an estimate, from partitions too large to count. */

@@ -3,6 +3,7 @@ import type { Limits } from "../core/limits.ts";
 import type { RunEvent } from "../core/results.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import type { Database } from "../postgres/client/database.ts";
+import { withOptions } from "../postgres/client/database.ts";
 import type { Clients } from "../rule/resources/service.ts";
 import type { Rule } from "../rule/rule.ts";
 import type { Run } from "../state/runs.ts";
@@ -19,6 +20,12 @@ export interface Engine {
   /** Of a stack: when this code and this file were deployed, in ISO 8601. */
   deployedAt?: string;
 }
+
+/** Its transactions are in the file's time zone. */
+export const engineOf = (parts: Engine): Engine => ({
+  ...parts,
+  database: withOptions(parts.database, { timezone: parts.file.timezone }),
+});
 
 /** What is worth keeping from one job to the next. A warm Lambda keeps it between invocations. */
 export interface Memory {

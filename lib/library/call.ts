@@ -4,7 +4,7 @@ import { COMMANDS, type CommandName, perform, type RequestOf, type ResultOf } fr
 import { asFailure, refused } from "../core/errors.ts";
 import type { RunEvent } from "../core/results.ts";
 import { didYouMean } from "../core/words.ts";
-import { type Engine, newMemory } from "../engine/engine.ts";
+import { type Engine, engineOf, newMemory } from "../engine/engine.ts";
 import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../engine/worker/in-process.ts";
 import { loadPolicyFile } from "../policy/load.ts";
 import { parsePolicyObject } from "../policy/parse.ts";
@@ -53,12 +53,13 @@ export async function call<Name extends CommandName>(
   refuseGenerators(options.handlers);
   const isLent = typeof database === "function";
   const client = isLent ? database : connect(database, { max: connectionsFor(workers) });
-  const engine = (): Engine => ({
-    database: databaseOn(client),
-    file: typeof config === "string" ? loadPolicyFile(config) : parsePolicyObject(config),
-    observe: (event) => tell(options, event),
-    memory: newMemory(options.handlers),
-  });
+  const engine = (): Engine =>
+    engineOf({
+      database: databaseOn(client),
+      file: typeof config === "string" ? loadPolicyFile(config) : parsePolicyObject(config),
+      observe: (event) => tell(options, event),
+      memory: newMemory(options.handlers),
+    });
   const limits = { deadline: deadline === undefined ? undefined : Number(deadline), signal, workers };
   try {
     return await perform(

@@ -77,7 +77,7 @@ const GAUGES: Record<string, Gauge> = {
   ),
   oldest_erasure_request_timestamp_seconds: {
     help: "When the oldest request for an erasure that is still open was made.",
-    samples: ({ openRequests = [] }) =>
+    samples: ({ openRequests }) =>
       openRequests.map(({ policy, since }) => ({ policy, value: seconds(since) })),
   },
   archive_waiting_rows: {

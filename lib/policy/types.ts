@@ -42,6 +42,8 @@ export interface TableFacts {
   keep: Keep[];
   /** Columns that look like a link and are none. */
   unrelated: string[];
+  /** Triggers maintain it, and it holds nothing to restore or erase. */
+  derived: boolean;
 }
 
 export interface Policy {
@@ -140,8 +142,8 @@ export type Traits =
   | { role: "remove" }
   /** It does nothing, on purpose. */
   | { role: "retain"; reason: string }
-  /** It commits with the action after it, and has no work of its own. */
-  | { role: "accompany" }
+  /** It writes the rows `into` a table. It commits with the change that follows, and has no work of its own. */
+  | { role: "accompany"; into: string }
   /** It has no step of its own: the deletes after it keep what they take. */
   | { role: "archive" }
   | { role: "write"; writes: Record<string, Written> }

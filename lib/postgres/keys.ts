@@ -6,7 +6,7 @@ import type { Table } from "./catalog/catalog.ts";
 import { columnsNamed, displayName } from "./catalog/catalog.ts";
 import type { Transaction } from "./client/database.ts";
 import { DatabaseError } from "./client/errors.ts";
-import { asTexts } from "./rows.ts";
+import { asTexts, termAsText } from "./rows.ts";
 import { cast, text } from "./sql.ts";
 
 const typedKey = z.array(z.union([z.string(), z.int(), z.boolean()]).transform(String));
@@ -23,7 +23,9 @@ export async function parseKey(tx: Transaction, table: Table, typed: string): Pr
       `The key of "${displayName(table)}" is (${table.key.join(", ")}). Give it as a JSON array of strings, such as '["7", "a"]', not as ${quote(typed)}.`,
     );
   }
-  const parts = columns.map(({ type }, index) => cast(text(values[index] ?? null), type));
+  const parts = columns.map(({ type }, index) =>
+    termAsText({ value: cast(text(values[index] ?? null), type), type }),
+  );
   try {
     const [found] = await tx.savepoint((trial) =>
       trial.rows<{ key: string }>(sql`select ${asTexts(parts)}::text as key`),

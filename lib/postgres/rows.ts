@@ -61,8 +61,14 @@ export function identity(table: Table, alias: string = table.name): Term[] {
 export const asTexts = (values: SQL[]): SQL =>
   sql`to_json(array[${list(values.map((value) => sql`${value}::text`))}]::text[])`;
 
+/** A moment is written in UTC, so that a key is the same text whichever zone the transaction is in. */
+export const termAsText = ({ value, type }: Term): SQL =>
+  type === "timestamp with time zone"
+    ? sql`regexp_replace((${value} at time zone 'UTC')::text, '(\\d)( BC)?$', '\\1+00\\2')`
+    : value;
+
 export const keyOf = (table: Table, alias?: string): SQL =>
-  sql`${asTexts(identity(table, alias).map(({ value }) => value))}::text`;
+  sql`${asTexts(identity(table, alias).map(termAsText))}::text`;
 
 export const addressOf = (alias: string): SQL =>
   sql`${column(alias, "tableoid")}::text as oid, ${column(alias, "ctid")}::text as tid`;

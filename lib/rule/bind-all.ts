@@ -3,6 +3,7 @@ import type { Policy, PolicyFile } from "../policy/types.ts";
 import type { Catalog } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { bindPolicy } from "./bind.ts";
+import { bypassedPolicies } from "./overrides.ts";
 import type { Rule } from "./rule.ts";
 
 /** The rules of the policies that fit the database, and the errors of the others. */
@@ -17,8 +18,9 @@ export async function bindPolicies(
   const problems = new Map<string, Problem>();
   for (const policy of policies) {
     const bound = await bindPolicy(tx, catalog, file, policy, [], rules[0]?.graph);
-    if (bound.rule) rules.push(bound.rule);
-    for (const problem of bound.problems) problems.set(JSON.stringify(problem), problem);
+    const bypassed = bound.rule ? await bypassedPolicies(tx, file, bound.rule) : [];
+    if (bound.rule && bypassed.length === 0) rules.push(bound.rule);
+    for (const problem of [...bound.problems, ...bypassed]) problems.set(JSON.stringify(problem), problem);
   }
   return { rules, problems: [...problems.values()] };
 }

@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { kindOf, resourceNamesOf } from "../actions/index.ts";
 import type { Problem } from "../core/errors.ts";
 import { methodOf } from "../engine/batch/method.ts";
-import { requireDecided } from "../jobs/erasure/decided.ts";
+import { requireDecided, requireLookalikesDecided } from "../jobs/erasure/decided.ts";
 import { bindPeople } from "../jobs/erasure/person.ts";
 import { partitioningOf } from "../jobs/partition/catalog.ts";
 import { lookupsOf } from "../policy/lookups.ts";
@@ -20,15 +20,24 @@ import {
   findTable,
   requireVisible,
 } from "./binder.ts";
-import { type Graph, keepsOn } from "./family/graph.ts";
+import { emptyGraph, type Graph, keepsOn } from "./family/graph.ts";
 import { deletes } from "./family/links.ts";
 import { bindTables } from "./family/tables.ts";
 import { bindKeep } from "./keep.ts";
 import { groupsAsTable } from "./lookups.ts";
-import { withResources } from "./order.ts";
+import { refuseReadingFamily, withResources } from "./order.ts";
 import { readResourceColumns } from "./resources/declared.ts";
-import { isDatabaseStep, linksOf, type Rule, type Step, wholeRule } from "./rule.ts";
+import {
+  isDatabaseStep,
+  linksOf,
+  pathOfDelete,
+  protections,
+  type Rule,
+  type Step,
+  wholeRule,
+} from "./rule.ts";
 import { bindTiming, defaultsToNow } from "./timing.ts";
+import { requireZone } from "./zoneless.ts";
 
 /**
  * Resolves a policy against the catalog, and finds every error at once. There is a rule only where there is
@@ -72,7 +81,7 @@ export async function bindPolicy(
     }
   }
 
-  const graph: Graph = { declared: [], keeps: [], resources: [], unrelated: [], ...shared, retained: [] };
+  const graph: Graph = { ...emptyGraph(), ...shared, retained: [] };
   const common = {
     tx,
     catalog,
@@ -92,13 +101,19 @@ export async function bindPolicy(
   const binder: Binder = { ...common, table };
   const asked = policy.onRequest && (await part([], () => bindPeople(binder, keys)));
   const rule = { ...(await bindRule(binder, policy)), asked };
-  if (asked && problems.length === 0) await requireDecided(binder, rule);
+  if (problems.length === 0) await (asked ? requireDecided : requireLookalikesDecided)(binder, rule);
   if (problems.length > 0) return { problems };
   Object.assign(rule, await readResourceColumns(binder, rule));
 
   const { needs } = methodOf(wholeRule(rule));
   const known = needs.map((need) => need.table);
+  const linked = linksOf(rule).flatMap(({ parent, child }) => [parent, child]);
+  rule.tables = [
+    ...new Set([table, ...known, ...linked, ...protections(rule.keep).map((join) => join.table)]),
+  ];
   for (const each of known) await part([], () => requireVisible(each));
+  for (const each of rule.tables) await part([], () => requireAttached(each));
+  await part([], () => requireZone(binder, rule));
   for (const need of needs) if (need.privilege === "UPDATE") await part([], () => requireLocal(need.table));
   for (const object of denied) {
     if (known.some(({ name, schema }) => [`table ${name}`, `schema ${schema}`].includes(object))) continue;
@@ -114,6 +129,16 @@ function requireLocal(table: Table): Table {
       `"${foreign}", a part of "${displayName(table)}", is a foreign table. ${FOREIGN_ROWS}`,
     );
   return table;
+}
+
+function requireAttached(table: Table): void {
+  const [hidden] = table.halfDetached;
+  if (!hidden) return;
+  throw new BindError(
+    `partition ${hidden.name} of "${displayName(table)}" is half detached, so its rows cannot be seen. Finish the detach, ` +
+      "and attach the partition again if its rows still belong to the table.",
+    `ALTER TABLE ${hidden.parent} DETACH PARTITION ${hidden.name} FINALIZE;`,
+  );
 }
 
 async function grantFor(tx: Transaction, object: string): Promise<string | undefined> {
@@ -147,6 +172,7 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
     policy,
     catalog: binder.catalog,
     table,
+    tables: [],
     age: age && (await part(["age"], () => bindTiming(binder, age))),
     at: expire.at && (await part(["expire", "at"], () => bindTiming(binder, expire.at ?? []))),
     groupBy: await each("groupBy", policy.groupBy, (wanted) => bindGroupColumn(binder, wanted)),
@@ -188,6 +214,7 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
       );
     });
   }
+  await part(pathOfDelete(rule), () => refuseReadingFamily(rule));
   const cascadesWithin = linksOf(rule).some((link) => deletes(link) && overlaps(link.child, table));
   const looksUpNewest = rule.keep.some((keep) => keep.kind === "newest" && isLookup(keep.count));
   await part(["keep"], () => {

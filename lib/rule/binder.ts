@@ -5,6 +5,7 @@ import {
   type Catalog,
   type Column,
   displayName,
+  fullName,
   type Table,
   type TableName,
 } from "../postgres/catalog/catalog.ts";
@@ -62,9 +63,21 @@ export const tableNamed = (catalog: Catalog, wanted: string): Promise<Table | un
     error instanceof BindError ? undefined : Promise.reject(error),
   );
 
+const tableAmong = (names: TableName[], wanted: string): TableName | undefined =>
+  named(names, wanted, (table) => [displayName(table), fullName(table)]);
+
+/** The same as `tableNamed`, with no round trip. */
+export function oidNamed({ names }: Catalog, wanted: string): string | undefined {
+  try {
+    return tableAmong(names, wanted)?.oid;
+  } catch (error) {
+    if (error instanceof BindError) return undefined;
+    throw error;
+  }
+}
+
 export async function findTable(catalog: Catalog, wanted: string): Promise<Table> {
-  const among = (names: TableName[]): TableName | undefined =>
-    named(names, wanted, (table) => [displayName(table), `${table.schema}.${table.name}`]);
+  const among = (names: TableName[]): TableName | undefined => tableAmong(names, wanted);
   const found = among(catalog.names);
   if (found) return catalog.table(found.oid);
   if (among(catalog.views)) throw new BindError(`"${wanted}" is a view. Name the table behind it.`);

@@ -17,6 +17,6 @@ export interface Claimed {
   readonly rows: RowSet;
   /** `_keys (_key, _root)`, numbered as `rows` are: the key of the policy's row on whose account each changes. For undo. */
   readonly keys: SQL;
-  /** By the number of each link that is locked and `isLoose`: how many rows it led to when they were locked. */
-  readonly childCounts: Record<string, number>;
+  /** The rows that the locked links with no foreign key led to when they were locked. */
+  readonly looseChildren?: RowSet;
 }

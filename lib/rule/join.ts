@@ -1,9 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
+import { flowScalar } from "../policy/scalar.ts";
 import type { Relation } from "../policy/types.ts";
 import { namesIn } from "../policy/values/fragment.ts";
-import { displayName, type ForeignKey, type Table } from "../postgres/catalog/catalog.ts";
+import { displayName, type ForeignKey, isUnique, overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import { aliased, all, cast, column, fragment, name, qualified } from "../postgres/sql.ts";
-import { BindError, type Binder, compiles, findColumn, findTable } from "./binder.ts";
+import { BindError, type Binder, columnOf, compiles, findColumn, findTable } from "./binder.ts";
 import { anyKeeps, type Graph, keepsOn, keysFrom, keysInto, projected } from "./family/graph.ts";
 import type { Join, Pair } from "./rule.ts";
 
@@ -44,6 +45,8 @@ export async function bindJoin(
   const isSame = (a: Pair, b: Pair): boolean => a.theirs === b.theirs && a.ours === b.ours;
   const way = ways.find((each) => each.pairs.every((pair) => stated.some((other) => isSame(pair, other))));
   const pairs = stated.map((pair) => way?.pairs.find((other) => isSame(pair, other)) ?? pair);
+  // A keep rule that reaches too far loses nothing.
+  if (!way && (sparesKept || sparesRetained)) requireWholeKey(own, table, pairs);
   const alias = table.name === own.name ? "_related" : table.name;
 
   if (relation.where) await compiles(binder, aliased(table), fragment(relation.where));
@@ -66,8 +69,49 @@ export async function bindJoin(
   }
   const from = filter ? filtered(qualified(table), alias, filter) : aliased(table, alias);
   const filterNames = [relation.where ?? "", declared ?? ""].flatMap(namesIn);
-  return { own, table, alias, pairs, filter, unspared, ownFilter, filterNames, from, on, key: way?.key };
+  // Rows of one table that have the same values, such as those of a thread, do not refer to each other.
+  const arePeers = overlaps(own, table) && pairs.every(({ theirs, ours }) => theirs === ours);
+  const isOwned = way?.isToChild && !way.key.declared;
+  const isShareable =
+    !arePeers &&
+    !isOwned &&
+    !isUnique(
+      own,
+      pairs.map(({ ours }) => ours),
+    );
+  return {
+    own,
+    table,
+    alias,
+    pairs,
+    filter,
+    unspared,
+    ownFilter,
+    filterNames,
+    from,
+    on,
+    key: way?.key,
+    isShareable,
+  };
 }
+
+/** With only the last part of a key such as `(tenant_id, id)`, a join would reach the rows of every tenant. */
+export function requireWholeKey(parent: Table, child: Table, pairs: Pair[]): void {
+  const [ours, theirs] = [pairs.map((pair) => pair.ours), pairs.map((pair) => pair.theirs)];
+  // A time is in a key only for the sake of partitioning.
+  const missing = parent.key.filter((part) => !ours.includes(part) && !parent.rangeColumns.includes(part));
+  if (missing.length === 0 || !ours.includes(parent.key.at(-1) ?? "") || isUnique(parent, ours)) return;
+  if (!missing.every((part) => columnOf(child, part)) && isUnique(child, theirs)) return;
+  const whole = [...missing.map((part) => ({ theirs: part, ours: part })), ...pairs];
+  throw new BindError(
+    `this joins by only a part of the key (${parent.key.join(", ")}) of "${displayName(parent)}", so it would reach ` +
+      `other owners' rows. Join by all of it, or add a unique index on (${ours.join(", ")}).`,
+    joinText(whole),
+  );
+}
+
+export const joinText = (pairs: Pair[]): string =>
+  `join: { ${pairs.map(({ theirs, ours }) => `${flowScalar(theirs)}: ${flowScalar(ours)}`).join(", ")} }`;
 
 interface Way {
   key: ForeignKey;
@@ -106,9 +150,7 @@ function statedPairs(own: Table, related: Table, join: Record<string, string>): 
 }
 
 function onlyWay(own: Table, related: Table, ways: Way[]): Pair[] {
-  const spell = (pairs: Pair[]): string =>
-    `join: { ${pairs.map(({ theirs, ours }) => `${theirs}: ${ours}`).join(", ")} }`;
-  const options = [...new Set(ways.map(({ pairs }) => spell(pairs)))];
+  const options = [...new Set(ways.map(({ pairs }) => joinText(pairs)))];
   if (ways[0] && options.length === 1) return ways[0].pairs;
   const tables = `"${displayName(related)}" and "${displayName(own)}"`;
   throw new BindError(

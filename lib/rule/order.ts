@@ -1,23 +1,29 @@
 import { kindOf } from "../actions/index.ts";
-import { namesIn } from "../policy/values/fragment.ts";
+import { hasSubquery, namesIn, sqlIn } from "../policy/values/fragment.ts";
 import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import { BindError, type Binder } from "./binder.ts";
 import { deletes, isLoose, type Link, numbersOf, towards } from "./family/links.ts";
+import { gradualLinks } from "./family/parts.ts";
+import type { ResourceColumn } from "./resources/columns.ts";
+import type { Rule } from "./rule.ts";
 import {
   type DatabaseStep,
   isDatabaseStep,
   isOutsideStep,
+  isRanked,
   linksOf,
   type OutsideStep,
   type Step,
+  wholeRule,
 } from "./rule.ts";
 
-/** Adds a step, before each delete, for each of the `resources` in its family. Says which steps commit before the calls. */
+/** Adds a step, before each delete or `set`, for each of the `resources` that it would orphan. Says which steps commit before the calls. */
 export async function withResources(binder: Binder, written: Step[]): Promise<Step[]> {
   const steps: Step[] = [];
   for (const step of written) {
     await binder.part(step.path ?? [], async () => {
       if (step.role === "remove") steps.push(...(await resourcesOf(binder, step)));
+      if (step.role === "write") steps.push(...(await overwrittenResources(binder, step, steps)));
     });
     steps.push(step);
   }
@@ -57,6 +63,62 @@ async function resourcesOf(binder: Binder, step: DatabaseStep): Promise<OutsideS
     steps.push({ ...bound, columns, path: step.path, below: { table, links: towards(all, ending), via } });
   }
   return steps;
+}
+
+/** The steps are as if the policy had listed them before the `set`, for just the columns that it overwrites. */
+async function overwrittenResources(
+  binder: Binder,
+  set: DatabaseStep,
+  earlier: Step[],
+): Promise<OutsideStep[]> {
+  const holder = set.related?.join.table ?? binder.table;
+  const listed = earlier.filter(isOutsideStep).flatMap(({ columns }) => columns);
+  const steps: OutsideStep[] = [];
+  for (const { action } of binder.graph.resources.filter(({ table }) => overlaps(table, holder))) {
+    const own = { ...action, if: set.action.if, related: set.action.related };
+    const bound = await (await kindOf(own).load?.())?.bind(binder, own, []);
+    if (!bound || !isOutsideStep(bound)) continue;
+    const columns = bound.columns.filter(
+      (each) =>
+        writesTo(set, holder, columnsReadBy(each)) &&
+        !listed.some((other) => other.store === each.store && other.written === each.written),
+    );
+    if (!columns.some(({ store }) => store === bound.store)) continue;
+    const computed = columns.flatMap(columnsReadBy).find((each) => set.writes?.[each] === "sql");
+    if (computed) {
+      throw new BindError(
+        `"${computed}" names a resource, and its { sql } value may or may not name the same one. ` +
+          `Set it to null or a literal, or put the ${action.kind} before this set.`,
+      );
+    }
+    const literals = ({ column }: ResourceColumn) => set.literals?.[column?.name ?? ""] ?? [];
+    const spared = columns.map((each) => ({
+      ...each,
+      constants: [each.constants ?? [], literals(each)].flat(),
+    }));
+    steps.push({ ...bound, columns: spared, path: set.path });
+  }
+  return steps;
+}
+
+const columnsReadBy = ({ column, written }: ResourceColumn): string[] =>
+  column ? [column.name] : namesIn(written);
+
+/** Under `gradually`, SQL that reads the family would get another answer once a part of it had gone. */
+export function refuseReadingFamily(rule: Rule): void {
+  const { policy, steps, table } = rule;
+  const actions = steps.filter(isDatabaseStep).map(({ action }) => ({ ...action, related: undefined }));
+  const keeps = policy.keep.filter(({ kind }) => kind !== "related");
+  const written = sqlIn({ ...policy, keep: keeps, actions, guard: undefined, pace: undefined });
+  const names = new Set(written.filter(hasSubquery).flatMap(namesIn));
+  const read = gradualLinks(wholeRule(rule)).find(
+    ({ child }) => names.has(child.name) || (overlaps(child, table) && isRanked(rule)),
+  );
+  if (!read) return;
+  throw new BindError(
+    `the policy reads "${displayName(read.child)}", from which gradually deletes first, so it would get a wrong answer. ` +
+      "Say that with related, or take gradually out.",
+  );
 }
 
 const writesTo = (step: Step, table: Table, columns: string[]): boolean =>
@@ -121,13 +183,7 @@ function checkOrder(step: Step, later: Step[]): void {
       !reader.below &&
       linksOf({ steps: [step] }).some((link) => holder && deletes(link) && overlaps(link.child, holder));
     const isOverwritten =
-      holder &&
-      reader.below &&
-      writesTo(
-        step,
-        holder,
-        reader.columns.flatMap(({ written, column }) => (column ? [column.name] : namesIn(written))),
-      );
+      holder && reader.below && writesTo(step, holder, reader.columns.flatMap(columnsReadBy));
     if (isDeleted || isOverwritten) {
       throw new BindError(
         `this commits before ${reader.action.kind} has read "${holder && displayName(holder)}", and would orphan what its rows name. Move it after the outside actions.`,

@@ -1,7 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import { isLookup } from "../policy/values/setting.ts";
 import { overlaps } from "../postgres/catalog/catalog.ts";
-import { identity } from "../postgres/rows.ts";
+import type { RowSet } from "../postgres/rows.ts";
+import { identity, isAt } from "../postgres/rows.ts";
 import {
   ALWAYS,
   aliased,
@@ -19,6 +20,7 @@ import {
   texts,
 } from "../postgres/sql.ts";
 import { groupColumns } from "./groups.ts";
+import type { DatabaseStep, Join } from "./rule.ts";
 import {
   type GroupSet,
   isDatabaseStep,
@@ -26,6 +28,7 @@ import {
   type KeepRule,
   type RelatedWrite,
   type Rule,
+  removesRows,
   soleTiming,
   type Timing,
 } from "./rule.ts";
@@ -43,28 +46,50 @@ const isFreeOf = (keep: KeepRule): SQL | undefined => {
   return keep.kind === "related" ? sql`not ${keep.condition}` : sql`${keep.condition} is not true`;
 };
 
-/** The related row still has to be written, and is not one of the policy's own that a keep rule holds. */
-export function isToWrite(groupSet: GroupSet, { join, pending }: RelatedWrite): SQL {
+/**
+ * No surviving row of the policy's table has the related row too. Where the steps delete the rows of a `batch`, every
+ * other row survives for now, and the last to go sees to the related row. Otherwise a row survives unless it has expired.
+ */
+export function isUnshared(groupSet: GroupSet, join: Join, batch?: RowSet): SQL {
+  if (!join.isShareable) return ALWAYS;
+  const whole = { ...groupSet, rule: { ...groupSet.rule, narrowing: undefined } };
+  const groups = groupsOf(whole);
+  const goes =
+    batch && removesRows(groupSet)
+      ? sql`exists (select from ${batch.relation} where ${isAt(join.own.name, "_batch")})`
+      : sql`exists (select ${groups ? sql`from ${groups}` : sql``} where ${all([isInGroup(whole), isExpired(whole)])})`;
+  return sql`not exists (select from ${aliased(join.own)} where ${join.on} and not ${goes})`;
+}
+
+/** The related row still has to be written, is not shared, and is not one of the policy's own that a keep rule holds. */
+export function isToWrite(groupSet: GroupSet, related: RelatedWrite, batch?: RowSet): SQL {
   const { table, keep } = groupSet.rule;
+  const { join } = related;
+  const pending = all([related.pending, isUnshared(groupSet, join, batch)]);
   if (keep.length === 0 || !overlaps(join.table, table)) return pending;
   const address = (alias: string): SQL[] =>
     ["tableoid", "ctid"].map((part) => sql`${column(table.name, part)} = ${column(alias, part)}`);
   return sql`${pending} and not exists (select from ${aliased(table)} where ${all([...address(join.alias), isKept(groupSet)])})`;
 }
 
-function hasWork({ steps }: GroupSet, toWrite: (related: RelatedWrite) => SQL): SQL {
+function hasWork({ steps }: GroupSet, isLeft: (related: RelatedWrite, step: DatabaseStep) => SQL): SQL {
   return any(
-    steps.filter(isDatabaseStep).flatMap(({ pending, related }) => {
-      if (!related) return pending ? [pending] : [];
+    steps.filter(isDatabaseStep).flatMap((step) => {
+      const related = step.related ?? step.deletesRelated;
+      if (!related) return step.pending ? [step.pending] : [];
       const { from, on } = related.join;
-      return [sql`exists (select from ${from} where ${on} and ${toWrite(related)})`];
+      return [sql`exists (select from ${from} where ${all([on, isLeft(related, step)])})`];
     }),
   );
 }
 
 /** Some action still has work to do on the row. */
 export const isPending = (groupSet: GroupSet): SQL =>
-  hasWork(groupSet, (related) => isToWrite(groupSet, related));
+  hasWork(groupSet, (related, { role }) =>
+    role === "write"
+      ? isToWrite(groupSet, related)
+      : all([related.pending, isUnshared(groupSet, related.join)]),
+  );
 
 /** Newest by age, then by key. */
 function rankOf(groupSet: GroupSet): SQL[] {

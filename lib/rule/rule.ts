@@ -6,6 +6,7 @@ import type { Change, Undo } from "../postgres/change.ts";
 import type { Address, Candidate, RowSet } from "../postgres/rows.ts";
 import type { Claimed } from "./claimed.ts";
 import type { Graph } from "./family/graph.ts";
+import type { Doomed } from "./family/links.ts";
 import { deletes, type Family, type Link } from "./family/links.ts";
 import type { Group } from "./groups.ts";
 import type { ResourceColumn } from "./resources/columns.ts";
@@ -16,6 +17,8 @@ export interface Rule {
   policy: Policy;
   catalog: Catalog;
   table: Table;
+  /** Every table that its statements were planned for. */
+  tables: Table[];
   age?: Timing;
   at?: Timing;
   groupBy: Column[];
@@ -89,6 +92,8 @@ export interface Join {
   on: SQL;
   /** The key behind it, in either direction. */
   key?: ForeignKey;
+  /** Several of our rows can have the same related row. */
+  isShareable: boolean;
 }
 
 /** A keep rule that looks at one row at a time. */
@@ -97,6 +102,10 @@ export type RowKeep = { kind: "where"; condition: SQL } | { kind: "related"; con
 export type KeepRule = RowKeep | { kind: "newest"; count: Setting<number> };
 
 export const leavesDatabase = (rule: Rule): boolean => rule.steps.some(isOutsideStep);
+
+/** It deletes, calls or uploads something outside the database. */
+export const reachesOutside = (rule: Rule): boolean =>
+  rule.steps.some((step) => isOutsideStep(step) || step.isArchived);
 
 export const protections = (rules: KeepRule[]): Join[] =>
   rules.flatMap((keep) => (keep.kind === "related" ? [keep.join] : []));
@@ -184,8 +193,12 @@ export interface DatabaseStep extends AnyStep {
   pending?: SQL;
   /** The related rows that it writes, and which of them it still has to. */
   related?: RelatedWrite;
+  /** The same, for those that it deletes. */
+  deletesRelated?: RelatedWrite;
   /** The columns that it writes, in the related table if it has one. */
   writes?: Record<string, Written>;
+  /** The values of those that it sets to a literal. */
+  literals?: Record<string, SQL>;
   /** The other rows that it reaches, by itself or through foreign keys. */
   family?: Family;
   /** It finds rows in one statement and changes them by address, so these must be locked. */
@@ -194,7 +207,7 @@ export interface DatabaseStep extends AnyStep {
   dropsPartitions?: boolean;
   /** What it deletes goes to the policy's archive. */
   isArchived?: boolean;
-  /** The guard judges each table of its family too. */
+  /** The guard's stated limits apply to each table of its family too. */
   guardsFamily?: boolean;
   /** Where it may take a large family apart: the step for the rows that one of its links leads to. */
   apart?(link: Link): DatabaseStep;
@@ -249,6 +262,8 @@ export interface StepOptions extends Recorders {
 export interface Applied {
   /** The new addresses of rows that it moved, by their number in the claim. */
   moved?: Map<number, Address>;
+  /** Where a delete counted its family beforehand. */
+  doomed?: Doomed;
   /** To add to the run's totals of the same names. */
   counts?: Record<string, number>;
 }
@@ -295,3 +310,6 @@ export const hasSameSteps = (a: GroupSet, b: GroupSet): boolean =>
 
 export const pathOfDelete = ({ steps }: Rule): Path =>
   steps.findLast(({ role }) => role === "remove")?.path ?? [];
+
+export const stepsOn = ({ steps }: Pick<Rule, "steps">): Step[] =>
+  steps.filter(({ action }) => action.if !== false);

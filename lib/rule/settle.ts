@@ -72,12 +72,10 @@ export async function settleGroups(
 
 function stepsInForce({ policy, steps }: Rule, answers: Answers): Step[] {
   if (!settle("enabled", policy.enabled, readSwitch, answers)) return [];
-  const on = new Set(steps.filter(({ action }) => settle("if", action.if, readSwitch, answers)));
-  // A copy commits with the action after it, so it is off when that is.
-  return steps.filter((step, index) => {
-    const companion = steps.slice(index).find(({ role }) => role !== "accompany");
-    return on.has(step) && companion !== undefined && on.has(companion);
-  });
+  const on = steps.filter(({ action }) => settle("if", action.if, readSwitch, answers));
+  // A copy commits with a later change. With none, the row would still match, and be copied on every run.
+  const lastChange = on.findLastIndex(({ role }) => role === "write" || role === "remove");
+  return on.filter(({ role }, index) => role !== "accompany" || index < lastChange);
 }
 
 function readSettings({ policy, keep }: Rule, answers: Answers): Omit<SettledGroup, keyof Group> {

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import type { Moment, TimeSource } from "../policy/types.ts";
 import { PER_SECOND } from "../policy/values/duration.ts";
 import type { Table } from "../postgres/catalog/catalog.ts";
-import { aliased, cast, column, fragment, integer, list, text } from "../postgres/sql.ts";
+import { aliased, cast, column, constant, fragment, integer, list, text } from "../postgres/sql.ts";
 import { BindError, type Binder, columnOf, findColumn, probe, typeOf } from "./binder.ts";
 import type { Timing } from "./rule.ts";
 
@@ -55,16 +55,18 @@ async function bindSource(binder: Binder, source: TimeSource): Promise<Timing> {
   if (!TIME_TYPES.includes(baseType))
     throw new BindError(`${is}, not a timestamp, a date or an epoch number. ${sqlAdvice(name, baseType)}`);
   if (source.unit) throw new BindError(`${is}, so it takes no "unit".`);
-  // The day before counts too, since year 1 began earlier east of Greenwich.
-  const inYearOne = sql`${value} < '0002-01-01' and ${value} >= '0001-12-31 BC'`;
+  // A day on each side counts too, since the zero of a program's time type may be in any zone.
+  const isZero = sql`(${value} < '0002-01-01' and ${value} >= '0001-12-31 BC'
+    or ${value} between ${constant("1969-12-31 00:00+00", baseType)} and ${constant("1970-01-02 00:00+00", baseType)})`;
+  const words = "a date in year 1, or within a day of 1970-01-01";
   if (baseType === "timestamptz") {
     if (source.timezone) throw new BindError(`${is}, so it takes no "timezone".`);
-    return ofColumn(zoned(value), name, inYearOne, "a date in year 1");
+    return ofColumn(zoned(value), name, isZero, words);
   }
-  const zone = text(source.timezone ?? "UTC");
+  const zone = text(source.timezone ?? binder.file.timezone ?? "UTC");
   if (source.timezone)
     await probe(binder, sql`select now() at time zone ${zone}`, "the time zone is unknown");
-  return ofColumn(zoneless(value, zone), name, inYearOne, "a date in year 1");
+  return ofColumn(zoneless(value, zone), name, isZero, words);
 }
 
 function sqlAdvice(name: string, baseType: string): string {

@@ -46,7 +46,7 @@ interface Emptying {
 /** Keeps a restore and other workers off it. Undefined where one of them has finished with it meanwhile. */
 async function lock(tx: Transaction, { id }: AsideRecord): Promise<Emptying | undefined> {
   const [waiting] = await tx.rows<Emptying>(sql`
-    select set_aside_at::date::text as day, case when expires_at > now() then (expires_at - now())::text end as undo,
+    select (set_aside_at at time zone 'UTC')::date::text as day, case when expires_at > now() then (expires_at - now())::text end as undo,
       coalesce((origin ->> 'nextPage')::bigint, 0) as "nextPage"
     from ${asideTables} where id = ${id} and awaits_archive for update`);
   return waiting;

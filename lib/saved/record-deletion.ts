@@ -6,7 +6,7 @@ import type { Change, Recording, Undo } from "../postgres/change.ts";
 import { isAt, keyOf } from "../postgres/rows.ts";
 import { image, list, only, paired } from "../postgres/sql.ts";
 import type { Claimed } from "../rule/claimed.ts";
-import { deletedFrom, deletes, type Family, numbersOf } from "../rule/family/links.ts";
+import { deletes, type Family, numbersOf } from "../rule/family/links.ts";
 import { reachOnce, viaAny } from "../rule/family/reach.ts";
 import { changeTo, deletedColumns } from "./change.ts";
 import { recordOverwrites } from "./record-overwrites.ts";
@@ -24,7 +24,7 @@ export async function readHomes(catalog: Catalog, { root, links }: Family): Prom
   return homes;
 }
 
-/** Copies what a delete is about to take or overwrite, while all of it is locked. Returns how many rows each other table loses. */
+/** Copies what a delete is about to take or overwrite, while all of it is locked. Returns how many rows each other table loses, by its oid. */
 export async function recordDeletion(
   { tx, rows, keys, groupSet }: Claimed,
   family: Family,
@@ -60,7 +60,7 @@ export async function recordDeletion(
     ])} select _link as link, count(*) as rows from _deleted group by _link`,
   );
   const byLink = new Map(counts.map(({ link, rows: count }) => [link, count]));
-  return addCounts(...links.map(({ number, child }) => ({ [deletedFrom(child)]: byLink.get(number) ?? 0 })));
+  return addCounts(...links.map(({ number, child }) => ({ [child.oid]: byLink.get(number) ?? 0 })));
 }
 
 /** A delete that takes nothing else is recorded from its own `returning`, so that no row is read twice. */

@@ -1,13 +1,12 @@
 import { sql } from "drizzle-orm";
-import { RetentionError } from "../core/errors.ts";
 import type { Change, Undo } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { list, qualified } from "../postgres/sql.ts";
 import type { RunPolicyId } from "../state/types.ts";
 import { undoFor } from "./records.ts";
 
-/** Keeps what a policy's batches delete until it is in a file. `forgetRule` has the policy read again. */
-export function archiveFor(id: RunPolicyId, forgetRule: () => void): Undo {
+/** Keeps what a policy's batches delete until it is in a file. */
+export function archiveFor(id: RunPolicyId): Undo {
   return async (tx, recordings) => {
     const deletions = recordings.filter(({ change }) => change.kind === "delete");
     const layouts = await layoutsOf(
@@ -15,12 +14,7 @@ export function archiveFor(id: RunPolicyId, forgetRule: () => void): Undo {
       deletions.map(({ change }) => change),
     );
     const described = deletions.map(({ change, rows }, index) => {
-      const { columns = [], types = [], day = "" } = layouts[index] ?? {};
-      // The rule is read only every few seconds, and a column that it does not know would be lost.
-      if (JSON.stringify(columns) !== JSON.stringify(change.columns)) {
-        forgetRule();
-        throw new RetentionError("transient", `The columns of "${change.table}" changed during the run.`);
-      }
+      const { types = [], day = "" } = layouts[index] ?? {};
       return { change: { ...change, root: undefined, archive: { types, day } }, rows };
     });
     return undoFor(id, null)(tx, described);
@@ -28,7 +22,6 @@ export function archiveFor(id: RunPolicyId, forgetRule: () => void): Undo {
 }
 
 interface Layout {
-  columns: string[];
   types: string[];
   day: string;
 }
@@ -46,7 +39,7 @@ export async function layoutsOf(tx: Transaction, changes: Change[]): Promise<Lay
       union all
       select n, attnum, attname, typbasetype from columns join pg_type on oid = type where typtype = 'd'
     )
-    select json_agg(attname order by attnum) as columns, current_date::text as day,
+    select (now() at time zone 'UTC')::date::text as day,
       json_agg(case when typnamespace = 'pg_catalog'::regnamespace then typname else 'text' end order by attnum) as types
     from columns join pg_type on oid = type where typtype <> 'd'
     group by n order by n`);

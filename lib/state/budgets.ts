@@ -1,11 +1,11 @@
-import { and, eq, inArray, sql } from "drizzle-orm";
+import type { SQL } from "drizzle-orm";
+import { and, eq, sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import { isOf } from "./runs.ts";
+import type { Budget } from "./schema.ts";
 import { budgets } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
-
-export type Budget = Omit<typeof budgets.$inferSelect, keyof RunPolicyId>;
 
 /** The `group` of the budget for a whole table. */
 export const TABLE_BUDGET = "[]";
@@ -18,34 +18,55 @@ export async function replaceBudgets(tx: Transaction, id: RunPolicyId, granted: 
 /** A budget that the run has already stays as it is. */
 export async function addBudgets(tx: Transaction, id: RunPolicyId, granted: Budget[]): Promise<void> {
   if (granted.length === 0) return;
-  await tx.affect(sql`
-    insert into ${budgets} (run_id, policy, group_values, matched, size, allowed, held)
-    select ${id.runId}::uuid, ${id.policy}::text, *
-    from json_to_recordset(${JSON.stringify(granted)}::text::json)
-      as granted ("group" text, matched bigint, size bigint, allowed bigint, held boolean)
-    on conflict do nothing`);
+  await tx.affect(sql`${inserting(id, granted)} on conflict do nothing`);
 }
+
+const inserting = (id: RunPolicyId, some: Budget[]): SQL => sql`
+  insert into ${budgets} (run_id, policy, group_values, matched, size, allowed, spent, held)
+  select ${id.runId}::uuid, ${id.policy}::text, *
+  from json_to_recordset(${JSON.stringify(some)}::text::json)
+    as granted ("group" text, matched bigint, size bigint, allowed bigint, spent bigint, held boolean)`;
+
+export const storingSpent = (id: RunPolicyId, drawn: Budget[]): SQL =>
+  sql`${inserting(id, drawn)} on conflict (run_id, policy, group_values) do update set spent = excluded.spent`;
 
 /** Spends, and returns the budgets that could not afford it. If there are any, the caller rolls back. */
 export async function spend(
   tx: Transaction,
   id: RunPolicyId,
   amounts: Map<string, number>,
-): Promise<string[]> {
-  const spent = await tx.rows<{ group: string; over: boolean }>(sql`
+): Promise<Budget[]> {
+  const spent = await tx.rows<Budget>(sql`
     update ${budgets} set spent = spent + amount::bigint
     from unnest(${texts([...amounts.keys()])}, ${texts([...amounts.values()].map(String))}) as spending (name, amount)
     where ${isOf(budgets, id)} and group_values = name
-    returning group_values as group, held or spent > allowed as over`);
-  return spent.filter(({ over }) => over).map(({ group }) => group);
+    returning group_values as group, matched, size, allowed, spent, held or spent > allowed as held`);
+  return spent.filter(({ held }) => held);
 }
 
-export async function hold(tx: Store, id: RunPolicyId, groups: string[]): Promise<void> {
-  await tx
-    .update(budgets)
-    .set({ held: true })
-    .where(and(isOf(budgets, id), inArray(budgets.group, groups)));
+export async function hold(tx: Transaction, id: RunPolicyId, overdrawn: Budget[]): Promise<void> {
+  await tx.affect(sql`${inserting(
+    id,
+    overdrawn.map((budget) => ({ ...budget, spent: 0, held: true })),
+  )}
+    on conflict (run_id, policy, group_values) do update set held = true, matched = excluded.matched`);
 }
+
+/** The `group` of the hold on a database that has not been approved for outside actions. */
+export const DATABASE_BUDGET = "database";
+
+/** The budget is not that of one group. */
+export const holdsAll = (budget: string): boolean => budget === TABLE_BUDGET || !budget.startsWith("[");
+
+export const DEFAULT_SHARE = 0.5;
+export const DEFAULT_FLOOR = 1_000;
+
+// 0.29 * 100 is just under 29.
+export const shareOf = (share: number, size: number): number => Math.floor(share * size + 1e-6);
+
+/** The most rows that a table other than the policy's own may lose. */
+export const limitOfOther = (share: number, size: number): number =>
+  Math.max(DEFAULT_FLOOR, shareOf(share, size));
 
 export function heldBudgets(tx: Store, id: RunPolicyId): Promise<Budget[]> {
   return tx

@@ -27,9 +27,17 @@ export async function notePartial(
   row: Candidate,
   begun: boolean,
 ): Promise<number> {
+  const top = topOf(rule)?.row ?? row;
+  // A row between the two can pass to another owner, and then nothing else would say that it had lost children.
+  for (let { above } = rule; begun && above?.groupSet.rule.above; above = above.groupSet.rule.above) {
+    const { schema, name, key } = above.groupSet.rule.table;
+    const subject = JSON.stringify([schema, name, key, top.key]);
+    tx.later(sql`insert into ${partialRows} (policy, subject, key, run_id, begun)
+      values (${rule.policy.name}, ${subject}, ${above.row.key}, ${runId}, true) on conflict do nothing`);
+  }
   const [noted] = await tx
     .insert(partialRows)
-    .values({ ...ownerOf(rule), key: (topOf(rule)?.row ?? row).key, runId, begun })
+    .values({ ...ownerOf(rule), key: top.key, runId, begun })
     .onConflictDoUpdate({
       target: [partialRows.policy, partialRows.subject, partialRows.key],
       set: { runId, begun: sql`partial_rows.begun or excluded.begun` },
@@ -49,6 +57,22 @@ export function readPartial(
     .from(partialRows)
     .where(and(isOwnedBy(rule), runId ? eq(partialRows.runId, runId) : undefined));
 }
+
+/** A row within a large family that has lost some of its own children. `top` is the key of the policy's row. */
+export interface PartialMember {
+  id: number;
+  schema: string;
+  name: string;
+  key: string;
+  top: string;
+}
+
+export const readPartialMembers = (tx: Transaction, { policy }: Rule): Promise<PartialMember[]> =>
+  tx.rows(sql`select id, subject::json ->> 0 as schema, subject::json ->> 1 as name, key, subject::json ->> 3 as top
+    from ${partialRows} where policy = ${policy.name} and subject::json ->> 3 is not null`);
+
+export const forgetPartialMembers = (tx: Transaction, ids: number[]): Promise<number> =>
+  tx.affect(sql`delete from ${partialRows} where id = any(${texts(ids.map(String))}::bigint[])`);
 
 export async function forgetPartial(tx: Transaction, rule: Rule, keys: string[]): Promise<void> {
   if (keys.length === 0) return;

@@ -5,7 +5,8 @@ import { indexable } from "../core/indexable.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import type { Scope } from "../rule/groups.ts";
-import { runPolicies, runs } from "./schema.ts";
+import type { Budget } from "./schema.ts";
+import { budgets, runPolicies, runs } from "./schema.ts";
 import type { RunDetails, RunPolicyId, Store } from "./types.ts";
 
 export interface Run extends Scope {
@@ -92,36 +93,45 @@ export interface ResourceCounts {
   spared: number;
 }
 
+export interface RunningTotals {
+  rows: number;
+  batches: number;
+  shareOfOthers: number | null;
+  /** Those of the other tables. No other batch can draw on them until this one has ended. */
+  tableBudgets: Budget[];
+}
+
+const withCounts = (counts: Record<string, number>): SQL =>
+  sql`details || jsonb_build_object('counts', (
+    select jsonb_object_agg(key, total) from (
+      select key, sum(value::bigint) as total
+      from (select * from jsonb_each(details -> 'counts') union all
+        select * from jsonb_each(${JSON.stringify(counts)}::text::jsonb)) as amounts
+      group by key) as totals))`;
+
+export const addingCounts = (id: RunPolicyId, counts: Record<string, number>): SQL =>
+  sql`update ${runPolicies} set details = ${withCounts(counts)} where ${isOf(runPolicies, id)}`;
+
 /** Adds a batch to the policy's totals, and returns them. */
 export async function countBatch(
-  tx: Store,
+  tx: Transaction,
   id: RunPolicyId,
   rows: number,
   { deleted, gone, spared }: ResourceCounts = { deleted: 0, gone: 0, spared: 0 },
   counts: Record<string, number> = {},
-): Promise<{ rows: number; batches: number }> {
-  const plus = (column: PgColumn, amount: number): SQL => sql`${column} + ${amount}`;
-  const [totals] = await tx
-    .update(runPolicies)
-    .set({
-      rows: plus(runPolicies.rows, rows),
-      batches: plus(runPolicies.batches, rows > 0 ? 1 : 0),
-      resourcesDeleted: plus(runPolicies.resourcesDeleted, deleted),
-      resourcesGone: plus(runPolicies.resourcesGone, gone),
-      resourcesSpared: plus(runPolicies.resourcesSpared, spared),
-      details: Object.values(counts).some((amount) => amount > 0)
-        ? sql`details || jsonb_build_object('counts', (
-            select jsonb_object_agg(key, total) from (
-              select key, sum(value::bigint) as total
-              from (select * from jsonb_each(details -> 'counts') union all
-                select * from jsonb_each(${JSON.stringify(counts)}::text::jsonb)) as amounts
-              group by key) as totals))`
-        : undefined,
-    })
-    .where(isOf(runPolicies, id))
-    .returning({ rows: runPolicies.rows, batches: runPolicies.batches });
+): Promise<RunningTotals> {
+  const [[totals], tableBudgets] = await Promise.all([
+    tx.rows<Omit<RunningTotals, "tableBudgets">>(sql`
+      update ${runPolicies} set rows = rows + ${rows}, batches = batches + ${Number(rows > 0)},
+        resources_deleted = resources_deleted + ${deleted}, resources_gone = resources_gone + ${gone},
+        resources_spared = resources_spared + ${spared},
+        details = ${Object.values(counts).some(Boolean) ? withCounts(counts) : sql`details`}
+      where ${isOf(runPolicies, id)} returning rows, batches, details -> 'shareOfOthers' as "shareOfOthers"`),
+    tx.rows<Budget>(sql`select group_values as group, matched, size, allowed, spent, held from ${budgets}
+      where ${isOf(budgets, id)} and group_values like 'table %'`),
+  ]);
   if (!totals) throw new RetentionError("permanent", "The run's record is gone.");
-  return totals;
+  return { ...totals, tableBudgets };
 }
 
 export async function addWarning(tx: Store, id: RunPolicyId, warning: string): Promise<void> {

@@ -22,6 +22,7 @@ import type {
   PartitionOrigin,
   ResourceState,
   RunDetails,
+  RunPolicyId,
   RunPolicyStatus,
   Slice,
 } from "./types.ts";
@@ -155,7 +156,15 @@ export const pauses = retention.table("pauses", {
   /** A policy's name, or `*` for all. */
   policy: text("policy").primaryKey(),
   reason: text("reason"),
+  /** The policy's table, as the file had it. */
+  table: text("table_name"),
   pausedAt: moment("paused_at").notNull().defaultNow(),
+});
+
+/** The databases in which work outside the database may be done. */
+export const databases = retention.table("databases", {
+  identity: text("identity").primaryKey(),
+  acceptedAt: moment("accepted_at").notNull().defaultNow(),
 });
 
 /** The next free turn at a service that limits calls a second. */
@@ -320,3 +329,5 @@ export const erasureMarks = retention.table(
   },
   (table) => [primaryKey({ columns: [table.requestId, table.mark, table.digest] })],
 );
+
+export type Budget = Omit<typeof budgets.$inferSelect, keyof RunPolicyId>;

@@ -21,6 +21,12 @@ export interface RunDetails {
   guard?: GuardMode;
   /** What the run's group or tenant stood for when it began. */
   scope?: string | null;
+  /** The policy's table, as the file has it. */
+  table?: string;
+  /** The policy that has left the file, and whose pause binds this one. */
+  pausedAs?: string;
+  /** The share of any other table that the guard lets it delete. */
+  shareOfOthers?: number | null;
   warnings?: string[];
   /** Of the deployment that made its jobs. */
   deployedAt?: string;

@@ -1,3 +1,4 @@
+import { describe, expect, test } from "@jest/globals";
 import { createProject } from "../cli/project.ts";
 import { items, oldItems, setup } from "../support/engine.ts";
 import { checked, saying } from "../support/guarantees.ts";
@@ -6,6 +7,7 @@ const ITEMS = `${items(2, 0, "slug text unique")} update items set slug = 's' ||
 /** Item 1 conflicts with a row that is not its copy. */
 const TAKEN = `${ITEMS} create table archive (like items including all); insert into archive values (9, null, 's1');`;
 const columns = { id: "id", at: "at", slug: "slug" };
+const tombstone = { columns, onConflict: "ignore" };
 const archiving = (copy = {}) => ({
   ...oldItems,
   actions: [{ copy: { into: "archive", ...copy } }, "delete"],
@@ -32,7 +34,7 @@ test("a whole row that does not fit is refused", async () => {
   expect(await db.ids("items")).toEqual([1, 2]);
 });
 
-test.each([{}, { columns, onConflict: "fail" }])(
+test.each([{}, { columns }, { columns, onConflict: "fail" }])(
   "with %j, a conflict fails its row, which stays",
   async (copy) => {
     const db = await setup(TAKEN);
@@ -47,7 +49,7 @@ test.each([{}, { columns, onConflict: "fail" }])(
 );
 
 describe.each([undefined, "1 day"])("with undo: %s", (undo) => {
-  test.each([{ columns }, { onConflict: "ignore" }])(
+  test.each([tombstone, { onConflict: "ignore" }])(
     "and %j, a conflict is ignored and counted",
     async (copy) => {
       const db = await setup(TAKEN);
@@ -62,7 +64,7 @@ describe.each([undefined, "1 day"])("with undo: %s", (undo) => {
 });
 
 test("the command says how many conflicts it ignored", async () => {
-  const { cli } = await createProject(TAKEN, ` ${JSON.stringify({ p: archiving({ columns }) })}`);
+  const { cli } = await createProject(TAKEN, ` ${JSON.stringify({ p: archiving(tombstone) })}`);
   expect(await cli("run")).toMatchObject({ code: 0, stdout: saying(/1 conflict ignored/) });
 });
 
@@ -74,13 +76,30 @@ test("a row that the target's trigger swallows is not deleted", async () => {
   expect([await db.ids("items"), await db.ids("archive")]).toEqual([[1], [2]]);
 });
 
-test("check asks for onConflict only where it is unstated, and a conflict would be ignored", async () => {
-  const db = await setup(TAKEN);
-  expect(await copyWarnings(db, { columns })).toEqual([saying(/onConflict/)]);
-  expect(await copyWarnings(db, { columns, onConflict: "ignore" })).toEqual([]);
-  expect(await copyWarnings(db, {})).toEqual([]);
-  await db.sql.unsafe("drop table archive; create table archive (like items)");
-  expect(await copyWarnings(db, { columns })).toEqual([]);
+describe("with an action between the copy and the delete", () => {
+  const OFF = { query: "select false" };
+  const between = (actions) => ({ ...oldItems, actions: [{ copy: { into: "archive" } }, ...actions] });
+  const SCHEMA = `${ITEMS} create table archive (like items)`;
+
+  test.each([{ set: { slug: null } }, { deleteObjects: { bucket: "media", key: "slug" } }])(
+    "the copy is made though %j is off",
+    async (action) => {
+      const db = await setup(SCHEMA);
+      expect(await db.run(between([{ ...action, if: OFF }, "delete"]))).toMatchObject({ rows: 2 });
+      expect([await db.ids("items"), await db.ids("archive")]).toEqual([[], [1, 2]]);
+    },
+  );
+
+  test("no copy is made while every change after it is off", async () => {
+    const db = await setup(SCHEMA);
+    await db.run(
+      between([
+        { set: { slug: null }, if: OFF },
+        { delete: {}, if: OFF },
+      ]),
+    );
+    expect([await db.ids("items"), await db.ids("archive")]).toEqual([[1, 2], []]);
+  });
 });
 
 test("check names a column that both tables have and the copy leaves out", async () => {
@@ -95,7 +114,7 @@ test.each([undefined, "1 day"])(
     create function note() returns trigger language plpgsql as 
       'begin insert into audit values (new.id); update items set at = at; return null; end';
     create trigger note after insert on archive for each row execute function note()`);
-    expect(await db.run({ ...archiving({ columns }), undo })).toMatchObject({
+    expect(await db.run({ ...archiving(tombstone), undo })).toMatchObject({
       status: "done",
       rows: 2,
       conflictsIgnored: 1,

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { PgDialect } from "drizzle-orm/pg-core";
-import { newMemory } from "../../lib/engine/engine.ts";
+import { engineOf, newMemory } from "../../lib/engine/engine.ts";
 import { startRun } from "../../lib/engine/run/produce.ts";
 import { inProcess } from "../../lib/engine/worker/in-process.ts";
 import { plan, restore, run } from "../../lib/index.ts";
@@ -18,13 +18,14 @@ export async function setup(schema: string, rest = {}) {
     return { runId: report.runId, ...report.policies[0] };
   };
   const column = async (query: string) => (await db.sql.unsafe(query).values()).map(([value]) => value);
-  const engine = (policy, extras = {}) => ({
-    database: databaseOn(db.sql),
-    file: parsePolicyObject(fileOf(policy, rest)),
-    memory: newMemory(),
-    observe: () => {},
-    ...extras,
-  });
+  const engine = (policy, extras = {}) =>
+    engineOf({
+      database: databaseOn(db.sql),
+      file: parsePolicyObject(fileOf(policy, rest)),
+      memory: newMemory(),
+      observe: () => {},
+      ...extras,
+    });
 
   return {
     ...db,

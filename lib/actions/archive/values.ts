@@ -1,6 +1,6 @@
 import type { SchemaElement } from "hyparquet-writer";
 
-/* From PostgreSQL's text, as our transactions have it written (ISO dates, in UTC), to Parquet's values. */
+/* From PostgreSQL's text, as our transactions have it written (ISO dates), to Parquet's values. */
 
 export interface ParquetType {
   element: Omit<SchemaElement, "name">;
@@ -12,12 +12,12 @@ export interface ParquetType {
 const ENDLESS_DAYS = 2 ** 31 - 1;
 const ENDLESS_MICROSECONDS = 2n ** 63n - 1n;
 
-const MOMENT = /^(\d+)-(\d\d)-(\d\d)(?: (\d\d):(\d\d):(\d\d)(?:\.(\d+))?(?:\+00)?)?( BC)?$/;
+const MOMENT = /^(\d+)-(\d\d)-(\d\d)(?: (\d\d):(\d\d):(\d\d)(?:\.(\d+))?([+-][\d:]+)?)?( BC)?$/;
 
 /** The calendar repeats after this, which lets `Date` count years that are beyond its own range. */
 const CYCLE = { years: 400, days: 146_097 };
 
-function daysOf([, year, month, day, , , , , isBC]: RegExpExecArray): number {
+function daysOf([, year, month, day, , , , , , isBC]: RegExpExecArray): number {
   const since2000 = (isBC ? 1 - Number(year) : Number(year)) - 2000;
   const cycles = Math.floor(since2000 / CYCLE.years);
   const alike = Date.UTC(2000 + since2000 - cycles * CYCLE.years, Number(month) - 1, Number(day));
@@ -30,12 +30,16 @@ function readDate(text: string): number | undefined {
   return parts ? daysOf(parts) : undefined;
 }
 
+const secondsOf = ([hours, minutes = "0", seconds = "0"]: (string | undefined)[]): number =>
+  Number(hours) * 3_600 + Number(minutes) * 60 + Number(seconds);
+
 function readTimestamp(text: string): bigint | undefined {
   if (text.endsWith("infinity")) return text === "infinity" ? ENDLESS_MICROSECONDS : -ENDLESS_MICROSECONDS;
   const parts = MOMENT.exec(text);
   if (!parts) return undefined;
-  const [, , , , hour, minute, second, fraction = ""] = parts;
-  const seconds = daysOf(parts) * 86_400 + Number(hour) * 3_600 + Number(minute) * 60 + Number(second);
+  const [, , , , hour, minute, second, fraction = "", offset = "+00"] = parts;
+  const east = (offset.startsWith("-") ? -1 : 1) * secondsOf(offset.slice(1).split(":"));
+  const seconds = daysOf(parts) * 86_400 + secondsOf([hour, minute, second]) - east;
   const microseconds = BigInt(seconds) * 1_000_000n + BigInt(Number(fraction.padEnd(6, "0")));
   // PostgreSQL counts from 2000, so its last thirty years are beyond Parquet's.
   return microseconds < ENDLESS_MICROSECONDS ? microseconds : undefined;

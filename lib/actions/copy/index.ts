@@ -15,14 +15,14 @@ const schema = mapping({
     .describe("Each of its columns, and the SQL that fills it. By default, every column by its name."),
   onConflict: oneOf(["fail", "ignore"])
     .optional()
-    .describe("What a conflict with a unique index does. Default: fail, or with columns, ignore."),
+    .describe("What a conflict with a unique index does. Default: fail, and the row stays."),
 })
   .transform((written): CopyDetails => written)
-  .describe("Insert a row elsewhere, committed with the next action.");
+  .describe("Insert a row elsewhere, committed with the change that follows.");
 
 export const copyAction = defineAction({
   schema,
   describe: ({ into }) => `copy them into ${into}`,
-  traits: () => ({ role: "accompany" }),
+  traits: ({ into }) => ({ role: "accompany", into }),
   load: () => import("./step.ts"),
 });

@@ -86,8 +86,7 @@ export async function bind(binder: Binder, action: Action & CopyDetails): Promis
   }
 }
 
-const ignoresConflicts = ({ columns, onConflict = columns ? "ignore" : "fail" }: CopyDetails): boolean =>
-  onConflict === "ignore";
+const ignoresConflicts = ({ onConflict }: CopyDetails): boolean => onConflict === "ignore";
 
 /** Every column by its name, but those that the target computes for itself. */
 function wholeRow(from: Table, into: Table): Record<string, string> {
@@ -103,12 +102,7 @@ function wholeRow(from: Table, into: Table): Record<string, string> {
   return Object.fromEntries(copied.map(({ name }) => [name, `"${name.replaceAll('"', '""')}"`]));
 }
 
-function warningsAbout(
-  { columns, onConflict }: CopyDetails,
-  from: Table,
-  into: Table,
-  filled: Column[],
-): string[] {
+function warningsAbout({ columns }: CopyDetails, from: Table, into: Table, filled: Column[]): string[] {
   if (!columns) return [];
   const leftOut = into.columns
     .filter(
@@ -116,14 +110,9 @@ function warningsAbout(
         !each.generated && !filled.includes(each) && from.columns.some(({ name }) => name === each.name),
     )
     .map(({ name }) => `"${name}"`);
-  const messages = [
-    leftOut.length > 0 &&
-      `the copy leaves out ${inWords(leftOut, "and")}, which "${displayName(into)}" has too. ` +
-        'List what should be copied, or leave "columns" out to copy the whole row.',
-    into.canConflict &&
-      !onConflict &&
-      `a copy that conflicts with a row of "${displayName(into)}" is dropped, and the next action goes ahead. ` +
-        "Say onConflict: fail for an archive, or onConflict: ignore for a tombstone.",
+  if (leftOut.length === 0) return [];
+  return [
+    `the copy leaves out ${inWords(leftOut, "and")}, which "${displayName(into)}" has too. ` +
+      'List what should be copied, or leave "columns" out to copy the whole row.',
   ];
-  return messages.filter((message) => message !== false);
 }

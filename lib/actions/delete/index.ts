@@ -6,21 +6,16 @@ import { defineAction } from "../kind.ts";
 
 export interface DeleteDetails {
   with: string[];
-  /** `with: all`, and not a list. */
+  /** `with` says `all`, alone or beside the tables that it names. */
   withAll?: true;
   gradually?: true;
   partitions?: "drop";
 }
 
-const alongWith = z.union([
-  name.transform(
-    (table): DeleteDetails => (table === "all" ? { with: [], withAll: true } : { with: [table] }),
-  ),
-  z
-    .array(name)
-    .readonly()
-    .transform((tables): DeleteDetails => ({ with: [...tables] })),
-]);
+const alongWith = z.union([name, z.array(name).readonly()]).transform((written): DeleteDetails => {
+  const names = [written].flat();
+  return { with: names.filter((each) => each !== "all"), ...(names.includes("all") && { withAll: true }) };
+});
 
 const schema = z
   .union([
@@ -54,7 +49,7 @@ export const deleteAction = defineAction({
   takesRelated: true,
   describe({ related, withAll, with: tables, gradually, partitions }) {
     const family = withAll
-      ? " with all that hangs on them"
+      ? ` with all that hangs on them${tables.length > 0 ? ` (in ${inWords(tables, "and")}, other owners' rows too)` : ""}`
       : tables.length > 0
         ? ` with their ${inWords(tables, "and")}`
         : "";

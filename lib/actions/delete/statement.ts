@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
-import { sum } from "../../core/lists.ts";
+import { isOwnWrite } from "../../postgres/account.ts";
 import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { RowsChanged } from "../../postgres/client/errors.ts";
-import { isAmong, isAtAny, type RowSet } from "../../postgres/rows.ts";
-import { aliased, all, column, integer, list, name, qualified, unionAll } from "../../postgres/sql.ts";
+import { isAmong, isAt, isAtAny, type RowSet, rowSetOf } from "../../postgres/rows.ts";
+import { aliased, all, any, column, list, name, qualified, unionAll } from "../../postgres/sql.ts";
 import type { Claimed } from "../../rule/claimed.ts";
 import {
   coveredBy,
@@ -22,11 +22,11 @@ import { type Need, needsToLock } from "../../rule/rule.ts";
 /* One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */
 
 interface Deletion {
-  /** Where nothing is `counted`, a plain delete. Otherwise it gives `counts`: of the rows themselves, then of each. */
   statement(rows: RowSet): SQL;
-  /** Runs it, and returns those counts. */
-  run(claim: Claimed): Promise<number[]>;
-  counted: Table[];
+  /** Runs it, and returns how many of the claimed rows it deleted. */
+  run(claim: Claimed): Promise<number>;
+  /** It is one plain `DELETE`, which leaves the family to the foreign keys. */
+  isPlain: boolean;
   mustLock: Link[];
   needs: Need[];
 }
@@ -37,33 +37,36 @@ export function deletionOf({ root, links }: Family, takesRoot: boolean): Deletio
   const own = (rows: RowSet): SQL => sql`delete from ${aliased(root)} where ${isAmong(root, rows)}`;
   const path = towards(links, links.filter(isOurs));
   if (path.length === 0) {
-    const run = async ({ tx, rows }: Claimed): Promise<number[]> => [await tx.affect(own(rows))];
-    return { statement: own, run, counted: [], mustLock: [], needs: [] };
+    return {
+      statement: own,
+      run: ({ tx, rows }) => tx.affect(own(rows)),
+      isPlain: true,
+      mustLock: [],
+      needs: [],
+    };
   }
 
   const ordered = path.every((link) => isPlainKey(link) && !overlaps(link.child, root))
     ? inOrder(path)
     : undefined;
   const deleted = [...new Set(path.filter(isOurs).map(({ child }) => child))];
-  const counted = ordered ? ordered.filter(isOurs).map(({ child }) => child) : deleted;
-  const countOf = (index: number | string): SQL => sql`(select count(*) from ${name(`_deleted_${index}`)})`;
   function statement(rows: RowSet): SQL {
     const family = ordered ? byKeys(root, ordered, rows) : byAddresses(root, path, deleted, rows, takesRoot);
-    const parts = ordered ? numbersOf(ordered.filter(isOurs)) : deleted.map((_, index) => index);
+
     return sql`with recursive ${list(family)},
         _deleted_own as (${takesRoot ? sql`${own(rows)} returning 1` : sql`select where false`})
-        select to_json(array[${list(["own", ...parts].map(countOf))}]) as counts`;
+        select (select count(*) from _deleted_own) as rows`;
   }
   return {
     statement,
     async run(claim) {
-      const [done] = await claim.tx.rows<{ counts: number[]; hasGrown: boolean }>(
+      const [done] = await claim.tx.rows<{ rows: number; hasGrown: boolean }>(
         sql`${statement(claim.rows)}, ${hasGrown(claim, links)} as "hasGrown"`,
       );
       if (done?.hasGrown) throw new RowsChanged("a row joined its family after that was locked");
-      return done?.counts ?? [];
+      return done?.rows ?? 0;
     },
-    counted,
+    isPlain: false,
     mustLock: ordered ? [] : path,
     needs: [
       ...deleted.map((table): Need => ({ table, privilege: "DELETE" })),
@@ -74,21 +77,24 @@ export function deletionOf({ root, links }: Family, takesRoot: boolean): Deletio
   };
 }
 
-/**
- * The statement meets more rows than were locked, tested, recorded and rid of their resources. A locked row cannot have
- * left, so their number tells.
- */
-function hasGrown({ groupSet, rows, childCounts }: Claimed, links: Link[]): SQL {
+/** The statement meets a row that was not locked, tested, recorded and rid of its resources. We may have moved a row ourselves. */
+function hasGrown({ groupSet, rows, looseChildren = rowSetOf([]) }: Claimed, links: Link[]): SQL {
   const locked = numbersOf(lockedLinks(groupSet));
   const watched = links.filter((link) => isLoose(link) && locked.includes(link.number));
   if (watched.length === 0) return sql`false`;
-  return sql`(with recursive ${reachOnce(towards(links, watched), rows)}
-    select count(*) > ${integer(sum(watched.map(({ number }) => childCounts[number] ?? 0)))}
-    from _reach where ${viaAny("_reach", numbersOf(watched))})`;
+  const arrivals = [...new Set(watched.map(({ child }) => child))].map(
+    (child) =>
+      sql`exists (select from _new join ${aliased(child, "_row")} on ${isAt("_row", "_new")} where not ${isOwnWrite(sql`_row.xmin`)})`,
+  );
+  return sql`(with recursive ${reachOnce(towards(links, watched), rows)},
+    _new as materialized (
+      select _oid, _tid from _reach where ${viaAny("_reach", numbersOf(watched))} except select _oid, _tid from ${looseChildren.relation})
+    select ${any(arrivals)})`;
 }
 
 /** Its children can be found from the values of their parent's row alone. */
-const isPlainKey = ({ parent, from, pairs, parentFilter }: Link): boolean =>
+const isPlainKey = ({ parent, from, pairs, parentFilter, isShareable }: Link): boolean =>
+  !isShareable &&
   parent === from &&
   (parent.partitioned || parent.descendants.length === 0) &&
   !parentFilter &&

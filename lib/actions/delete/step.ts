@@ -1,15 +1,14 @@
 import { sql } from "drizzle-orm";
-import { addCounts } from "../../core/lists.ts";
 import type { Action } from "../../policy/types.ts";
 import { displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
-import { ALWAYS, aliased, all, column } from "../../postgres/sql.ts";
+import { ALWAYS, aliased, column } from "../../postgres/sql.ts";
 import { BindError, type Binder, findTable } from "../../rule/binder.ts";
-import { below, deletedFrom, deletes, type Family, restricts } from "../../rule/family/links.ts";
-import { outnumbers } from "../../rule/family/reach.ts";
+import { below, deletes, type Family, restricts } from "../../rule/family/links.ts";
 import { readDeleted } from "../../rule/family/read.ts";
+import { isWatched, readDoomed } from "../../rule/family/watch.ts";
 import { bindJoin } from "../../rule/join.ts";
-import { type DatabaseStep, type Need, needsToLock } from "../../rule/rule.ts";
+import { type DatabaseStep, isRecorded, type Need, needsToLock } from "../../rule/rule.ts";
 import { type Homes, readHomes, recordDeletion, sweptDeletion } from "../../saved/record-deletion.ts";
 import { isArchivedIn } from "../archive/index.ts";
 import type { DeleteDetails } from "./index.ts";
@@ -21,13 +20,11 @@ export async function bind(
   earlier: DatabaseStep[],
 ): Promise<DatabaseStep> {
   const { table, catalog } = binder;
-  // In the first release, `with: all` could only mean a table of that name.
-  const isAll = action.withAll && !catalog.names.some(({ name, visible }) => visible && name === "all");
+  const isAll = action.withAll === true;
   const alongWith: Table[] = [];
-  for (const each of action.withAll && !isAll ? ["all"] : action.with)
-    alongWith.push(await findTable(catalog, each));
+  for (const each of action.with) alongWith.push(await findTable(catalog, each));
   const join = action.related && (await bindJoin(binder, action.related, { sparesRetained: true }));
-  const family = await readDeleted(binder, earlier.length, isAll ? "all" : alongWith, join);
+  const family = await readDeleted(binder, earlier.length, { all: isAll, tables: alongWith }, join);
   const stranger = alongWith.find(
     (each) => !family.links.some((link) => deletes(link) && overlaps(link.child, each)),
   );
@@ -47,9 +44,10 @@ export async function bind(
     ...step,
     guardsFamily: isAll,
     dropsPartitions: action.partitions === "drop",
-    pending: join
-      ? sql`exists (select from ${join.from} where ${all([join.on, overlaps(join.table, table) ? isOther : undefined])})`
-      : ALWAYS,
+    ...(join && {
+      pending: undefined,
+      deletesRelated: { join, pending: overlaps(join.table, table) ? isOther : ALWAYS },
+    }),
     ...(action.gradually && {
       needs: [table, ...family.links.filter(deletes).map(({ child }) => child)].flatMap((each): Need[] => [
         ...needsToLock(each),
@@ -67,8 +65,7 @@ function stepFor(
 ): DatabaseStep {
   const { root, links } = family;
   const takesRoot = !action.related;
-  const { statement, run, counted, mustLock, needs } = deletionOf(family, takesRoot);
-  const isPlain = counted.length === 0;
+  const { statement, run, isPlain, mustLock, needs } = deletionOf(family, takesRoot);
   return {
     role: "remove",
     action,
@@ -98,21 +95,16 @@ function stepFor(
     statement: (_, rows) => statement(rows),
 
     async apply(claim, { undo }) {
-      const { tx, rows, size } = claim;
+      const { groupSet, size } = claim;
       const recorded = undo && (await recordDeletion(claim, family, takesRoot, homes, undo, isArchived));
-      const [own = size, ...others] = await run(claim);
+      const mustCount = isWatched(groupSet) || (!recorded && isRecorded(groupSet));
+      const doomed = mustCount
+        ? await readDoomed(claim, family, takesRoot)
+        : recorded && { rows: recorded, parents: [] };
       // Otherwise a row that stays would get a tombstone, or lose its files.
-      if (takesRoot && own < size) throw new RowFault("a trigger or rule kept the row from being deleted");
-      const isLeft =
-        !takesRoot &&
-        links[0]?.child.intercepts.delete &&
-        (await outnumbers(tx, links.slice(0, 1), rows, size));
-      if (isLeft) throw new RowFault("a trigger or rule kept a related row from being deleted");
-      return {
-        counts:
-          recorded ??
-          addCounts(...counted.map((table, index) => ({ [deletedFrom(table)]: others[index] ?? 0 }))),
-      };
+      if ((await run(claim)) < size && takesRoot)
+        throw new RowFault("a trigger or rule kept the row from being deleted");
+      return { doomed };
     },
   };
 }

@@ -4,7 +4,19 @@ import type { Action } from "../../policy/types.ts";
 import type { Undo } from "../../postgres/change.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { addressOf, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
-import { aliased, all, any, asText, atMost, column, image, integer, list, name } from "../../postgres/sql.ts";
+import {
+  ALWAYS,
+  aliased,
+  all,
+  any,
+  asText,
+  atMost,
+  column,
+  image,
+  integer,
+  list,
+  name,
+} from "../../postgres/sql.ts";
 import { type Binder, findColumn } from "../../rule/binder.ts";
 import type { Claimed } from "../../rule/claimed.ts";
 import { readWritten } from "../../rule/family/read.ts";
@@ -60,7 +72,7 @@ export async function bind(
         select _batch._root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
           ${keepsValues ? values : sql`null`} as _before
         from ${rowsOf(own, rowSet)} ${join ? sql`join ${join.from} on ${join.on}` : sql``}
-        where ${related ? isToWrite(groupSet, related) : pending} ${atMost(limit)}
+        where ${related ? isToWrite(groupSet, related, rowSet) : pending} ${atMost(limit)}
       ), _updated as (
         update ${aliased(table, alias)} set ${writes}
         from _old where ${isAt(alias, "_old")}
@@ -91,6 +103,11 @@ export async function bind(
     pending: join ? undefined : pending,
     related,
     writes: kinds,
+    literals: Object.fromEntries(
+      assignments.flatMap((each) =>
+        each.value.kind === "literal" ? [[each.column.name, newValue(alias, each, ALWAYS)]] : [],
+      ),
+    ),
     family,
     oddRows: Object.values(kinds).includes("sql") ? oddRows : undefined,
     needs: needsToLock(table),

@@ -25,7 +25,11 @@ export function policyRunView(
     ...field(
       "also",
       firstFew(
-        report.alsoDeleted.map((each) => `${rows(each.rows)} of ${each.table} deleted`),
+        [
+          ...report.alsoDeleted.map((each) => `${rows(each.rows)} of ${each.table} deleted`),
+          ...report.alsoUpdated.map((each) => `${rows(each.rows)} of ${each.table} updated`),
+          ...report.alsoInserted.map((each) => `${rows(each.rows)} inserted into ${each.table}`),
+        ],
         10,
       ),
     ),
@@ -46,7 +50,10 @@ export function policyRunView(
       finished ? [] : ["its queued jobs go on. To stop them:", command(hint("pause", "--policy", name))],
     ),
     ...(runId ? releaseLines(runId, report, hint) : []),
-    ...field("resume", status === "paused" ? [command(hint("resume", "--policy", name))] : []),
+    ...field(
+      "resume",
+      status === "paused" ? [command(hint("resume", "--policy", report.pausedAs ?? name))] : [],
+    ),
     ...spaceLines(report, policy),
     ...noticeLines(report),
     ...field("undo", undo),
@@ -54,7 +61,7 @@ export function policyRunView(
 }
 
 export function outcomeText(report: PolicyReport): string {
-  const { status, finished, rows: done, failed, blocked, durationMs, alsoDeleted = [], resources } = report;
+  const { status, finished, rows: done, failed, blocked, durationMs, alsoDeleted, resources } = report;
   const state = finished || status !== "behind" ? status : "running";
   if (done === 0 && failed === 0) {
     if (alsoDeleted.length > 0 || resources.deleted > 0) return `${state}, with no row finished yet`;

@@ -1,6 +1,7 @@
 import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../commands/health.ts";
 import { gravest } from "../../core/results.ts";
 import type { OpenRequests } from "../../jobs/erasure/receipt.ts";
+import type { Pause } from "../../state/past.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { waitingView } from "./archive.ts";
@@ -13,7 +14,7 @@ import { ago, count, moment, number } from "./words.ts";
 const GRAVE: Concern[] = ["failing", "stuck", "unerased", "overdue"];
 
 export function statusView(
-  { healthy, now, policies, openRequests = [], runs, waitingForArchive = [] }: StatusReport,
+  { healthy, now, policies, otherPauses, openRequests, runs, waitingForArchive = [] }: StatusReport,
   hint: Hint,
 ): Line[] {
   const requestsOf = (name: string): Line[] =>
@@ -34,6 +35,10 @@ export function statusView(
     [[verdict]],
     ...policies.map((policy) => [...healthView(policy, now, hint), ...requestsOf(policy.name)]),
     ...removed.map(({ policy }) => [heading(policy, "no longer in the file", "red"), ...requestsOf(policy)]),
+    ...otherPauses.map((pause) => [
+      heading(pause.policy, "no longer in the file", "yellow"),
+      ...pauseLines(pause, pause.policy, now, hint),
+    ]),
     waitingView(waitingForArchive),
     runs.length > 0 ? [[styled("bold", "Recent runs")], ...runsTable(runs, now)] : [],
   );
@@ -43,10 +48,7 @@ function healthView(health: PolicyHealth, now: string, hint: Hint): Line[] {
   const { name, concerns, lastRun, dueAt, activeAt, pause, lastError } = health;
   const when = (concern: Concern, text: string | undefined): Line[] =>
     field(concern, text && concerns.includes(concern) ? [text] : [], "yellow");
-  const paused = pause && [
-    `${ago(pause.since, now)}${pause.reason ? `: ${pause.reason}` : ""}`,
-    command(hint("resume", "--policy", name)),
-  ];
+
   const shownAlready = [lastRun, ...health.scopedRuns].some(
     (run) => run?.runId === lastError?.runId && run?.errors.length,
   );
@@ -58,10 +60,17 @@ function healthView(health: PolicyHealth, now: string, hint: Hint): Line[] {
     ...when("overdue", dueAt && `a run was due at ${moment(dueAt)}, ${ago(dueAt, now)}`),
     ...when("behind", lastRun && backlogText(lastRun)),
     ...health.scopedRuns.flatMap((run) => runLines("scoped", run, now, hint)),
-    ...field("paused", paused ?? [], "yellow"),
+    ...(pause ? pauseLines(pause, pause.policy ?? name, now, hint) : []),
     ...field("last error", earlierError ? messageLines(earlierError) : []),
   ];
 }
+
+const pauseLines = ({ since, reason }: Pause, policy: string, now: string, hint: Hint): Line[] =>
+  field(
+    "paused",
+    [`${ago(since, now)}${reason ? `: ${reason}` : ""}`, command(hint("resume", "--policy", policy))],
+    "yellow",
+  );
 
 function requestLines({ policy, count: open, held, since }: OpenRequests, now: string, hint: Hint): Line[] {
   const kept = held > 0 ? `, ${number(held)} held by a keep rule` : "";

@@ -1,49 +1,23 @@
 import { sql } from "drizzle-orm";
-import type { PolicyFile } from "../../policy/types.ts";
-import { type Catalog, displayName, overlaps } from "../../postgres/catalog/catalog.ts";
+import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { texts } from "../../postgres/sql.ts";
-import { bindPolicy } from "../../rule/bind.ts";
-import { tableNamed } from "../../rule/binder.ts";
 import { deletedTables, pathOfDelete, type Rule } from "../../rule/rule.ts";
-import { orphanedResources, readsOwnFamily } from "./families.ts";
-import { openRaces, overriddenKeeps } from "./protections.ts";
-import { misreadEpochs, zonelessTimes } from "./times.ts";
+import { openRaces } from "./protections.ts";
+import { misreadEpochs } from "./times.ts";
 import type { Warning } from "./warning.ts";
 
 /** The warnings that are about losing data. `plan` and `run` repeat them. */
-export async function lossWarnings(tx: Transaction, file: PolicyFile, rule: Rule): Promise<Warning[]> {
+export async function lossWarnings(tx: Transaction, rule: Rule): Promise<Warning[]> {
   return [
     ...rule.warnings,
     ...openRaces(rule),
-    ...overriddenKeeps(rule, await keepersWithinReach(tx, rule.catalog.within(tx), file, rule)),
     ...(await deleteTriggers(tx, rule)),
     ...(await misreadEpochs(tx, rule)),
-    ...(await zonelessTimes(tx, rule)),
+
     ...rule.steps.flatMap(({ warnings = [], path = [] }) => warnings.map((message) => ({ path, message }))),
     ...largeObjects(rule),
-    ...(await orphanedResources(rule.catalog.within(tx), file, rule)),
-    ...readsOwnFamily(rule),
   ];
-}
-
-/** The other policies that keep rows of a table from which this one deletes. */
-async function keepersWithinReach(
-  tx: Transaction,
-  catalog: Catalog,
-  file: PolicyFile,
-  rule: Rule,
-): Promise<Rule[]> {
-  const reached = deletedTables(rule);
-  const keepers: Rule[] = [];
-  for (const policy of reached.length > 0 ? file.policies : []) {
-    const theirs =
-      policy.name !== rule.policy.name && policy.keep.length > 0 && (await tableNamed(catalog, policy.table));
-    if (!theirs || !reached.some((table) => overlaps(table, theirs))) continue;
-    const bound = await bindPolicy(tx, catalog, file, policy);
-    if (bound.rule) keepers.push(bound.rule);
-  }
-  return keepers;
 }
 
 function largeObjects(rule: Rule): Warning[] {
@@ -65,7 +39,7 @@ function largeObjects(rule: Rule): Warning[] {
 
 /** The application's triggers and rules that fire on a table from which the policy deletes. */
 async function deleteTriggers(tx: Transaction, rule: Rule): Promise<Warning[]> {
-  const tables = deletedTables(rule);
+  const tables = deletedTables(rule).filter(({ firesOnDelete }) => firesOnDelete);
   if (tables.length === 0) return [];
   const oids = texts(tables.flatMap(({ oid, descendants }) => [oid, ...descendants]));
 
@@ -83,11 +57,11 @@ async function deleteTriggers(tx: Transaction, rule: Rule): Promise<Warning[]> {
     order by kind, name, coalesce(pg_partition_root(relation), relation), relation`);
   return found.map(({ kind, name, table: on }) => ({
     path: pathOfDelete(rule),
-    message: `${kind} "${name}" fires on a delete from ${on}. What it does is not shown by plan, nor undone by restore.`,
+    message: `${kind} "${name}" fires on a delete from ${on}. A run counts what it does, but plan cannot show that.`,
     alike: {
       subject: `${name} on ${on}`,
       summary:
-        "triggers or rules fire on these deletes. What they do is not shown by plan, nor undone by restore",
+        "triggers or rules fire on these deletes. A run counts what they do, but plan cannot show that",
     },
   }));
 }

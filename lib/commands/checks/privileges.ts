@@ -4,6 +4,7 @@ import { groupBy } from "../../core/lists.ts";
 import { methodOf } from "../../engine/batch/method.ts";
 import { unownedPartitions } from "../../jobs/partition/check.ts";
 import type { PolicyFile } from "../../policy/types.ts";
+import { NO_COUNTS } from "../../postgres/account.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { texts } from "../../postgres/sql.ts";
@@ -39,15 +40,16 @@ export async function missingPrivileges(
     select string_agg(privilege, ', ' order by privilege) as privileges, kind, object, quote_ident(current_user) as role
     from missing group by kind, object order by kind, object`);
 
-  const [missing, unpublished, unowned] = await Promise.all([
+  const [missing, uncounted, unpublished, unowned] = await Promise.all([
     lacking,
+    onlyReading ? [] : tx.rows(sql`select where not current_setting('track_counts')::boolean`),
     unpublishable(tx, rule),
     onlyReading ? [] : unownedPartitions(tx, rule),
   ]);
   const denied = [...groupBy(missing, ({ privileges, kind }) => privileges + kind).values()].flatMap(
     (same) => (same.length > MOST_SPELT_OUT ? denialOf(same) : same.flatMap((one) => denialOf([one]))),
   );
-  return [...denied, ...unpublished, ...unowned].map((problem) => ({
+  return [...denied, ...uncounted.map(() => NO_COUNTS), ...unpublished, ...unowned].map((problem) => ({
     ...file.locate(["policies", rule.policy.name, "table"]),
     severity: "error",
     policy: rule.policy.name,

@@ -1,8 +1,8 @@
 import type { Keep, Path } from "../../policy/types.ts";
 import { hasSubquery } from "../../policy/values/fragment.ts";
 import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
-import { deletes, restricts } from "../../rule/family/links.ts";
-import { linksOf, pathOfDelete, type Rule, removesRows } from "../../rule/rule.ts";
+import { restricts } from "../../rule/family/links.ts";
+import { linksOf, type Rule } from "../../rule/rule.ts";
 import type { Warning } from "./warning.ts";
 
 /** Where no lock can stop a row from being taken at the very moment that the application protects it. */
@@ -49,49 +49,5 @@ export function openRaces(rule: Rule): Warning[] {
   return [...subqueries, ...keyless];
 }
 
-/** `keep` binds only its own policy: these are the ways in which `rule` deletes what the others keep. */
-export function overriddenKeeps(rule: Rule, others: Rule[]): Warning[] {
-  const path = pathOfDelete(rule);
-  return others.flatMap((other) => {
-    const theirs = `rows of "${displayName(other.table)}" that policy "${other.policy.name}" keeps`;
-    const alike = {
-      subject: `${rule.policy.name} in ${displayName(other.table)} (kept by ${other.policy.name})`,
-      summary:
-        'deletes can take rows that another policy keeps. If they should not, put those keep rules under "tables"',
-    };
-    if (
-      removesRows(rule) &&
-      overlaps(rule.table, other.table) &&
-      !other.policy.keep.every((keep) => repeats(rule, keep))
-    ) {
-      return [
-        {
-          path,
-          alike,
-          message: `this can delete ${theirs}. If it should not, repeat those keep rules here.`,
-        },
-      ];
-    }
-    const link = linksOf(rule).find((each) => deletes(each) && overlaps(each.child, other.table));
-    const honours = (keep: Keep) =>
-      shields(rule, other, keep) || (overlaps(rule.table, other.table) && repeats(rule, keep));
-    if (!link || other.policy.keep.every(honours)) return [];
-    const message = `through ${link.key?.name ?? "related"}, this can delete ${theirs}. If it should not, add a keep rule here, or under "tables".`;
-    return [{ path, alike, message }];
-  });
-}
-
 const conditionOf = (keep: Keep | undefined): string | undefined =>
   keep?.kind === "newest" ? undefined : keep?.where;
-
-const repeats = ({ policy }: Rule, keep: Keep): boolean =>
-  policy.keep.some((own) => JSON.stringify(own) === JSON.stringify(keep));
-
-/** `rule` keeps each of its rows that has a row in the other's table which `keep` holds. */
-function shields(rule: Rule, other: Rule, keep: Keep): boolean {
-  return rule.keep.some((own, index) => {
-    if (own.kind !== "related" || own.join.table !== other.table) return false;
-    const condition = conditionOf(rule.policy.keep[index]);
-    return condition === undefined || (keep.kind === "where" && keep.where === condition);
-  });
-}

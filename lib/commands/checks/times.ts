@@ -1,4 +1,3 @@
-import { sql } from "drizzle-orm";
 import type { Moment, Path, TimeSource } from "../../policy/types.ts";
 import type { Column } from "../../postgres/catalog/catalog.ts";
 import { epochUnits } from "../../postgres/catalog/epoch.ts";
@@ -34,23 +33,4 @@ export async function misreadEpochs(tx: Transaction, rule: Rule): Promise<Warnin
     }
   }
   return warnings;
-}
-
-/** `default now()` writes such a column in the connection's zone, and we read it as UTC. */
-export async function zonelessTimes(tx: Transaction, rule: Rule): Promise<Warning[]> {
-  const zoneless = timeColumnsOf(rule).filter(
-    ({ baseType, timezone }) => baseType === "timestamp" && !timezone,
-  );
-  if (zoneless.length === 0) return [];
-  const [zone] = await tx.rows<{ name: string }>(sql`
-    select reset_val as name from pg_settings
-    where name = 'TimeZone' and exists (
-      select from generate_series(now(), now() + interval '9 months', interval '3 months') as moment
-      where moment at time zone reset_val <> moment at time zone 'UTC')`);
-  return (zone ? zoneless : []).map(({ path, name }) => ({
-    path,
-    message:
-      `column "${name}" has no time zone and is read as UTC, but this database is on ${zone?.name}. If it holds ` +
-      `local times, rows expire early or late. Write { column: ${name}, timezone: ${zone?.name} }, or timezone: UTC.`,
-  }));
 }

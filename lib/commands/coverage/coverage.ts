@@ -43,10 +43,17 @@ async function readCoverage(tx: Transaction, file: PolicyFile): Promise<Coverage
     tx,
     catalog,
     file,
-    file.policies.filter((policy) => !whyIdle(policy)),
+    file.policies.filter(({ enabled }) => enabled !== false),
   );
   const exempt = await bindExemptions(catalog, file);
-  const decisions = groupBy(await decide(catalog, file, bound.rules), ({ table }) => table.oid);
+  const decisions = groupBy(
+    await decide(
+      catalog,
+      file,
+      bound.rules.filter(({ policy }) => !policy.onRequest),
+    ),
+    ({ table }) => table.oid,
+  );
   const facts = await factsOf(catalog, file);
 
   function describeTable(table: Table): Omit<TableCoverage, "bytes" | "rows"> {
@@ -77,7 +84,7 @@ async function readCoverage(tx: Transaction, file: PolicyFile): Promise<Coverage
       const table = tables.get(oid);
       return table ? [{ ...describeTable(table), bytes, rows }] : [];
     }),
-    onRequest: file.policies.filter((policy) => whyIdle(policy) === "on-request").map(inPlainWords),
+    onRequest: bound.rules.filter(({ policy }) => policy.onRequest).map(({ policy }) => inPlainWords(policy)),
     problems: [
       ...bound.problems,
       ...exempt.problems.filter(({ message }) => !bound.problems.some((each) => each.message === message)),

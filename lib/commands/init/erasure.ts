@@ -5,7 +5,7 @@ import { flowScalar } from "../../policy/scalar.ts";
 import { type Catalog, displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Database } from "../../postgres/client/database.ts";
 import { BindError, findTable } from "../../rule/binder.ts";
-import type { Graph } from "../../rule/family/graph.ts";
+import { emptyGraph } from "../../rule/family/graph.ts";
 import { nameFor } from "./init.ts";
 
 export interface ErasureDraft {
@@ -28,7 +28,7 @@ export function initErasure(database: Database, wanted: string): Promise<Erasure
     async (tx) => {
       const catalog = await readCatalog(tx);
       const people = await tableOfPeople(catalog, wanted);
-      const graph: Graph = { declared: [], keeps: [], resources: [], unrelated: [], retained: [] };
+      const graph = emptyGraph();
       const references = await referencesTo(tx, catalog, graph, people);
       const policy = `erase-${nameFor(people.name).slice(0, 57)}`;
       return { policy, table: displayName(people), text: textOf(policy, { people, graph, references }) };

@@ -45,7 +45,7 @@ async function draftFile(tx: Transaction): Promise<FirstFile> {
     if (drafts.length === MAX_POLICIES) break;
   }
   return {
-    text: templateText(drafts),
+    text: templateText(drafts, catalog.localZone),
     policies: drafts.map(({ name, table, column, bytes, reason }) => ({
       name,
       table,
@@ -115,7 +115,7 @@ async function refusalOf(
   oid: string,
 ): Promise<string | undefined> {
   try {
-    const file = parsePolicyText(templateText([draft]));
+    const file = parsePolicyText(templateText([draft], catalog.localZone));
     for (const policy of file.policies) {
       const { rule, problems } = await bindPolicy(tx, catalog, file, policy);
       if (rule?.table.oid !== oid) return problems[0]?.message ?? "its name reads as another table's.";

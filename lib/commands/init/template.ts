@@ -1,5 +1,7 @@
 import { printable } from "../../core/words.ts";
 import { flowScalar } from "../../policy/scalar.ts";
+import type { LocalZone } from "../../postgres/catalog/timezone.ts";
+import { ianaNameOf } from "../../postgres/catalog/timezone.ts";
 import type { Guess } from "./guesses.ts";
 
 export interface Draft extends Guess {
@@ -39,9 +41,13 @@ const EXAMPLE = `
 #    undo: 7 days
 `;
 
-export function templateText(drafts: Draft[]): string {
+export function templateText(drafts: Draft[], zone?: LocalZone): string {
+  const timezone = zone
+    ? "\n# The zone of timestamps and dates that have none. If the application stores UTC in them, write UTC.\n" +
+      `timezone: ${ianaNameOf(zone) ?? "UTC"}\n`
+    : "";
   const policies = drafts.length > 0 ? `policies:\n${drafts.map(policyText).join("\n")}` : NO_POLICIES;
-  return `${HEADER}\n${policies}${EXAMPLE}`;
+  return `${HEADER}${timezone}\n${policies}${EXAMPLE}`;
 }
 
 function policyText({ name, table, column, otherColumns, after, reason }: Draft): string {
@@ -55,7 +61,7 @@ function policyText({ name, table, column, otherColumns, after, reason }: Draft)
     otherColumns.length > 0 &&
       `# Other time columns: ${otherColumns.map((other) => flowScalar(other.name)).join(", ")}`,
     column.zoneless &&
-      `# Read as UTC. If it is not, write { column: ${flowScalar(column.name)}, timezone: Europe/Paris }`,
+      `# It has no time zone. If it is in another than the file's, or UTC, write { column: ${flowScalar(column.name)}, timezone: Europe/Paris }`,
     after && `age: ${moment}`,
     after ? `expire: { after: ${after} } # a guess` : `expire: { at: ${moment} }`,
     "actions: [delete]",

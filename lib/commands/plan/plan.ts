@@ -32,14 +32,15 @@ import { displayName, readCatalog, type Table } from "../../postgres/catalog/cat
 import { type Database, type Transaction, withOptions } from "../../postgres/client/database.ts";
 import { parseKey } from "../../postgres/keys.ts";
 import { tableNamed } from "../../rule/binder.ts";
-import { leavesDatabase, type Rule } from "../../rule/rule.ts";
+import { leavesDatabase, type Rule, reachesOutside } from "../../rule/rule.ts";
 import { settlePace } from "../../rule/settle.ts";
 import { TABLE_BUDGET } from "../../state/budgets.ts";
-import { schemaExists } from "../../state/migrate.ts";
-import { isPaused } from "../../state/pauses.ts";
+import { isAccepted, UNKNOWN_DATABASE } from "../../state/databases.ts";
+import { mayRead, schemaExists } from "../../state/migrate.ts";
+import { describeInherited, inheritedPause, isPaused, readLeftPauses } from "../../state/pauses.ts";
 import { isSlowWhole, suggestGradually } from "../checks/families.ts";
 import { countOddRows, describeOddRows, type OddRows } from "../checks/odd-rows.ts";
-import { type IfAllowed, warningOfDenials } from "./allowed.ts";
+import { warningOfDenials } from "./allowed.ts";
 import { conditionsOf } from "./conditions.ts";
 import { asIfAsked } from "./erasure.ts";
 import {
@@ -114,12 +115,20 @@ async function requireOneTable(
     throw refused("A key names a row of one table, and these policies have several. Name the policy.");
 }
 
-const isPausedIfKnown = async (
+async function isPausedIfKnown(
   tx: Transaction,
+  file: PolicyFile,
   policy: Policy,
-  ifAllowed: IfAllowed,
-): Promise<boolean | undefined> =>
-  (await schemaExists(tx)) && ifAllowed(tx, "whether it is paused", (inner) => isPaused(inner, policy.name));
+  warnings: Set<string>,
+): Promise<boolean> {
+  if (!(await schemaExists(tx))) return false;
+  const paused = await warningOfDenials(warnings)(tx, "whether it is paused", async (inner) => {
+    const inherited = await inheritedPause(inner, await readLeftPauses(inner, file), policy);
+    if (inherited) warnings.add(describeInherited(inherited));
+    return inherited !== undefined || isPaused(inner, policy.name);
+  });
+  return paused === true;
+}
 
 function planKey(
   database: Database,
@@ -134,7 +143,7 @@ function planKey(
     const key = await parseKey(tx, rule.table, typed);
     const applied = rule.policy.onRequest ? await asIfAsked(tx, file, rule, key) : rule;
     const { row, blockers } = await planRow(tx, applied, now, key, ifAllowed);
-    const paused = await isPausedIfKnown(tx, rule.policy, ifAllowed);
+    const paused = await isPausedIfKnown(tx, file, rule.policy, warnings);
     return {
       ...emptyResult(rule.policy.name, statusFrom({ paused })),
       rows: Number(row.verdict === "due" && !paused),
@@ -191,12 +200,14 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
     warnings.add(suggestGradually(`the family of row ${largest.key} has`, largest.rows));
 
   const { guard } = rule;
-  const budgets = guard ? await database.transaction((tx) => judge(tx, rule, guard, matches)) : [];
+  const { budgets = [] } = guard ? await database.transaction((tx) => judge(tx, rule, guard, matches)) : {};
+  const mayBeCopy = async (tx: Transaction) => (await mayRead(tx, "databases")) && !(await isAccepted(tx));
+  if (reachesOutside(rule) && (await database.transaction(mayBeCopy))) budgets.push(UNKNOWN_DATABASE);
   const tableBudget = budgets.find(({ group }) => group === TABLE_BUDGET);
   const matched = estimated + sum(matches.groups.map((group) => group.matched));
   const holds = budgets.filter(({ held }) => held).map(holdOf);
   const rows = Math.min(backlog.rows, pace.rowsPerRun ?? Infinity);
-  const paused = await database.transaction((tx) => isPausedIfKnown(tx, policy, ifAllowed));
+  const paused = await database.transaction((tx) => isPausedIfKnown(tx, file, policy, warnings));
   return {
     name: policy.name,
     status: statusFrom({ paused, failed: failures.length, held: holds.length, behind: rows < backlog.rows }),

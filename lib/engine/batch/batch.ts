@@ -85,13 +85,14 @@ async function sweepPiece(
     const outcome = await commitBatch(
       turn,
       async (tx, recorders) => {
-        const rows = await sweep(tx, groupSet, piece.within, recorders);
-        return rows ? { rows } : { next: [searching] };
+        return (await sweep(tx, groupSet, piece.within, recorders)) ?? { next: [searching] };
       },
       inSnapshot,
     );
     if (outcome.held) return andThen(outcome, { kind: "piece", piece, groups: groupSet.groups });
-    return outcome.next ? outcome : { ...outcome, found: { rows: outcome.batch?.size ?? 0, of: piece.size } };
+    return outcome.next || outcome.stop
+      ? outcome
+      : { ...outcome, found: { rows: outcome.batch?.size ?? 0, of: piece.size } };
   } catch (error) {
     if (!troubleOf(error)) throw error;
     if (inSnapshot && troubleOf(error) === "busy") return sweepPiece(turn, searching, false);
@@ -147,7 +148,7 @@ async function takeRows(turn: Turn, task: TaskOf<"rows">): Promise<Outcome> {
   const batch = batchOf(groupSet);
   const act = groupSet.steps.some(isOutsideStep) ? actBeforeCalls : actOnRows;
   const outcome = await isolating(turn, groupSet, batch, () => act(turn, groupSet, batch));
-  const rest = outcome.next?.length ? undefined : batch.rows.at(-1)?.rest;
+  const rest = outcome.next?.length || outcome.stop ? undefined : batch.rows.at(-1)?.rest;
   return andThen({ ...outcome, failedGroups, rest }, ...others.map(batchOf), ...later);
 }
 
@@ -163,10 +164,10 @@ async function actOnRows(turn: Turn, groupSet: GroupSet, task: TaskOf<"rows">): 
     if (needsNoLock && !(turn.contended && table.lockable)) {
       const swept = await sweep(tx, groupSet, isAmong(table, rowSetOf(places)), recorders);
       // A row that the statement missed may only have moved since it was found.
-      const missed = sum([...(swept?.values() ?? [])]) < rows.length;
-      return { rows: swept, ...(missed && { busy: rows, trouble: "busy" }) };
+      const missed = sum([...(swept?.rows.values() ?? [])]) < rows.length;
+      return { ...swept, ...(missed && { busy: rows, trouble: "busy" }) };
     }
     const { claimed, busy } = await claim(tx, groupSet, rows);
-    return { counts: await claimed.act(recorders), rows: claimed.counts(), busy };
+    return { ...(await claimed.act(recorders)), rows: claimed.counts(), busy };
   });
 }

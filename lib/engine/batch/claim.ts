@@ -1,8 +1,10 @@
 import { sql } from "drizzle-orm";
 import { addCounts, groupBy } from "../../core/lists.ts";
+import { readCounters } from "../../postgres/account.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
+import type { RowSet } from "../../postgres/rows.ts";
 import {
   type Address,
   addressOf,
@@ -11,6 +13,7 @@ import {
   isAmong,
   keyOf,
   keysOf,
+  rowSetFrom,
   rowSetOf,
   rowsOf,
   without,
@@ -18,7 +21,9 @@ import {
 import { aliased } from "../../postgres/sql.ts";
 import type { Claimed } from "../../rule/claimed.ts";
 import type { Counts } from "../../rule/count.ts";
+import type { Doomed } from "../../rule/family/links.ts";
 import type { Lock } from "../../rule/family/locks.ts";
+import { deleteAfterthoughts } from "../../rule/family/watch.ts";
 import { isPending } from "../../rule/predicate.ts";
 import {
   type GroupSet,
@@ -31,10 +36,14 @@ import {
   type StepOptions,
   topOf,
 } from "../../rule/rule.ts";
+import type { Intent } from "./audit.ts";
 import { type Method, methodOf } from "./method.ts";
 
 /** A row's key and its address, read together under its lock. */
-type Locked = Address & { key: string; childCounts?: Claimed["childCounts"] };
+type Locked = Address & { key: string };
+
+/** The rows for which every lock so far was had. */
+type Had = { rows: Locked[] } & Pick<Claimed, "looseChildren">;
 type Matched = Locked & { group: SettledGroup };
 
 /** What a batch can do with the rows that it has claimed, until its transaction ends. */
@@ -47,8 +56,11 @@ export interface Claim extends Claimed {
   only(keys: string[]): Promise<Claim>;
   /** The keys of those that match these steps of the rule, as the transaction has left them so far. */
   matching(steps: Step[]): Promise<Set<string>>;
-  /** Runs the database steps in order, and returns what they counted. */
-  act(options: StepOptions, within?: Transaction): Promise<Record<string, number>>;
+  /** Runs the database steps in order. Returns what they counted, and what they were meant to do. */
+  act(
+    options: StepOptions,
+    within?: Transaction,
+  ): Promise<{ counts?: Record<string, number>; intent?: Intent }>;
 }
 
 /**
@@ -72,14 +84,16 @@ export async function claim(
           table,
           candidates.map(({ key }) => key),
         );
-  let locked = (await claimAbove(tx, groupSet)) ? await tx.rows<Locked>(method.lockRows(among)) : [];
+  let locked: Had = {
+    rows: (await claimAbove(tx, groupSet)) ? await tx.rows<Locked>(method.lockRows(among)) : [],
+  };
   for (const lock of method.locks) locked = await take(tx, lock, locked);
-  let rows = await recheck(tx, groupSet, locked);
+  let rows = await recheck(tx, groupSet, locked.rows);
   if (method.blocked && rows.length > 0) rows = await without(tx, rows, method.blocked(rowSetOf(rows)));
 
-  const had = new Set(locked.map(({ key }) => key));
+  const had = new Set(locked.rows.map(({ key }) => key));
   return {
-    claimed: claimOf(tx, groupSet, method, rows),
+    claimed: claimOf(tx, groupSet, method, rows, locked.looseChildren),
     busy: candidates.filter(({ key }) => !had.has(key)),
   };
 }
@@ -109,17 +123,16 @@ export async function claimAbove(tx: Transaction, { rule: { above } }: GroupSet)
 }
 
 /** Returns the rows for which it got everything. */
-async function take(tx: Transaction, lock: Lock, rows: Locked[], before = 0): Promise<Locked[]> {
-  if (rows.length === 0) return rows;
-  const [look] = await tx.rows<{
-    busy: number[];
-    rows?: number;
-    childCounts?: Record<number, Claimed["childCounts"]> | null;
-  }>(lock.query(rowSetOf(rows)));
+async function take(tx: Transaction, lock: Lock, had: Had, before = 0): Promise<Had> {
+  if (had.rows.length === 0) return had;
+  const [look] = await tx.rows<{ busy: number[]; rows?: number; oids?: string | null; tids: string }>(
+    lock.query(rowSetOf(had.rows)),
+  );
   const busy = new Set(look?.busy);
-  const free = rows
-    .map((row, index) => (look?.childCounts ? { ...row, childCounts: look.childCounts[index + 1] } : row))
-    .filter((_, index) => !busy.has(index + 1));
+  const free = {
+    rows: had.rows.filter((_, index) => !busy.has(index + 1)),
+    looseChildren: look?.oids ? rowSetFrom(look.oids, look.tids) : had.looseChildren,
+  };
   return lock.repeats && (busy.size > 0 || look?.rows !== before) ? take(tx, lock, free, look?.rows) : free;
 }
 
@@ -136,14 +149,19 @@ async function recheck(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Pro
   });
 }
 
-function claimed(tx: Transaction, groupSet: GroupSet, rows: Locked[]): Claimed {
+function claimed(tx: Transaction, groupSet: GroupSet, { rows, looseChildren }: Had): Claimed {
   const top = topOf(groupSet.rule)?.row;
   const keys = isRecorded(groupSet) ? keysOf(rows.map((row) => top ?? row)) : keysOf([]);
-  const childCounts = addCounts(...rows.flatMap((row) => (row.childCounts ? [row.childCounts] : [])));
-  return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys, childCounts } as Claimed;
+  return { tx, groupSet, size: rows.length, rows: rowSetOf(rows), keys, looseChildren } as Claimed;
 }
 
-function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matched[]): Claim {
+function claimOf(
+  tx: Transaction,
+  groupSet: GroupSet,
+  method: Method,
+  rows: Matched[],
+  looseChildren?: RowSet,
+): Claim {
   const { table, age } = groupSet.rule;
   async function agesOf(within: Transaction, some: Locked[]): Promise<string | undefined> {
     const [found] = await within.rows<{ ages: string }>(
@@ -153,7 +171,7 @@ function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matc
   }
 
   return {
-    ...claimed(tx, groupSet, rows),
+    ...claimed(tx, groupSet, { rows, looseChildren }),
     members: rows.map(({ key }) => key),
     counts(besides) {
       const counts: Counts = new Map();
@@ -166,7 +184,7 @@ function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matc
       let fewer = rows.filter(({ key }) => wanted.has(key));
       if (method.blocked && fewer.length > 0 && fewer.length < rows.length)
         fewer = await without(tx, fewer, method.blocked(rowSetOf(fewer)));
-      return claimOf(tx, groupSet, method, fewer);
+      return claimOf(tx, groupSet, method, fewer, looseChildren);
     },
     async matching(steps) {
       const matched = await recheck(tx, { ...groupSet, steps }, await relocate(tx, table, rows));
@@ -176,15 +194,28 @@ function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matc
       if (rows.length === 0) return {};
       const ages = method.guardsAges ? await agesOf(within, rows) : undefined;
       let [current, counts]: [Locked[], Record<string, number>] = [rows, {}];
+      const before = readCounters(within);
+      const families: (Doomed | undefined)[] = [];
+      let updated = 0;
       for (const [index, step] of method.steps.entries()) {
         if (index > 0) current = await relocate(within, table, current);
-        const applied = await step.apply(claimed(within, groupSet, current), {
+        const applying = step.apply(claimed(within, groupSet, { rows: current, looseChildren }), {
           ...options,
           undo: recorderOf(groupSet, step, options),
         });
+        const [applied] = await Promise.all([applying, before]);
         current = current.map((row, at) => ({ ...row, ...applied.moved?.get(at + 1) }));
         counts = addCounts(counts, applied.counts);
+        updated += applied.moved?.size ?? 0;
+        if (step.role === "remove") families.push(applied.doomed);
       }
+      const parents = families.flatMap((each) => each?.parents ?? []);
+      const family = families.includes(undefined)
+        ? undefined
+        : addCounts(
+            ...families.map((each) => each?.rows),
+            await deleteAfterthoughts(within, groupSet, parents),
+          );
       if (ages && ages !== (await agesOf(within, await relocate(within, table, current)))) {
         throw new RowFault("the update changed the row's age, by which it would push out the newest rows");
       }
@@ -197,7 +228,8 @@ function claimOf(tx: Transaction, groupSet: GroupSet, method: Method, rows: Matc
       ) {
         throw new RowFault("a trigger kept the values from being set");
       }
-      return counts;
+      const deleted = removesRows(groupSet) ? rows.length : 0;
+      return { counts, intent: { groupSet, before: await before, deleted, updated, family } };
     },
   };
 }

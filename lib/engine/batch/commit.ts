@@ -1,24 +1,40 @@
+import { asFailure } from "../../core/errors.ts";
 import { addCounts, sum } from "../../core/lists.ts";
 import { toInterval } from "../../policy/values/duration.ts";
-import { checkConstraints, setLockTimeout, type Transaction } from "../../postgres/client/database.ts";
+import { haveChanged } from "../../postgres/catalog/definition.ts";
+import type { Undo } from "../../postgres/change.ts";
+import type { Transaction } from "../../postgres/client/database.ts";
+import { autocommit, checkConstraints, setLockTimeout } from "../../postgres/client/database.ts";
+import { RowFault } from "../../postgres/client/errors.ts";
 import { hasKeyIn } from "../../postgres/rows.ts";
-import { all } from "../../postgres/sql.ts";
-import { type Counts, countUpTo } from "../../rule/count.ts";
-import { deletedFrom } from "../../rule/family/links.ts";
+import { all, qualified } from "../../postgres/sql.ts";
+import type { Counts } from "../../rule/count.ts";
+import { countUpTo } from "../../rule/count.ts";
+import { hasTriggers } from "../../rule/family/watch.ts";
 import { groupId, groupLabel } from "../../rule/groups.ts";
 import { isPending } from "../../rule/predicate.ts";
-import { leavesDatabase, type Recorders, removesRows, topOf } from "../../rule/rule.ts";
+import type { Recorders } from "../../rule/rule.ts";
+import { leavesDatabase, removesRows, topOf } from "../../rule/rule.ts";
 import { archiveFor } from "../../saved/record-for-archive.ts";
 import { undoFor } from "../../saved/records.ts";
-import { hold, spend, TABLE_BUDGET } from "../../state/budgets.ts";
+import { hold, holdsAll, limitOfOther, spend, storingSpent, TABLE_BUDGET } from "../../state/budgets.ts";
+import { TABLE_EFFECTS, tableCount } from "../../state/counts.ts";
+import { endJobs } from "../../state/jobs.ts";
 import { writeLog } from "../../state/log.ts";
 import { notePartial } from "../../state/partial.ts";
-import { countBatch, type ResourceCounts } from "../../state/runs.ts";
-import { holdsAll } from "../run/guard.ts";
+import type { ResourceCounts, RunningTotals } from "../../state/runs.ts";
+import { addingCounts, addWarning, countBatch } from "../../state/runs.ts";
+import type { Budget } from "../../state/schema.ts";
 import type { Outcome, Turn } from "../worker/task.ts";
+import type { Intent, Touched } from "./audit.ts";
+import { audit, DefinitionsChanged } from "./audit.ts";
+import type { Claim } from "./claim.ts";
+import { claimAbove } from "./claim.ts";
+import { outwaitWriters } from "./writers.ts";
 
 /** Far below `deadlock_timeout`, so that it is always we who give way. */
-const LOCK_TIMEOUT_MS = 50;
+export const BATCH_LOCK_TIMEOUT_MS = 50;
+
 /** Our own rows are held only by another batch that is about to commit. */
 const STATE_LOCK_TIMEOUT_MS = 5_000;
 
@@ -28,17 +44,24 @@ export interface Effect extends Outcome {
   rows?: Counts;
   /** Those that it leaves to jobs of their own. */
   booked?: Counts;
+  /** What its statements were meant to do to the user's tables. */
+  intent?: Intent;
   resources?: ResourceCounts;
   counts?: Record<string, number>;
   /** How much it did, where that is not its rows. */
   size?: number;
 }
 
+type Verdict =
+  | { rows: number; batch: number; counts: Record<string, number> }
+  | { overdrawn: Budget[] }
+  | { overCap: true };
+
 const totalOf = (counts?: Counts): number => sum([...(counts?.values() ?? [])]);
 
 /**
- * The one transaction in which user data changes. The change, its undo record, its draw on the guard's
- * budget, its count and its log entries commit together or not at all.
+ * The one transaction in which user data changes. The change, its undo record, its draw on the guard's budget, its count and
+ * its log entries commit together or not at all, and only after the batch has audited what it did.
  */
 export async function commitBatch(
   turn: Turn,
@@ -46,68 +69,123 @@ export async function commitBatch(
   repeatable = false,
 ): Promise<Outcome> {
   const { engine, id, rule } = turn;
-  const started = performance.now();
+  let started = performance.now();
   const options = {
-    lockTimeoutMs: LOCK_TIMEOUT_MS,
+    lockTimeoutMs: BATCH_LOCK_TIMEOUT_MS,
     statementTimeoutMs: turn.timeoutMs,
     revisits: true,
-    repeatable,
+    ...(repeatable && { repeatable, writes: qualified(rule.table) }),
   };
-
-  const { effect, verdict, networkMs } = await engine.database.transaction(async (tx) => {
+  async function work(tx: Transaction) {
+    const unsettled = await outwaitWriters(tx, topOf(rule)?.groupSet.rule ?? rule, turn.limits);
+    if (unsettled) return { unsettled };
+    started = performance.now();
     const done = await change(tx, {
       undo: rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)),
-      archive: archiveFor(id, () => engine.memory.rules.delete(id.policy)),
+      archive: archiveFor(id),
     });
     const effect = { size: totalOf(done.rows), ...(await ofPolicy(tx, turn, done)) };
     const verdict = await record(tx, turn, effect, performance.now() - started);
     if (!("batch" in verdict)) await tx.rollback();
-    else await turn.onBatch?.(tx, { ...effect.counts, ...effect.resources });
+    else await turn.onBatch?.(tx, { ...verdict.counts, ...effect.resources });
     return { effect, verdict, networkMs: tx.networkMs };
-  }, options);
-
+  }
+  const result = await engine.database
+    .transaction(work, options)
+    .catch((error: unknown) => unlessMigrated(turn, error));
+  if (!result) return { stop: "stopped" };
+  if (result.unsettled !== undefined) {
+    const cause = `a transaction that has written to ${result.unsettled} stayed open, and it may protect them`;
+    return leaveForNextRun(turn, `Some rows were left, because ${cause}.`);
+  }
+  const { effect, verdict, networkMs } = result;
   if ("overdrawn" in verdict) {
     await engine.database.transaction((tx) => hold(tx, id, verdict.overdrawn));
-    return { held: verdict.overdrawn, stop: verdict.overdrawn.some(holdsAll) ? "held" : undefined };
+    const held = verdict.overdrawn.map(({ group }) => group);
+    return { held, stop: held.some(holdsAll) ? "held" : undefined };
   }
   // Only a twin delivery can have taken the room since the gates were asked. It will carry on.
   if ("overCap" in verdict) return { stop: "done" };
-
-  const { rows: _rows, booked: _booked, resources: _resources, size, counts = {}, ...outcome } = effect;
+  const {
+    rows: _rows,
+    booked: _booked,
+    intent: _intent,
+    resources: _resources,
+    counts: _counts,
+    size,
+    ...outcome
+  } = effect;
+  const { rows, batch, counts } = verdict;
   const ms = performance.now() - started;
-  if (verdict.rows > 0) engine.observe({ type: "batch", ...id, ...verdict, durationMs: Math.round(ms) });
-  return { ...outcome, batch: { rows: verdict.rows, size, ms: Math.max(1, ms - networkMs()), counts } };
+  if (rows > 0) engine.observe({ type: "batch", ...id, rows, batch, durationMs: Math.round(ms) });
+  return { ...outcome, batch: { rows, size, ms: Math.max(1, ms - networkMs()), counts } };
 }
 
-/** The rows of a part count as another table's. The policy's row is then partly deleted, or with the last of them, done. */
+/** After a migration the rule is read again, and the job starts over from where it was. Any other error is thrown. */
+async function unlessMigrated({ engine, id, rule }: Turn, error: unknown): Promise<undefined> {
+  const isStale =
+    error instanceof DefinitionsChanged ||
+    (asFailure(error).code?.startsWith("42") &&
+      (await autocommit(engine.database, (tx) => haveChanged(tx, rule.tables))));
+  if (!isStale) throw error;
+  engine.memory.rules.delete(id.policy);
+  return undefined;
+}
+
+/** Stops all the policy's jobs, so that the run is `behind` and says why. */
+export async function leaveForNextRun({ engine, id }: Turn, warning: string): Promise<Outcome> {
+  await engine.database.transaction((tx) =>
+    Promise.all([addWarning(tx, id, `${warning} The next run tries again.`), endJobs(tx, id, "stopped")]),
+  );
+  return { stop: "stopped" };
+}
+
+/** For a batch that is about to do what cannot be rolled back: throws now whatever would keep it from committing. */
+export async function auditAhead(tx: Transaction, { engine }: Turn, intent?: Intent): Promise<void> {
+  if (intent) await audit(tx, engine.file, intent);
+}
+
+/** Does the database steps and takes them back, to learn whether the rows can be finished. */
+export const rehearse = (turn: Turn, claimed: Claim): Promise<void> =>
+  claimed.tx.savepoint(async (trial) => {
+    // Nothing is kept, but the rows are counted as for a record.
+    const nowhere: Undo = async () => [];
+    await auditAhead(trial, turn, (await claimed.act({ archive: nowhere }, trial)).intent);
+    await trial.rollback();
+  });
+
+/** With a part of its family, the policy's row is partly deleted, or with the last of them, done. */
 async function ofPolicy(tx: Transaction, { rule, run }: Turn, effect: Effect): Promise<Effect> {
   const top = topOf(rule);
-  if (!top) return effect;
+  if (!top || (totalOf(effect.rows) === 0 && !effect.resources?.deleted))
+    return top ? { ...effect, rows: undefined } : effect;
   const { groupSet, row } = top;
   const { table } = groupSet.rule;
-  const rows = totalOf(effect.rows);
-  if (rows === 0 && !effect.resources?.deleted) return effect;
   await notePartial(tx, run.id, rule, row, true);
   const isDone =
     !removesRows(groupSet) &&
     (await countUpTo(tx, table, all([hasKeyIn(table, [row.key]), isPending(groupSet)]), 1)) === 0;
-  return {
-    ...effect,
-    rows: new Map(isDone ? groupSet.groups.map((group) => [group, 1]) : []),
-    counts: addCounts(effect.counts, { [deletedFrom(rule.table)]: rows }),
-  };
+  if (!isDone && effect.intent && hasTriggers(rule)) {
+    await checkConstraints(tx);
+    if (!(await claimAbove(tx, effect.intent.groupSet)))
+      throw new RowFault(
+        "a trigger makes the row stop matching when a part of its family goes. Take gradually out",
+      );
+  }
+  return { ...effect, rows: new Map(isDone ? groupSet.groups.map((group) => [group, 1]) : []) };
 }
 
+/** One round trip. What the audit finds in other tables is written with the commit. */
 async function record(
   tx: Transaction,
-  { run, id, jobId, rule, pace, isLarge }: Turn,
-  { rows: byGroup = new Map(), booked, resources, counts }: Effect,
+  { engine, run, id, jobId, rule, pace, isLarge }: Turn,
+  { rows: byGroup = new Map(), booked, intent, resources, counts = {} }: Effect,
   durationMs: number,
-): Promise<{ rows: number; batch: number } | { overdrawn: string[] } | { overCap: true }> {
+): Promise<Verdict> {
   const changed = [...byGroup].filter(([, count]) => count > 0);
   const rows = sum(changed.map(([, count]) => count));
-  if (rows === 0 && !booked && !resources && !Object.values(counts ?? {}).some(Boolean))
-    return { rows, batch: 0 };
+  if (!intent && rows === 0 && !booked && !resources && !Object.values(counts).some(Boolean))
+    return { rows, batch: 0, counts };
   const entries = changed.map(([{ values, tenant }, count]) => ({
     job: jobId,
     group: groupLabel(values),
@@ -117,25 +195,59 @@ async function record(
   }));
   // The rows of a policy that leaves the database were drawn when they were picked, and a large row when it was booked.
   const draws = !leavesDatabase(topOf(rule)?.groupSet.rule ?? rule);
-  const [, , , over, totals] = await Promise.all([
-    checkConstraints(tx),
+  const [touched = [], , , over, totals] = await Promise.all([
+    intent && audit(tx, engine.file, intent),
     setLockTimeout(tx, STATE_LOCK_TIMEOUT_MS),
     writeLog(tx, run, id.policy, entries),
-    draws ? spend(tx, id, amountsOf(booked ?? (isLarge ? undefined : byGroup), counts)) : [],
+    draws ? spend(tx, id, amountsOf(booked ?? (isLarge ? undefined : byGroup))) : [],
     countBatch(tx, id, rows, resources, counts),
   ]);
-  if (over.length > 0) return { overdrawn: over };
-  return draws && !isLarge && totals.rows > (pace.rowsPerRun ?? Infinity)
-    ? { overCap: true }
-    : { rows, batch: totals.batches };
+  const drawn = draws ? drawOnTables(totals, touched) : [];
+  const overdrawn = [...over, ...drawn.filter(({ held }) => held)];
+  if (overdrawn.length > 0) return { overdrawn };
+  if (draws && !isLarge && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
+  const others = addCounts(...touched.map(countsOfTable));
+  if (Object.keys(others).length > 0) tx.later(addingCounts(id, others));
+  if (drawn.length > 0) tx.later(storingSpent(id, drawn));
+  return { rows, batch: totals.batches, counts: addCounts(counts, others) };
 }
 
 /** By the name of each budget. */
-const amountsOf = (drawn: Counts = new Map(), counts: Record<string, number> = {}): Map<string, number> =>
+const amountsOf = (drawn: Counts = new Map()): Map<string, number> =>
   new Map([
     ...[...drawn]
       .filter(([, count]) => count > 0)
       .map(([{ values }, count]) => [groupId(values), count] as const),
     [TABLE_BUDGET, totalOf(drawn)],
-    ...Object.entries(counts),
   ]);
+
+/** The budgets of the other tables that lost rows, as the batch leaves them. A table that nobody foresaw gets one now. */
+function drawOnTables({ tableBudgets, shareOfOthers }: RunningTotals, touched: Touched[]): Budget[] {
+  return touched.flatMap(({ table, size, deleted }) => {
+    const group = tableCount("deleted", table);
+    const unforeseen = shareOfOthers && {
+      group,
+      matched: 0,
+      size,
+      allowed: limitOfOther(shareOfOthers, size),
+      spent: 0,
+      held: false,
+    };
+    const budget = tableBudgets.find((each) => each.group === group) ?? unforeseen;
+    if (!budget || deleted <= 0) return [];
+    const spent = budget.spent + deleted;
+    return {
+      ...budget,
+      spent,
+      matched: Math.max(budget.matched, spent),
+      held: budget.held || spent > budget.allowed,
+    };
+  });
+}
+
+const countsOfTable = (touched: Touched): Record<string, number> =>
+  Object.fromEntries(
+    TABLE_EFFECTS.flatMap((effect) =>
+      touched[effect] > 0 ? [[tableCount(effect, touched.table), touched[effect]]] : [],
+    ),
+  );

@@ -4,6 +4,7 @@ import { addressOf, keyOf, type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { aliased, column, name } from "../../postgres/sql.ts";
 import { blockedRoots, blockingLinks, canBeBlocked } from "../../rule/family/blockers.ts";
 import { type Lock, locksOf } from "../../rule/family/locks.ts";
+import { isWatched, keylessTables } from "../../rule/family/watch.ts";
 import {
   groupNumber,
   groupsOf,
@@ -65,6 +66,7 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
   const isSimple =
     groupSet.steps.length === 1 &&
     (!isRecorded(groupSet) || steps[0]?.sweptChange) &&
+    !isWatched(groupSet) &&
     !guardsAges &&
     !isBlockable;
   const statement = isSimple ? steps[0]?.sweep : undefined;
@@ -132,6 +134,7 @@ function isGuardedByCascade(groupSet: GroupSet): boolean {
   return (
     rule.groupBy.length === 0 &&
     !rule.above &&
+    keylessTables(rule).length === 0 &&
     isCovered(rule.table) &&
     locksOf(groupSet).length === joins.length &&
     joins.every((join) => cascadesOver(join) && isCovered(join.table) && !join.table.intercepts.delete) &&

@@ -1,10 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
+import { sum } from "../../core/lists.ts";
+import { readCounters } from "../../postgres/account.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { isAmong, rowSetFrom } from "../../postgres/rows.ts";
 import { list } from "../../postgres/sql.ts";
 import { type Counts, countsOf } from "../../rule/count.ts";
 import { groupNumber } from "../../rule/predicate.ts";
-import { type GroupSet, type Recorders, recorderOf } from "../../rule/rule.ts";
+import { type GroupSet, type Recorders, recorderOf, removesRows } from "../../rule/rule.ts";
+import type { Intent } from "./audit.ts";
 import { claimAbove } from "./claim.ts";
 import { methodOf } from "./method.ts";
 
@@ -17,7 +20,7 @@ export async function sweep(
   groupSet: GroupSet,
   within: SQL | undefined,
   recorders: Recorders,
-): Promise<Counts | undefined> {
+): Promise<{ rows: Counts; intent?: Intent } | undefined> {
   const { sweep: statements, locks } = methodOf(groupSet);
   if (!statements || !(await claimAbove(tx, groupSet))) return undefined;
   const undo = recorderOf(groupSet, groupSet.steps[0], recorders);
@@ -26,7 +29,7 @@ export async function sweep(
   let statement = (inSnapshot ?? act)(within);
   if (lock && !inSnapshot) {
     const [locked] = await tx.rows<{ oids: string | null; tids: string }>(lock(within));
-    if (!locked?.oids) return new Map();
+    if (!locked?.oids) return { rows: new Map() };
     const rows = rowSetFrom(locked.oids, locked.tids);
     for (const { query } of locks) {
       const [missed] = await tx.rows<{ busy: number[] }>(query(rows));
@@ -34,20 +37,28 @@ export async function sweep(
     }
     statement = act(isAmong(groupSet.rule.table, rows));
   }
-  if (!undo && groupSet.groups.length === 1)
-    return countsOf(groupSet, [{ n: 1, rows: await tx.affect(statement) }]);
-
   const records =
     undo && recorded ? await undo(tx, [{ change: recorded.change, rows: sql`table _done` }]) : [];
   const returning = list([
     sql`${groupNumber(groupSet)} as _n`,
     ...(undo && recorded ? [recorded.returning] : []),
   ]);
-  const counted = await tx.rows<{ n: number; rows: number }>(
-    sql`with ${list([sql`_done as (${statement} returning ${returning})`, ...records])}
-      select _n as n, count(*) as rows from _done group by _n`,
-  );
-  // It leaves no empty record behind.
-  if (counted.length === 0) await tx.rollback();
-  return countsOf(groupSet, counted);
+  const [before, counted] = await Promise.all([
+    readCounters(tx),
+    !undo && groupSet.groups.length === 1
+      ? tx.affect(statement).then((rows) => [{ n: 1, rows }])
+      : tx.rows<{
+          n: number;
+          rows: number;
+        }>(sql`with ${list([sql`_done as (${statement} returning ${returning})`, ...records])}
+          select _n as n, count(*) as rows from _done group by _n`),
+  ]);
+  const total = sum(counted.map(({ rows }) => rows));
+  if (total === 0) {
+    // This leaves no empty record behind, and nothing that a statement's trigger did.
+    await tx.rollback();
+    return { rows: new Map() };
+  }
+  const [deleted, updated] = removesRows(groupSet) ? [total, 0] : [0, total];
+  return { rows: countsOf(groupSet, counted), intent: { groupSet, before, deleted, updated } };
 }

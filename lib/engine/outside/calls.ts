@@ -2,7 +2,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { asFailure, RetentionError } from "../../core/errors.ts";
 import { addCounts, chunks, groupBy } from "../../core/lists.ts";
 import { withFamilyTimeout } from "../../jobs/large-row/large.ts";
-import { checkConstraints } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import type { Candidate } from "../../postgres/rows.ts";
 import { readNamed } from "../../rule/resources/references.ts";
@@ -11,7 +10,7 @@ import type { GroupSet } from "../../rule/rule.ts";
 import { forgetPartial, notePartial } from "../../state/partial.ts";
 import { bookTurn } from "../../state/quotas.ts";
 import { type Claim, claim } from "../batch/claim.ts";
-import { commitBatch } from "../batch/commit.ts";
+import { auditAhead, commitBatch } from "../batch/commit.ts";
 import { failuresOf, type Outcome, type RowFailure, type TaskOf, type Turn } from "../worker/task.ts";
 import type { Ledger } from "./ledger.ts";
 import { confirmSpared } from "./ledger.ts";
@@ -49,11 +48,11 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
     }
 
     // The database steps run ahead of the calls, so that a row which cannot be finished loses nothing.
-    const { answers, counts } = await tx.savepoint(async (trial) => {
-      const counts = round?.isFirst || isLast ? await going.act(recorders, trial) : {};
-      await checkConstraints(trial);
+    const { answers, acted } = await tx.savepoint(async (trial) => {
+      const acted = round?.isFirst || isLast ? await going.act(recorders, trial) : {};
+      await auditAhead(trial, turn, acted.intent);
       const answers = await send(turn, groupSet, ready);
-      if (isLast && answers.failures.size === 0) return { answers, counts };
+      if (isLast && answers.failures.size === 0) return { answers, acted };
       await trial.rollback();
       return { answers };
     });
@@ -65,8 +64,10 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
     if (ledger && !turn.part) await forgetPartial(tx, turn.rule, finished.members);
     const waiting = new Set(claimed.members);
     for (const key of going.members) waiting.delete(key);
+    const { counts, intent } = acted ?? (await finished.act(recorders));
     return {
-      counts: addCounts(counts ?? (await finished.act(recorders)), answers.counts),
+      intent,
+      counts: addCounts(counts, answers.counts),
       rows: finished.counts(),
       resources: { ...answers.resources, spared: spared + (confirmed ?? 0) },
       failedRows: [...answers.failures.values()],

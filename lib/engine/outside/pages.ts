@@ -2,14 +2,13 @@ import { asFailure } from "../../core/errors.ts";
 import { wait } from "../../core/limits.ts";
 import { chunks } from "../../core/lists.ts";
 import { withFamilyTimeout } from "../../jobs/large-row/large.ts";
-import { checkConstraints } from "../../postgres/client/database.ts";
 import type { Candidate } from "../../postgres/rows.ts";
 import { lockNaming } from "../../rule/resources/page-locks.ts";
 import { referencesQuery, resourceId } from "../../rule/resources/references.ts";
 import { type GroupSet, hasSameSteps, isOutsideStep, type OutsideStep } from "../../rule/rule.ts";
 import { addDue, type Due, markDue, notePartial, readDue } from "../../state/partial.ts";
 import { claim, withoutFamily } from "../batch/claim.ts";
-import { commitBatch } from "../batch/commit.ts";
+import { commitBatch, rehearse } from "../batch/commit.ts";
 import { LAST_TIMEOUT_MS } from "../run/sizing.ts";
 import { failuresOf, type Outcome, settleNow, type TaskOf, type Turn } from "../worker/task.ts";
 import { send, waitForQuota } from "./calls.ts";
@@ -74,11 +73,7 @@ function list(turn: Turn, groupSet: GroupSet, task: TaskOf<"page">, row: Candida
     async (tx) => {
       const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, [row]);
       if (claimed.size === 0) return { busy };
-      await tx.savepoint(async (trial) => {
-        await claimed.act({}, trial);
-        await checkConstraints(trial);
-        await trial.rollback();
-      });
+      await rehearse(turn, claimed);
       for (const step of groupSet.steps.filter(isOutsideStep))
         await addDue(tx, ledger.id, nameOf(step, row), referencesQuery(step, claimed.rows));
       return {

@@ -24,12 +24,12 @@ export async function actBeforeCalls(turn: Turn, groupSet: GroupSet, task: TaskO
 
   return commitBatch(withFamilyTimeout(turn, before, rows), async (tx, recorders) => {
     const { claimed, busy } = await claim(tx, before, rows, limit);
-    const counts = await claimed.act({ ...recorders, limit });
+    const acted = await claimed.act({ ...recorders, limit });
     const unfinished = await claimed.matching(groupSet.steps);
     const goesOn = turns < MOST_TURNS && (await claimed.matching(before.steps)).size > 0;
     return {
       rows: claimed.counts(unfinished),
-      counts,
+      ...acted,
       busy,
       next: [goesOn ? { ...task, turns: turns + 1 } : { kind: "plan", rows, groupSet }],
     };

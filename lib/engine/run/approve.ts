@@ -1,7 +1,8 @@
 import { refused } from "../../core/errors.ts";
 import type { RunReport } from "../../core/results.ts";
 import type { Policy } from "../../policy/types.ts";
-import { heldBudgets } from "../../state/budgets.ts";
+import { DATABASE_BUDGET, heldBudgets } from "../../state/budgets.ts";
+import { acceptDatabase } from "../../state/databases.ts";
 import { reopenJobs, summariseJobs } from "../../state/jobs.ts";
 import { applyMigrations } from "../../state/migrate.ts";
 import { isPaused } from "../../state/pauses.ts";
@@ -33,7 +34,8 @@ export async function approve(
       const [part] = await readRunPolicies(tx, run.id, policy.name);
       const { counts } = await summariseJobs(tx, id);
       const wasCutShort = part?.details.guard === "approved" && (part.finishedAt === null || counts.stopped);
-      if (!part || (!wasCutShort && (await heldBudgets(tx, id)).length === 0)) continue;
+      const holds = await heldBudgets(tx, id);
+      if (!part || (!wasCutShort && holds.length === 0)) continue;
       requireSameScope(run, part, file, policy);
       if (await isPaused(tx, policy.name)) {
         throw refused(`Policy "${policy.name}" is paused. Resume it, then approve again.`);
@@ -41,11 +43,13 @@ export async function approve(
       ignoreWindow ||= part.details.ignoresWindow === true;
       if (!ignoreWindow) requireOpenWindow(file, run, policy);
       if (part.details.until) await updateRunPolicy(tx, id, { details: withDetails({ until: null }) });
+      const isUnknown = holds.some(({ group }) => group === DATABASE_BUDGET);
+      if (isUnknown) await acceptDatabase(tx);
       if (wasCutShort) {
         await reopenJobs(tx, id);
         await updateRunPolicy(tx, id, { status: "running", finishedAt: null });
       }
-      held.push({ policy, mode: wasCutShort ? undefined : "approved" });
+      held.push({ policy, mode: wasCutShort && !isUnknown ? undefined : "approved" });
     }
     return { run, held };
   });

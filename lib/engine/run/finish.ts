@@ -11,7 +11,7 @@ import { heldBudgets, recount } from "../../state/budgets.ts";
 import { summariseJobs } from "../../state/jobs.ts";
 import { takeLock } from "../../state/lock.ts";
 import { hasLogged, writeLog } from "../../state/log.ts";
-import { forgetPartial } from "../../state/partial.ts";
+import { forgetPartial, forgetPartialMembers } from "../../state/partial.ts";
 import { type Run, readRunPolicies, updateRunPolicy } from "../../state/runs.ts";
 import type { Engine } from "../engine.ts";
 import { addLeftovers, type Ended, lookBack, type Remainder } from "./leftovers.ts";
@@ -62,6 +62,7 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
 
     for (const [budget, rows] of left.recounts ?? []) await recount(tx, id, budget, rows);
     if (rule) await forgetPartial(tx, rule, left.settled ?? []);
+    if (left.settledMembers?.length) await forgetPartialMembers(tx, left.settledMembers);
     const error = part.error ?? left.error ?? null;
     const { isBehind = false } = left;
     const isHeld = held.length > 0 || left.leftovers !== undefined;

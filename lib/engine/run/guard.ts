@@ -9,11 +9,20 @@ import type { GroupValues } from "../../postgres/rows.ts";
 import { countRows } from "../../postgres/rows.ts";
 import { aliased } from "../../postgres/sql.ts";
 import { countUpTo, estimateRows, extentOf } from "../../rule/count.ts";
-import { deletedFrom, tableCountedAs } from "../../rule/family/links.ts";
+import { hasTriggers } from "../../rule/family/watch.ts";
 import { groupId, groupLabel } from "../../rule/groups.ts";
 import { askOnce, queriesOf, settle } from "../../rule/lookups.ts";
-import { deletedTables, type Rule } from "../../rule/rule.ts";
-import { type Budget, TABLE_BUDGET } from "../../state/budgets.ts";
+import { deletedTables, isDatabaseStep, type Rule } from "../../rule/rule.ts";
+import {
+  DATABASE_BUDGET,
+  DEFAULT_SHARE,
+  holdsAll,
+  limitOfOther,
+  shareOf,
+  TABLE_BUDGET,
+} from "../../state/budgets.ts";
+import { tableCount, tableCountedAs } from "../../state/counts.ts";
+import type { Budget } from "../../state/schema.ts";
 import type { Matches } from "./survey.ts";
 
 interface GuardLimits {
@@ -21,56 +30,72 @@ interface GuardLimits {
   maxRows?: number;
 }
 
-const DEFAULT_SHARE = 0.5;
-const DEFAULT_FLOOR = 1_000;
 /** Rows go on expiring between the count and the approval. */
 const APPROVAL_SLACK = 1.1;
 
 /** The most rows that may match in a table or group of `size`. */
 export function limitOf({ maxShare, maxRows }: GuardLimits, size: number): number {
-  // 0.29 * 100 is just under 29.
-  const shareOf = (share: number): number => Math.floor(share * size + 1e-6);
-  if (maxShare === undefined && maxRows === undefined) return Math.max(shareOf(DEFAULT_SHARE), DEFAULT_FLOOR);
-  return Math.min(maxShare === undefined ? Infinity : shareOf(maxShare), maxRows ?? Infinity);
+  if (maxShare === undefined && maxRows === undefined) return limitOfOther(DEFAULT_SHARE, size);
+  return Math.min(maxShare === undefined ? Infinity : shareOf(maxShare, size), maxRows ?? Infinity);
 }
 
-/** The guard's verdict on what matches. An `approved` hold raises the limit to the size that was shown. */
+/**
+ * The guard's verdict on what matches, and the share that it allows of any table that turns up later. An `approved` hold raises
+ * the limit to the size that was shown.
+ */
 export async function judge(
   tx: Transaction,
   rule: Rule,
   guard: Guard,
   { groups, family, estimated = 0 }: Matches,
   approved: Budget[] = [],
-): Promise<Budget[]> {
+): Promise<{ budgets: Budget[]; shareOfOthers?: number }> {
   const answers = await askOnce(inside(tx), queriesOf([guard.maxShare, guard.maxRows]));
-  const limits = {
+  const stated = {
     maxShare: guard.maxShare && settle("guard.maxShare", guard.maxShare, readShare, answers),
     maxRows: guard.maxRows && settle("guard.maxRows", guard.maxRows, readCount, answers),
   };
+  const shareOfOthers = Math.max(DEFAULT_SHARE, stated.maxShare ?? 0);
   const shown = new Map(approved.map(({ group, matched, spent }) => [group, matched - spent]));
-  const budget = (group: string, matched: number, size: number): Budget => {
-    const allowed = Math.max(limitOf(limits, size), Math.floor((shown.get(group) ?? 0) * APPROVAL_SLACK));
+  const budget = (group: string, matched: number, size: number, limit = limitOf(stated, size)): Budget => {
+    const allowed = Math.max(limit, Math.floor((shown.get(group) ?? 0) * APPROVAL_SLACK));
     return { group, matched, size, allowed, spent: 0, held: matched > allowed };
   };
-
-  const ofTable = async (name: string, table: Table, matched: number): Promise<Budget> =>
-    budget(
-      name,
-      matched,
-      await (estimated > 0
-        ? estimateRows(tx, table)
-        : tableSize(tx, table, matched / (limits.maxShare || DEFAULT_SHARE))),
-    );
-
+  const sizeOf = (table: Table, matched: number): Promise<number> =>
+    estimated > 0
+      ? estimateRows(tx, table)
+      : tableSize(tx, table, matched / Math.min(stated.maxShare || 1, DEFAULT_SHARE));
+  const total = estimated + sum(groups.map(({ matched }) => matched));
   const budgets =
     guard.per === "group"
       ? groups.map(({ values, matched, size }) => budget(groupId(values), matched, size))
-      : [await ofTable(TABLE_BUDGET, rule.table, estimated + sum(groups.map(({ matched }) => matched)))];
-  for (const table of deletedTables(rule)) {
-    const matched = family[deletedFrom(table)];
-    if (matched !== undefined) budgets.push(await ofTable(deletedFrom(table), table, matched));
-  }
-  return budgets;
+      : [budget(TABLE_BUDGET, total, await sizeOf(rule.table, total))];
+  const underAll = deletedTables({
+    ...rule,
+    steps: rule.steps.filter(isDatabaseStep).filter(({ guardsFamily }) => guardsFamily),
+  });
+  const counted = deletedTables(rule).filter(({ oid }) => oid in family);
+  budgets.push(
+    ...(await Promise.all(
+      counted.map(async (table) => {
+        const matched = family[table.oid] ?? 0;
+        const size = await sizeOf(table, matched);
+        const limit = underAll.includes(table) ? undefined : limitOfOther(shareOfOthers, size);
+        return budget(tableCount("deleted", table), matched, size, limit);
+      }),
+    )),
+  );
+  // What triggers will delete cannot be counted beforehand, so approving such a hold lifts it.
+  const isCounted = ({ group }: Budget): boolean =>
+    budgets.some((each) => each.group === group) && !hasTriggers(rule);
+  const lifted = approved
+    .filter((each) => tableCountedAs(each.group) && !isCounted(each))
+    .filter((each) => !budgets.some(({ group, held }) => held && group === each.group))
+    .map((each) => ({ ...each, allowed: Number.MAX_SAFE_INTEGER, spent: 0, held: false }));
+  return {
+    budgets: [...budgets.filter(({ group }) => !lifted.some((each) => each.group === group)), ...lifted],
+    shareOfOthers: guard.per === "table" ? shareOfOthers : undefined,
+  };
 }
 
 const WORTH_WORKERS = 500_000;
@@ -89,13 +114,10 @@ export async function tableSize(tx: Transaction, table: Table, needed: number): 
 }
 
 export function holdOf({ group, matched, size, allowed }: Budget): Hold {
+  if (group === DATABASE_BUDGET) return { unknownDatabase: true, matched: 0, size: 0, limit: 0 };
   const table = tableCountedAs(group);
   return { ...(table ? { table } : { group: groupLabel(JSON.parse(group)) }), matched, size, limit: allowed };
 }
-
-/** The budget is that of a whole table: the policy's own, or one of its family. */
-export const holdsAll = (budget: string): boolean =>
-  budget === TABLE_BUDGET || tableCountedAs(budget) !== undefined;
 
 /** The groups that no held budget covers. */
 export function unheld<T extends { values: GroupValues }>(groups: T[], held: ReadonlySet<string>): T[] {

@@ -9,11 +9,13 @@ import { type Candidate, hasKeyIn, runsOf } from "../../postgres/rows.ts";
 import { type Backlog, findInOrder, findLeftovers } from "../../rule/count.ts";
 import { blocksItself, canBeBlocked } from "../../rule/family/blockers.ts";
 import { groupId } from "../../rule/groups.ts";
-import { leavesDatabase, type Rule, wholeRule } from "../../rule/rule.ts";
+import { deletedTables, leavesDatabase, type Rule, wholeRule } from "../../rule/rule.ts";
 import { settlePace } from "../../rule/settle.ts";
-import { addBudgets, type Budget, TABLE_BUDGET } from "../../state/budgets.ts";
+import { addBudgets, TABLE_BUDGET } from "../../state/budgets.ts";
+import { tableCount } from "../../state/counts.ts";
 import { addJobs, hasOpenJobs, type JobSummary, keysOfJobs } from "../../state/jobs.ts";
 import { type Run, type RunPolicy, updateRunPolicy, withDetails } from "../../state/runs.ts";
+import type { Budget } from "../../state/schema.ts";
 import { jobFor } from "../sources/index.ts";
 import { sliceOf } from "../sources/keys.ts";
 import { ROWS_PER_SEARCH } from "../sources/source.ts";
@@ -49,6 +51,8 @@ export interface Remainder {
   error?: string;
   /** The keys of large rows whose progress need no longer be kept. */
   settled?: string[];
+  /** The same for rows within their families, by the ids of their records. */
+  settledMembers?: number[];
 }
 
 /** A table that fills faster than that would keep the run going for ever. */
@@ -142,7 +146,9 @@ async function countBacklog(
     isBehind: mayBeBehind && backlog.rows > 0,
     recounts: ranOut.map(({ group }) => [
       group,
-      matches.family[group] ?? sum(under(group).map(({ matched }) => matched)),
+      matches.family[
+        deletedTables(rule).find((table) => tableCount("deleted", table) === group)?.oid ?? ""
+      ] ?? sum(under(group).map(({ matched }) => matched)),
     ]),
   };
 }
@@ -163,7 +169,7 @@ export async function addLeftovers(
     sequential: part.sequential || blocksItself(rule),
   });
   if (rule.guard && part.details.guard !== "lifted")
-    await addBudgets(tx, id, await judge(tx, rule, rule.guard, { groups, family: {} }));
+    await addBudgets(tx, id, (await judge(tx, rule, rule.guard, { groups, family: {} })).budgets);
   if (leavesDatabase(rule)) await pickRows(tx, run, rule, [rows], Infinity, round);
   else
     await addJobs(

@@ -1,12 +1,13 @@
 import { sql } from "drizzle-orm";
+import { displayName, fullName } from "../../postgres/catalog/catalog.ts";
 import type { Database } from "../../postgres/client/database.ts";
 import { autocommit } from "../../postgres/client/database.ts";
 import { describeKey, hasKeyIn, keyOf } from "../../postgres/rows.ts";
 import { aliased } from "../../postgres/sql.ts";
-import { findLeftovers } from "../../rule/count.ts";
+import { countUpTo, findLeftovers } from "../../rule/count.ts";
 import { isPending } from "../../rule/predicate.ts";
 import { type Rule, wholeRule } from "../../rule/rule.ts";
-import { readPartial } from "../../state/partial.ts";
+import { readPartial, readPartialMembers } from "../../state/partial.ts";
 import type { Run } from "../../state/runs.ts";
 import { MOST_ERRORS } from "./report.ts";
 import { survey } from "./survey.ts";
@@ -19,19 +20,20 @@ export async function reviewPartial(
   database: Database,
   run: Run,
   rule: Rule,
-): Promise<{ settled?: string[]; error?: string }> {
+): Promise<{ settled?: string[]; settledMembers?: number[]; error?: string }> {
   const { table } = rule;
-  const begun = await autocommit(database, (tx) =>
-    readPartial(tx, rule, (rule.inScope ?? rule.asked) && run.id),
+  const [begun, members] = await autocommit(database, (tx) =>
+    Promise.all([
+      readPartial(tx, rule, (rule.inScope ?? rule.asked) && run.id),
+      readPartialMembers(tx, rule),
+    ]),
   );
-  if (begun.length === 0) return {};
-  const among = hasKeyIn(
-    table,
-    begun.map(({ key }) => key),
-  );
+  if (begun.length + members.length === 0) return {};
+  const among = hasKeyIn(table, [...begun.map(({ key }) => key), ...members.map(({ top }) => top)]);
   const due = new Set<string>();
   await survey(database, rule, run, async (tx, groupSet) => {
-    for (const { key } of await findLeftovers(tx, groupSet, begun.length, among)) due.add(key);
+    for (const { key } of await findLeftovers(tx, groupSet, begun.length + members.length, among))
+      due.add(key);
   });
   // Read last, so that a row which another run finishes meanwhile is not taken for one that stays.
   const unfinished = await autocommit(database, (tx) =>
@@ -46,7 +48,18 @@ export async function reviewPartial(
       ({ key }) =>
         `row ${describeKey(table, key)} is partly deleted: it was protected, or stopped matching, after some of its family had gone.`,
     );
+  const over = members.filter(({ top }) => !unfinished.some(({ key }) => key === top));
+  for (const member of over) {
+    const home = rule.tables.find((each) => fullName(each) === fullName(member));
+    if (home && (await autocommit(database, (tx) => countUpTo(tx, home, hasKeyIn(home, [member.key]), 1)))) {
+      errors.push(
+        `row ${describeKey(home, member.key)} of "${displayName(home)}" is partly deleted: it left the family of row ` +
+          `${describeKey(table, member.top)} after some of its own children had gone.`,
+      );
+    }
+  }
   return {
+    settledMembers: over.map(({ id }) => id),
     settled: settled.map(({ key }) => key),
     error: errors.slice(0, MOST_ERRORS).join("\n") || undefined,
   };

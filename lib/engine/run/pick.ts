@@ -45,8 +45,9 @@ export async function pickRows(
     for (const name of unpaid.flatMap(({ group }) => (group.length > 0 ? [groupId(group)] : []))) {
       amounts.set(name, (amounts.get(name) ?? 0) + 1);
     }
-    const over = taken.length > 0 ? await spend(tx, id, amounts) : [];
-    if (over.length > 0) await hold(tx, id, over);
+    const overdrawn = taken.length > 0 ? await spend(tx, id, amounts) : [];
+    if (overdrawn.length > 0) await hold(tx, id, overdrawn);
+    const over = overdrawn.map(({ group }) => group);
     const allowed = over.includes(TABLE_BUDGET)
       ? []
       : taken.filter(({ group }) => !over.includes(groupId(group)));

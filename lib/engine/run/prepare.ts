@@ -19,17 +19,17 @@ import { blame } from "../../rule/blame.ts";
 import { leavesDatabase, type Rule } from "../../rule/rule.ts";
 import { meaningOf } from "../../rule/scope.ts";
 import { type SettledPace, settlePace } from "../../rule/settle.ts";
-import { addBudgets, heldBudgets, replaceBudgets } from "../../state/budgets.ts";
+import { addBudgets, heldBudgets, holdsAll, replaceBudgets } from "../../state/budgets.ts";
 import { addJobs, endJobs, lastStop } from "../../state/jobs.ts";
 import { takeLock } from "../../state/lock.ts";
 import { writeLog } from "../../state/log.ts";
-import { isPaused } from "../../state/pauses.ts";
+import { describeInherited, inheritedPause, isPaused, readLeftPauses } from "../../state/pauses.ts";
 import { type Run, type RunPolicy, readRunPolicies, updateRunPolicy, withDetails } from "../../state/runs.ts";
-import type { GuardMode, Slice } from "../../state/types.ts";
+import type { GuardMode, RunDetails, Slice } from "../../state/types.ts";
 import type { Engine } from "../engine.ts";
 import { chooseSource, jobFor, sourceFor, startingAt } from "../sources/index.ts";
 import type { Region } from "../sources/source.ts";
-import { holdsAll, judge, unheld } from "./guard.ts";
+import { judge, unheld } from "./guard.ts";
 import { isNewer } from "./newer.ts";
 import { pickRows, unblockedRows } from "./pick.ts";
 import { MOST_ERRORS } from "./report.ts";
@@ -46,10 +46,8 @@ import {
   survey,
 } from "./survey.ts";
 
-type Prepared = Partial<Pick<RunPolicy, "status" | "sequential" | "error" | "fingerprint">> & {
-  warnings?: string[];
-  rowSizes?: Record<string, number>;
-};
+type Prepared = Partial<Pick<RunPolicy, "status" | "sequential" | "error" | "fingerprint">> &
+  Pick<RunDetails, "warnings" | "rowSizes" | "shareOfOthers" | "pausedAs">;
 
 /**
  * Counts what a policy matches, lets the guard judge that, and stores its jobs. It changes no user data.
@@ -78,7 +76,7 @@ export async function prepare(
       const [, part] = await Promise.all([takeLock(tx, run.id, policy.name), partToPrepare(tx)]);
       if (!part) return;
       if (wasPrepared(part)) await endJobs(tx, id, "replaced");
-      const { warnings = [], rowSizes, ...prepared } = await plan(tx, part);
+      const { warnings = [], rowSizes, shareOfOthers = null, pausedAs, ...prepared } = await plan(tx, part);
       await updateRunPolicy(tx, id, {
         status: "running",
         error: null,
@@ -89,6 +87,9 @@ export async function prepare(
           scope: meaningOf(run, policy),
           warnings,
           rowSizes,
+          shareOfOthers,
+          pausedAs,
+          table: policy.table,
           leftovers: null,
           deployedAt,
         }),
@@ -97,10 +98,11 @@ export async function prepare(
       });
     });
 
-  const [part, paused, [{ startedAt } = {}]] = await autocommit(engine.database, (tx) =>
+  const [part, paused, left, [{ startedAt } = {}]] = await autocommit(engine.database, (tx) =>
     Promise.all([
       partToPrepare(tx),
       isPaused(tx, policy.name),
+      readLeftPauses(tx, file),
       tx.rows<{ startedAt?: string }>(sql`select now()::text as "startedAt"`),
     ]),
   );
@@ -108,6 +110,11 @@ export async function prepare(
   requireSameScope(run, part, file, policy);
   if (policy.enabled === false || paused) {
     return store(engine.database, async () => ({ status: policy.enabled === false ? "disabled" : "paused" }));
+  }
+  const inherited = await autocommit(engine.database, (tx) => inheritedPause(tx, left, policy));
+  if (inherited) {
+    const warnings = [describeInherited(inherited)];
+    return store(engine.database, async () => ({ status: "paused", pausedAs: inherited.policy, warnings }));
   }
   const halted = await whileAllowed(engine, policy.name, limits, async (database) => {
     const rule = await ruleOf({ ...engine, database }, run, policy);
@@ -204,7 +211,9 @@ async function guardAndSplit(
   // An approval is of the policy as it was shown.
   const approved =
     mode === "approved" && isSamePolicy(part.fingerprint, file, policy) ? await heldBudgets(tx, id) : [];
-  const budgets = guard ? await judge(tx, rule, guard, { groups, family, estimated }, approved) : [];
+  const { budgets = [], shareOfOthers } = guard
+    ? await judge(tx, rule, guard, { groups, family, estimated }, approved)
+    : {};
   await (wasPrepared(part) ? replaceBudgets : addBudgets)(tx, id, budgets);
   const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
   const free = unheld(groups, held);
@@ -239,6 +248,7 @@ async function guardAndSplit(
       pace.pauseMs > 0 || ((pace.rowsPerRun !== undefined || before.length > 0) && !leavesDatabase(rule)),
     error: failures.slice(0, MOST_ERRORS).map(describeFailure).join("\n") || null,
     warnings,
+    shareOfOthers,
     rowSizes: rowSizesOf(rule),
   };
 }

@@ -4,6 +4,7 @@ import type { PolicyReport, RunReport, RunRequest } from "../../core/results.ts"
 import type { Policy } from "../../policy/types.ts";
 import { autocommit } from "../../postgres/client/database.ts";
 import { expireSome } from "../../saved/expire.ts";
+import { acceptIfFirst } from "../../state/databases.ts";
 import { applyMigrations, isMigrated, schemaExists } from "../../state/migrate.ts";
 import { openRun } from "../../state/runs.ts";
 import type { Engine, Queue, Runner } from "../engine.ts";
@@ -37,12 +38,9 @@ export async function startRun(runner: Runner, request: RunRequest): Promise<Run
     if (refusals) return { runId: null, policies: refusals };
     await database.transaction((tx) => applyMigrations(tx, "additive"));
   }
-  const run = await autocommit(database, (tx) =>
-    openRun(
-      tx,
-      request,
-      policies.map(({ name }) => name),
-    ),
+  const names = policies.map(({ name }) => name);
+  const [run] = await autocommit(database, (tx) =>
+    Promise.all([openRun(tx, request, names), acceptIfFirst(tx)]),
   );
   const mode = request.approve ? "lifted" : "enforced";
   await takeTurns(
@@ -73,6 +71,8 @@ async function refusalsOfFirstRun(engine: Engine, policies: Policy[]): Promise<P
       durationMs: 0,
       conflictsIgnored: 0,
       alsoDeleted: [],
+      alsoUpdated: [],
+      alsoInserted: [],
       resources: { deleted: 0, gone: 0, spared: 0 },
     });
   }

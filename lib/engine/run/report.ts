@@ -7,8 +7,8 @@ import {
   statusFrom,
 } from "../../core/results.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
-import { tableCountedAs } from "../../rule/family/links.ts";
 import { heldBudgets } from "../../state/budgets.ts";
+import { rowsByTable } from "../../state/counts.ts";
 import { firstErrors, type JobSummary, summariseJobs } from "../../state/jobs.ts";
 import { schemaExists } from "../../state/migrate.ts";
 import { type Run, type RunPolicy, readRun, readRunPolicies } from "../../state/runs.ts";
@@ -88,12 +88,10 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     ],
     conflictsIgnored,
     ...(partitions && { partitionsDropped: partitions, rowsEstimated: estimated }),
-    alsoDeleted: Object.entries(part.details.counts ?? {})
-      .flatMap(([name, rows]) => {
-        const table = tableCountedAs(name);
-        return table && rows > 0 ? [{ table, rows }] : [];
-      })
-      .sort((a, b) => b.rows - a.rows),
+    alsoDeleted: rowsByTable("deleted", part.details.counts),
+    alsoUpdated: rowsByTable("updated", part.details.counts),
+    alsoInserted: rowsByTable("inserted", part.details.counts),
+    pausedAs: part.details.pausedAs,
     finished,
     durationMs: part.durationMs,
     backlog: part.backlog ?? undefined,

@@ -9,6 +9,7 @@ import { readCatalog } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { bindPolicy } from "../../rule/bind.ts";
 import type { Scope } from "../../rule/groups.ts";
+import { bypassedPolicies } from "../../rule/overrides.ts";
 import type { Rule } from "../../rule/rule.ts";
 import { confine } from "../../rule/scope.ts";
 import type { Run } from "../../state/runs.ts";
@@ -34,6 +35,7 @@ export function readRule(
       );
       const rule = bound.rule && (requests ? { ...bound.rule, requests } : confine(bound.rule, scope));
       const errors = rule ? await missingPrivileges(tx, file, rule, onlyReading) : bound.problems;
+      if (rule) errors.push(...(await bypassedPolicies(tx, file, rule)));
       if (rule && !onlyReading) errors.push(...missingHandlers(file, rule, memory.clients.handlers));
       if (!rule || errors.length > 0) throw new PolicyError(errors);
       return rule;
@@ -56,6 +58,6 @@ export async function ruleOf(engine: Engine, run: Run, policy: Policy): Promise<
 
 /** What `check` says of the rule about losing data, each with its line. */
 export async function warningsOf(tx: Transaction, file: PolicyFile, rule: Rule): Promise<string[]> {
-  const warnings = located(file, rule.policy, await lossWarnings(tx, file, rule));
+  const warnings = located(file, rule.policy, await lossWarnings(tx, rule));
   return warnings.map((warning) => formatProblem({ ...warning, policy: undefined }));
 }

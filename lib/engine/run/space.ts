@@ -1,6 +1,6 @@
 import { sum } from "../../core/lists.ts";
-import { deletedFrom } from "../../rule/family/links.ts";
 import { deletedTables, type Rule, removesRows } from "../../rule/rule.ts";
+import { tableCount } from "../../state/counts.ts";
 import type { RunPolicy } from "../../state/runs.ts";
 
 const OWN_ROWS = "rows";
@@ -9,7 +9,7 @@ const OWN_ROWS = "rows";
 export const rowSizesOf = (rule: Rule): Record<string, number> =>
   Object.fromEntries([
     ...(removesRows(rule) ? [[OWN_ROWS, rule.table.rowBytes ?? 0]] : []),
-    ...deletedTables(rule).map((table) => [deletedFrom(table), table.rowBytes ?? 0]),
+    ...deletedTables(rule).map((table) => [tableCount("deleted", table), table.rowBytes ?? 0]),
   ]);
 
 /** An estimate of what the deleted rows took up, as far as the run has counted them. A partition's space goes back to the disk. */

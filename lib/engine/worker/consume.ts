@@ -3,6 +3,9 @@ import { mustStop } from "../../core/limits.ts";
 import { doRequest } from "../../jobs/erasure/job.ts";
 import { isSamePolicy } from "../../policy/fingerprint.ts";
 import { autocommit } from "../../postgres/client/database.ts";
+import { reachesOutside } from "../../rule/rule.ts";
+import { hold } from "../../state/budgets.ts";
+import { isAccepted, UNKNOWN_DATABASE } from "../../state/databases.ts";
 import { addJobs, type Job, readJob, updateJob, WORKABLE } from "../../state/jobs.ts";
 import { writeLog } from "../../state/log.ts";
 import { applyMigrations, isMigrated, schemaExists } from "../../state/migrate.ts";
@@ -13,6 +16,7 @@ import { advance, messageFor } from "../run/advance.ts";
 import type { JobMessage } from "../run/message.ts";
 import { throwIfNewerJob } from "../run/newer.ts";
 import { prepare } from "../run/prepare.ts";
+import { ruleOf } from "../run/rules.ts";
 import { FIRST_SIZING } from "../run/sizing.ts";
 import { withinLimits } from "../run/stopping.ts";
 import { vacuumAfter } from "../run/vacuum.ts";
@@ -34,7 +38,7 @@ export type JobOutcome = { rows: number; counts?: Record<string, number> } & (
   | { status: "failed"; error: RetentionError }
 );
 
-type StoredJob = Job & { fingerprint: string; details: RunDetails };
+type StoredJob = Job & { fingerprint: string; details: RunDetails; isInAcceptedDatabase?: boolean };
 
 /**
  * The life of a job: read it, do it as far as the limits allow, store how it ended, and move the run on.
@@ -74,12 +78,14 @@ async function lookUp({ database }: Engine, message: JobMessage): Promise<{ run:
     (await autocommit(database, isMigrated)) ||
     (await database.transaction(async (tx) => (await schemaExists(tx)) && applyMigrations(tx, "additive")));
   const id = { runId: message.run, policy: message.policy };
-  const [run, job] = isOurs
-    ? await autocommit(database, (tx) => Promise.all([readRun(tx, id.runId), readJob(tx, id, message.job)]))
+  const [run, job, isInAcceptedDatabase] = isOurs
+    ? await autocommit(database, (tx) =>
+        Promise.all([readRun(tx, id.runId), readJob(tx, id, message.job), isAccepted(tx)]),
+      )
     : [];
   if (!run || !job)
     throw new RetentionError("permanent", "This database has no record of the job.", "UnknownJob");
-  return { run, job };
+  return { run, job: { ...job, isInAcceptedDatabase } };
 }
 
 /** A job that was made under another policy is not done. The policy is counted again, and gets new jobs. */
@@ -87,6 +93,12 @@ async function attempt(engine: Engine, run: Run, job: StoredJob, limits: JobLimi
   const slice = job.rest ?? job.slice;
   const policy = engine.file.policies.find(({ name }) => name === job.policy);
   if (policy && isSamePolicy(job.fingerprint, engine.file, policy)) {
+    if (!job.isInAcceptedDatabase && reachesOutside(await ruleOf(engine, run, policy))) {
+      await engine.database.transaction((tx) =>
+        hold(tx, { runId: run.id, policy: policy.name }, [UNKNOWN_DATABASE]),
+      );
+      return { ...newTally(slice, FIRST_SIZING), stop: "held" };
+    }
     const work = { engine, run, policy, jobId: job.id, limits };
     return slice.kind === "requests" ? doRequest(work, slice) : doJob(work, slice);
   }

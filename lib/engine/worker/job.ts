@@ -118,7 +118,7 @@ async function passOver(attempt: Attempt, whole: Slice, tally: Tally): Promise<v
     const outcome = task ? await doTask(turn, task) : {};
     add(tally, outcome);
     tasks.unshift(...(outcome.next ?? []));
-    if (tasks.length === 0 && slice) Object.assign(tally, { hasBegun: true, rest: slice });
+    if (tasks.length === 0 && slice && !tally.stop) Object.assign(tally, { hasBegun: true, rest: slice });
   }
 }
 

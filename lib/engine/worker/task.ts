@@ -34,7 +34,7 @@ export type Task = {
   /** Make the first round's calls, for these of its rows. */
   | { kind: "calls"; rows: Found[]; groupSet: GroupSet; rounds: Round[]; ledger?: Ledger }
   /** Cut the next piece off one branch of the row's family. `since` is the job's progress when this round began. */
-  | { kind: "apart"; row: Found; branch: number; after?: string; since: number }
+  | { kind: "apart"; row: Found; branch: number; after?: string; since: number; isTried?: boolean }
   /** Delete the next page of what one row names, or read that page, or with `mayList`, list it all. */
   | {
       kind: "page";

@@ -74,7 +74,7 @@ async function countWritten(
 ): Promise<Record<string, number>> {
   const { table } = groupSet.rule;
   const due = related
-    ? sql`join ${related.join.from} on ${related.join.on} where ${isToWrite(groupSet, related)} ${atMost(limit)}`
+    ? sql`join ${related.join.from} on ${related.join.on} where ${isToWrite(groupSet, related, rows)} ${atMost(limit)}`
     : sql`where ${pending}`;
   const written = await countRows(tx, sql`(select from ${rowsOf(table, rows)} ${due}) as _due`);
   return { [countOf("changed", related?.join.table ?? table)]: written };

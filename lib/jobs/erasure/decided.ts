@@ -2,14 +2,7 @@ import { formatNumber, inWords } from "../../core/words.ts";
 import { displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { BindError, type Binder } from "../../rule/binder.ts";
 import { restricts } from "../../rule/family/links.ts";
-import {
-  isDatabaseStep,
-  type Pair,
-  type Rule,
-  relatedJoin,
-  removesRows,
-  type Step,
-} from "../../rule/rule.ts";
+import { isDatabaseStep, type Pair, type Rule, relatedJoin, removesRows, stepsOn } from "../../rule/rule.ts";
 import { retainsOf } from "./person.ts";
 import { type Reference, referencesTo } from "./references.ts";
 import { actionFor, type Erasing, factsFor, fitOf, labelOf } from "./suggest.ts";
@@ -17,9 +10,6 @@ import { actionFor, type Erasing, factsFor, fitOf, labelOf } from "./suggest.ts"
 /* An erasure is only as good as the list of places where it looks, so a policy must say something of each. */
 
 const MOST_NAMED = 4;
-
-export const stepsOn = ({ steps }: Pick<Rule, "steps">): Step[] =>
-  steps.filter(({ action }) => action.if !== false);
 
 /** Refuses a policy that leaves a link or a lookalike undecided, or that both retains rows and takes their parent. */
 export async function requireDecided(binder: Binder, rule: Rule): Promise<void> {
@@ -48,6 +38,30 @@ export async function requireDecided(binder: Binder, rule: Rule): Promise<void> 
       if (some.length > 0) throw refusal(erasing, some);
     });
   }
+}
+
+/** `with: all` promises to take all that hangs on a row, so a column that only looks like a link must be decided too. */
+export async function requireLookalikesDecided(binder: Binder, rule: Rule): Promise<void> {
+  const { tx, catalog, graph, table, part } = binder;
+  const step = rule.steps
+    .filter(isDatabaseStep)
+    .find(({ guardsFamily, action }) => guardsFamily && !action.related);
+  if (!step) return;
+  const references = await referencesTo(tx, catalog, graph, table);
+  const undecided = references.filter((each) => !each.key && !isDecided(rule, each));
+  const isLink = (each: Reference): boolean => fitOf({ people: table, graph, references }, each) !== "never";
+  await part(step.path ?? [], () => {
+    if (undecided.length === 0) return;
+    throw new BindError(
+      `${subjectOf(undecided, "is named like a link", "are named like links")} to "${displayName(table)}" but without a foreign key, ` +
+        'so with: all would leave those rows behind. Say under "tables" what each is: a belongsTo if it is a link, and otherwise unrelated.',
+      factsFor(
+        table,
+        undecided.filter(isLink),
+        undecided.filter((each) => !isLink(each)),
+      ).join("\n"),
+    );
+  });
 }
 
 const follows = (way: { table: Table; pairs: Pair[] }, { table, pairs, key }: Reference): boolean =>

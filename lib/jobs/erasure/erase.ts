@@ -9,11 +9,14 @@ import { selectPolicies } from "../../engine/run/select.ts";
 import { takeTurns } from "../../engine/run/turns.ts";
 import { andOthers } from "../../engine/sources/source.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
+import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { parseKey } from "../../postgres/keys.ts";
+import { countRows } from "../../postgres/rows.ts";
 import { aliased } from "../../postgres/sql.ts";
 import { isPending } from "../../rule/predicate.ts";
 import type { Rule } from "../../rule/rule.ts";
+import { acceptIfFirst } from "../../state/databases.ts";
 import { applyMigrations } from "../../state/migrate.ts";
 import { openRun } from "../../state/runs.ts";
 import { conclude } from "./conclude.ts";
@@ -56,6 +59,7 @@ export async function erase(runner: Runner, request: EraseRequest): Promise<Eras
     const opened = await openRun(tx, { trigger: "erase", group: andOthers(open[0]?.key, open.length) }, [
       policy.name,
     ]);
+    await acceptIfFirst(tx);
     await addRun(
       tx,
       open.map(({ id }) => id),
@@ -89,6 +93,12 @@ async function parseKeys(tx: Transaction, { table }: Rule, typed: string[]): Pro
   for (const each of typed) {
     const key = await parseKey(tx, table, each);
     if (indexable(key) !== key) throw refused(`${quote(typedKey(key))} is too long to be a key.`);
+    if ((await countRows(tx, sql`${aliased(table)} where ${isAsked(table, [key])}`)) > 1) {
+      throw refused(
+        `The key ${quote(typedKey(key))} names several rows, in "${displayName(table)}" and the tables that inherit from it. ` +
+          "Give each a key of its own, or write the policy for the child table.",
+      );
+    }
     keys.add(key);
   }
   return [...keys];

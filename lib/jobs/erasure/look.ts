@@ -3,6 +3,7 @@ import { asFailure } from "../../core/errors.ts";
 import type { Blocker } from "../../core/results.ts";
 import { formatNumber } from "../../core/words.ts";
 import { describeKeep } from "../../policy/describe.ts";
+import { flowScalar } from "../../policy/scalar.ts";
 import { displayName, fullName } from "../../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { aliased, all, any } from "../../postgres/sql.ts";
@@ -11,8 +12,8 @@ import { canBeBlocked } from "../../rule/family/blockers.ts";
 import { keepsOn } from "../../rule/family/graph.ts";
 import { isPending } from "../../rule/predicate.ts";
 import type { GroupSet, Rule } from "../../rule/rule.ts";
+import { stepsOn } from "../../rule/rule.ts";
 import { lostColumns, readCopies } from "../../saved/copies.ts";
-import { stepsOn } from "./decided.ts";
 import { isAsked } from "./person.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
 import { stampedBefore } from "./stamps.ts";
@@ -115,9 +116,15 @@ async function unwritten(tx: Transaction, tracing: Tracing): Promise<string[]> {
 const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>
   canBeBlocked(groupSetOf(rule)) ? (await readBacklog(tx, groupSetOf(rule))).blockers : [];
 
-function describeBlocker({ table, key, kept, with: tables }: Blocker): string {
+function describeBlocker({ table, key, kept, cause, with: tables }: Blocker): string {
   if (kept)
     return `A delete would take rows of ${table} that must stay: ${kept}. Overwrite their parent with set instead.`;
+  if (cause === "owned") {
+    return (
+      `Rows of ${table} that belong to somebody else block a delete, by ${key}. Clear that reference in an earlier set. ` +
+      `To delete those rows too, give the delete with: [${tables?.map(flowScalar).join(", ")}]`
+    );
+  }
   const remedy = tables
     ? "Give that delete with: all, or decide those rows in an earlier action."
     : "An earlier action must decide those rows.";

@@ -63,7 +63,14 @@ async function lookalikes(
   people: Table,
   links: Reference[],
 ): Promise<Reference[]> {
-  const byName = idNamesOf(people).map((theirs) => [{ theirs, ours: people.key.at(-1) ?? "" }]);
+  // Of a key such as (tenant_id, id), a link has the other parts under their own names, if it has them at all.
+  const parts = people.key.filter((part) => people.key.length === 1 || !people.rangeColumns.includes(part));
+  const last = parts.includes("id") ? "id" : parts.at(-1);
+  const others = parts.filter((part) => part !== last).map((part) => ({ theirs: part, ours: part }));
+  const byName = (last ? idNamesOf(people) : []).flatMap((theirs) => {
+    const own = { theirs, ours: last ?? "" };
+    return [[...others, own], [own]];
+  });
   // A profile that shares its user's `id` does not make every `id` suspect.
   const patterns = [...links.map(({ pairs }) => pairs), ...byName]
     .map((pairs) => pairs.map(({ theirs, ours }) => ({ theirs: fold(theirs), ours })))

@@ -6,11 +6,10 @@ import { PolicyError } from "../../core/errors.ts";
 import type { Action, Policy, PolicyFile } from "../../policy/types.ts";
 import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { all } from "../../postgres/sql.ts";
+import { aliased, all } from "../../postgres/sql.ts";
 import { bindPolicy } from "../../rule/bind.ts";
-import { deletedTables, isOutsideStep, type Rule } from "../../rule/rule.ts";
+import { deletedTables, isOutsideStep, type Rule, stepsOn } from "../../rule/rule.ts";
 import { counting } from "./counting.ts";
-import { stepsOn } from "./decided.ts";
 import { straysOn } from "./look.ts";
 import { marksOf, vacant } from "./marks.ts";
 import { isStillOpen, type Request } from "./requests.ts";
@@ -26,7 +25,13 @@ export async function tracingOf(
   const { rule, problems } = await bindPolicy(tx, catalog.within(tx), file, policy, [key]);
   if (!rule) throw new PolicyError(problems);
   const marks = marksOf(id, rule);
-  const asked = all([rule.asked, isStillOpen(id), sql`not ${marks.isGiven(vacant(rule.table))}`]);
+  const { table } = rule;
+  // An inheritance child may repeat a key, and then nothing tells which row was meant.
+  const isSole =
+    table.descendants.length > 0
+      ? sql`(select count(*) from ${aliased(table)} where ${rule.asked}) = 1`
+      : undefined;
+  const asked = all([rule.asked, isSole, isStillOpen(id), sql`not ${marks.isGiven(vacant(rule.table))}`]);
   return { key, marks, rule: counting({ ...rule, asked }, marks) };
 }
 

@@ -3,6 +3,7 @@ import { flowScalar } from "../../policy/scalar.ts";
 import { columnsNamed, displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { type Graph, keysFrom } from "../../rule/family/graph.ts";
 import { kindOfType } from "../../rule/family/tables.ts";
+import { joinText } from "../../rule/join.ts";
 import { isNamedAfter, type Reference } from "./references.ts";
 
 /* A first decision for each reference, as YAML. Each is one line in flow style, so that it can be pasted at any depth. */
@@ -25,8 +26,7 @@ export function labelOf(reference: Reference): string {
   );
 }
 
-const joinOf = ({ pairs }: Reference): string =>
-  `join: { ${pairs.map(({ theirs, ours }) => `${flowScalar(theirs)}: ${flowScalar(ours)}`).join(", ")} }`;
+const joinOf = ({ pairs }: Reference): string => joinText(pairs);
 
 const ARRAY_OR_JSON = /^_|^jsonb?$/;
 

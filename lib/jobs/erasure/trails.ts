@@ -5,7 +5,6 @@ import type { Action } from "../../policy/types.ts";
 import {
   type Catalog,
   columnsNamed,
-  displayName,
   type ForeignKey,
   fullName,
   overlaps,
@@ -16,8 +15,14 @@ import { findColumn } from "../../rule/binder.ts";
 import { type Graph, keysInto } from "../../rule/family/graph.ts";
 import { below, deletes, type Link, restricts } from "../../rule/family/links.ts";
 import { matching, pairsOf } from "../../rule/join.ts";
-import { type DatabaseStep, isDatabaseStep, type Join, type Pair, type Rule } from "../../rule/rule.ts";
-import { stepsOn } from "./decided.ts";
+import {
+  type DatabaseStep,
+  isDatabaseStep,
+  type Join,
+  type Pair,
+  type Rule,
+  stepsOn,
+} from "../../rule/rule.ts";
 import { gone, type Mark, type Marks } from "./marks.ts";
 import { isAsked, retainsOf } from "./person.ts";
 
@@ -170,9 +175,18 @@ function deleting(tracing: Tracing, step: DatabaseStep, link: Link): Trail[] {
   });
 }
 
+/** Without the person's row nothing tells whose a row is, so a table that may hold other people's rows is left out, and blocks. */
 function deletionBelow({ action, family }: DatabaseStep, link: Link): Action {
-  const taken = below(family?.links ?? [], link).filter(({ effect }) => effect === "with");
-  const details = { with: taken.map(({ child }) => displayName(child)), gradually: undefined };
+  const links = below(family?.links ?? [], link);
+  const isOwn = ({ child }: Link): boolean => !links.some((each) => each.owners && each.child === child);
+  const taken = links.filter(
+    (each) => each.effect === "with" || (deletes(each) && each.child === link.child),
+  );
+  const details = {
+    with: taken.filter(isOwn).map(({ child }) => fullName(child)),
+    withAll: undefined,
+    gradually: undefined,
+  };
   return { ...action, ...details, related: undefined };
 }
 

@@ -1,5 +1,7 @@
+import { asFailure } from "../../core/errors.ts";
 import { halves } from "../../core/lists.ts";
-import { commitBatch } from "../../engine/batch/commit.ts";
+import { claim } from "../../engine/batch/claim.ts";
+import { commitBatch, rehearse } from "../../engine/batch/commit.ts";
 import { jobFor } from "../../engine/sources/index.ts";
 import { findRows, type Piece } from "../../engine/sources/source.ts";
 import {
@@ -10,6 +12,7 @@ import {
   type TaskOf,
   type Turn,
 } from "../../engine/worker/task.ts";
+import { troubleOf } from "../../postgres/client/errors.ts";
 import { type Candidate, halvesOf, hasKeyIn, isAmong, rowSetByKey, runsOf } from "../../postgres/rows.ts";
 import { canBeBlocked, withoutBlocked } from "../../rule/family/blockers.ts";
 import { deletes } from "../../rule/family/links.ts";
@@ -21,6 +24,7 @@ import { matchesWithin } from "../../rule/predicate.ts";
 import {
   type GroupSet,
   hasSameSteps,
+  isDatabaseStep,
   leavesDatabase,
   linksOf,
   rowsPerOutsideJob,
@@ -137,6 +141,7 @@ export async function takeApart(turn: Turn, task: TaskOf<"apart">): Promise<Outc
   if (!groupSet || turn.failed.has(row.key) || (await isDue(groupSet)).length === 0)
     return { failedGroups, stop: turn.part && (await isBlocked(turn, [row])) ? "done" : undefined };
 
+  if (!task.isTried && !turn.part && mayFailLate(groupSet)) return tryWhole(turn, groupSet, task);
   const part = partsOf(groupSet, row)[branch];
   if (!part) {
     if (!(await isTooLarge(turn, groupSet, [row])))
@@ -178,6 +183,30 @@ export async function takeApart(turn: Turn, task: TaskOf<"apart">): Promise<Outc
       { ...task, after: handful.last },
     ],
   };
+}
+
+/** A trigger or another action could keep the row from going, when its children have gone already. */
+const mayFailLate = ({ rule, steps }: GroupSet): boolean =>
+  steps.filter(isDatabaseStep).length > 1 ||
+  rule.tables.some(({ firesOnDelete, hasDisabledKeys }) => firesOnDelete || hasDisabledKeys);
+
+const REHEARSAL_MS = 10_000;
+
+/** Does the row's actions and takes them back. If that takes too long, at least the row's own BEFORE triggers have had their say. */
+async function tryWhole(turn: Turn, groupSet: GroupSet, task: TaskOf<"apart">): Promise<Outcome> {
+  const next: Task[] = [{ ...task, isTried: true }];
+  try {
+    return await commitBatch({ ...turn, timeoutMs: REHEARSAL_MS }, async (tx) => {
+      const { claimed, busy } = await claim(tx, groupSet, [task.row]);
+      await rehearse(turn, claimed);
+      return claimed.size > 0 ? { next } : { busy };
+    });
+  } catch (error) {
+    const trouble = troubleOf(error);
+    if (!trouble) throw error;
+    if (trouble === "faulty") return { failedRows: failuresOf(groupSet, [task.row], asFailure(error)) };
+    return trouble === "slow" ? { next } : { busy: [task.row] };
+  }
 }
 
 /** Does a task for a part of a family, while the policy's own lookups still allow it. To the job, all is about the policy's row. */

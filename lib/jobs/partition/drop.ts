@@ -2,14 +2,13 @@ import { sql } from "drizzle-orm";
 import { asFailure } from "../../core/errors.ts";
 import { wait } from "../../core/limits.ts";
 import { sum } from "../../core/lists.ts";
-import { commitBatch } from "../../engine/batch/commit.ts";
+import { commitBatch, leaveForNextRun } from "../../engine/batch/commit.ts";
 import type { Outcome, TaskOf, Turn } from "../../engine/worker/task.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { troubleOf } from "../../postgres/client/errors.ts";
 import { qualified } from "../../postgres/sql.ts";
 import { detach, isSetAside, setAside } from "../../saved/aside.ts";
-import { endJobs } from "../../state/jobs.ts";
 import { addWarning } from "../../state/runs.ts";
 import type { Partition } from "./catalog.ts";
 import { partitioningOf, readPartitions } from "./catalog.ts";
@@ -93,15 +92,12 @@ async function judgeNow(
     : undefined;
 }
 
-/** The jobs that would take its rows one by one are stopped, so the run is `behind` and the next one tries again. */
-async function giveUp({ engine, id }: Turn, seen = { name: "a partition", hasRows: true }): Promise<Outcome> {
-  await engine.database.transaction(async (tx) => {
-    await addWarning(
-      tx,
-      id,
-      `${seen.name} was not dropped, because other transactions kept its table locked. The next run tries again.`,
-    );
-    if (seen.hasRows) await endJobs(tx, id, "stopped");
-  });
+/** Where it has rows, the jobs that would take them one by one are stopped too. */
+async function giveUp(turn: Turn, seen = { name: "a partition", hasRows: true }): Promise<Outcome> {
+  const warning = `${seen.name} was not dropped, because other transactions kept its table locked.`;
+  if (seen.hasRows) return leaveForNextRun(turn, warning);
+  await turn.engine.database.transaction((tx) =>
+    addWarning(tx, turn.id, `${warning} The next run tries again.`),
+  );
   return {};
 }

@@ -66,9 +66,12 @@ export async function findDue(
       isPast: boolean;
       isPastAll: boolean;
       isProven: boolean;
+      isLast: boolean;
     }>(sql`
       select coalesce(_from < any(${every}), true) as "hasBegun", _to <= any(${every}) as "isPast",
-        _to <= all(${every}) as "isPastAll", ${isProvenByBounds(rule, partitioning, sql`_from`)} as "isProven"
+        _to <= all(${every}) as "isPastAll", ${isProvenByBounds(rule, partitioning, sql`_from`)} as "isProven",
+        _to = max(_to) over () and count(*) filter (where _from is not null and _to is null) over () = 0 and exists (
+          select from pg_partitioned_table where partrelid = ${rule.table.oid}::text::oid and partstrat = 'r') as "isLast"
       from unnest(${boundsOf(partitioning, leaves)}) with ordinality as _bounds (_from, _to, _n) order by _n`);
     const past = leaves.filter((_, index) => places[index]?.isPast);
     const needed = hasUndo && past.length > 0 ? await neededByUndo(tx, rule, partitioning, past) : new Set();
@@ -77,7 +80,7 @@ export async function findDue(
     for (const [index, leaf] of leaves.entries()) {
       const place = places[index];
       if (!place?.hasBegun) continue;
-      const reason = reasonFor(leaf, place.isPast, needed.has(leaf.oid));
+      const reason = reasonFor(leaf, place, needed.has(leaf.oid));
       const isLarge = place.isProven && leaf.pages > MOST_PAGES_COUNTED;
       const isEstimated = isLarge && !(reason ?? hindranceOf(rule) ?? leaf.hindrance);
       partitions.push({
@@ -123,9 +126,15 @@ async function countBeside(
   return sum(await Promise.all(counts));
 }
 
-function reasonFor({ range }: Partition, isPast: boolean, isNeeded: boolean): string | undefined {
+function reasonFor(
+  { range }: Partition,
+  { isPast, isLast }: { isPast: boolean; isLast: boolean },
+  isNeeded: boolean,
+): string | undefined {
   if (!range) return "it is a default partition";
   if (!isPast) return STRADDLES;
+  // Tools such as pg_partman work out the next partition from the last.
+  if (isLast) return "it is the last partition, so it is emptied and left";
   return isNeeded ? "an undo record may have to put rows back into it" : undefined;
 }
 

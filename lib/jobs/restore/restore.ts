@@ -74,7 +74,7 @@ export async function restore(
     for (const { policy } of parts) await prolong(tx, { runId: run.id, policy });
     await addPauses(
       tx,
-      parts.map(({ policy }) => policy),
+      parts.map(({ policy, details }) => ({ name: policy, table: details.table })),
       `restored run ${run.id}`,
     );
     return { run, parts };

@@ -21,7 +21,7 @@ const OUTCOMES: Record<PolicyPlan["status"], string> = {
 
 const HEADINGS = ["Policy", "Outcome", "Rows", "Rows of other tables", "Blocked", "Undo"];
 
-/** A comment for a pull request. It leaves out the keys of the oldest and the largest row, which can be personal. */
+/** A comment for a pull request. It leaves out keys and the values of groups, which can be personal. */
 export function planMarkdown(report: PlanReport): string {
   const { policies } = report;
   // What needs a look comes first, so that it is never what is left out.
@@ -43,6 +43,14 @@ export function planMarkdown(report: PlanReport): string {
   const more = `There is no room here for the details of ${count(left, "more policy", "more policies")}. Run \`plan\` to see them.`;
   return document([...head, ...details, ...(left > 0 ? [more] : [])]);
 }
+
+const WITHHELD = "(not shown)";
+
+const withoutValues = (message: string): string =>
+  message.replace(
+    /(?<=^group |fails on the row ).*(?=: (expire|keep|enabled|if|a lookup|a value|a date|a number|a query|division))|(?<=the family of row ).*(?= has )/s,
+    WITHHELD,
+  );
 
 const isTroubled = ({ status }: PolicyPlan): boolean => ["held", "failed", "refused"].includes(status);
 
@@ -82,9 +90,12 @@ function detailsOf(plan: PolicyPlan): string {
       labelled("Partitions dropped", firstFew(dropped)),
       labelled("Blocked", blockedTexts(blockers)),
       labelled("Outside", outsideTexts(detail?.matched ? detail.resources : [])),
-      labelled("Guard", holdTexts(plan)),
-      labelled("Warning", warnings),
-      labelled("Error", errors),
+      labelled(
+        "Guard",
+        holdTexts({ ...plan, holds: plan.holds.map((each) => ({ ...each, group: each.group && WITHHELD })) }),
+      ),
+      labelled("Warning", warnings.map(withoutValues)),
+      labelled("Error", errors.map(withoutValues)),
     ]),
     ...(family.length > 0 ? ["With those rows:", fenced("text", family.map(printable).join("\n"))] : []),
     "</details>",

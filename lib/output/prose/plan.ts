@@ -1,5 +1,6 @@
 import { sum } from "../../core/lists.ts";
 import type { Blocker, Hold, PlanDetail, PlanReport, PolicyPlan, PolicyResult } from "../../core/results.ts";
+import { flowScalar } from "../../policy/scalar.ts";
 import { count, firstFew, moment, number, percent, rows } from "./amounts.ts";
 
 /* The sentences of a plan, for a terminal and for Markdown alike. */
@@ -13,14 +14,18 @@ export function blockedTexts(blockers: Blocker[]): string[] {
   const tables = [...new Set(blockers.flatMap((blocker) => blocker.with ?? []))];
   const remedy =
     tables.length > 0
-      ? [
-          `to delete those rows too, add to the delete: with: ${tables.length > 10 ? "all" : `[${tables.join(", ")}]`}`,
-        ]
+      ? [`to delete those rows too, add to the delete: with: [${tables.map(flowScalar).join(", ")}]`]
       : [];
   return [...firstFew(blockers.toSorted((a, b) => b.rows - a.rows).map(blockerText), 10), ...remedy];
 }
 
-function blockerText({ rows: blocked, table, key, kept }: Blocker): string {
+function blockerText({ rows: blocked, table, key, kept, cause }: Blocker): string {
+  if (cause === "cascade")
+    return `${rows(blocked)} whose cascade would take a row of ${table} that has not expired or must stay, by ${key}`;
+  if (cause === "owned")
+    return `${rows(blocked)} still referenced from somebody else's row of ${table}, by ${key}`;
+  if (cause === "shared")
+    return `${rows(blocked)} sharing a row of ${table} with an expired row that cannot be acted on`;
   if (kept) return `${rows(blocked)} whose family holds a kept row of ${table}: ${kept}`;
   return key
     ? `${rows(blocked)} still referenced from ${table}, by ${key}`
@@ -37,7 +42,12 @@ export const holdTexts = ({ holds, moreHolds }: PolicyResult): string[] =>
     moreHolds,
   );
 
-function holdText({ group, table, matched, size, limit }: Hold): string {
+const UNKNOWN_DATABASE_TEXT =
+  "this is not the database that the policies last ran in, or it is reached by another host. If it is a copy, its rows " +
+  "name the original's objects. Approve only if what they name outside the database may be deleted from here";
+
+function holdText({ group, table, matched, size, limit, unknownDatabase }: Hold): string {
+  if (unknownDatabase) return UNKNOWN_DATABASE_TEXT;
   const share = size > 0 ? ` (${percent(matched / size)})` : "";
   const place = table ? `table ${table}: ` : group === undefined ? "" : `group ${group}: `;
   return `${place}${number(matched)} of ${rows(size)} match${share}, and the guard allows ${number(limit)}`;

@@ -4,6 +4,7 @@ import type { Action, TableFacts } from "../types.ts";
 import { action } from "./action.ts";
 import { byColumn, expression, listOf, mapping, name, refuse } from "./fields.ts";
 import { keep } from "./keep.ts";
+import { fixedSwitch } from "./settings.ts";
 
 const belongsTo = mapping({
   table: name.describe("The table that its rows belong to."),
@@ -19,8 +20,14 @@ const facts = mapping({
   belongsTo: listOf(belongsTo).optional().describe("Links that have no foreign key."),
   keep: listOf(keep).optional().describe("Rules that bind every policy."),
   unrelated: listOf(name).optional().describe("Columns that look like a link and are none."),
+  derived: fixedSwitch
+    .optional()
+    .describe("Triggers maintain this table, and it holds nothing to restore or erase."),
 }).transform(
-  ({ resources = [], belongsTo = [], keep = [], unrelated = [] }, context): Omit<TableFacts, "name"> => {
+  (
+    { resources = [], belongsTo = [], keep = [], unrelated = [], derived = false },
+    context,
+  ): Omit<TableFacts, "name"> => {
     for (const [index, each] of resources.entries()) {
       const fault = resourceFault(each);
       if (fault) refuse(context, fault, ["resources", index]);
@@ -29,7 +36,7 @@ const facts = mapping({
       if (kind === "newest")
         refuse(context, "needs a policy's age and groups. Put it in the policy.", ["keep", index, "newest"]);
     }
-    return { resources, belongsTo, keep, unrelated };
+    return { resources, belongsTo, keep, unrelated, derived };
   },
 );
 

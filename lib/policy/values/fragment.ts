@@ -1,4 +1,4 @@
-import { refused } from "../../core/errors.ts";
+import { isObject, refused } from "../../core/errors.ts";
 import { oneLine } from "../../core/words.ts";
 import type { Reference, Relation } from "../types.ts";
 
@@ -110,3 +110,19 @@ export const describeReference = (from: Reference): string =>
 
 export const describeRelated = ({ table, where }: Relation): string =>
   where ? `${table} (${oneLine(where)})` : table;
+
+/** The keys under which a parsed policy holds SQL. */
+const SQL_KEYS = ["where", "sql", "query", "tenant", "columns"];
+
+/** All the SQL in some part of a parsed policy. */
+export function sqlIn(part: unknown, isSql = false): string[] {
+  if (typeof part === "string") return isSql ? [part] : [];
+  return Object.entries(isObject(part) ? part : {}).flatMap(([key, value]) =>
+    sqlIn(
+      value,
+      typeof value === "string"
+        ? isSql || SQL_KEYS.includes(key)
+        : key === "columns" && !Array.isArray(value),
+    ),
+  );
+}

@@ -1,7 +1,11 @@
 import { sql } from "drizzle-orm";
 import { RetentionError } from "../../core/errors.ts";
 import type { Transaction } from "../client/database.ts";
+import type { Defined } from "./definition.ts";
+import { definitionOf } from "./definition.ts";
 import { rowBytesOf } from "./row-bytes.ts";
+import type { LocalZone } from "./timezone.ts";
+import { readLocalZone } from "./timezone.ts";
 
 export interface TableName {
   oid: string;
@@ -13,7 +17,7 @@ export interface TableName {
 
 export interface Column {
   name: string;
-  /** Without its length or precision, so that a cast to it never truncates. */
+  /** Beneath any domain, and without its length or precision, so that a cast to it never cuts or rounds a value. */
   type: string;
   fullType: string;
   /** The type beneath a domain, by its catalog name: `timestamptz`, `int8`, … */
@@ -50,23 +54,25 @@ export interface ForeignKey {
 
 export type KeyAction = "cascade" | "restrict" | "set null" | "set default";
 
-export interface Table extends TableName {
+export interface Table extends TableName, Defined {
   partitioned: boolean;
   /** Each column by whose ranges alone it, or one of its partitions, is partitioned. */
   rangeColumns: string[];
   /** By the statistics. Zero where it has never been analysed. */
   estimatedRows: number;
-  /** The oids of its partitions or inheritance children, at any depth. */
-  descendants: string[];
-  /** Those of them that are foreign tables, by name. */
+  /** The oids of the tables of which it is a partition or an inheritance child, at any depth. */
+  ancestors: string[];
+  /** Its descendants that are foreign tables, by name. */
   foreignMembers: string[];
+  /** Its partitions whose concurrent detach has not finished. Queries on the table do not see their rows. */
+  halfDetached: { name: string; parent: string }[];
   columns: Column[];
   /** What an average row takes on disk, where that is known. */
   rowBytes: number | null;
   /** The primary key, or else a unique index on columns that are never null. Empty without either. */
   key: string[];
   /** The valid b-tree indexes. An expression stands as null. */
-  indexes: { columns: (string | null)[]; partial: boolean }[];
+  indexes: { columns: (string | null)[]; partial: boolean; unique: boolean }[];
   /** It has a unique index or an exclusion constraint, on which an insert can conflict. */
   canConflict: boolean;
   /** The keys that point at its rows. */
@@ -79,6 +85,13 @@ export interface Table extends TableName {
   rowSecurityForced: boolean;
   /** The current role may lock its rows. */
   lockable: boolean;
+  readable: boolean;
+  /** The application has a trigger or a rule on it. */
+  hasTriggers: boolean;
+  /** One of those fires on a delete. */
+  firesOnDelete: boolean;
+  /** `DISABLE TRIGGER ALL` has switched off the foreign keys that point at it. */
+  hasDisabledKeys: boolean;
   /** A BEFORE trigger or a rule can skip or alter the statement's work on a row, with no error. */
   intercepts: { delete: boolean; update: boolean };
 }
@@ -88,6 +101,8 @@ export interface Catalog {
   names: TableName[];
   views: TableName[];
   foreignTables: TableName[];
+  /** Where the application's sessions may not be on UTC. */
+  localZone?: LocalZone;
   table(oid: string): Promise<Table>;
   /** Many in one statement, less any that has been dropped. */
   tables(oids: string[]): Promise<Table[]>;
@@ -96,18 +111,20 @@ export interface Catalog {
 }
 
 export async function readCatalog(tx: Transaction): Promise<Catalog> {
-  const relations = await tx.rows<TableName & { kind: string }>(sql`
+  const reading = tx.rows<TableName & { kind: string }>(sql`
     select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
       c.relkind::text as kind
     from pg_class c
     join pg_namespace n on n.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'v', 'm', 'f') and c.relpersistence <> 't'
       and n.nspname not in ('pg_catalog', 'information_schema')`);
+  const [relations, localZone] = await Promise.all([reading, readLocalZone(tx)]);
   const tables = new Map<string, Table>();
   const within = (reader: Transaction): Catalog => ({
     names: relations.filter(({ kind }) => "rp".includes(kind)),
     views: relations.filter(({ kind }) => "vm".includes(kind)),
     foreignTables: relations.filter(({ kind }) => kind === "f"),
+    localZone,
     within,
     async table(oid) {
       const [table] = await this.tables([oid]);
@@ -150,6 +167,21 @@ export function isIndexed(table: Table, columns: string[]): boolean {
   );
 }
 
+/** No two rows have the same values in these columns. */
+export const isUnique = (table: Table, columns: string[]): boolean =>
+  table.indexes.some(
+    (index) =>
+      index.unique && !index.partial && index.columns.every((name) => name && columns.includes(name)),
+  );
+
+/** Joined to `pg_attribute`, `base` is the column's type beneath any number of domains. */
+export const BASE_TYPE = sql.raw(`lateral (
+  with recursive types as (
+    select oid, typname, typbasetype, greatest(atttypmod, typtypmod) as length from pg_type where oid = atttypid
+    union all
+    select t.oid, t.typname, t.typbasetype, greatest(length, t.typtypmod) from types join pg_type t on t.oid = types.typbasetype)
+  select * from types where typbasetype = 0) as base`);
+
 const columnNames = (table: string, numbers: string) =>
   sql.raw(`array(
     select a.attname from unnest(${numbers}) with ordinality as k(number, position)
@@ -170,6 +202,15 @@ const intercepts = (bit: number, code: string) =>
     select from pg_trigger where tgrelid = any(array(table family)) and tgenabled <> 'D' and tgtype & ${bit + 3} = ${bit + 3}
     union all select from pg_rewrite where ev_class = c.oid and ev_type = '${code}')`);
 
+/** `events` are bits of `pg_trigger.tgtype`, and `codes` are values of `pg_rewrite.ev_type`. */
+const fires = (events: number, codes: string) =>
+  sql.raw(`exists (
+    select from pg_trigger
+    where tgrelid = any(array(table family)) and tgenabled <> 'D' and not tgisinternal and tgtype & ${events} <> 0
+    union all select from pg_trigger
+    where tgrelid = any(array(table family)) and tgenabled <> 'D' and tgparentid <> 0 and tgconstrrelid = 0 and tgtype & ${events} <> 0
+    union all select from pg_rewrite where ev_class = c.oid and strpos('${codes}', ev_type::text) > 0)`);
+
 /** Where one parent has most of `pg_inherits`, the planner reads it whole, so a leaf does not ask. */
 const childrenOf = (table: string) =>
   sql.raw(`unnest(array(
@@ -185,6 +226,9 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
     ), descendants as (
       select ${childrenOf("target")} as oid from target
       union select ${childrenOf("descendants")} from descendants
+    ), ancestors as (
+      select inhparent as oid from pg_inherits where inhrelid = wanted.oid
+      union select inhparent from ancestors join pg_inherits on inhrelid = ancestors.oid
     ), family as (
       select oid from target
       union select oid from descendants
@@ -220,6 +264,15 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
       ${rowBytesOf(sql`table target union all table descendants`)} as "rowBytes",
       row_security_active(c.oid) as "rowSecurity", c.relforcerowsecurity as "rowSecurityForced",
       has_any_column_privilege(c.oid, 'UPDATE') as lockable,
+      has_table_privilege(c.oid, 'SELECT') and has_schema_privilege(n.oid, 'USAGE') and not row_security_active(c.oid) as readable,
+      ${definitionOf(sql`c.oid`, sql`c.oid || array(table descendants)`)} as definition,
+      ${fires(4 + 8 + 16, "234")} as "hasTriggers", ${fires(8, "4")} as "firesOnDelete",
+      exists (select from pg_trigger
+        where tgrelid = any(array(table family)) and tgconstrrelid <> 0 and tgenabled = 'D' and tgtype & 8 <> 0) as "hasDisabledKeys",
+      to_json(array(select oid::text from ancestors)) as ancestors,
+      to_json(array(
+        select json_build_object('name', inhrelid::regclass::text, 'parent', inhparent::regclass::text)
+        from pg_inherits where inhrelid = any(array(table descendants)) and inhdetachpending)) as "halfDetached",
       json_build_object('delete', ${intercepts(8, "4")}, 'update', ${intercepts(16, "2")}) as intercepts,
       to_json(array(select oid::text from descendants)) as descendants,
       to_json(array(
@@ -228,14 +281,11 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
         select from pg_index where indrelid = any(array(table family)) and (indisunique or indisexclusion)) as "canConflict",
       to_json(array(
         select json_build_object(
-          'name', attname, 'type', format_type(atttypid, -1), 'fullType', format_type(atttypid, atttypmod),
-          'baseType', coalesce(base.typname, t.typname), 'notNull', attnotnull,
-          'asOutput', coalesce(base.typname, t.typname) = 'bpchar' and greatest(atttypmod, t.typtypmod) < 0,
+          'name', attname, 'type', format_type(base.oid, -1), 'fullType', format_type(atttypid, atttypmod),
+          'baseType', base.typname, 'notNull', attnotnull, 'asOutput', base.typname = 'bpchar' and base.length < 0,
           'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '',
           'default', (select pg_get_expr(adbin, adrelid) from pg_attrdef where adrelid = attrelid and adnum = attnum))
-        from pg_attribute
-        join pg_type t on t.oid = atttypid
-        left join pg_type base on base.oid = t.typbasetype
+        from pg_attribute, ${BASE_TYPE}
         where attrelid = c.oid and attnum > 0 and not attisdropped
         order by attnum)) as columns,
       coalesce((
@@ -248,7 +298,7 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
         order by indisprimary desc, indnkeyatts, indexrelid
         limit 1), '[]') as key,
       to_json(array(
-        select json_build_object('columns', columns, 'partial', indpred is not null) from indexes)) as indexes,
+        select json_build_object('columns', columns, 'partial', indpred is not null, 'unique', indisunique) from indexes)) as indexes,
       to_json(array(
         select to_json(keys) from keys where parent::oid in (table family) order by name, child)) as "referencedBy",
       to_json(array(
@@ -260,3 +310,7 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
 
 export const overlaps = (a: Table, b: Table): boolean =>
   a.oid === b.oid || a.descendants.includes(b.oid) || b.descendants.includes(a.oid);
+
+/** The same, where only the oid of the second table is known. */
+export const overlapsOid = (table: Table, oid: string): boolean =>
+  table.oid === oid || table.descendants.includes(oid) || table.ancestors.includes(oid);

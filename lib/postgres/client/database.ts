@@ -1,10 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
+import { PgDialect } from "drizzle-orm/pg-core";
 import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import type { Sql } from "postgres";
 import { RetentionError } from "../../core/errors.ts";
 import { searchPathSetting } from "./connection-schema.ts";
 import { translate } from "./errors.ts";
-import type { Pipeline } from "./pipeline.ts";
+import type { Pipeline, Statement } from "./pipeline.ts";
 import { pipelineOn } from "./pipeline.ts";
 import { watchServer } from "./watch.ts";
 
@@ -16,6 +17,8 @@ export interface Transaction extends PgRemoteDatabase {
   rows<Row>(query: SQL): Promise<Row[]>;
   /** Runs a statement and returns how many rows it changed. */
   affect(query: SQL): Promise<number>;
+  /** Sends a statement with the next round trip, which may be the commit's. */
+  later(query: SQL): void;
   /** Undoes `work` if it throws, and leaves the transaction usable. */
   savepoint<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
   /** Undoes the transaction or the savepoint without an error. It takes no statement after that. */
@@ -23,6 +26,8 @@ export interface Transaction extends PgRemoteDatabase {
   /** About how much of its time so far went in round trips. */
   networkMs(): number;
   isRepeatable: boolean;
+  /** By which the database is reached. */
+  host: string;
 }
 
 /** For reads and our own tables. A batch sets a far shorter one. */
@@ -34,6 +39,10 @@ export interface TransactionOptions {
   autocommit?: boolean;
   /** REPEATABLE READ, and not READ COMMITTED. */
   repeatable?: boolean;
+  /** A table that it will write. It is locked before the snapshot is taken, so the snapshot has its latest definition. */
+  writes?: SQL;
+  /** An IANA name. Default: UTC. */
+  timezone?: string;
   lockTimeoutMs?: number;
   statementTimeoutMs?: number;
   /** It visits rows that were just found. Told that those are cheap to fetch, the planner scans no table. */
@@ -54,6 +63,7 @@ export interface Database {
 
 /** Uses `client` without altering it: its parsers and transforms are set aside query by query. */
 export function databaseOn(client: Sql): Database {
+  const host = client.options.host.join().toLowerCase();
   return {
     async transaction<T>(
       work: (tx: Transaction) => Promise<T>,
@@ -65,7 +75,9 @@ export function databaseOn(client: Sql): Database {
       const done = watch
         .during(client.reserve().signal(watch.signal))
         .then((connection) =>
-          runOn(pipelineOn(connection, watch, opening, options), work).finally(() => connection.release()),
+          runOn(pipelineOn(connection, watch, opening, options), host, work).finally(() =>
+            connection.release(),
+          ),
         );
       try {
         return await Promise.race([done, watch.silence]);
@@ -87,11 +99,20 @@ export const autocommit = <T>(database: Database, work: (tx: Transaction) => Pro
   database.transaction(work, { autocommit: true });
 
 /** For code that opens transactions, run inside one: each becomes a savepoint. */
-export const inside = (tx: Transaction): Database => ({ transaction: (work) => tx.savepoint(work) });
+export const inside = (tx: Transaction): Database => ({
+  transaction: (work) => tx.savepoint(work),
+});
 
 /** For the rest of the transaction. */
 export async function setLockTimeout(tx: Transaction, milliseconds: number): Promise<void> {
   await tx.affect(sql`select set_config('lock_timeout', ${String(milliseconds)}, true)`);
+}
+
+const DIALECT = new PgDialect();
+
+function render(query: SQL): Statement {
+  const { sql: text, params: parameters } = DIALECT.sqlToQuery(query);
+  return { text, parameters };
 }
 
 function openingOf(options: TransactionOptions): string[] {
@@ -103,13 +124,19 @@ function openingOf(options: TransactionOptions): string[] {
     row_security: "off",
     jit: "off",
     ...(options.revisits && { random_page_cost: 0.1 }),
-    timezone: "UTC",
+    timezone: options.timezone ?? "UTC",
     datestyle: "ISO, YMD",
     intervalstyle: "iso_8601",
     extra_float_digits: 3,
   }).map(([name, value]) => `set_config('${name}', '${value}', true)`);
   return [
     `begin isolation level ${options.repeatable ? "repeatable read" : "read committed"}${options.readOnly ? " read only" : ""}`,
+    ...(options.writes
+      ? [
+          `set local lock_timeout = ${lockTimeoutMs}`,
+          `lock table ${render(options.writes).text} in row exclusive mode`,
+        ]
+      : []),
     `select ${settings.join(", ")},
       case when current_setting('transaction_timeout', true) <> '0' then set_config('transaction_timeout', '0', true) end`,
   ];
@@ -118,6 +145,7 @@ function openingOf(options: TransactionOptions): string[] {
 /** Runs `work` as the whole transaction, or as a savepoint in it. */
 async function runOn<T>(
   pipeline: Pipeline,
+  host: string,
   work: (tx: Transaction) => Promise<T>,
   savepoint?: string,
 ): Promise<T> {
@@ -131,17 +159,19 @@ async function runOn<T>(
   const tx: Transaction = Object.assign(orm, {
     rows: <Row>(query: SQL) => execute(query) as Promise<Row[]>,
     affect: async (query: SQL) => ((await execute(query)) as { count: number }).count,
+    later: (query: SQL) => pipeline.queue(render(query)),
     savepoint: <Inner>(inner: (tx: Transaction) => Promise<Inner>) =>
-      runOn(pipeline, inner, `${savepoint ?? "s"}_${savepoints++}`),
+      runOn(pipeline, host, inner, `${savepoint ?? "s"}_${savepoints++}`),
     rollback() {
       isOver = true;
       return pipeline.rollback(savepoint);
     },
     networkMs: pipeline.networkMs,
     isRepeatable: pipeline.isRepeatable,
+    host,
   });
 
-  if (savepoint) pipeline.queue(`savepoint ${savepoint}`);
+  if (savepoint) pipeline.queue({ text: `savepoint ${savepoint}`, isSavepoint: true });
   try {
     const result = await work(tx);
     if (!isOver && !savepoint) await pipeline.commit();

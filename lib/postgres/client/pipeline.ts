@@ -9,8 +9,8 @@ import type { Watch } from "./watch.ts";
  */
 export interface Pipeline {
   send(statement: Statement): Promise<unknown[]>;
-  /** Goes ahead of the next statement. */
-  queue(text: string): void;
+  /** Goes ahead of the next statement, or of the commit. */
+  queue(statement: Statement): void;
   /** After an error nothing more is sent until this has been. Without a savepoint it ends the transaction. */
   rollback(savepoint?: string): Promise<void>;
   commit(): Promise<void>;
@@ -24,6 +24,7 @@ export interface Statement {
   parameters?: unknown[];
   /** Its rows are arrays, and not objects. */
   asValues?: boolean;
+  isSavepoint?: boolean;
 }
 
 /** `opening` begins a transaction. If it is `autocommit`, each trip is a transaction of its own. */
@@ -65,9 +66,9 @@ export function pipelineOn(
     }
   }
 
-  async function end(text: string): Promise<void> {
+  async function end(text: string, before: Statement[] = []): Promise<void> {
     failure = new RetentionError("permanent", "The transaction has ended.");
-    if (isOpen) await travel([plain(text)]);
+    if (isOpen) await travel([...before, plain(text)]);
   }
 
   async function send(statement: Statement): Promise<unknown[]> {
@@ -80,7 +81,7 @@ export function pipelineOn(
   return {
     send,
     isRepeatable: repeatable,
-    queue: (text) => void (autocommit || waiting.push(plain(text))),
+    queue: (statement) => void ((autocommit && statement.isSavepoint) || waiting.push(statement)),
     async rollback(savepoint) {
       await previous;
       if (!savepoint) return end("rollback");
@@ -93,7 +94,9 @@ export function pipelineOn(
     async commit() {
       await previous;
       if (failure) throw failure;
-      await end("commit");
+      const unsent = waiting.filter(({ isSavepoint }) => !isSavepoint);
+      if (unsent.length > 0 && !isOpen) await send(plain("select"));
+      await end("commit", isOpen ? waiting : []);
     },
     networkMs: () => (trips > 1 ? trips * quickestMs : 0),
   };

@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import type { Blocker } from "../../core/results.ts";
 import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { type Candidate, hasKeyIn, isAt, type RowSet, rowSetByKey, without } from "../../postgres/rows.ts";
@@ -12,10 +13,13 @@ import {
   type Rule,
   removesRows,
   topOf,
+  wholeRule,
 } from "../rule.ts";
 import { type KeptSite, keptSites } from "./kept.ts";
 import { childOf, deletes, type Link, linkMatches, numbersOf, restricts, towards } from "./links.ts";
-import { outerOf, parentsIn, reachOnce, viaAny } from "./reach.ts";
+import { blockedByOwners, doubtfulRows, ownershipLinks } from "./owners.ts";
+import { GIVEN, outerOf, parentsIn, reachOnce, viaAny } from "./reach.ts";
+import { sharedByStaying, waitsForSharers } from "./sharing.ts";
 
 const intoOwnTable = (rule: Pick<Rule, "table" | "steps">): Link[] =>
   linksOf(rule).filter(({ child }) => overlaps(child, rule.table));
@@ -32,6 +36,8 @@ export function blocksItself(rule: Rule): boolean {
   const deleted = deletedTables(rule);
   return (
     goesLeavesFirst(rule) ||
+    sharedByStaying(wholeRule(rule)).length > 0 ||
+    linksOf(rule).some(({ owners }) => owners) ||
     linksOf(rule).some((link) => restricts(link) && deleted.some((table) => overlaps(table, link.child)))
   );
 }
@@ -42,21 +48,23 @@ export const movesOwnRows = (rule: Rule): boolean =>
 
 /** Two jobs on one table would keep finding each other's rows locked or moved. */
 export const isEntangled = (rule: Rule): boolean =>
-  movesOwnRows(rule) || goesLeavesFirst(rule) || intoOwnTable(rule).some(restricts);
+  movesOwnRows(rule) ||
+  goesLeavesFirst(rule) ||
+  intoOwnTable(rule).some(restricts) ||
+  linksOf(rule).some(({ isShareable }) => isShareable);
 
 /** One way for a row to be blocked. */
-interface Obstacle {
+export interface Obstacle {
   /** Gives `(_root, _by)`: a blocked row and, if another of the given rows would take the obstacle away, that one. */
   query: SQL;
   /** The links that it reads, beside those on the way to them. */
   links: Link[];
   table: Table;
-  /** Of a restricting link. */
+  /** Of a restricting link, or one that leads to somebody else's row. */
   link?: Link;
+  cause?: Blocker["cause"];
   kept?: KeptSite;
 }
-
-const GIVEN = sql`select _root as _by, _oid, _tid from _reach where _link = 0`;
 
 export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
   const { rule } = groupSet;
@@ -73,6 +81,17 @@ export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
         ...kept,
         kept,
         query: sql`select _reach._root, null::bigint from ${rowsIn(kept.table, kept.links)} where ${kept.condition}`,
+      }),
+    ),
+    ...linksOf(groupSet)
+      .filter(({ owners }) => owners)
+      .map((link) => ownedByOthers(groupSet, link)),
+    ...sharedByStaying(groupSet).map(
+      (join): Obstacle => ({
+        query: waitsForSharers(groupSet, join),
+        links: [],
+        table: join.table,
+        cause: "shared",
       }),
     ),
   ];
@@ -99,22 +118,36 @@ export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
 const stageOfRemoval = ({ steps }: GroupSet): number | undefined =>
   steps.filter(isDatabaseStep).find((step) => removesRows({ steps: [step] }))?.family?.links[0]?.stage;
 
+/** The links to the rows in which an earlier `set` clears this link's reference. */
+const clearingOf = (groupSet: GroupSet, link: Link): Link[] =>
+  groupSet.steps
+    .filter(isDatabaseStep)
+    .filter(({ writes = {} }) => link.pairs.some(({ theirs }) => writes[theirs] === "null"))
+    .flatMap(({ family }) => family?.links ?? [])
+    .filter(
+      ({ effect, stage, child }) => effect === "write" && stage <= link.stage && overlaps(child, link.child),
+    );
+
+const ownedByOthers = (groupSet: GroupSet, link: Link): Obstacle => ({
+  query: blockedByOwners(groupSet, link),
+  links: ownershipLinks(groupSet).flatMap((each) => clearingOf(groupSet, each)),
+  table: link.child,
+  link,
+  cause: "owned",
+});
+
 /** A child blocks nothing if it goes by then, or if an earlier step has cleared its reference. */
 function restrictedBy(groupSet: GroupSet, link: Link): Obstacle {
   const { rule } = groupSet;
   const earlier = linksOf(groupSet).filter(
     ({ stage, child }) => stage <= link.stage && overlaps(child, link.child),
   );
-  const clearing = groupSet.steps
-    .filter(isDatabaseStep)
-    .filter(({ writes = {} }) => link.pairs.some(({ theirs }) => writes[theirs] === "null"))
-    .flatMap(({ family }) =>
-      earlier.filter((each) => each.effect === "write" && family?.links.includes(each)),
-    );
+  const clearing = clearingOf(groupSet, link);
   const removing = earlier.filter(deletes);
   const isOwn = link.stage === stageOfRemoval(groupSet) && overlaps(link.child, rule.table);
   const parents = sql`from _reach ${parentsIn(link, "_reach")}`;
-  const obstacle = { link, table: link.child, links: [link, ...removing, ...clearing] };
+  const cause = link.key?.onDelete === "cascade" && !rule.policy.onRequest ? ("cascade" as const) : undefined;
+  const obstacle = { link, cause, table: link.child, links: [link, ...removing, ...clearing] };
   if (removing.length + clearing.length === 0 && !isOwn) {
     return {
       ...obstacle,
@@ -156,11 +189,14 @@ export function stuck(groupSet: GroupSet, rows: RowSet): SQL {
     ({ query }, index) => sql`select *, ${integer(index)} from (${query}) as _each`,
   );
   const waits = obstacles.length > 0 ? unionAll(obstacles) : sql`select 0::bigint, 0::bigint, 0 where false`;
+  const doubtful = linksOf(groupSet).some(({ owners }) => owners)
+    ? sql`${doubtfulRows(groupSet, rows, (link) => clearingOf(groupSet, link))},`
+    : sql``;
   // A join would go over all the waits at each step of a chain. In one jsonb value they are found by their key.
   return sql`${reachOnce(
     blockingLinks(groupSet).filter((link) => !restricts(link)),
     rows,
-  )},
+  )}, ${doubtful}
     _waits (_root, _by, _obstacle) as materialized (
       select * from (${waits}) as _all (_root, _by, _obstacle) where _by is distinct from _root),
     _waiting (_for) as materialized (

@@ -6,7 +6,7 @@ import { aliased } from "../../postgres/sql.ts";
 import { unblocked } from "../count.ts";
 import { type DatabaseStep, type GroupSet, isDatabaseStep, linksOf, removesRows } from "../rule.ts";
 import type { Link } from "./links.ts";
-import { deletedFrom, deletes, numbersOf, restricts } from "./links.ts";
+import { deletes, numbersOf, restricts } from "./links.ts";
 import { reachOnce, viaAny } from "./reach.ts";
 
 /** For a query that follows `unblocked`. */
@@ -69,10 +69,18 @@ const isCleared = (groupSet: GroupSet, { stage, child, pairs }: Link): boolean =
     );
   });
 
-/** How many rows each table that the guard judges beside the policy's own would lose, by `deletedFrom`. */
+/** How many rows each table of the family would lose, by its oid. A table that the role may not read is left to the batches. */
 export async function countGuarded(tx: Transaction, groupSet: GroupSet): Promise<Record<string, number>> {
-  const steps = groupSet.steps.filter(isDatabaseStep).filter(({ guardsFamily }) => guardsFamily);
+  const { guard } = groupSet.rule;
+  const steps = groupSet.steps
+    .filter(isDatabaseStep)
+    .filter(({ guardsFamily }) => guardsFamily || (guard && guard.per === "table"))
+    .flatMap((step) =>
+      step.family ? { ...step, family: { ...step.family, links: readableDeletes(step.family.links) } } : [],
+    );
   const { rows } = await takeCensus(tx, groupSet, steps);
-  const links = linksOf({ steps }).filter(deletes);
-  return addCounts(...links.map(({ child, number }) => ({ [deletedFrom(child)]: rows[number] ?? 0 })));
+  return addCounts(...linksOf({ steps }).map(({ child, number }) => ({ [child.oid]: rows[number] ?? 0 })));
 }
+
+const readableDeletes = (links: Link[]): Link[] =>
+  links.filter((link) => deletes(link) && link.child.readable && link.parent.readable);

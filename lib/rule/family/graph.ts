@@ -13,9 +13,20 @@ export interface Graph {
   resources: { table: Table; action: Action; path: Path }[];
   /** Columns that look like a link and are none. */
   unrelated: { table: Table; column: string }[];
+  /** Tables that triggers maintain, and that hold nothing to restore or erase. */
+  derived: Table[];
   /** The rows that an erasure keeps from its deletes, and the `retain` that says so, with its place among the actions. */
   retained: (TableKeep & { words: string; source?: { join: Join; index: number } })[];
 }
+
+export const emptyGraph = (): Graph => ({
+  declared: [],
+  keeps: [],
+  resources: [],
+  unrelated: [],
+  derived: [],
+  retained: [],
+});
 
 /** A rule that keeps a table's rows from every policy. Its SQL has `table` in scope. */
 export interface TableKeep {

@@ -1,11 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import {
-  displayName,
-  type ForeignKey,
-  type KeyAction,
-  overlaps,
-  type Table,
-} from "../../postgres/catalog/catalog.ts";
+import { type ForeignKey, type KeyAction, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { all, only, qualified } from "../../postgres/sql.ts";
 import { filtered, matching } from "../join.ts";
 import type { Pair } from "../rule.ts";
@@ -36,6 +30,17 @@ export interface Link {
   effect: KeyAction | "with" | "write" | "follow";
   /** The child's columns that it overwrites. */
   writes: string[];
+  /** A child can have several parents by it, and is left while one of them survives. */
+  isShareable?: boolean;
+  /** Where `with: all` follows it and could come to somebody else's row: the child's keys into the policy's table. */
+  owners?: OwnerKey[];
+}
+
+export interface OwnerKey {
+  key: ForeignKey;
+  parent: Table;
+  /** None of its columns can be null. */
+  isFirm: boolean;
 }
 
 /** Some rows of `root`, and all that one step reaches from them. */
@@ -107,8 +112,12 @@ export const coveredBy = ({ key }: Link, table: Table): SQL =>
 
 export const childOf = (link: Link): SQL => filtered(coveredBy(link, link.child), "_child", link.filter);
 
-export const parentOf = (link: Link): SQL =>
-  filtered(coveredBy(link, link.parent), "_parent", link.parentFilter);
+export const parentOf = (link: Link, alias = "_parent"): SQL =>
+  filtered(coveredBy(link, link.parent), alias, link.parentFilter);
+
+/** The row `child` has no parent by this link but those, as `_sharer`, of which `goes` is true. */
+export const hasOnlyParents = (link: Link, child: string, goes: SQL): SQL =>
+  sql`not exists (select from ${parentOf(link, "_sharer")} where ${matching(link.pairs, child, "_sharer")} and not ${goes})`;
 
 /** Joins `_child` to `_parent`. A row is not related to itself. */
 export function linkMatches({ key, pairs, child, parent, effect }: Link): SQL {
@@ -119,10 +128,10 @@ export function linkMatches({ key, pairs, child, parent, effect }: Link): SQL {
   ]);
 }
 
-const DELETED_FROM = "table ";
-
-/** The name under which a run counts the rows that it deletes from another table, and the guard budgets them. */
-export const deletedFrom = (table: Table): string => DELETED_FROM + displayName(table);
-
-export const tableCountedAs = (count: string): string | undefined =>
-  count.startsWith(DELETED_FROM) ? count.slice(DELETED_FROM.length) : undefined;
+/** What a delete is about to take. */
+export interface Doomed {
+  /** By table oid, not counting the claimed rows. */
+  rows: Record<string, number>;
+  /** For each link that no foreign key enforces: the values that its children refer to, as a JSON array of arrays. */
+  parents: { link: Link; values: string }[];
+}

@@ -16,12 +16,16 @@ import {
   protections,
   type Rule,
   relatedJoin,
+  removesRows,
   type Step,
 } from "../rule.ts";
 import { keepsOn } from "./graph.ts";
 import { keptSites } from "./kept.ts";
-import { isLoose, type Link, numbersOf, restricts, towards } from "./links.ts";
+import { deletes, isLoose, type Link, numbersOf, restricts, towards } from "./links.ts";
+import { ownershipLinks } from "./owners.ts";
 import { outerOf, reachOnce, viaAny } from "./reach.ts";
+import { otherParents, sharersOfWritten } from "./sharing.ts";
+import { isWatched } from "./watch.ts";
 
 /*
  * No lock is waited for. Each query here takes what is free and names the `_root`s for which something was
@@ -33,8 +37,8 @@ export interface Lock {
   what: string;
   needs: Need[];
   /**
-   * Gives `busy`, a list of `_root`s, and `rows`, how many it has locked for the others. `childCounts` has, by `_root` and then
-   * by link, how many it has locked where more could still arrive.
+   * Gives `busy`, a list of `_root`s, and `rows`, how many it has locked for the others. `oids` and `tids` are the
+   * addresses of those that it has locked where more could still arrive.
    */
   query(rows: RowSet): SQL;
   /** A row can gain children until it is locked itself, so the query is repeated until it finds no more. */
@@ -73,6 +77,7 @@ export function locksOf(groupSet: GroupSet, limit?: number): Lock[] {
     ...(keepsNewest(rule) ? [newest] : []),
     ...steps.flatMap((step) => lockRelated(rule, step, limit)),
     ...lockFamily(groupSet),
+    ...lockSharers(groupSet),
   ];
 }
 
@@ -114,13 +119,40 @@ function lockRelated(rule: Rule, step: Step, limit?: number): Lock[] {
   ];
 }
 
-/** Those to the rows that undo copies, that name resources or that may be kept, and all on the way to them. */
+const SHARERS = "the rows that share related rows with them";
+
+/** Where the policy's rows stay, a shared row is written once all its sharers have expired, so none of those may come to be kept. */
+function lockSharers(groupSet: GroupSet): Lock[] {
+  const ofWritten = groupSet.steps
+    .filter(isDatabaseStep)
+    .flatMap(({ related }) =>
+      related?.join.isShareable && !removesRows(groupSet)
+        ? [
+            lock(SHARERS, related.join.own, (rows) =>
+              lockWanted(related.join.own, "share", sharersOfWritten(groupSet, related, rows)),
+            ),
+          ]
+        : [],
+    );
+  const ofLeft = linksOf(groupSet)
+    .filter((link) => link.isShareable && (deletes(link) || removesRows(groupSet)))
+    .map((link) =>
+      lock(SHARERS, link.parent, (rows) =>
+        lockWanted(link.parent, "share", otherParents(groupSet, link, rows)),
+      ),
+    );
+  return [...ofWritten, ...ofLeft];
+}
+
+/** Those to the rows that undo copies, that name resources or that may be kept or somebody else's, and all on the way to them. */
 export function lockedLinks(groupSet: GroupSet): Link[] {
   const { steps } = groupSet;
   const all = linksOf(groupSet);
   const wanted = [
     ...(isRecorded(groupSet) ? all.filter(({ effect }) => effect !== "write" && effect !== "restrict") : []),
+    ...(isWatched(groupSet) ? all.filter(deletes) : []),
     ...keptSites(groupSet).flatMap(({ links }) => links),
+    ...ownershipLinks(groupSet),
     ...steps.flatMap((step) => (isOutsideStep(step) ? step.below?.links : step.mustLock) ?? []),
     // PostgreSQL would cascade where we say that a row blocks, so no such row may arrive.
     ...all.filter((link) => restricts(link) && link.key?.onDelete === "cascade"),
@@ -171,10 +203,8 @@ function lockReach(links: Link[]): Lock {
       rows,
     ) => sql`with recursive ${reachOnce(links, rows)}, ${busyWithOuter(lockEach(tables, "_reach", "_root"))}
       select to_json(array(table _busy)) as busy,
-        (select count(*) from _reach where _link > 0 and _root not in (table _busy)) as rows,
-        (select json_object_agg(_root, _links) from (
-          select _root, json_object_agg(_link, _rows) as _links from (
-            select _root, _link, count(*) as _rows from _reach where ${viaAny("_reach", numbersOf(links.filter(isLoose)))} group by 1, 2) as _counts
-          group by 1) as _roots) as "childCounts"`,
+        (select count(*) from _reach where _link > 0 and _root not in (table _busy)) as rows, _loose.*
+      from (select array_agg(_oid)::text as oids, array_agg(_tid)::text as tids
+        from _reach where ${viaAny("_reach", numbersOf(links.filter(isLoose)))}) as _loose`,
   };
 }

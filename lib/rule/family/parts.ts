@@ -28,7 +28,8 @@ import {
 import { obstaclesOf } from "./blockers.ts";
 import { type Graph, keepsOn } from "./graph.ts";
 import { keptSites } from "./kept.ts";
-import { deletes, type Link, numbersOf, parentOf, restricts, towards } from "./links.ts";
+import { deletes, hasOnlyParents, type Link, numbersOf, parentOf, restricts, towards } from "./links.ts";
+import { isAnothers } from "./owners.ts";
 import { ancestors, reach } from "./reach.ts";
 
 /*
@@ -72,6 +73,9 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
     ),
     { kind: "where", condition: hasKeyIn(own.table, [top.row.key]) },
   ];
+  const ofOthers: RowKeep[] = link.owners
+    ? [{ kind: "where", condition: isAnothers(link, own.table, top.row) }]
+    : [];
   const graph = { ...own.graph, keeps: [...own.graph.keeps, ...protectors(top.groupSet, top.row)] };
   const keeps = [
     ...graph.keeps,
@@ -86,7 +90,7 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
       age: undefined,
       at: undefined,
       groupBy: [],
-      keep: keepsOn(keeps, link.child),
+      keep: [...keepsOn(keeps, link.child), ...ofOthers],
       steps,
       graph,
       inScope: hangsOn(link, rule, row),
@@ -146,6 +150,13 @@ function hangsOn(link: Link, { table }: Rule, row: Candidate): SQL {
         sql`${sideOf(child.name, theirs, theirsAs)} ${sql.raw(isPeriod ? "&&" : "=")} (select ${sideOf("_parent", ours, oursAs)} ${parent})`,
     ),
     link.filter,
+    link.isShareable
+      ? hasOnlyParents(
+          link,
+          child.name,
+          sql`(_sharer.tableoid, _sharer.ctid) = (select _parent.tableoid, _parent.ctid ${parent})`,
+        )
+      : undefined,
     isOnly ? sql`${column(child.name, "tableoid")} = ${constant(child.oid, "oid")}` : undefined,
     overlaps(child, table)
       ? sql`(${column(child.name, "tableoid")}, ${column(child.name, "ctid")}) <> (select _parent.tableoid, _parent.ctid ${parent})`

@@ -1,10 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { asRowSet, isAt, type RowSet } from "../../postgres/rows.ts";
-import { column, integer, list, paired, unionAll } from "../../postgres/sql.ts";
+import { all, column, integer, list, paired, unionAll } from "../../postgres/sql.ts";
 import {
   childOf,
   deletes,
+  hasOnlyParents,
   inOrder,
   type Link,
   linkMatches,
@@ -22,10 +23,16 @@ export const viaAny = (relation: string, numbers: number[]): SQL =>
 export const parentsIn = (link: Link, relation: string): SQL =>
   sql`join ${parentOf(link)} on ${viaAny(relation, link.causes)} and ${isAt("_parent", relation)}`;
 
-/** One step down a link, from the rows of `_level`. */
-export const descent = (link: Link): SQL =>
-  sql`from _level ${parentsIn(link, "_level")}
-    join ${childOf(link)} on ${linkMatches(link)}`;
+/** One step down a link, from the rows of `_level`. It leaves a child that has a parent outside them. */
+export function descent(link: Link): SQL {
+  const goes = sql`exists (select from _level as _going where ${viaAny("_going", link.causes)} and ${isAt("_sharer", "_going")})`;
+  const isLast = link.isShareable ? hasOnlyParents(link, "_child", goes) : undefined;
+  return sql`from _level ${parentsIn(link, "_level")}
+    join ${childOf(link)} on ${all([linkMatches(link), isLast])}`;
+}
+
+/** The rows from which `_reach` started, each with its number as `_by`. */
+export const GIVEN = sql`select _root as _by, _oid, _tid from _reach where _link = 0`;
 
 /** The body of the recursive query `self`: `start`, then each of `levels`, which read the last as `_level`. */
 export const recursion = (self: string, start: SQL, levels: SQL[], mayRepeat = true): SQL =>

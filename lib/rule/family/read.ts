@@ -1,12 +1,13 @@
 import { groupBy } from "../../core/lists.ts";
 import { namesIn } from "../../policy/values/fragment.ts";
-import { type ForeignKey, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { type ForeignKey, isUnique, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { all, fragment } from "../../postgres/sql.ts";
 import { BindError, type Binder } from "../binder.ts";
 import { pairsOf } from "../join.ts";
 import type { Join } from "../rule.ts";
 import { keysInto, notRetained } from "./graph.ts";
 import { deletes, type Family, type Link, numbersOf, refersTo } from "./links.ts";
+import { readOwners } from "./owners.ts";
 
 /* Works out a step's family from the graph. */
 
@@ -43,7 +44,7 @@ async function addKey(
 
 const addRelated = (
   draft: Draft,
-  { own, table, pairs, filter, ownFilter, filterNames }: Join,
+  { own, table, pairs, filter, ownFilter, filterNames, isShareable }: Join,
   rest: Pick<Link, "on" | "effect" | "writes">,
 ): Link =>
   add(draft, {
@@ -54,14 +55,21 @@ const addRelated = (
     filter,
     parentFilter: ownFilter,
     filterNames,
+    isShareable,
     ...rest,
   });
+
+/** A delete's `with`. */
+export interface AlongWith {
+  all: boolean;
+  tables: Table[];
+}
 
 /** What deleting the policy's row reaches, or with `related`, deleting those rows. */
 export async function readDeleted(
   binder: Binder,
   stage: number,
-  alongWith: Table[] | "all",
+  alongWith: AlongWith,
   related?: Join,
 ): Promise<Family> {
   const root = binder.table;
@@ -69,16 +77,14 @@ export async function readDeleted(
   const { links } = draft;
   if (related) addRelated(draft, related, { on: "delete", effect: "with", writes: [] });
   const first = related?.table ?? root;
-  const listed = (table: Table): boolean =>
-    alongWith !== "all" && alongWith.some((each) => overlaps(each, table));
+  const listed = (table: Table): boolean => alongWith.tables.some((each) => overlaps(each, table));
   const [tables, visited] = [new Set([first]), new Set<Table>()];
 
   function effectOf({ from, child, effect }: Link): Link["effect"] {
     if (effect !== "restrict" && effect !== "cascade") return effect;
-    // An erasure takes no other person's row.
-    if (binder.policy.onRequest && overlaps(child, root)) return "restrict";
-    if (alongWith === "all")
-      return overlaps(child, root) ? "restrict" : effect === "restrict" ? "with" : effect;
+    // Another row of the policy's table goes only in its own right, unless `with` says otherwise. An erasure takes none.
+    if (overlaps(child, root) && (binder.policy.onRequest || !listed(child))) return "restrict";
+    if (alongWith.all) return effect === "restrict" ? "with" : effect;
     // A key from a listed table to itself, such as `duplicate_of`, can lead to another owner's rows.
     const isSideways = from !== first && overlaps(from, child);
     return effect === "restrict" && listed(child) && !isSideways ? "with" : effect;
@@ -91,7 +97,10 @@ export async function readDeleted(
         const writes = key.onDelete.startsWith("set") ? key.resetColumns : [];
         const link = await addKey(draft, from, key, { on: "delete", effect: key.onDelete, writes });
         link.effect = effectOf(link);
-        if (deletes(link)) tables.add(link.child);
+        if (!deletes(link)) continue;
+        tables.add(link.child);
+        if (key.declared) link.isShareable = !isUnique(link.parent, key.parentColumns);
+        else if (link.effect === "with" && !listed(link.child)) link.owners = await readOwners(binder, link);
       }
     }
   }

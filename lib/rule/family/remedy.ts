@@ -1,41 +1,69 @@
-import { sql } from "drizzle-orm";
+import type { DeleteDetails } from "../../actions/delete/index.ts";
 import type { Blocker } from "../../core/results.ts";
-import { displayName, overlaps, type Table, type TableName } from "../../postgres/catalog/catalog.ts";
+import type { Action } from "../../policy/types.ts";
+import { type Catalog, displayName, fullName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import type { GroupSet, Rule } from "../rule.ts";
-import { obstaclesOf } from "./blockers.ts";
+import { type GroupSet, isDatabaseStep, type Rule } from "../rule.ts";
+import { type Obstacle, obstaclesOf } from "./blockers.ts";
+import { keysInto } from "./graph.ts";
+import { below } from "./links.ts";
 
 /** An obstacle as a user reads of it, with what would clear it. */
 export async function blockerOf(
   tx: Transaction,
   groupSet: GroupSet,
-  obstacle: number,
+  index: number,
   rows: number,
 ): Promise<Blocker> {
   const { rule } = groupSet;
-  const { table = rule.table, link, kept } = obstaclesOf(groupSet)[obstacle] ?? {};
-  const blocker = {
+  const obstacle = obstaclesOf(groupSet)[index];
+  const { table = rule.table, link, kept, cause } = obstacle ?? {};
+  const tables = obstacle && (await withToClear(rule.catalog.within(tx), groupSet, obstacle));
+  return {
     rows,
     table: displayName(table),
     ...(link && { key: link.key?.name }),
     ...(kept?.words && { kept: kept.words }),
+    ...(cause && { cause }),
+    ...(tables && { with: tables }),
   };
-  if (!link || overlaps(table, link.from) || overlaps(table, rule.table)) return blocker;
-  return { ...blocker, with: [blocker.table, ...(await restrictingBelow(tx, rule, table))] };
+}
+
+const nameInWith = (table: Table): string => (table.name === "all" ? fullName(table) : displayName(table));
+
+/** The whole `with` for the delete, with what it says already. Undefined where no `with` would follow the link. */
+async function withToClear(
+  catalog: Catalog,
+  { rule, steps }: GroupSet,
+  { link, cause }: Obstacle,
+): Promise<string[] | undefined> {
+  const step = steps.filter(isDatabaseStep).find(({ family }) => link && family?.links.includes(link));
+  if (!link || !step?.family) return undefined;
+  const { child, from } = link;
+  if (!cause && (overlaps(child, from) || overlaps(child, rule.table))) return undefined;
+  const { withAll, with: written } = step.action as Action & DeleteDetails;
+  const next = withAll
+    ? below(step.family.links, link).flatMap((each) => (each.owners ? [each.child] : []))
+    : await restrictingBelow(catalog, rule, child);
+  return [
+    ...new Set([...(withAll ? ["all"] : []), ...written, nameInWith(child), ...next.map(nameInWith).sort()]),
+  ];
 }
 
 /** The tables that would block in their turn, were `table` deleted from. */
-async function restrictingBelow(tx: Transaction, rule: Rule, table: Table): Promise<string[]> {
-  const found = await tx.rows<TableName>(sql`
-    with recursive below (oid, restricts) as (
-      select ${table.oid}::text::oid, false
-      union
-      select conrelid, confdeltype <> 'c' from below join pg_constraint on confrelid = below.oid
-      where contype = 'f' and conparentid = 0 and confdeltype in ('a', 'r', 'c')
-        and conrelid not in (confrelid, ${rule.table.oid}::text::oid, ${table.oid}::text::oid)
-    )
-    select n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible
-    from below join pg_class c using (oid) join pg_namespace n on n.oid = c.relnamespace
-    where restricts order by 1, 2`);
-  return found.map(displayName);
+async function restrictingBelow(
+  catalog: Catalog,
+  { graph, table: own }: Rule,
+  table: Table,
+): Promise<Table[]> {
+  const [reached, restricting] = [new Set([table]), new Set<Table>()];
+  for (const parent of reached) {
+    const keys = keysInto(graph, parent).filter(({ onDelete }) => !onDelete.startsWith("set"));
+    for (const child of await catalog.tables(keys.map((key) => key.child))) {
+      if (overlaps(child, parent) || overlaps(child, own)) continue;
+      reached.add(child);
+      if (keys.some((key) => key.child === child.oid && key.onDelete === "restrict")) restricting.add(child);
+    }
+  }
+  return [...restricting];
 }

@@ -5,7 +5,7 @@ import type { TableFacts } from "../../policy/types.ts";
 import { type Column, displayName, type ForeignKey } from "../../postgres/catalog/catalog.ts";
 import { aliased, fragment } from "../../postgres/sql.ts";
 import { type Binder, compiles, findColumn, findTable } from "../binder.ts";
-import { matching, pairsOf } from "../join.ts";
+import { matching, pairsOf, requireWholeKey } from "../join.ts";
 import { bindKeep } from "../keep.ts";
 import type { Graph } from "./graph.ts";
 
@@ -20,7 +20,8 @@ export async function bindTables(binder: Omit<Binder, "table">): Promise<void> {
   }
 
   // Links come first, because a keep rule may join by one.
-  for (const [{ name, belongsTo, unrelated }, own] of found) {
+  for (const [{ name, belongsTo, unrelated, derived }, own] of found) {
+    if (derived) graph.derived.push(own.table);
     for (const [index, wanted] of unrelated.entries()) {
       await part(["tables", name, "unrelated", index], () =>
         graph.unrelated.push({ table: own.table, column: findColumn(own.table, wanted).name }),
@@ -61,6 +62,11 @@ async function bindLink(
     ([ours, theirs]) => [findColumn(child, ours), findColumn(parent, theirs)] as const,
   );
   if (where) await compiles(binder, aliased(child), fragment(where));
+  requireWholeKey(
+    parent,
+    child,
+    pairs.map(([theirs, ours]) => ({ theirs: theirs.name, ours: ours.name })),
+  );
   const childColumns = pairs.map(([{ name }]) => name);
   const key: ForeignKey = {
     name: `belongsTo ${displayName(parent)} (${childColumns.join(", ")})`,

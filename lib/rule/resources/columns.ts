@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Action, Reference, ResourceName } from "../../policy/types.ts";
 import { type Column, displayName, type Table } from "../../postgres/catalog/catalog.ts";
-import { aliased, column, fragment, text } from "../../postgres/sql.ts";
+import { aliased, cast, column, fragment, text } from "../../postgres/sql.ts";
 import { BindError, type Binder, columnOf, findColumn, typeOf } from "../binder.ts";
 import { bindJoin } from "../join.ts";
 import { type DatabaseStep, type Join, needsToLock, type OutsideStep } from "../rule.ts";
@@ -20,6 +20,8 @@ export interface ResourceColumn extends Pick<ResourceName, "store" | "folders" |
   /** As the file has it: a column's name, or SQL. */
   written: string;
   column?: Column;
+  /** Values that rows are given without an upload, such as the column's default. What they name is never deleted. */
+  constants?: SQL[];
   /** Each name is a record of the row itself. */
   isRecord?: boolean;
   container: SQL;
@@ -97,14 +99,19 @@ async function bindValue(
   binder: Binder,
   reference: Reference,
   join?: Join,
-): Promise<Pick<ResourceColumn, "join" | "value" | "type" | "written" | "column">> {
+): Promise<Pick<ResourceColumn, "join" | "value" | "type" | "written" | "column" | "constants">> {
   const own = binder.table;
   if ("column" in reference) {
     const found = findColumn(join?.table ?? own, reference.column);
     const value = column(join?.alias ?? own.name, found.name);
-    return { join, value, type: found.baseType, written: found.name, column: found };
+    const constants = isConstant(found.default) ? [cast(fragment(found.default), found.type)] : [];
+    return { join, value, type: found.baseType, written: found.name, column: found, constants };
   }
   const scope: SQL = join ? sql`${aliased(own)}, ${aliased(join.table, join.alias)}` : aliased(own);
   const value = fragment(reference.sql);
   return { join, value, type: (await typeOf(binder, scope, value)) ?? "text", written: reference.sql };
 }
+
+/** It calls no function, so it gives the same value each time. */
+const isConstant = (expression: string | null): expression is string =>
+  expression !== null && !/\w\(/.test(expression.replace(/'(?:[^']|'')*'|::[\w ]+\([\d,]+\)/g, ""));

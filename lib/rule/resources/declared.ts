@@ -4,6 +4,7 @@ import type { Warning } from "../../commands/checks/warning.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 import { rowSetOf } from "../../postgres/rows.ts";
 import { BindError, type Binder, findTable, probe } from "../binder.ts";
+import type { Step } from "../rule.ts";
 import { deletedTables, isOutsideStep, type OutsideStep, type Rule, wholeRule } from "../rule.ts";
 import { bindResourceColumns, type ResourceColumn } from "./columns.ts";
 import { survivorsQuery } from "./survivors.ts";
@@ -12,7 +13,7 @@ import { survivorsQuery } from "./survivors.ts";
 export async function readResourceColumns(
   binder: Binder,
   rule: Rule,
-): Promise<Pick<Rule, "resourceColumns" | "warnings">> {
+): Promise<Pick<Rule, "resourceColumns" | "warnings" | "steps">> {
   const steps = rule.steps.filter(isOutsideStep);
   const isWanted = (store: string): boolean => steps.some((step) => step.store === store);
   const everyName = [
@@ -21,6 +22,8 @@ export async function readResourceColumns(
   ].flatMap(resourceNamesOf);
   const sources: ResourceColumn[] = [];
   const warnings: Warning[] = [];
+  /** By store: why it is not known what the rows of some table name there. */
+  const unknown = new Map<string, string>();
 
   async function add(by: Binder, source: ResourceColumn): Promise<void> {
     if (
@@ -84,14 +87,20 @@ export async function readResourceColumns(
         }
       } catch (error) {
         if (!(error instanceof BindError)) throw error;
+        const cause = `the rows of ${who} may name the same things, and cannot be read: ${error.message}`;
+        for (const { store } of resourceNamesOf(action)) unknown.set(store, cause);
         warnings.push({
           path: ["actions"],
-          message: `what the rows of ${who} name cannot be read, so it is not spared: ${error.message}`,
+          message: `every row that names a resource will fail, because ${cause}`,
         });
       }
     }
   }
-  return { resourceColumns: sources, warnings };
+  const failing = (step: Step): Step =>
+    isOutsideStep(step) && unknown.has(step.store)
+      ? { ...step, service: { ...step.service, objection: () => unknown.get(step.store) } }
+      : step;
+  return { resourceColumns: sources, warnings, steps: rule.steps.map(failing) };
 }
 
 async function binderFor(binder: Binder, table: string): Promise<Binder> {

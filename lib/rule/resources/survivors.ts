@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { isAt, type RowSet } from "../../postgres/rows.ts";
-import { aliased, all, any, column, qualified, texts } from "../../postgres/sql.ts";
+import { aliased, all, any, column, lines, qualified, texts } from "../../postgres/sql.ts";
 import type { Claimed } from "../claimed.ts";
 import { projected } from "../family/graph.ts";
 import { deletes, type Link, numbersOf, towards } from "../family/links.ts";
@@ -65,6 +65,23 @@ function spellingsOf({ folders, scheme }: ResourceColumn, { container, name }: R
   }));
 }
 
+const distinctSpellings = (source: ResourceColumn, wanted: Resource[]): Resource[] => [
+  ...new Map(
+    wanted.flatMap((each) => spellingsOf(source, each)).map((each) => [resourceId(each), each]),
+  ).values(),
+];
+
+/** Joins the names in the column's value to `_wanted (_container, _name)`, which has every spelling of `wanted`. */
+export function joinWanted(source: ResourceColumn, wanted: Resource[]): SQL {
+  const { urls = [] } = source;
+  const spellings = distinctSpellings(source, wanted);
+  return sql`${namesOf(source)}
+    ${urls.length > 0 ? readingsOf(sql`_names._name collate "C"`, urls) : sql``}
+    join unnest(${texts(spellings.map(({ container }) => container))}, ${texts(spellings.map((each) => each.name))})
+      as _wanted (_container, _name)
+      on ${urls.length > 0 ? sql`_readings._bytes = ${bytesOf(sql`_wanted._name`)}` : sql`_names._name = _wanted._name`}`;
+}
+
 const isBefore = (step: Step, { stage }: Link): boolean =>
   linksOf({ steps: [step] }).every((link) => link.stage < stage);
 
@@ -77,14 +94,9 @@ export function namingRows(
   source: ResourceColumn,
   wanted: Resource[],
 ): { definitions: SQL; holder: Table; links: Link[] } {
-  const { table, join, urls = [] } = source;
+  const { table, join } = source;
   const [holder, alias] = join ? [join.table, join.alias] : [table, table.name];
-  const spellings = [
-    ...new Map(
-      wanted.flatMap((each) => spellingsOf(source, each)).map((each) => [resourceId(each), each]),
-    ).values(),
-  ];
-  const names = spellings.map(({ name }) => name);
+  const names = distinctSpellings(source, wanted).map(({ name }) => name);
   const isOwned = join && all([join.on, join.filter && projected(join.filter, holder, alias)]);
   // Rows that an action is still to detach may stay, so they count as survivors.
   const detaching = groupSet.steps.filter(({ commitsFirst }) => !commitsFirst);
@@ -100,10 +112,7 @@ export function namingRows(
         ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
         ${column(table.name, "tableoid")} as _owner_oid, ${column(table.name, "ctid")} as _owner_tid
       from ${join ? sql`${aliased(holder, alias)} left join ${aliased(table)} on ${isOwned}` : aliased(table)}
-      ${namesOf(source)}
-      ${urls.length > 0 ? readingsOf(sql`_names._name collate "C"`, urls) : sql``}
-      join unnest(${texts(spellings.map(({ container }) => container))}, ${texts(names)}) as _wanted (_container, _name)
-        on ${urls.length > 0 ? sql`_readings._bytes = ${bytesOf(sql`_wanted._name`)}` : sql`_names._name = _wanted._name`}
+      ${joinWanted(source, wanted)}
       where ${all([source.isRecord ? isRowOf(holder, alias, names) : byIndex(source, names), sql`coalesce(${source.container} = _wanted._container, true)`])}),
     ${ancestors(links, sql`_naming`)}`;
   return { definitions, holder, links };
@@ -149,7 +158,8 @@ export function survivorsQuery(
         select distinct on (_container, _name) *, ${survives} as _survives from _naming order by _container, _name, _survives desc)
     select _container as container, _name as name,
       case when _survives then ${holder.lockable && wanted.length > 0 ? lock : sql`true`} end as locked
-    from _first`;
+    from _first
+    ${lines((source.constants ?? []).map((value) => sql`union all select _container, _wanted._name, true from (select) as _once ${joinWanted({ ...source, value }, wanted)}`))}`;
 }
 
 /** The policy is through with the row, which names its resources only because nothing cleared them. */

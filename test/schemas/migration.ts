@@ -1,0 +1,63 @@
+/* Draws a migration that changes what one policy's delete does, to be applied while that policy runs. */
+import { copiedTables, deleteOf } from "./file.ts";
+import { drawTrigger, hasForeignKey, isPartitioned, restricts, tableOf } from "./schema.ts";
+import { atticOf, holdersOf, linkSql, script } from "./sql.ts";
+import { triggerSql } from "./triggers.ts";
+
+/** Each gives its statements and the schema that they leave, or nothing where it does not apply. */
+const MIGRATIONS = {
+  "a new column": ({ schema, file, table }) => ({
+    schema,
+    statements: [table, ...(copiedTables(file).includes(table) ? [atticOf(table)] : [])].map(
+      (each) => `alter table ${each} add extra text${each === table ? " default 'new'" : ""}`,
+    ),
+  }),
+  "a new cascade": (given) => relink(given, (link) => link.onDelete === "nothing", "cascade"),
+  "a key that now cascades": (given) =>
+    relink(given, (link) => hasForeignKey(link) && link.onDelete !== "cascade", "cascade"),
+  "a key that now restricts": (given) =>
+    relink(given, (link) => hasForeignKey(link) && !restricts(link), "restrict"),
+  "a trigger in place of a key": (given) =>
+    relink(given, (link) => link.onDelete === "cascade" && link.child !== link.parent, "trigger"),
+  "a new trigger": ({ random, schema }) => {
+    const trigger = { ...drawTrigger(random, "added", schema), isDisabled: false };
+    return {
+      schema: { ...schema, triggers: [...schema.triggers, trigger] },
+      statements: triggerSql(schema, trigger),
+    };
+  },
+};
+
+/** Changes what some link to the policy's table does on delete. */
+function relink({ random, schema, table }, fits, onDelete: string) {
+  // Earlier deletes may have left orphans, so the new key must be NOT VALID, which a partitioned table cannot have.
+  const old = random.pick(
+    schema.links.filter(
+      (link) => link.parent === table && fits(link) && !isPartitioned(tableOf(schema, link.child)),
+    ),
+  );
+  if (!old) return undefined;
+  const link = { ...old, onDelete, isNotValid: true };
+  const holders = hasForeignKey(old) ? holdersOf(schema, old) : [];
+  return {
+    schema: { ...schema, links: schema.links.map((each) => (each === old ? link : each)) },
+    statements: [
+      ...holders.map((holder) => `alter table ${holder} drop constraint ${old.name}`),
+      ...linkSql(schema, link),
+    ],
+  };
+}
+
+export function drawMigration(random, schema, file) {
+  const policy = Object.keys(file.policies).find((name) => deleteOf(file.policies[name]));
+  if (!policy) return undefined;
+  const { table, pace } = file.policies[policy];
+  const possible = Object.keys(MIGRATIONS).flatMap((kind) => {
+    const change = MIGRATIONS[kind]({ random, schema, file, table });
+    return change ? { kind, schema: change.schema, sql: script(change.statements) } : [];
+  });
+  // Few schemas have a column that lacks its key, so that chance is always taken.
+  const chosen = possible.find(({ kind }) => kind === "a new cascade") ?? random.pick(possible);
+  // Without a batch size, these few rows would all go in the first batch.
+  return { ...chosen, policy, after: pace ? "its first batch" : "it has counted" };
+}
