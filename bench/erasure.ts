@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import type { ReceiptsReport } from "../lib/jobs/erasure/receipt.ts";
+import type { ReceiptsReport } from "../lib/core/receipts.ts";
 import { type Bench, CLI, execute, inSeconds, median, printTable, seconds, withTemplate } from "./harness.ts";
 
 /** Of each of the four tables below `users`. The person has a quarter of their 1,000 rows in each. */

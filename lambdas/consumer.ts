@@ -8,9 +8,11 @@ import { type Telemetry, telemetryOf } from "../lib/aws/telemetry.ts";
 import { asFailure } from "../lib/core/errors.ts";
 import { once } from "../lib/core/once.ts";
 import type { Engine } from "../lib/engine/engine.ts";
-import { type JobMessage, parseJobMessage } from "../lib/engine/run/message.ts";
-import { consume, type JobOutcome } from "../lib/engine/worker/consume.ts";
-import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/worker/retry.ts";
+import type { JobMessage } from "../lib/run/message.ts";
+import { parseJobMessage } from "../lib/run/message.ts";
+import type { JobOutcome } from "../lib/run/worker/consume.ts";
+import { consume } from "../lib/run/worker/consume.ts";
+import { MAX_ATTEMPTS, retryDelay } from "../lib/run/worker/delays.ts";
 
 const withEngine = deployment();
 const queue = once(() => sqsQueue(requiredSetting("QUEUE_URL")));

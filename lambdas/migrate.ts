@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { CdkCustomResourceEvent, CdkCustomResourceResponse, Context } from "aws-lambda";
 import { deadlineOf, TO_ANSWER_MS } from "../lib/aws/deadline.ts";
 import { deployment } from "../lib/aws/deployment.ts";
@@ -8,9 +7,8 @@ import { verdictOn } from "../lib/aws/verdict.ts";
 import { check } from "../lib/commands/check.ts";
 import { migrate } from "../lib/commands/migrate.ts";
 import { asFailure, refused } from "../lib/core/errors.ts";
-import { mustStop } from "../lib/core/limits.ts";
+import { isPassing, retrying } from "../lib/core/retry.ts";
 import type { Engine } from "../lib/engine/engine.ts";
-import { MAX_ATTEMPTS, retryDelay } from "../lib/engine/worker/retry.ts";
 
 /** Runs at deployment. Deleting the stack leaves the schema, whose log and undo records may be wanted. */
 export async function handler(
@@ -23,17 +21,8 @@ export async function handler(
   const deadline = deadlineOf(context, TO_ANSWER_MS);
 
   /** A database that the same deployment has made or changed may not answer at first. */
-  async function patiently<T>(work: (engine: Engine) => Promise<T>, attempt = 1): Promise<T> {
-    try {
-      return await deployment()(telemetry, deadline, work);
-    } catch (error) {
-      const { kind } = asFailure(error);
-      if (kind === "permanent" || kind === "refused" || attempt === MAX_ATTEMPTS || mustStop({ deadline }))
-        throw error;
-      await sleep(1000 * retryDelay("transient", attempt));
-      return patiently(work, attempt + 1);
-    }
-  }
+  const patiently = <T>(work: (engine: Engine) => Promise<T>): Promise<T> =>
+    retrying(() => deployment()(telemetry, deadline, work), isPassing, [2_000, 4_000, 8_000], { deadline });
 
   if (event.ResourceType === CHECK_RESOURCE) {
     const { ok, problems, verdict } = await verdictOn(patiently(check));

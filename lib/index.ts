@@ -1,6 +1,10 @@
+export type { RetentionConfig } from "./actions/index.ts";
+export type { Handler } from "./core/handlers.ts";
+
 import type { CoverageReport } from "./commands/coverage/report.ts";
 import type { StatsReport, StatusReport } from "./commands/health.ts";
 import { asFailure, type RetentionError } from "./core/errors.ts";
+import type { EraseReport, Receipt, ReceiptsReport } from "./core/receipts.ts";
 import {
   type CheckReport,
   hasFailed,
@@ -9,7 +13,6 @@ import {
   type RestoreReport,
   type RunReport,
 } from "./core/results.ts";
-import type { EraseReport, Receipt, ReceiptsReport } from "./jobs/erasure/receipt.ts";
 import { call, TAKES } from "./library/call.ts";
 import type {
   DatabaseOptions,
@@ -19,13 +22,11 @@ import type {
   WorkOptions,
 } from "./library/options.ts";
 
-export type { Handler } from "./actions/call/handlers.ts";
 export { RetentionError } from "./core/errors.ts";
 export type { RunEvent } from "./core/results.ts";
 export { coverageMarkdown } from "./output/markdown/coverage.ts";
 export { planMarkdown } from "./output/markdown/plan.ts";
 export { toPrometheus } from "./output/prometheus.ts";
-export type { RetentionConfig } from "./policy/schema/file.ts";
 export type {
   CheckReport,
   CoverageReport,

@@ -1,7 +1,8 @@
 import { writeFileSync } from "node:fs";
-import { jsonSchema } from "../lib/policy/schema/json-schema.ts";
+import { fileSchema } from "../lib/actions/index.ts";
+import { jsonSchemaOf } from "../lib/policy/schema/json-schema.ts";
 
 writeFileSync(
   new URL("../retention.schema.json", import.meta.url),
-  `${JSON.stringify(jsonSchema(), null, 2)}\n`,
+  `${JSON.stringify(jsonSchemaOf(fileSchema), null, 2)}\n`,
 );

@@ -1,9 +1,10 @@
-import type { Action, ResourceName, Traits, Written } from "../policy/types.ts";
+import type * as z from "zod";
+import { readerOf } from "../policy/parse.ts";
+import type { fileSchemaOf } from "../policy/schema/file.ts";
 import { archiveAction } from "./archive/index.ts";
 import { callAction } from "./call/index.ts";
 import { copyAction } from "./copy/index.ts";
 import { deleteAction } from "./delete/index.ts";
-import type { ActionKind } from "./kind.ts";
 import { deleteCollectionAction, deleteFacesAction } from "./rekognition/index.ts";
 import { retainAction } from "./retain/index.ts";
 import { deleteObjectsAction } from "./s3/index.ts";
@@ -22,23 +23,7 @@ export const ACTIONS = {
   call: callAction,
 };
 
-/** An action is only ever made by its own kind's schema, so the two fit. */
-export const kindOf = ({ kind }: Pick<Action, "kind">): ActionKind<object> =>
-  ACTIONS[kind as keyof typeof ACTIONS] as ActionKind<object>;
+export const { parsePolicyText, parsePolicyObject, loadPolicyFile, fileSchema } = readerOf(ACTIONS);
 
-export const traitsOf = (action: Action): Traits => kindOf(action).traits(action);
-
-export function writesOf(action: Action): Record<string, Written> {
-  const traits = traitsOf(action);
-  return traits.role === "write" ? traits.writes : {};
-}
-
-export function resourceNamesOf(action: Action): ResourceName[] {
-  const traits = traitsOf(action);
-  return traits.role === "outside" ? traits.names : [];
-}
-
-export function handlerOf(action: Action): string | undefined {
-  const traits = traitsOf(action);
-  return traits.role === "outside" ? traits.handler : undefined;
-}
+/** A policy file as an object. */
+export type RetentionConfig = z.input<ReturnType<typeof fileSchemaOf<typeof ACTIONS>>>;

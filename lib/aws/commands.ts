@@ -9,8 +9,9 @@ import {
   type RunReport,
   type RunRequest,
 } from "../core/results.ts";
-import type { Engine, Queue } from "../engine/engine.ts";
-import { startRun, toQueue } from "../engine/run/produce.ts";
+import type { Engine } from "../engine/engine.ts";
+import type { Queue } from "../run/message.ts";
+import { startRun, toQueue } from "../run/produce.ts";
 import { failedToStart } from "../state/history.ts";
 import { requiredSetting } from "./environment.ts";
 import type { ProducerRequest, Results } from "./protocol.ts";

@@ -1,7 +1,7 @@
 import { lambdaHandlers } from "../actions/call/lambda.ts";
+import { parsePolicyObject } from "../actions/index.ts";
 import { once } from "../core/once.ts";
 import { type Engine, engineOf, newMemory } from "../engine/engine.ts";
-import { parsePolicyObject } from "../policy/parse.ts";
 import { credentialsCache } from "./credentials.ts";
 import { withDatabase } from "./database.ts";
 import { endingAt } from "./deadline.ts";

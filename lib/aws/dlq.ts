@@ -6,7 +6,8 @@ import {
   type SQSClient,
 } from "@aws-sdk/client-sqs";
 import { RetentionError, refused } from "../core/errors.ts";
-import { type JobMessage, parseJobMessage } from "../engine/run/message.ts";
+import type { JobMessage } from "../run/message.ts";
+import { parseJobMessage } from "../run/message.ts";
 import { callAws } from "../sdk/errors.ts";
 import { BATCH_SIZE, inBatches, requestBatch, sendBatch, sqsClient } from "./sqs.ts";
 

@@ -1,5 +1,5 @@
 import { ChangeMessageVisibilityCommand } from "@aws-sdk/client-sqs";
-import type { Queue } from "../engine/engine.ts";
+import type { Queue } from "../run/message.ts";
 import { callAws } from "../sdk/errors.ts";
 import { inBatches, sendBatch, sqsClient } from "./sqs.ts";
 

@@ -1,10 +1,10 @@
 import { Stack } from "aws-cdk-lib";
 import { Grant, type IGrantable } from "aws-cdk-lib/aws-iam";
 import type { Construct } from "constructs";
-import { hasHandler } from "../actions/call/handlers.ts";
-import { handlerOf } from "../actions/index.ts";
 import { refused } from "../core/errors.ts";
+import { hasHandler } from "../core/handlers.ts";
 import { didYouMean } from "../core/words.ts";
+import { handlerOf } from "../policy/action.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { liveActions } from "./permissions.ts";
 import type { RetentionProps } from "./props.ts";

@@ -1,7 +1,7 @@
 import { Stack } from "aws-cdk-lib";
 import { PolicyStatement } from "aws-cdk-lib/aws-iam";
-import { kindOf } from "../actions/index.ts";
-import type { Permission } from "../actions/kind.ts";
+import type { Permission } from "../policy/action.ts";
+import { kindOf } from "../policy/action.ts";
 import type { Action, PolicyFile } from "../policy/types.ts";
 import type { Handler } from "./handler.ts";
 

@@ -1,8 +1,7 @@
 import { Token } from "aws-cdk-lib";
-import { kindOf } from "../actions/index.ts";
+import { loadPolicyFile, parsePolicyObject } from "../actions/index.ts";
 import { PolicyError, type Problem } from "../core/errors.ts";
-import { loadPolicyFile } from "../policy/load.ts";
-import { parsePolicyObject } from "../policy/parse.ts";
+import { kindOf } from "../policy/action.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import type { RetentionProps } from "./props.ts";
 

@@ -9,9 +9,9 @@ import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { IDatabaseCluster, IDatabaseInstance, IDatabaseProxy } from "aws-cdk-lib/aws-rds";
 import type { ISecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
+import type { RetentionConfig } from "../actions/index.ts";
 import { CHECK_MODES, type CheckMode } from "../aws/environment.ts";
 import { refused } from "../core/errors.ts";
-import type { RetentionConfig } from "../policy/schema/file.ts";
 import { MIGRATIONS } from "../state/migrations/index.ts";
 import { type AlarmThresholds, THRESHOLDS } from "./thresholds.ts";
 

@@ -1,7 +1,7 @@
 import { Duration } from "aws-cdk-lib";
 import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
-import { MAX_ATTEMPTS } from "../engine/worker/retry.ts";
+import { MAX_ATTEMPTS } from "../run/worker/delays.ts";
 import { acknowledge } from "./acknowledge.ts";
 import type { RetentionProps } from "./props.ts";
 

@@ -1,7 +1,7 @@
 import { CfnOutput, Duration, RemovalPolicy, type Stack } from "aws-cdk-lib";
 import * as ec2 from "aws-cdk-lib/aws-ec2";
 import * as rds from "aws-cdk-lib/aws-rds";
-import { kindOf } from "../actions/index.ts";
+import { kindOf } from "../policy/action.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { liveActions } from "./permissions.ts";

@@ -1,6 +1,7 @@
 import { pathToFileURL } from "node:url";
-import { areHandlers, type Handlers, refuseGenerators } from "../actions/call/handlers.ts";
 import { isObject, refused } from "../core/errors.ts";
+import type { Handlers } from "../core/handlers.ts";
+import { areHandlers, refuseGenerators } from "../core/handlers.ts";
 import type { Output } from "./output.ts";
 import { problemView } from "./views/problems.ts";
 

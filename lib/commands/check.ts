@@ -1,22 +1,23 @@
-import type { Handlers } from "../actions/call/handlers.ts";
+import { bindExemptions } from "../checks/exemptions.ts";
+import { largeFamilies } from "../checks/families.ts";
+import { missingHandlers } from "../checks/handlers.ts";
+import { missingIndexes } from "../checks/indexes.ts";
+import { unreadableLookups } from "../checks/lookups.ts";
+import { lossWarnings } from "../checks/losses.ts";
+import { missingPrivileges } from "../checks/privileges.ts";
+import { forbiddenVacuums, startsOutsideWindow } from "../checks/production.ts";
+import type { Placed } from "../checks/warning.ts";
+import { place, summarised } from "../checks/warning.ts";
+import type { Handlers } from "../core/handlers.ts";
 import type { CheckReport, Selection } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
-import { selectPolicies } from "../engine/run/select.ts";
 import { undroppedPartitions } from "../jobs/partition/check.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { readCatalog } from "../postgres/catalog/catalog.ts";
 import { type Transaction, withOptions } from "../postgres/client/database.ts";
 import { bindPolicies } from "../rule/bind-all.ts";
+import { selectPolicies } from "../run/select.ts";
 import { missingStateAccess } from "../state/access.ts";
-import { bindExemptions } from "./checks/exemptions.ts";
-import { largeFamilies } from "./checks/families.ts";
-import { missingHandlers } from "./checks/handlers.ts";
-import { missingIndexes } from "./checks/indexes.ts";
-import { unreadableLookups } from "./checks/lookups.ts";
-import { lossWarnings } from "./checks/losses.ts";
-import { missingPrivileges } from "./checks/privileges.ts";
-import { forbiddenVacuums, startsOutsideWindow } from "./checks/production.ts";
-import { type Placed, place, summarised } from "./checks/warning.ts";
 
 /** Validates the file against the database, and writes nothing. */
 export async function check(engine: Engine, selection: Selection = {}): Promise<CheckReport> {

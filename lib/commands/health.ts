@@ -1,7 +1,6 @@
-import type { PolicyReport } from "../core/results.ts";
-import type { OpenRequests } from "../jobs/erasure/receipt.ts";
+import type { OpenRequests } from "../core/receipts.ts";
+import type { LoggedError, PastRun, Pause, PolicyReport } from "../core/results.ts";
 import type { WaitingRows } from "../saved/waiting.ts";
-import type { LoggedError, PastRun, Pause } from "../state/past.ts";
 
 /* What `status` and `stats` report. */
 

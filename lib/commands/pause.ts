@@ -1,6 +1,6 @@
 import type { PauseReport } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
-import { selectPolicies } from "../engine/run/select.ts";
+import { selectPolicies } from "../run/select.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { ALL_POLICIES, addPauses, liftPauses, pausedPolicies } from "../state/pauses.ts";
 

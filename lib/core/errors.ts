@@ -62,3 +62,5 @@ export function formatProblem({ file, line, policy, message, remedy }: Problem):
   const place = [file && (line ? `${file}:${line}` : file), policy].filter(Boolean).join(" ");
   return `${place ? `${place}: ` : ""}${message}${remedy ? `\n${remedy}`.replaceAll("\n", "\n  ") : ""}`;
 }
+
+export const MOST_ERRORS = 10;

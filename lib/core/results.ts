@@ -292,3 +292,23 @@ export const statusFrom = (facts: Partial<Record<PolicyStatus, unknown>>): Polic
 
 export const hasFailed = ({ status }: { status: PolicyStatus }): boolean =>
   status === "failed" || status === "refused";
+
+/** Times here are ISO 8601. */
+export interface PastRun {
+  runId: string;
+  startedAt: string;
+  trigger: string;
+  group: string | null;
+  tenant: string | null;
+}
+
+export interface LoggedError {
+  at: string;
+  runId: string;
+  message: string;
+}
+
+export interface Pause {
+  since: string;
+  reason: string | null;
+}

@@ -1,15 +1,11 @@
-import type { Handlers } from "../actions/call/handlers.ts";
-import type { Limits } from "../core/limits.ts";
+import type { Handlers } from "../core/handlers.ts";
 import type { RunEvent } from "../core/results.ts";
-import type { Policy, PolicyFile } from "../policy/types.ts";
+import type { PolicyFile } from "../policy/types.ts";
 import type { Database } from "../postgres/client/database.ts";
 import { withOptions } from "../postgres/client/database.ts";
 import type { Clients } from "../rule/resources/service.ts";
 import type { Rule } from "../rule/rule.ts";
-import type { Run } from "../state/runs.ts";
-import type { GuardMode } from "../state/types.ts";
-import type { JobMessage } from "./run/message.ts";
-import type { Sizing } from "./run/sizing.ts";
+import type { Sizing } from "./sizing.ts";
 
 /** Everything that a run touches. A command, a library call or a Lambda invocation makes one. */
 export interface Engine {
@@ -42,17 +38,4 @@ export function newMemory(handlers?: Handlers): Memory {
     return made.get(name) as Promise<Client>;
   }
   return { clients: { get, handlers }, rules: new Map(), sizings: new Map() };
-}
-
-export interface Queue {
-  /** Resolves once every message is accepted, and throws a `RetentionError` otherwise. */
-  send(messages: JobMessage[], delaySeconds?: number): Promise<void>;
-}
-
-/** Takes a run's policies as far as they go: to a queue, or in this process to their end. */
-export interface Runner {
-  engine: Engine;
-  limits: Limits;
-  /** With no mode, the policy's jobs stand as they are. `limits` replace the runner's own. */
-  start(run: Run, policy: Policy, mode?: GuardMode, limits?: Limits): Promise<void>;
 }

@@ -1,16 +1,15 @@
 import * as z from "zod";
-import { areHandlers, refuseGenerators } from "../actions/call/handlers.ts";
+import { loadPolicyFile, parsePolicyObject } from "../actions/index.ts";
 import { COMMANDS, type CommandName, perform, type RequestOf, type ResultOf } from "../commands/index.ts";
 import { asFailure, refused } from "../core/errors.ts";
+import { areHandlers, refuseGenerators } from "../core/handlers.ts";
 import type { RunEvent } from "../core/results.ts";
 import { didYouMean } from "../core/words.ts";
 import { type Engine, engineOf, newMemory } from "../engine/engine.ts";
-import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../engine/worker/in-process.ts";
-import { loadPolicyFile } from "../policy/load.ts";
-import { parsePolicyObject } from "../policy/parse.ts";
 import { connect } from "../postgres/client/connection.ts";
 import { namingMissingVariables } from "../postgres/client/connection-defaults.ts";
 import { databaseOn } from "../postgres/client/database.ts";
+import { connectionsFor, DEFAULT_WORKERS, inProcess } from "../run/worker/in-process.ts";
 import type { WorkOptions } from "./options.ts";
 
 const CLIENT = "a connection string or a client of postgres.js 4, and not a transaction";

@@ -1,7 +1,7 @@
 import type { Sql } from "postgres";
-import type { Handlers } from "../actions/call/handlers.ts";
+import type { RetentionConfig } from "../actions/index.ts";
+import type { Handlers } from "../core/handlers.ts";
 import type { RunEvent } from "../core/results.ts";
-import type { RetentionConfig } from "../policy/schema/file.ts";
 
 export interface DatabaseOptions {
   /**

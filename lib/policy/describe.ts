@@ -1,5 +1,5 @@
-import { kindOf, traitsOf } from "../actions/index.ts";
 import { formatNumber, inWords, oneLine } from "../core/words.ts";
+import { kindOf, traitsOf } from "./action.ts";
 import type { Action, Keep, Moment, Policy, Setting } from "./types.ts";
 import { formatDuration } from "./values/duration.ts";
 import { describeReference, describeRelated } from "./values/fragment.ts";

@@ -1,14 +1,11 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import type { Location } from "../core/errors.ts";
+import { PolicyError } from "../core/errors.ts";
 import { formatNumber } from "../core/words.ts";
 import { LIMITS } from "./limits.ts";
-import { parsePolicyText, refusal } from "./parse.ts";
-import type { PolicyFile } from "./types.ts";
-import type { Variables } from "./variables.ts";
 
-export function loadPolicyFile(file: string, variables?: Variables): PolicyFile {
-  return parsePolicyText(decode(readBytes(file), file), file, variables);
-}
+export const readPolicyText = (file: string): string => decode(readBytes(file), file);
 
 const READ_FAILURES: Record<string, string> = {
   ENOENT: 'there is no such file. "pg-retention init" writes one to start from.',
@@ -44,4 +41,8 @@ function decode(bytes: Buffer, file: string): string {
   if (undecoded === -1) return text;
   const line = text.slice(0, undecoded).split("\n").length;
   throw refusal({ file, line }, "this is not UTF-8, nor UTF-16 with a byte order mark. Save it as UTF-8.");
+}
+
+export function refusal(location: Location, message: string): PolicyError {
+  return new PolicyError([{ severity: "error", ...location, message }]);
 }

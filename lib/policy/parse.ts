@@ -1,10 +1,13 @@
 import type * as z from "zod";
-import { type Location, PolicyError, type Problem } from "../core/errors.ts";
+import { PolicyError, type Problem } from "../core/errors.ts";
 import { formatNumber, quote } from "../core/words.ts";
+import type { ActionKinds } from "./action.ts";
 import { LIMITS } from "./limits.ts";
+import { readPolicyText, refusal } from "./load.ts";
 import { withExemptions } from "./notes.ts";
 import { type Fault, faultsOf } from "./schema/faults.ts";
-import { fileSchema, IGNORED_KEYS } from "./schema/file.ts";
+import type { FileSchema } from "./schema/file.ts";
+import { fileSchemaOf, IGNORED_KEYS } from "./schema/file.ts";
 import { UNFILLED } from "./schema/variable.ts";
 import type { Path, PolicyFile } from "./types.ts";
 import { environment, fill, type Variables } from "./variables.ts";
@@ -12,20 +15,36 @@ import { readYaml } from "./yaml.ts";
 
 type Locate = PolicyFile["locate"];
 
-export function parsePolicyText(text: string, file?: string, variables = environment()): PolicyFile {
-  const { value, problems, lineOf } = readYaml(text.replace(/\r\n?/g, "\n"), file);
-  return validate(value, (path) => ({ file, line: lineOf(path) }), problems, variables);
+interface PolicyReader {
+  loadPolicyFile(file: string, variables?: Variables): PolicyFile;
+  parsePolicyText(text: string, file?: string, variables?: Variables): PolicyFile;
+  parsePolicyObject(object: unknown, variables?: Variables): PolicyFile;
+  fileSchema: FileSchema;
 }
 
-export function parsePolicyObject(object: unknown, variables = environment()): PolicyFile {
-  return validate(object, () => ({}), [], variables);
+/** Reads policy files whose actions are of these kinds. */
+export function readerOf(kinds: ActionKinds): PolicyReader {
+  const fileSchema = fileSchemaOf(kinds);
+  function parsePolicyText(text: string, file?: string, variables = environment()): PolicyFile {
+    const { value, problems, lineOf } = readYaml(text.replace(/\r\n?/g, "\n"), file);
+    return validate(fileSchema, value, (path) => ({ file, line: lineOf(path) }), problems, variables);
+  }
+  return {
+    fileSchema,
+    parsePolicyText,
+    parsePolicyObject: (object, variables = environment()) =>
+      validate(fileSchema, object, () => ({}), [], variables),
+    loadPolicyFile: (file, variables) => parsePolicyText(readPolicyText(file), file, variables),
+  };
 }
 
-export function refusal(location: Location, message: string): PolicyError {
-  return new PolicyError([{ severity: "error", ...location, message }]);
-}
-
-function validate(input: unknown, locate: Locate, known: Problem[], variables: Variables): PolicyFile {
+function validate(
+  schema: FileSchema,
+  input: unknown,
+  locate: Locate,
+  known: Problem[],
+  variables: Variables,
+): PolicyFile {
   const kept = isMapping(input)
     ? Object.fromEntries(Object.entries(input).filter(([key]) => !IGNORED_KEYS.test(key)))
     : input;
@@ -35,7 +54,7 @@ function validate(input: unknown, locate: Locate, known: Problem[], variables: V
     throw refusal(locate(["policies"]), `the file has more than ${formatNumber(LIMITS.policies)} policies.`);
   }
 
-  const { data, document, faults } = read(written, variables);
+  const { data, document, faults } = read(schema, written, variables);
   if (data && known.length === 0) return withExemptions({ ...data, document, written, locate });
   const found = faults.map((fault) => problemOf(fault, locate));
   const problems = [...known, ...found].sort((a, b) => (a.line ?? 0) - (b.line ?? 0));
@@ -45,19 +64,19 @@ function validate(input: unknown, locate: Locate, known: Problem[], variables: V
 }
 
 interface Reading {
-  data?: z.output<typeof fileSchema>;
+  data?: z.output<FileSchema>;
   document: unknown;
   faults: Fault[];
 }
 
 /** Only the schema knows which keys take variables, so it is asked first. */
-function read(document: unknown, variables: Variables): Reading {
-  const { data, error } = fileSchema.safeParse(document, { reportInput: true });
+function read(schema: FileSchema, document: unknown, variables: Variables): Reading {
+  const { data, error } = schema.safeParse(document, { reportInput: true });
   const faults = faultsOf(error?.issues ?? []);
   const paths = faults.filter(({ message }) => message === UNFILLED).map(({ path }) => path);
   if (paths.length === 0) return { data, document, faults };
   const { filled, faults: unfilled } = fill(document, paths, variables);
-  if (unfilled.length === 0) return read(filled, variables);
+  if (unfilled.length === 0) return read(schema, filled, variables);
   return { document, faults: [...faults.filter(({ message }) => message !== UNFILLED), ...unfilled] };
 }
 

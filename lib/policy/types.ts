@@ -145,7 +145,7 @@ export type Traits =
   /** It writes the rows `into` a table. It commits with the change that follows, and has no work of its own. */
   | { role: "accompany"; into: string }
   /** It has no step of its own: the deletes after it keep what they take. */
-  | { role: "archive" }
+  | { role: "archive"; to: string }
   | { role: "write"; writes: Record<string, Written> }
   /** It cannot be rolled back. It deletes from the store of its first name, or has the user's `handler` do so. */
   | { role: "outside"; names: ResourceName[]; handler?: string };
@@ -169,4 +169,14 @@ export interface ResourceName {
   scheme?: string;
   /** What may stand before a name that is percent-encoded, and perhaps followed by a query. */
   urls?: string[];
+}
+
+/** Something that does not stop a policy, but that its author should know. */
+export interface Warning {
+  /** Within the policy, unless it begins with `tables`. */
+  path: Path;
+  message: string;
+  remedy?: string;
+  /** Where a large schema can have many like it: its own `subject`, and the words for them all, which end in a list. */
+  alike?: { subject: string; summary: string };
 }

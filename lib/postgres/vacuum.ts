@@ -1,21 +1,7 @@
 import { sql } from "drizzle-orm";
-import { restricts } from "../rule/family/links.ts";
-import { isDatabaseStep, type Rule } from "../rule/rule.ts";
 import type { Table } from "./catalog/catalog.ts";
 import type { Database, Transaction } from "./client/database.ts";
 import { qualified, texts } from "./sql.ts";
-
-/** The tables in which a rule deletes, updates or inserts. */
-export function changedTables({ steps }: Rule): Table[] {
-  const tables = steps
-    .filter(isDatabaseStep)
-    .flatMap(({ family, action, needs }) => [
-      ...(family && !action.related ? [family.root] : []),
-      ...(family?.links ?? []).filter((link) => !restricts(link)).map(({ child }) => child),
-      ...needs.filter(({ privilege }) => privilege === "INSERT").map(({ table }) => table),
-    ]);
-  return [...new Map(tables.map((table) => [table.oid, table])).values()];
-}
 
 /** A table, partition or inheritance child that holds rows. */
 export interface Heap {

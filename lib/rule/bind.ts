@@ -1,10 +1,5 @@
 import { sql } from "drizzle-orm";
-import { kindOf, resourceNamesOf } from "../actions/index.ts";
 import type { Problem } from "../core/errors.ts";
-import { methodOf } from "../engine/batch/method.ts";
-import { requireDecided, requireLookalikesDecided } from "../jobs/erasure/decided.ts";
-import { bindPeople } from "../jobs/erasure/person.ts";
-import { partitioningOf } from "../jobs/partition/catalog.ts";
 import { lookupsOf } from "../policy/lookups.ts";
 import type { Action, Path, Policy, PolicyFile } from "../policy/types.ts";
 import { isLookup } from "../policy/values/setting.ts";
@@ -14,17 +9,21 @@ import { aliased, column, fragment } from "../postgres/sql.ts";
 import {
   BindError,
   type Binder,
+  bindAction,
   compiles,
   FOREIGN_ROWS,
   findColumn,
   findTable,
   requireVisible,
 } from "./binder.ts";
+import { requireDecided, requireLookalikesDecided } from "./erasure/decided.ts";
+import { bindPeople } from "./erasure/person.ts";
 import { emptyGraph, type Graph, keepsOn } from "./family/graph.ts";
 import { deletes } from "./family/links.ts";
 import { bindTables } from "./family/tables.ts";
 import { bindKeep } from "./keep.ts";
 import { groupsAsTable } from "./lookups.ts";
+import { methodOf } from "./method.ts";
 import { refuseReadingFamily, withResources } from "./order.ts";
 import { readResourceColumns } from "./resources/declared.ts";
 import {
@@ -36,7 +35,7 @@ import {
   type Step,
   wholeRule,
 } from "./rule.ts";
-import { bindTiming, defaultsToNow } from "./timing.ts";
+import { bindTiming, defaultsToNow, partitioningOf } from "./timing.ts";
 import { requireZone } from "./zoneless.ts";
 
 /**
@@ -89,7 +88,6 @@ export async function bindPolicy(
     file,
     policy,
     part,
-    resourceNamesOf,
     denied: (object: string) => denied.add(object),
   };
   if (!shared) await bindTables(common);
@@ -178,11 +176,7 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
     groupBy: await each("groupBy", policy.groupBy, (wanted) => bindGroupColumn(binder, wanted)),
     keep: await each("keep", policy.keep, (keep) => bindKeep(binder, keep)),
     steps: await each<Action, Step>("actions", policy.actions, async (action, earlier) => {
-      const step = await (await kindOf(action).load?.())?.bind(
-        binder,
-        action,
-        earlier.filter(isDatabaseStep),
-      );
+      const step = await bindAction(binder, action, earlier.filter(isDatabaseStep));
       return step && { ...step, path: ["actions", policy.actions.indexOf(action)] };
     }),
     graph: binder.graph,

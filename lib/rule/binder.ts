@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { didYouMean } from "../core/words.ts";
-import type { Action, Path, Policy, PolicyFile, ResourceName } from "../policy/types.ts";
+import { kindOf } from "../policy/action.ts";
+import type { Action, Path, Policy, PolicyFile } from "../policy/types.ts";
 import {
   type Catalog,
   type Column,
@@ -12,6 +13,7 @@ import {
 import type { Transaction } from "../postgres/client/database.ts";
 import { DatabaseError } from "../postgres/client/errors.ts";
 import type { Graph } from "./family/graph.ts";
+import type { DatabaseStep, Step } from "./rule.ts";
 
 /** What resolving one part of a policy can draw on. A part that does not fit throws a `BindError`. */
 export interface Binder {
@@ -24,8 +26,7 @@ export interface Binder {
   table: Table;
   /** Runs `bind`, and notes its `BindError` at `path`, so that every problem is found at once. */
   part<T>(path: Path, bind: () => T | Promise<T>): Promise<T | undefined>;
-  /** From the list of actions, which no step may import, since that list loads the steps. */
-  resourceNamesOf(action: Action): ResourceName[];
+
   /** Notes what the role was not allowed to read, such as `table feeds`. */
   denied(object: string): void;
 }
@@ -140,4 +141,17 @@ export function requireVisible(table: Table): Table {
   throw new BindError(
     `row-level security on "${displayName(table)}" could hide rows from this role, and with them what protects others. ${advice}`,
   );
+}
+
+/** Resolves the action's names against the catalog. `earlier` are the database steps before it. */
+export type Bind<Bound> = (binder: Binder, action: Bound, earlier: DatabaseStep[]) => Promise<Step>;
+
+/** Undefined for an action that has no step. */
+export async function bindAction(
+  binder: Binder,
+  action: Action,
+  earlier: DatabaseStep[] = [],
+): Promise<Step | undefined> {
+  const code = (await kindOf(action).load?.()) as { bind: Bind<Action> } | undefined;
+  return code?.bind(binder, action, earlier);
 }

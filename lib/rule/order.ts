@@ -1,7 +1,6 @@
-import { kindOf } from "../actions/index.ts";
 import { hasSubquery, namesIn, sqlIn } from "../policy/values/fragment.ts";
 import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
-import { BindError, type Binder } from "./binder.ts";
+import { BindError, type Binder, bindAction } from "./binder.ts";
 import { deletes, isLoose, type Link, numbersOf, towards } from "./family/links.ts";
 import { gradualLinks } from "./family/parts.ts";
 import type { ResourceColumn } from "./resources/columns.ts";
@@ -53,11 +52,7 @@ async function resourcesOf(binder: Binder, step: DatabaseStep): Promise<OutsideS
         `rows with resources go with these, so "${displayName(binder.table)}" needs a primary key, to find each row again.`,
       );
     }
-    const bound = await (await kindOf(action).load?.())?.bind(
-      { ...binder, table },
-      { ...action, if: step.action.if },
-      [],
-    );
+    const bound = await bindAction({ ...binder, table }, { ...action, if: step.action.if });
     if (!bound || !isOutsideStep(bound)) continue;
     const columns = bound.columns.map((each) => ({ ...each, other: { needsOwner: false } }));
     steps.push({ ...bound, columns, path: step.path, below: { table, links: towards(all, ending), via } });
@@ -76,7 +71,7 @@ async function overwrittenResources(
   const steps: OutsideStep[] = [];
   for (const { action } of binder.graph.resources.filter(({ table }) => overlaps(table, holder))) {
     const own = { ...action, if: set.action.if, related: set.action.related };
-    const bound = await (await kindOf(own).load?.())?.bind(binder, own, []);
+    const bound = await bindAction(binder, own);
     if (!bound || !isOutsideStep(bound)) continue;
     const columns = bound.columns.filter(
       (each) =>

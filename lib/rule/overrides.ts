@@ -1,10 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import { stringify } from "yaml";
-import { archiveOf } from "../actions/archive/index.ts";
-import { handlerOf, resourceNamesOf, traitsOf } from "../actions/index.ts";
 import type { Problem } from "../core/errors.ts";
 import { isObject } from "../core/errors.ts";
 import { inWords } from "../core/words.ts";
+import { archiveOf, handlerOf, resourceNamesOf, traitsOf } from "../policy/action.ts";
 import { keptRows } from "../policy/describe.ts";
 import { flowScalar } from "../policy/scalar.ts";
 import type { Action, Keep, Policy, PolicyFile, ResourceName } from "../policy/types.ts";

@@ -1,13 +1,12 @@
 import type { SQL } from "drizzle-orm";
-import type { Warning } from "../commands/checks/warning.ts";
-import type { Action, Guard, Path, Policy, Setting, Written } from "../policy/types.ts";
+import type { Action, Guard, Path, Policy, Setting, Warning, Written } from "../policy/types.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/catalog.ts";
 import type { Change, Undo } from "../postgres/change.ts";
 import type { Address, Candidate, RowSet } from "../postgres/rows.ts";
 import type { Claimed } from "./claimed.ts";
 import type { Graph } from "./family/graph.ts";
 import type { Doomed } from "./family/links.ts";
-import { deletes, type Family, type Link } from "./family/links.ts";
+import { deletes, type Family, type Link, restricts } from "./family/links.ts";
 import type { Group } from "./groups.ts";
 import type { ResourceColumn } from "./resources/columns.ts";
 import type { Service } from "./resources/service.ts";
@@ -207,8 +206,9 @@ export interface DatabaseStep extends AnyStep {
   dropsPartitions?: boolean;
   /** What it deletes goes to the policy's archive. */
   isArchived?: boolean;
-  /** The guard's stated limits apply to each table of its family too. */
-  guardsFamily?: boolean;
+  /** Of a delete: `with` says `all`, and the tables that it names. */
+  takesAll?: boolean;
+  alongWith?: string[];
   /** Where it may take a large family apart: the step for the rows that one of its links leads to. */
   apart?(link: Link): DatabaseStep;
   /** Matching rows that it treats in a way which the policy's author may not expect. */
@@ -313,3 +313,15 @@ export const pathOfDelete = ({ steps }: Rule): Path =>
 
 export const stepsOn = ({ steps }: Pick<Rule, "steps">): Step[] =>
   steps.filter(({ action }) => action.if !== false);
+
+/** The tables in which a rule deletes, updates or inserts. */
+export function changedTables({ steps }: Rule): Table[] {
+  const tables = steps
+    .filter(isDatabaseStep)
+    .flatMap(({ family, action, needs }) => [
+      ...(family && !action.related ? [family.root] : []),
+      ...(family?.links ?? []).filter((link) => !restricts(link)).map(({ child }) => child),
+      ...needs.filter(({ privilege }) => privilege === "INSERT").map(({ table }) => table),
+    ]);
+  return [...new Map(tables.map((table) => [table.oid, table])).values()];
+}

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
-import { archiveOf } from "../actions/archive/index.ts";
 import { RetentionError } from "../core/errors.ts";
+import { archiveOf } from "../policy/action.ts";
 import { lookupsOf } from "../policy/lookups.ts";
 import type { Pace } from "../policy/types.ts";
 import { toInterval, toMilliseconds } from "../policy/values/duration.ts";

@@ -1,10 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Moment, TimeSource } from "../policy/types.ts";
 import { PER_SECOND } from "../policy/values/duration.ts";
-import type { Table } from "../postgres/catalog/catalog.ts";
+import type { Column, Table } from "../postgres/catalog/catalog.ts";
 import { aliased, cast, column, constant, fragment, integer, list, text } from "../postgres/sql.ts";
 import { BindError, type Binder, columnOf, findColumn, probe, typeOf } from "./binder.ts";
-import type { Timing } from "./rule.ts";
+import type { Rule, Timing } from "./rule.ts";
 
 export const TIME_TYPES = ["timestamptz", "timestamp", "date"];
 
@@ -133,4 +133,22 @@ export function defaultsToNow(table: Table, sources: Moment): boolean {
     const fallback = ("column" in source && columnOf(table, source.column)?.default) || "";
     return READS_CLOCK.test(fallback) && !fallback.includes(" + ");
   });
+}
+
+/** A time that expires rows, and by whose column the table is partitioned. */
+export interface Partitioning {
+  timing: Timing;
+  column: Column;
+}
+
+export function partitioningOf({
+  table,
+  age,
+  at,
+  policy,
+}: Pick<Rule, "table" | "age" | "at" | "policy">): Partitioning | undefined {
+  const timing = [policy.expire.after === undefined ? undefined : age, at].find(
+    (each) => each?.column !== undefined && table.rangeColumns.includes(each.column),
+  );
+  return timing?.column === undefined ? undefined : { timing, column: findColumn(table, timing.column) };
 }

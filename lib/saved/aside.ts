@@ -24,8 +24,8 @@ const isArchived = ({ steps }: Rule): boolean =>
 
 export const isSetAside = (rule: Rule): boolean => rule.policy.undo !== undefined || isArchived(rule);
 
-export const detach = (tx: Transaction, partition: Attached): Promise<number> =>
-  tx.affect(sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`);
+export const detaching = (partition: Attached): SQL =>
+  sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`;
 
 /**
  * Detaches the partition. It loses its foreign keys, which would block deletes in other tables, and the checks that it
@@ -46,7 +46,7 @@ export async function setAside(
   const [keys, checks, , allKeys, indexes] = await Promise.all([
     constraints(isOwnKey),
     constraints(sql`contype = 'c' and coninhcount > 0`),
-    detach(tx, partition),
+    tx.affect(detaching(partition)),
     constraints(isOwnKey),
     tx.rows<{ name: string }>(sql`select relname as name from pg_index join pg_class on oid = indexrelid
       where indrelid = ${oid}::text::oid order by oid`),

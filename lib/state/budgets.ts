@@ -1,7 +1,9 @@
 import type { SQL } from "drizzle-orm";
 import { and, eq, sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
+import type { GroupValues } from "../postgres/rows.ts";
 import { texts } from "../postgres/sql.ts";
+import { groupId } from "../rule/groups.ts";
 import { isOf } from "./runs.ts";
 import type { Budget } from "./schema.ts";
 import { budgets } from "./schema.ts";
@@ -87,4 +89,9 @@ export async function recount(
     .update(budgets)
     .set({ matched: sql`${budgets.spent} + ${stillMatching}` })
     .where(and(isOf(budgets, id), eq(budgets.group, group)));
+}
+
+/** The groups that no held budget covers. */
+export function unheld<T extends { values: GroupValues }>(groups: T[], held: ReadonlySet<string>): T[] {
+  return [...held].some(holdsAll) ? [] : groups.filter(({ values }) => !held.has(groupId(values)));
 }

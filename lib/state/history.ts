@@ -1,5 +1,5 @@
 import { and, desc, eq, gt, inArray, isNotNull, isNull, type SQL, type SQLWrapper, sql } from "drizzle-orm";
-import type { LoggedError, PastRun, Pause } from "./past.ts";
+import type { LoggedError, PastRun, Pause } from "../core/results.ts";
 import { cleanupLog, pauses, runPolicies, runs } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
 

@@ -4,7 +4,7 @@ import { isOf, type Run } from "./runs.ts";
 import { jobs, runPolicies, runs } from "./schema.ts";
 import type { JobStatus, RunDetails, RunPolicyId, Slice, Store } from "./types.ts";
 
-export type Job = typeof jobs.$inferSelect;
+export type JobRecord = typeof jobs.$inferSelect;
 
 export interface NewJob {
   slice: Slice;
@@ -39,7 +39,7 @@ export async function readJob(
   tx: Store,
   id: RunPolicyId,
   jobId: number,
-): Promise<(Job & { fingerprint: string; details: RunDetails }) | undefined> {
+): Promise<(JobRecord & { fingerprint: string; details: RunDetails }) | undefined> {
   const [found] = await tx
     .select({ job: jobs, fingerprint: runPolicies.fingerprint, details: runPolicies.details })
     .from(jobs)
@@ -50,11 +50,11 @@ export async function readJob(
   return belongs ? { ...found.job, fingerprint: found.fingerprint, details: found.details } : undefined;
 }
 
-/** A job that a twin delivery has ended, or that was replaced meanwhile, stays as it is. */
+/** A job that a second delivery has ended, or that was replaced meanwhile, stays as it is. */
 export async function updateJob(
   tx: Store,
   jobId: number,
-  changes: { [Key in Exclude<keyof Job, "id">]?: Job[Key] | SQL },
+  changes: { [Key in Exclude<keyof JobRecord, "id">]?: JobRecord[Key] | SQL },
 ): Promise<void> {
   await tx
     .update(jobs)
@@ -160,12 +160,12 @@ export function lastErrors(tx: Store, jobIds: number[]): Promise<LastError[]> {
 /** Keys that earlier jobs took up and did not finish, the most recently tried last. */
 export async function troubledKeys(tx: Store, policy: string): Promise<string[]> {
   const unfinished = await tx
-    .select({ slice: jobs.slice })
+    .select({ keys: sql<string[] | null>`slice -> 'keys'` })
     .from(jobs)
     .where(and(eq(jobs.policy, policy), sql`status in ('queued', 'failed')`))
     .orderBy(desc(jobs.id))
     .limit(10_000);
-  return [...new Set(unfinished.flatMap(({ slice }) => (slice.kind === "keys" ? slice.keys : [])))].reverse();
+  return [...new Set(unfinished.flatMap(({ keys }) => keys ?? []))].reverse();
 }
 
 /** Where the policy's last run of the same scope was when its deadline came. */

@@ -1,11 +1,11 @@
 import { inArray, type SQL, sql } from "drizzle-orm";
+import type { Pause } from "../core/results.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { overlapsOid, readCatalog } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import { oidNamed, tableNamed } from "../rule/binder.ts";
 import { iso } from "./history.ts";
-import type { Pause } from "./past.ts";
 import { pauses, runPolicies } from "./schema.ts";
 import type { Store } from "./types.ts";
 

@@ -1,10 +1,11 @@
 import { and, eq, getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgColumn } from "drizzle-orm/pg-core";
-import { RetentionError } from "../core/errors.ts";
+import { RetentionError, refused } from "../core/errors.ts";
 import { indexable } from "../core/indexable.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import type { Scope } from "../rule/groups.ts";
+import { schemaExists } from "./migrate.ts";
 import type { Budget } from "./schema.ts";
 import { budgets, runPolicies, runs } from "./schema.ts";
 import type { RunDetails, RunPolicyId, Store } from "./types.ts";
@@ -17,6 +18,12 @@ export interface Run extends Scope {
 }
 
 export type RunPolicy = typeof runPolicies.$inferSelect;
+
+/** The guard has judged the policy, or it was found to be paused or disabled. Until then it has no fingerprint. */
+export const hasBegun = ({ fingerprint }: Pick<RunPolicy, "fingerprint">): boolean =>
+  fingerprint !== NOT_BEGUN.fingerprint;
+
+export const NOT_BEGUN = { fingerprint: "" };
 
 export const isOf = (table: { runId: PgColumn; policy: PgColumn }, { runId, policy }: RunPolicyId): SQL =>
   sql`(${eq(table.runId, runId)} and ${eq(table.policy, policy)})`;
@@ -139,4 +146,10 @@ export async function addWarning(tx: Store, id: RunPolicyId, warning: string): P
   await updateRunPolicy(tx, id, {
     details: sql`jsonb_set(details, '{warnings}', (${others}) || to_jsonb(${warning}::text))`,
   });
+}
+
+export async function requireRun(tx: Transaction, runId: string): Promise<Run> {
+  const run = (await schemaExists(tx)) ? await readRun(tx, runId) : undefined;
+  if (!run) throw refused(`There is no run "${runId}". "pg-retention status" lists recent ones.`);
+  return run;
 }

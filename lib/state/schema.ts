@@ -14,8 +14,8 @@ import {
   uniqueIndex,
   uuid,
 } from "drizzle-orm/pg-core";
+import type { Findings, ReceiptStatus } from "../core/receipts.ts";
 import type { Blocker } from "../core/results.ts";
-import type { Findings, ReceiptStatus } from "../jobs/erasure/receipt.ts";
 import type { Change } from "../postgres/change.ts";
 import type {
   JobStatus,

@@ -1,6 +1,5 @@
 import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import type { PolicyStatus } from "../core/results.ts";
-import type { Group } from "../rule/groups.ts";
 
 /** An open transaction. */
 export type Store = PgRemoteDatabase;
@@ -53,29 +52,10 @@ export interface RunDetails {
 export type JobStatus =
   "new" | "queued" | "done" | "failed" | "stopped" | "paused" | "held" | "replaced" | "waiting";
 
-/** The rows of a job. Stored, so its shapes only ever gain members. */
-export type Slice =
-  /** Without `to`, up to the table's end. `extent` is the table's, as the job first saw it. */
-  | { kind: "pages"; from: number; to?: number; extent?: { pages: number; rows: number } }
-  | { kind: "oldest-first"; after?: string[] }
-  /** No rows of the table, but those that wait for the archive. */
-  | { kind: "archive" }
-  | { kind: "groups"; groups: Group[] }
-  /** `mayGoEmpty`: it is past the cutoff of every group. No undo record from before the transaction `undoSince` needs any. */
-  | { kind: "partitions"; partitions: { oid: string; mayGoEmpty: boolean }[]; undoSince: string }
-  /** One request for an erasure, by its id. */
-  | { kind: "requests"; request: string; key: string }
-  | {
-      kind: "keys";
-      /** Each is a JSON array of its columns as text. They are taken in this order. */
-      keys: string[];
-      /** Set where they are what other jobs left. */
-      round?: number;
-      /** Runs of them, from and up to an index, that can go only together. */
-      cycles?: [number, number][];
-      /** Each is too large for one transaction. */
-      large?: true;
-    };
+/** What a job is to do. Each kind of job adds its own members. They are stored, so their shapes only ever gain members. */
+export interface Slice {
+  kind: string;
+}
 
 /**
  * What is `spared` is due `again` if its survivor has gone by the time the row goes. `unnamed`: no row of the family

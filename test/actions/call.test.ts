@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, test } from "@jest/globals";
 import { deliver } from "../../lib/actions/call/deliver.ts";
 import { lambdaHandlers } from "../../lib/actions/call/lambda.ts";
+import { parsePolicyObject } from "../../lib/actions/index.ts";
 import { check, plan, run } from "../../lib/index.ts";
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
 import { useAws } from "../aws/setup.ts";
 import { fileOf, items, OUR_NAMES, oldItems, range, setup } from "../support/engine.ts";
 import { saying } from "../support/guarantees.ts";

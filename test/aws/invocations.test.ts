@@ -1,7 +1,8 @@
+import { expect, test } from "@jest/globals";
 import { endingAt } from "../../lib/aws/deadline.ts";
-import { startRun, toQueue } from "../../lib/engine/run/produce.ts";
-import { report } from "../../lib/engine/run/report.ts";
-import { consume } from "../../lib/engine/worker/consume.ts";
+import { startRun, toQueue } from "../../lib/run/produce.ts";
+import { report } from "../../lib/run/report.ts";
+import { consume } from "../../lib/run/worker/consume.ts";
 import { items, oldItems, setup } from "../support/engine.ts";
 
 /** One run through a queue. Each job has `jobMs`, as an invocation would. */

@@ -1,8 +1,8 @@
-import { jest } from "@jest/globals";
-import { startRun, toQueue } from "../../lib/engine/run/produce.ts";
-import { report } from "../../lib/engine/run/report.ts";
-import { consume } from "../../lib/engine/worker/consume.ts";
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
+import { afterEach, expect, jest, test } from "@jest/globals";
+import { parsePolicyObject } from "../../lib/actions/index.ts";
+import { startRun, toQueue } from "../../lib/run/produce.ts";
+import { report } from "../../lib/run/report.ts";
+import { consume } from "../../lib/run/worker/consume.ts";
 import { setup } from "../support/engine.ts";
 import { CLOSED, OPEN, others, passHours, patient, plain, TWO_TABLES } from "../support/production.ts";
 

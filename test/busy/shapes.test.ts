@@ -1,4 +1,5 @@
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
+import { expect, test } from "@jest/globals";
+import { parsePolicyObject } from "../../lib/actions/index.ts";
 import { range } from "../support/engine.ts";
 import { choiceOf, SHORT_RUN, shapeOf, VARIANTS, variantsOf } from "./shapes.ts";
 

@@ -1,11 +1,12 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { beforeAll, describe, expect, test } from "@jest/globals";
 import { Duration, Stack } from "aws-cdk-lib";
 import { Bucket } from "aws-cdk-lib/aws-s3";
 import { Secret } from "aws-cdk-lib/aws-secretsmanager";
+import { loadPolicyFile } from "../../lib/actions/index.ts";
 import { checkedApp } from "../../lib/cdk/app.ts";
 import { Retention } from "../../lib/cdk/index.ts";
-import { loadPolicyFile } from "../../lib/policy/load.ts";
 import { createCertificates } from "../../local/certificates.ts";
 import { built } from "../support/built.ts";
 import { inspect, scratch, uncheckedApp } from "./template.ts";

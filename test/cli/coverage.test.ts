@@ -1,7 +1,8 @@
 import { writeFileSync } from "node:fs";
+import { expect, test } from "@jest/globals";
+import { parsePolicyObject } from "../../lib/actions/index.ts";
 import { coverage, coverageMarkdown } from "../../lib/index.ts";
 import { fingerprintOf, formerFingerprintOf, isSamePolicy } from "../../lib/policy/fingerprint.ts";
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
 import { MANY_TABLES, TAKES_ALL } from "./many-tables.ts";
 import { createProject, printed, sessions, sessionsPolicy } from "./project.ts";
 

@@ -1,9 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { afterEach, beforeEach, describe, expect, test } from "@jest/globals";
 import { parse } from "yaml";
+import { parsePolicyText } from "../../lib/actions/index.ts";
 import { loadDotenv } from "../../lib/cli/dotenv.ts";
 import { run } from "../../lib/index.ts";
-import { parsePolicyText } from "../../lib/policy/parse.ts";
 import { fileOf, items, oldItems, setup } from "../support/engine.ts";
 import { checked, saying } from "../support/guarantees.ts";
 import { createProject, invoke, newFolder, sessions, sessionsPolicy } from "./project.ts";

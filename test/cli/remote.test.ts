@@ -1,9 +1,10 @@
+import { afterEach, beforeEach, expect, test } from "@jest/globals";
+import { loadPolicyFile } from "../../lib/actions/index.ts";
 import { execute } from "../../lib/aws/commands.ts";
 import { parseCommand } from "../../lib/aws/protocol.ts";
 import { newMemory } from "../../lib/engine/engine.ts";
-import { consume } from "../../lib/engine/worker/consume.ts";
-import { loadPolicyFile } from "../../lib/policy/load.ts";
 import { databaseOn } from "../../lib/postgres/client/database.ts";
+import { consume } from "../../lib/run/worker/consume.ts";
 import { startAws } from "../../local/aws.ts";
 import { until } from "../support/until.ts";
 import { createProject, invoke, sessions, sessionsPolicy } from "./project.ts";

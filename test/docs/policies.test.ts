@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
+import { afterAll, beforeAll, beforeEach, expect, test } from "@jest/globals";
+import { parsePolicyText } from "../../lib/actions/index.ts";
 import { check, plan, run } from "../../lib/index.ts";
-import { parsePolicyText } from "../../lib/policy/parse.ts";
 import { startAws } from "../../local/aws.ts";
 import { exampleFile, idOf } from "../examples/support.ts";
 import { createDatabase } from "../support/database.ts";

@@ -1,5 +1,6 @@
-import { limitOf } from "../../lib/engine/run/guard.ts";
+import { describe, expect, test } from "@jest/globals";
 import { approve } from "../../lib/index.ts";
+import { limitOf } from "../../lib/run/guard.ts";
 import { fileOf, items, oldItems, setup } from "../support/engine.ts";
 
 const release = (db, policy, runId) => approve({ config: fileOf(policy), database: db.sql, runId });

@@ -1,10 +1,11 @@
+import { describe, expect, test } from "@jest/globals";
 import { pause, resume } from "../../lib/commands/pause.ts";
 import { RetentionError } from "../../lib/core/errors.ts";
-import { startRun, toQueue } from "../../lib/engine/run/produce.ts";
-import { report } from "../../lib/engine/run/report.ts";
-import { afterBatch, afterTimeout, batchRows, FIRST_SIZING } from "../../lib/engine/run/sizing.ts";
-import { consume } from "../../lib/engine/worker/consume.ts";
-import { retryDelay } from "../../lib/engine/worker/retry.ts";
+import { afterBatch, afterTimeout, batchRows, FIRST_SIZING } from "../../lib/engine/sizing.ts";
+import { startRun, toQueue } from "../../lib/run/produce.ts";
+import { report } from "../../lib/run/report.ts";
+import { consume } from "../../lib/run/worker/consume.ts";
+import { retryDelay } from "../../lib/run/worker/delays.ts";
 import { items, oldItems, range, setup } from "../support/engine.ts";
 
 function listQueue() {

@@ -1,6 +1,7 @@
+import { expect, test } from "@jest/globals";
 import { parse } from "yaml";
+import { parsePolicyObject } from "../../lib/actions/index.ts";
 import { check, plan, run } from "../../lib/index.ts";
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
 import { ANONYMISE, DELETE_ALL, project, SHOP } from "./support.ts";
 
 const errorsOf = async (options) =>

@@ -1,10 +1,11 @@
+import { afterAll, beforeAll, expect, test } from "@jest/globals";
+import { parsePolicyObject } from "../../lib/actions/index.ts";
+import { erase as eraseWith } from "../../lib/commands/erase.ts";
 import { RetentionError } from "../../lib/core/errors.ts";
 import { newMemory } from "../../lib/engine/engine.ts";
-import { inProcess } from "../../lib/engine/worker/in-process.ts";
 import { erase, receipts, restore, run } from "../../lib/index.ts";
-import { erase as eraseWith } from "../../lib/jobs/erasure/erase.ts";
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
 import { databaseOn } from "../../lib/postgres/client/database.ts";
+import { inProcess } from "../../lib/run/worker/in-process.ts";
 import { AwsError } from "../../local/aws/service.ts";
 import { startAws } from "../../local/aws.ts";
 import { seeded } from "../faults/faults.ts";

@@ -1,5 +1,6 @@
+import { describe, expect, test } from "@jest/globals";
+import { loadPolicyFile } from "../../lib/actions/index.ts";
 import { approve, check } from "../../lib/index.ts";
-import { loadPolicyFile } from "../../lib/policy/load.ts";
 import { batchesIn, exampleFile, failingDeletes, idOf, openExample } from "./support.ts";
 
 /** One listed feed, `ann/1`, with no articles and an empty system_config. */

@@ -1,9 +1,9 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { afterAll, expect, test } from "@jest/globals";
 import fc from "fast-check";
-import { loadPolicyFile } from "../../lib/policy/load.ts";
-import { parsePolicyText } from "../../lib/policy/parse.ts";
+import { loadPolicyFile, parsePolicyText } from "../../lib/actions/index.ts";
 import { fileWith, policyOf, problemsIn, problemsOf } from "./support.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "policy-"));

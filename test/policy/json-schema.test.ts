@@ -1,14 +1,16 @@
 import { readFileSync } from "node:fs";
+import { expect, test } from "@jest/globals";
 import { Ajv } from "ajv";
 import { parse } from "yaml";
-import { jsonSchema } from "../../lib/policy/schema/json-schema.ts";
+import { fileSchema } from "../../lib/actions/index.ts";
+import { jsonSchemaOf } from "../../lib/policy/schema/json-schema.ts";
 import { fileWith } from "./support.ts";
 
 const shipped = JSON.parse(readFileSync("retention.schema.json", "utf8"));
 const accepts = new Ajv({ allowUnionTypes: true, allowMatchingProperties: true }).compile(shipped);
 
 test("retention.schema.json is current (npm run schema writes it)", () => {
-  expect(shipped).toEqual(jsonSchema());
+  expect(shipped).toEqual(jsonSchemaOf(fileSchema));
 });
 
 test.each(["photo-events", "team-reader", "synced-reader"])("it accepts %s", (example) => {

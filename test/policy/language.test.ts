@@ -1,6 +1,6 @@
+import { describe, expect, test } from "@jest/globals";
+import { loadPolicyFile, parsePolicyObject, parsePolicyText } from "../../lib/actions/index.ts";
 import { describePolicy } from "../../lib/policy/describe.ts";
-import { loadPolicyFile } from "../../lib/policy/load.ts";
-import { parsePolicyObject, parsePolicyText } from "../../lib/policy/parse.ts";
 import { days, fileWith, policyOf, problemsOf } from "./support.ts";
 
 const deleting = (body) => policyOf(`${body}\nactions: [delete]`);

@@ -1,5 +1,5 @@
+import { parsePolicyText } from "../../lib/actions/index.ts";
 import { formatProblem, PolicyError } from "../../lib/core/errors.ts";
-import { parsePolicyText } from "../../lib/policy/parse.ts";
 
 /** A file with one policy, p, on the table t. `body` starts on line 4. */
 export function fileWith(body: string) {

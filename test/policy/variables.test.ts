@@ -1,6 +1,7 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: these are a policy file's variables.
+import { expect, test } from "@jest/globals";
+import { parsePolicyObject, parsePolicyText } from "../../lib/actions/index.ts";
 import { fingerprintOf } from "../../lib/policy/fingerprint.ts";
-import { parsePolicyObject, parsePolicyText } from "../../lib/policy/parse.ts";
 
 const fileWith = (...actions) => `policies:
   p:

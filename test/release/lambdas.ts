@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { expect } from "@jest/globals";
 import { handler as consumer } from "../../lambdas/consumer.ts";
-import { loadPolicyFile } from "../../lib/policy/load.ts";
+import { loadPolicyFile } from "../../lib/actions/index.ts";
 import { newFolder } from "../cli/project.ts";
 import { FIXTURES } from "./answers.ts";
 

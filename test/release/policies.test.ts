@@ -1,9 +1,10 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { beforeAll, expect, test } from "@jest/globals";
 import { Ajv } from "ajv";
 import { parse } from "yaml";
+import { loadPolicyFile } from "../../lib/actions/index.ts";
 import { plan } from "../../lib/index.ts";
 import { formerFingerprintOf } from "../../lib/policy/fingerprint.ts";
-import { loadPolicyFile } from "../../lib/policy/load.ts";
 import { createDatabase } from "../support/database.ts";
 import { expectAsReleased, FIXTURES, fixture } from "./answers.ts";
 

@@ -1,6 +1,6 @@
-import { jest } from "@jest/globals";
+import { afterEach, describe, expect, jest, test } from "@jest/globals";
+import { parsePolicyText } from "../../lib/actions/index.ts";
 import { approve, check, plan, run, status } from "../../lib/index.ts";
-import { parsePolicyText } from "../../lib/policy/parse.ts";
 import { closingOf } from "../../lib/policy/values/window.ts";
 import { createProject, printed } from "../cli/project.ts";
 import { setup } from "../support/engine.ts";

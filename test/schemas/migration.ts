@@ -57,7 +57,9 @@ export function drawMigration(random, schema, file) {
     return change ? { kind, schema: change.schema, sql: script(change.statements) } : [];
   });
   // Few schemas have a column that lacks its key, so that chance is always taken.
-  const chosen = possible.find(({ kind }) => kind === "a new cascade") ?? random.pick(possible);
+  const chosen =
+    possible.find(({ kind }) => kind === "a new cascade") ??
+    random.pick([...possible, ...possible.slice(-1)]);
   // Without a batch size, these few rows would all go in the first batch.
   return { ...chosen, policy, after: pace ? "its first batch" : "it has counted" };
 }

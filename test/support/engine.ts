@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { PgDialect } from "drizzle-orm/pg-core";
+import { parsePolicyObject } from "../../lib/actions/index.ts";
 import { engineOf, newMemory } from "../../lib/engine/engine.ts";
-import { startRun } from "../../lib/engine/run/produce.ts";
-import { inProcess } from "../../lib/engine/worker/in-process.ts";
 import { plan, restore, run } from "../../lib/index.ts";
-import { parsePolicyObject } from "../../lib/policy/parse.ts";
 import { databaseOn } from "../../lib/postgres/client/database.ts";
+import { startRun } from "../../lib/run/produce.ts";
+import { inProcess } from "../../lib/run/worker/in-process.ts";
 import { createDatabase } from "./database.ts";
 
 export const fileOf = (policy, rest = {}) => ({ version: 1, ...rest, policies: { p: policy } });

@@ -2,7 +2,6 @@ import * as z from "zod";
 import { mapping, name, refuse } from "../../policy/schema/fields.ts";
 import { BUCKET_NAME, placeKeys } from "../../policy/schema/store.ts";
 import { withVariables } from "../../policy/schema/variable.ts";
-import type { Action, Policy } from "../../policy/types.ts";
 import { foreignEndpoint, type S3Place } from "../../sdk/place.ts";
 import { defineAction } from "../kind.ts";
 
@@ -50,7 +49,7 @@ const schema = mapping({
 export const archiveAction = defineAction({
   schema,
   describe: ({ to, endpoint }) => `archive what is deleted to ${to}${endpoint ? ` (${endpoint})` : ""}`,
-  traits: () => ({ role: "archive" }),
+  traits: ({ to }) => ({ role: "archive", to }),
   permissions({ to, endpoint }) {
     const s3 = bucketOf(to);
     if (!s3 || foreignEndpoint(endpoint)) return [];
@@ -63,12 +62,3 @@ export const archiveAction = defineAction({
       ? undefined
       : "archives to a folder, and a Lambda function's disk does not last. Write s3://bucket/prefix/.",
 });
-
-/** A policy has one at most. */
-export const archiveOf = ({ actions }: Pick<Policy, "actions">): (Action & ArchiveDetails) | undefined =>
-  actions.find(
-    (action): action is Action & ArchiveDetails => action.kind === "archive" && action.if !== false,
-  );
-
-export const isArchivedIn = ({ actions }: Policy, deletion: Action): boolean =>
-  archiveOf({ actions: actions.slice(0, actions.indexOf(deletion)) }) !== undefined;

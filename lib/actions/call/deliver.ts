@@ -1,8 +1,8 @@
 import { RetentionError } from "../../core/errors.ts";
+import type { HandlerRow, Handlers } from "../../core/handlers.ts";
+import { aboutGenerator, isGenerator } from "../../core/handlers.ts";
 import { halves } from "../../core/lists.ts";
 import type { Deletion } from "../../rule/resources/service.ts";
-import type { HandlerRow, Handlers } from "./handlers.ts";
-import { aboutGenerator, isGenerator } from "./handlers.ts";
 import type { CallDetails } from "./index.ts";
 
 /** The handler was not reached, so no row is to blame, and the words are our own. */

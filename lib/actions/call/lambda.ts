@@ -1,9 +1,9 @@
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { asFailure } from "../../core/errors.ts";
+import type { Handler, Handlers } from "../../core/handlers.ts";
 import { callAws, notAnAnswer } from "../../sdk/errors.ts";
 import { regionOf } from "../../sdk/settings.ts";
 import { Unreached } from "./deliver.ts";
-import type { Handler, Handlers } from "./handlers.ts";
 
 /** Fewer rows may fit. */
 const TOO_LARGE = ["RequestTooLargeException", "RequestEntityTooLargeException"];

@@ -1,7 +1,7 @@
 import type { Action } from "../../policy/types.ts";
+import type { Bind } from "../../rule/binder.ts";
 import { bindOutside } from "../../rule/resources/columns.ts";
 import { valuesIn } from "../../rule/resources/records.ts";
-import type { Bind } from "../kind.ts";
 import { deliver } from "./deliver.ts";
 import type { CallDetails } from "./index.ts";
 

@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import { isArchivedIn } from "../../policy/action.ts";
 import type { Action } from "../../policy/types.ts";
 import { displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
@@ -10,7 +11,6 @@ import { isWatched, readDoomed } from "../../rule/family/watch.ts";
 import { bindJoin } from "../../rule/join.ts";
 import { type DatabaseStep, isRecorded, type Need, needsToLock } from "../../rule/rule.ts";
 import { type Homes, readHomes, recordDeletion, sweptDeletion } from "../../saved/record-deletion.ts";
-import { isArchivedIn } from "../archive/index.ts";
 import type { DeleteDetails } from "./index.ts";
 import { deletionOf } from "./statement.ts";
 
@@ -42,7 +42,8 @@ export async function bind(
   const isOther = sql`(${column(join?.alias ?? "", "tableoid")}, ${column(join?.alias ?? "", "ctid")}) <> (${column(table.name, "tableoid")}, ${column(table.name, "ctid")})`;
   return {
     ...step,
-    guardsFamily: isAll,
+    takesAll: isAll,
+    alongWith: action.with,
     dropsPartitions: action.partitions === "drop",
     ...(join && {
       pending: undefined,

@@ -1,9 +1,10 @@
 import * as z from "zod";
+import type { Permission } from "../../policy/action.ts";
 import { mapping, name, refuse } from "../../policy/schema/fields.ts";
 import { relationKeys } from "../../policy/schema/relation.ts";
 import { isKnownLater, withVariables } from "../../policy/schema/variable.ts";
 import type { PolicyFile, Reference, ResourceName } from "../../policy/types.ts";
-import { defineAction, type Permission } from "../kind.ts";
+import { defineAction } from "../kind.ts";
 
 export interface CollectionDetails {
   id: { column: string };

@@ -1,5 +1,5 @@
 import type { Action } from "../../policy/types.ts";
-import type { Binder } from "../../rule/binder.ts";
+import type { Bind, Binder } from "../../rule/binder.ts";
 import { bindOutside } from "../../rule/resources/columns.ts";
 import {
   type Clients,
@@ -7,7 +7,6 @@ import {
   outsidePrefix,
   type Service,
 } from "../../rule/resources/service.ts";
-import type { Bind } from "../kind.ts";
 import type { CollectionDetails, FacesDetails } from "./index.ts";
 
 const MOST_FACES = 4_096;
@@ -16,7 +15,7 @@ const clientIn = (clients: Clients, { file }: Binder) =>
   clients.get("rekognition", async () => (await import("./client.ts")).rekognition(file.rekognition.region));
 
 const common = ({ file }: Binder): Pick<Service, "quota" | "tellsMissing" | "malformed"> => ({
-  quota: { name: "rekognition", callsPerSecond: file.rekognition.callsPerSecond },
+  quota: { name: "rekognition", perSecond: file.rekognition.callsPerSecond },
   tellsMissing: true,
   malformed: ["InvalidParameterException", "ValidationException"],
 });

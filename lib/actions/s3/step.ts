@@ -1,4 +1,5 @@
 import type { Action } from "../../policy/types.ts";
+import type { Bind } from "../../rule/binder.ts";
 import { bindOutside } from "../../rule/resources/columns.ts";
 import {
   type Clients,
@@ -8,7 +9,6 @@ import {
   type Resource,
 } from "../../rule/resources/service.ts";
 import type { S3Place } from "../../sdk/place.ts";
-import type { Bind } from "../kind.ts";
 import type { ObjectsDetails } from "./index.ts";
 
 const MOST_OBJECTS = 1_000;

@@ -116,7 +116,7 @@ export async function bind(
         ? undefined
         : (using, where) =>
             sql`update ${aliased(table)} set ${writes}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
-    statement: (groupSet, rowSet) => sql`${update(groupSet, rowSet)}\nselect count(*) from _updated`,
+    statement: (groupSet, rowSet) => sql`${update(groupSet, rowSet)}\nselect :counts`,
 
     async apply(claim, { undo, limit }) {
       const [result] = await claim.tx.rows<{

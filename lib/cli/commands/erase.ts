@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { Receipt } from "../../jobs/erasure/receipt.ts";
+import type { Receipt } from "../../core/receipts.ts";
 import { EXIT, type ExitCode } from "../exit.ts";
 import { examples } from "../flags.ts";
 import type { Session } from "../session.ts";

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { Receipt } from "../../jobs/erasure/receipt.ts";
+import type { Receipt } from "../../core/receipts.ts";
 import { examples, nonEmpty, single } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { receiptsView } from "../views/receipts.ts";

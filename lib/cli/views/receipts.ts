@@ -1,4 +1,5 @@
-import { isOpenStatus, type Receipt, type ReceiptStatus } from "../../jobs/erasure/receipt.ts";
+import type { Receipt, ReceiptStatus } from "../../core/receipts.ts";
+import { isOpenStatus } from "../../core/receipts.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { command, field, paragraphs, table } from "./layout.ts";

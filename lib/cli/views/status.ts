@@ -1,7 +1,7 @@
 import type { Concern, PolicyHealth, PolicyRun, StatusReport } from "../../commands/health.ts";
+import type { OpenRequests } from "../../core/receipts.ts";
+import type { Pause } from "../../core/results.ts";
 import { gravest } from "../../core/results.ts";
-import type { OpenRequests } from "../../jobs/erasure/receipt.ts";
-import type { Pause } from "../../state/past.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
 import { waitingView } from "./archive.ts";

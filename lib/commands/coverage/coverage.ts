@@ -1,8 +1,9 @@
 import { sql } from "drizzle-orm";
-import { kindOf } from "../../actions/index.ts";
+import { bindExemptions } from "../../checks/exemptions.ts";
 import { RetentionError } from "../../core/errors.ts";
 import { groupBy } from "../../core/lists.ts";
 import type { Engine } from "../../engine/engine.ts";
+import { kindOf } from "../../policy/action.ts";
 import { describePolicy, keptRows } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { formatDuration } from "../../policy/values/duration.ts";
@@ -12,7 +13,6 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { bindPolicies } from "../../rule/bind-all.ts";
 import { tableNamed } from "../../rule/binder.ts";
 import type { Rule } from "../../rule/rule.ts";
-import { bindExemptions } from "../checks/exemptions.ts";
 import { type Decision, decisionsOf } from "./decisions.ts";
 import type { CoverageReport, CoverageStatus, CoveringPolicy, Shortfall, TableCoverage } from "./report.ts";
 

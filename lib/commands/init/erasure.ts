@@ -1,11 +1,12 @@
 import { refused } from "../../core/errors.ts";
-import { referencesTo } from "../../jobs/erasure/references.ts";
-import { actionFor, type Erasing, factsFor, fitOf, labelOf } from "../../jobs/erasure/suggest.ts";
 import { flowScalar } from "../../policy/scalar.ts";
 import { type Catalog, displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Database } from "../../postgres/client/database.ts";
 import { BindError, findTable } from "../../rule/binder.ts";
+import type { Erasing } from "../../rule/erasure/suggest.ts";
+import { actionFor, factsFor, fitOf, labelOf } from "../../rule/erasure/suggest.ts";
 import { emptyGraph } from "../../rule/family/graph.ts";
+import { referencesTo } from "../../rule/family/lookalikes.ts";
 import { nameFor } from "./init.ts";
 
 export interface ErasureDraft {

@@ -1,5 +1,5 @@
+import { parsePolicyText } from "../../actions/index.ts";
 import { PolicyError } from "../../core/errors.ts";
-import { parsePolicyText } from "../../policy/parse.ts";
 import {
   type Catalog,
   type Column,

@@ -1,12 +1,12 @@
 import type { PlanDetail } from "../../core/results.ts";
-import type { AsOf } from "../../engine/run/survey.ts";
-import { heedsWindow, isScoped } from "../../engine/run/window.ts";
+import type { AsOf } from "../../engine/survey.ts";
 import type { PolicyFile } from "../../policy/types.ts";
 import { closingOf } from "../../policy/values/window.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
-import { changedTables } from "../../postgres/vacuum.ts";
 import type { Rule } from "../../rule/rule.ts";
+import { changedTables } from "../../rule/rule.ts";
 import type { SettledPace } from "../../rule/settle.ts";
+import { heedsWindow, isScoped } from "../../run/window.ts";
 
 /** When a run may work, and what follows it. */
 export function conditionsOf(

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
+import { rowsIn } from "../../core/family-tree.ts";
 import { addUp } from "../../core/lists.ts";
 import type { Reached, Relative, ResourceCount } from "../../core/results.ts";
-import { rowsIn } from "../../core/tree.ts";
 import type { Keep } from "../../policy/types.ts";
 import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";

@@ -1,5 +1,8 @@
 import { sql } from "drizzle-orm";
-import { asFailure, RetentionError, refused } from "../../core/errors.ts";
+import { isSlowWhole, suggestGradually } from "../../checks/families.ts";
+import type { OddRows } from "../../checks/odd-rows.ts";
+import { countOddRows, describeOddRows } from "../../checks/odd-rows.ts";
+import { asFailure, MOST_ERRORS, RetentionError, refused } from "../../core/errors.ts";
 import { addCounts, addUp, sum } from "../../core/lists.ts";
 import {
   type PlanReport,
@@ -9,21 +12,17 @@ import {
   statusFrom,
 } from "../../core/results.ts";
 import type { Engine } from "../../engine/engine.ts";
-import { holdOf, judge, tableSize } from "../../engine/run/guard.ts";
-import { emptyResult, MOST_ERRORS } from "../../engine/run/report.ts";
-import { readRule, warningsOf } from "../../engine/run/rules.ts";
-import { selectPolicies } from "../../engine/run/select.ts";
+import { chooseSource } from "../../engine/sources/index.ts";
+import type { AsOf } from "../../engine/survey.ts";
 import {
-  type AsOf,
   addBacklog,
   addMatches,
   describeFailure,
   NO_BACKLOG,
   noMatches,
   survey,
-} from "../../engine/run/survey.ts";
-import { chooseSource } from "../../engine/sources/index.ts";
-import { estimatedRows, findDue, notToBeDropped, withoutEstimated } from "../../jobs/partition/due.ts";
+} from "../../engine/survey.ts";
+import { findDue, notToBeDropped, uncountedOf } from "../../jobs/partition/due.ts";
 import { previewPartitions } from "../../jobs/partition/preview.ts";
 import { describeKeep, describePolicy } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
@@ -34,12 +33,14 @@ import { parseKey } from "../../postgres/keys.ts";
 import { tableNamed } from "../../rule/binder.ts";
 import { leavesDatabase, type Rule, reachesOutside } from "../../rule/rule.ts";
 import { settlePace } from "../../rule/settle.ts";
+import { holdOf, judge, tableSize } from "../../run/guard.ts";
+import { emptyResult } from "../../run/report.ts";
+import { readRule, warningsOf } from "../../run/rules.ts";
+import { selectPolicies } from "../../run/select.ts";
 import { TABLE_BUDGET } from "../../state/budgets.ts";
 import { isAccepted, UNKNOWN_DATABASE } from "../../state/databases.ts";
 import { mayRead, schemaExists } from "../../state/migrate.ts";
 import { describeInherited, inheritedPause, isPaused, readLeftPauses } from "../../state/pauses.ts";
-import { isSlowWhole, suggestGradually } from "../checks/families.ts";
-import { countOddRows, describeOddRows, type OddRows } from "../checks/odd-rows.ts";
 import { warningOfDenials } from "./allowed.ts";
 import { conditionsOf } from "./conditions.ts";
 import { asIfAsked } from "./erasure.ts";
@@ -162,7 +163,7 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
   const ifAllowed = warningOfDenials(warnings);
 
   const due = await findDue(database, rule, asOf);
-  const estimated = estimatedRows(due);
+  const { narrowing, rows: estimated = 0 } = due ? uncountedOf(due) : {};
   const matches = { ...noMatches(), estimated };
   const impact: Impact = { rows: {}, resources: {} };
   const keeps = writtenKeeps(rule);
@@ -170,29 +171,24 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
   const odd: OddRows[] = [];
   let backlog = { ...NO_BACKLOG, rows: estimated };
   let shown: { search: Strategy; statements: string[] } | undefined;
-  const { enabled, failures } = await survey(
-    database,
-    withoutEstimated(rule, due),
-    asOf,
-    async (tx, groupSet) => {
-      const sample = { ...groupSet, groups: groupSet.groups.slice(0, 2) };
-      shown ??= {
-        search: await chooseSource(tx, groupSet, pace, await notToBeDropped(tx, rule, due)),
-        statements: statementsOf(sample),
-      };
-      await addMatches(tx, groupSet, matches);
-      backlog = await addBacklog(tx, groupSet, backlog);
-      odd.push(...(await countOddRows(tx, groupSet)));
-      const held = await countKept(tx, groupSet);
-      kept = kept.map((rows, index) => rows + (held[index] ?? 0));
-      const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
-        countFamilies(inner, groupSet),
-      );
-      impact.rows = addCounts(impact.rows, families?.rows ?? {});
-      if ((families?.largest?.rows ?? 0) > (impact.largest?.rows ?? 0)) impact.largest = families?.largest;
-      impact.resources = addCounts(impact.resources, await countResources(tx, groupSet));
-    },
-  );
+  const { enabled, failures } = await survey(database, { ...rule, narrowing }, asOf, async (tx, groupSet) => {
+    const sample = { ...groupSet, groups: groupSet.groups.slice(0, 2) };
+    if (!shown) {
+      const search = await chooseSource(tx, groupSet, pace, due && (await notToBeDropped(tx, rule, due)));
+      shown = { search, statements: statementsOf(sample, { search, pace, due }) };
+    }
+    await addMatches(tx, groupSet, matches);
+    backlog = await addBacklog(tx, groupSet, backlog);
+    odd.push(...(await countOddRows(tx, groupSet)));
+    const held = await countKept(tx, groupSet);
+    kept = kept.map((rows, index) => rows + (held[index] ?? 0));
+    const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
+      countFamilies(inner, groupSet),
+    );
+    impact.rows = addCounts(impact.rows, families?.rows ?? {});
+    if ((families?.largest?.rows ?? 0) > (impact.largest?.rows ?? 0)) impact.largest = families?.largest;
+    impact.resources = addCounts(impact.resources, await countResources(tx, groupSet));
+  });
   if (!enabled) return emptyResult(policy.name, "disabled");
 
   const { largest } = impact;
@@ -234,7 +230,12 @@ async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: 
       oldest: backlog.oldest,
       guardLimit: tableBudget?.allowed,
       ...conditionsOf(file, rule, asOf, pace),
-      strategy: leavesDatabase(rule) ? "keys" : (shown?.search ?? "groups"),
+      strategy:
+        rule.requests && !leavesDatabase(rule)
+          ? "requests"
+          : leavesDatabase(rule)
+            ? "keys"
+            : (shown?.search ?? "groups"),
       sql: shown?.statements ?? [],
     },
   };

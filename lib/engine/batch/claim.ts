@@ -24,6 +24,8 @@ import type { Counts } from "../../rule/count.ts";
 import type { Doomed } from "../../rule/family/links.ts";
 import type { Lock } from "../../rule/family/locks.ts";
 import { deleteAfterthoughts } from "../../rule/family/watch.ts";
+import type { Method } from "../../rule/method.ts";
+import { methodOf } from "../../rule/method.ts";
 import { isPending } from "../../rule/predicate.ts";
 import {
   type GroupSet,
@@ -37,7 +39,6 @@ import {
   topOf,
 } from "../../rule/rule.ts";
 import type { Intent } from "./audit.ts";
-import { type Method, methodOf } from "./method.ts";
 
 /** A row's key and its address, read together under its lock. */
 type Locked = Address & { key: string };

@@ -4,32 +4,25 @@ import { toInterval } from "../../policy/values/duration.ts";
 import { haveChanged } from "../../postgres/catalog/definition.ts";
 import type { Undo } from "../../postgres/change.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { autocommit, checkConstraints, setLockTimeout } from "../../postgres/client/database.ts";
-import { RowFault } from "../../postgres/client/errors.ts";
-import { hasKeyIn } from "../../postgres/rows.ts";
-import { all, qualified } from "../../postgres/sql.ts";
+import { autocommit, setLockTimeout } from "../../postgres/client/database.ts";
+import { qualified } from "../../postgres/sql.ts";
 import type { Counts } from "../../rule/count.ts";
-import { countUpTo } from "../../rule/count.ts";
-import { hasTriggers } from "../../rule/family/watch.ts";
 import { groupId, groupLabel } from "../../rule/groups.ts";
-import { isPending } from "../../rule/predicate.ts";
 import type { Recorders } from "../../rule/rule.ts";
-import { leavesDatabase, removesRows, topOf } from "../../rule/rule.ts";
+import { leavesDatabase, topOf } from "../../rule/rule.ts";
 import { archiveFor } from "../../saved/record-for-archive.ts";
 import { undoFor } from "../../saved/records.ts";
 import { hold, holdsAll, limitOfOther, spend, storingSpent, TABLE_BUDGET } from "../../state/budgets.ts";
 import { TABLE_EFFECTS, tableCount } from "../../state/counts.ts";
 import { endJobs } from "../../state/jobs.ts";
 import { writeLog } from "../../state/log.ts";
-import { notePartial } from "../../state/partial.ts";
-import type { ResourceCounts, RunningTotals } from "../../state/runs.ts";
+import type { RunningTotals } from "../../state/runs.ts";
 import { addingCounts, addWarning, countBatch } from "../../state/runs.ts";
 import type { Budget } from "../../state/schema.ts";
-import type { Outcome, Turn } from "../worker/task.ts";
+import type { Effect, Outcome, Turn } from "../task.ts";
 import type { Intent, Touched } from "./audit.ts";
 import { audit, DefinitionsChanged } from "./audit.ts";
 import type { Claim } from "./claim.ts";
-import { claimAbove } from "./claim.ts";
 import { outwaitWriters } from "./writers.ts";
 
 /** Far below `deadlock_timeout`, so that it is always we who give way. */
@@ -37,20 +30,6 @@ export const BATCH_LOCK_TIMEOUT_MS = 50;
 
 /** Our own rows are held only by another batch that is about to commit. */
 const STATE_LOCK_TIMEOUT_MS = 5_000;
-
-/** What a batch did in its transaction, and whatever else it has to tell. */
-export interface Effect extends Outcome {
-  /** The policy's rows that it finished. */
-  rows?: Counts;
-  /** Those that it leaves to jobs of their own. */
-  booked?: Counts;
-  /** What its statements were meant to do to the user's tables. */
-  intent?: Intent;
-  resources?: ResourceCounts;
-  counts?: Record<string, number>;
-  /** How much it did, where that is not its rows. */
-  size?: number;
-}
 
 type Verdict =
   | { rows: number; batch: number; counts: Record<string, number> }
@@ -84,10 +63,10 @@ export async function commitBatch(
       undo: rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)),
       archive: archiveFor(id),
     });
-    const effect = { size: totalOf(done.rows), ...(await ofPolicy(tx, turn, done)) };
+    const effect = { size: totalOf(done.rows), ...((await turn.amend?.(tx, done)) ?? done) };
     const verdict = await record(tx, turn, effect, performance.now() - started);
     if (!("batch" in verdict)) await tx.rollback();
-    else await turn.onBatch?.(tx, { ...verdict.counts, ...effect.resources });
+    else turn.onBatch?.(tx, { ...verdict.counts, ...effect.resources });
     return { effect, verdict, networkMs: tx.networkMs };
   }
   const result = await engine.database
@@ -104,7 +83,7 @@ export async function commitBatch(
     const held = verdict.overdrawn.map(({ group }) => group);
     return { held, stop: held.some(holdsAll) ? "held" : undefined };
   }
-  // Only a twin delivery can have taken the room since the gates were asked. It will carry on.
+  // Only a second delivery of the same job can have taken the room since the gates were asked. It will carry on.
   if ("overCap" in verdict) return { stop: "done" };
   const {
     rows: _rows,
@@ -154,31 +133,10 @@ export const rehearse = (turn: Turn, claimed: Claim): Promise<void> =>
     await trial.rollback();
   });
 
-/** With a part of its family, the policy's row is partly deleted, or with the last of them, done. */
-async function ofPolicy(tx: Transaction, { rule, run }: Turn, effect: Effect): Promise<Effect> {
-  const top = topOf(rule);
-  if (!top || (totalOf(effect.rows) === 0 && !effect.resources?.deleted))
-    return top ? { ...effect, rows: undefined } : effect;
-  const { groupSet, row } = top;
-  const { table } = groupSet.rule;
-  await notePartial(tx, run.id, rule, row, true);
-  const isDone =
-    !removesRows(groupSet) &&
-    (await countUpTo(tx, table, all([hasKeyIn(table, [row.key]), isPending(groupSet)]), 1)) === 0;
-  if (!isDone && effect.intent && hasTriggers(rule)) {
-    await checkConstraints(tx);
-    if (!(await claimAbove(tx, effect.intent.groupSet)))
-      throw new RowFault(
-        "a trigger makes the row stop matching when a part of its family goes. Take gradually out",
-      );
-  }
-  return { ...effect, rows: new Map(isDone ? groupSet.groups.map((group) => [group, 1]) : []) };
-}
-
 /** One round trip. What the audit finds in other tables is written with the commit. */
 async function record(
   tx: Transaction,
-  { engine, run, id, jobId, rule, pace, isLarge }: Turn,
+  { engine, run, id, jobId, rule, pace, isPrepaid }: Turn,
   { rows: byGroup = new Map(), booked, intent, resources, counts = {} }: Effect,
   durationMs: number,
 ): Promise<Verdict> {
@@ -193,19 +151,19 @@ async function record(
     rows: count,
     durationMs: (durationMs * count) / rows,
   }));
-  // The rows of a policy that leaves the database were drawn when they were picked, and a large row when it was booked.
+  // The rows of a policy that leaves the database were drawn from the budget when they were picked.
   const draws = !leavesDatabase(topOf(rule)?.groupSet.rule ?? rule);
   const [touched = [], , , over, totals] = await Promise.all([
     intent && audit(tx, engine.file, intent),
     setLockTimeout(tx, STATE_LOCK_TIMEOUT_MS),
     writeLog(tx, run, id.policy, entries),
-    draws ? spend(tx, id, amountsOf(booked ?? (isLarge ? undefined : byGroup))) : [],
+    draws ? spend(tx, id, amountsOf(booked ?? (isPrepaid ? undefined : byGroup))) : [],
     countBatch(tx, id, rows, resources, counts),
   ]);
   const drawn = draws ? drawOnTables(totals, touched) : [];
   const overdrawn = [...over, ...drawn.filter(({ held }) => held)];
   if (overdrawn.length > 0) return { overdrawn };
-  if (draws && !isLarge && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
+  if (draws && !isPrepaid && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
   const others = addCounts(...touched.map(countsOfTable));
   if (Object.keys(others).length > 0) tx.later(addingCounts(id, others));
   if (drawn.length > 0) tx.later(storingSpent(id, drawn));

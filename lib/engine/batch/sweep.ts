@@ -5,11 +5,11 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { isAmong, rowSetFrom } from "../../postgres/rows.ts";
 import { list } from "../../postgres/sql.ts";
 import { type Counts, countsOf } from "../../rule/count.ts";
+import { methodOf } from "../../rule/method.ts";
 import { groupNumber } from "../../rule/predicate.ts";
 import { type GroupSet, type Recorders, recorderOf, removesRows } from "../../rule/rule.ts";
 import type { Intent } from "./audit.ts";
 import { claimAbove } from "./claim.ts";
-import { methodOf } from "./method.ts";
 
 /**
  * Acts on all the matching rows `within` a condition, none of which comes to this process. Undefined where a row

@@ -1,67 +1,104 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { asFailure, RetentionError } from "../../core/errors.ts";
 import { addCounts, chunks, groupBy } from "../../core/lists.ts";
-import { withFamilyTimeout } from "../../jobs/large-row/large.ts";
+import { autocommit } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import type { Candidate } from "../../postgres/rows.ts";
+import { rowSetByKey } from "../../postgres/rows.ts";
+import { stagesOf } from "../../rule/method.ts";
 import { readNamed } from "../../rule/resources/references.ts";
 import type { Item, Service } from "../../rule/resources/service.ts";
 import type { GroupSet } from "../../rule/rule.ts";
-import { forgetPartial, notePartial } from "../../state/partial.ts";
 import { bookTurn } from "../../state/quotas.ts";
 import { type Claim, claim } from "../batch/claim.ts";
 import { auditAhead, commitBatch } from "../batch/commit.ts";
-import { failuresOf, type Outcome, type RowFailure, type TaskOf, type Turn } from "../worker/task.ts";
-import type { Ledger } from "./ledger.ts";
-import { confirmSpared } from "./ledger.ts";
-import { byCall, type RowTargets, summaryOf, type Target } from "./rounds.ts";
+import { divide, isolating, isTooLarge, withFamilyTimeout } from "../batch/isolate.ts";
+import type { LargeRow } from "../job.ts";
+import type { Doing, Outcome, RowFailure, Turn } from "../task.ts";
+import { failuresOf, task } from "../task.ts";
+import type { Calling, Ledger, RowTargets, Target } from "./plan.ts";
+import { byCall, LISTING_MS, pack, summaryOf, targetsOf } from "./plan.ts";
 import { spare } from "./spare.ts";
-import { stagesOf } from "./stages.ts";
 
 /** Calls leave a little after their turn, by varying amounts, so turns are spaced wider than the quota. */
 const QUOTA_MARGIN = 1.25;
 
-/** One round: claims its rows, sees their database steps succeed, makes the calls, and commits the rows that are through. */
-export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outcome> {
-  const {
-    groupSet,
-    rounds: [round, ...laterRounds],
-  } = task;
-  const keys = new Set(task.rows.map(({ key }) => key));
-  const planned = round?.rows.filter(({ row }) => keys.has(row.key)) ?? [];
-  for (const { step } of callsFor(groupSet, planned)) await waitForQuota(turn, step.service);
-  const isLast = laterRounds.length === 0;
+/** Reads what the rows name, lists folders and versions, and packs the calls into batches. It takes no lock. */
+export async function planCalls(turn: Turn, input: Calling): Promise<Outcome> {
+  const { engine, failed } = turn;
+  const { groupSet, ledger } = input;
+  const rows = input.rows.filter(({ key }) => !failed.has(key));
+  const dividing = (by: LargeRow["by"], some: Candidate[]): Promise<Outcome> =>
+    divide(turn, planCalls, { ...input, rows: some }, { groupSet, by, ledger });
+  if (await isTooLarge(turn, groupSet, rows)) return dividing("family", rows);
+  const named = await engine.database.transaction(
+    (tx) => readNamed(tx, groupSet, rowSetByKey(groupSet.rule.table, rows), rows.length, ledger?.isDue),
+    { revisits: true, autocommit: true },
+  );
+  if (!named) return dividing("resources", rows);
 
-  return commitBatch(withFamilyTimeout(turn, groupSet, task.rows), async (tx, recorders) => {
-    const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, task.rows);
+  const [planned, failedRows]: [RowTargets[], RowFailure[]] = [[], []];
+  const until = Date.now() + LISTING_MS;
+  for (const [index, row] of rows.entries()) {
+    if (index > 0 && Date.now() > until) break;
+    try {
+      const targets = await targetsOf(engine.memory.clients, named[index] ?? []);
+      planned.push({ row, named: summaryOf(named[index]), targets });
+    } catch (error) {
+      failedRows.push(...failuresOf(groupSet, [row], asFailure(error)));
+    }
+  }
+  const { batches, large } = pack(groupSet, planned);
+  const left = rows.slice(planned.length + failedRows.length);
+  return {
+    failedRows,
+    next: [
+      ...batches.map((batch) =>
+        task(makeCalls, { groupSet, ledger, planned: batch, rows: batch.map(({ row }) => row) }),
+      ),
+      ...large.flatMap(({ row }) => turn.whenTooLarge?.({ groupSet, row, by: "resources", ledger }) ?? []),
+      ...(left.length > 0 ? [task(planCalls, { ...input, rows: left })] : []),
+    ],
+  };
+}
+
+type Planned = Calling & { planned: RowTargets[] };
+
+const makeCalls: Doing<Planned> = (turn, input) =>
+  isolating(turn, input.groupSet, makeCalls, input, () => callAndCommit(turn, input));
+
+/** Claims the rows, sees their database steps succeed, makes the calls, and commits the rows whose calls all succeeded. */
+async function callAndCommit(
+  turn: Turn,
+  { rows, groupSet, ledger, planned: all }: Planned,
+): Promise<Outcome> {
+  const keys = new Set(rows.map(({ key }) => key));
+  const planned = all.filter(({ row }) => keys.has(row.key));
+  for (const { step, items } of callsFor(groupSet, planned))
+    await waitForQuota(turn, step.service, items.length);
+
+  return commitBatch(withFamilyTimeout(turn, groupSet, rows), async (tx, recorders) => {
+    const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, rows);
     const { ready, spared } = await spare(
       claimed,
       groupSet,
-      await stillAsPlanned(claimed, groupSet, planned, task.ledger),
+      await stillAsPlanned(claimed, groupSet, planned, ledger),
     );
     const going = await claimed.only(ready.map(({ row }) => row.key));
-    const { ledger } = task;
-    const confirmed = ledger && isLast ? await confirmSpared(going, groupSet, ledger) : 0;
-    if (ledger && confirmed === undefined) {
-      const again = { ...ledger, listings: ledger.listings + 1 };
-      return { next: [{ kind: "page", rows: task.rows, groupSet, ledger: again, mayList: false }] };
-    }
+    const sparedBefore = (await ledger?.close(turn, going)) ?? 0;
+    if (typeof sparedBefore !== "number") return { next: [sparedBefore] };
 
     // The database steps run ahead of the calls, so that a row which cannot be finished loses nothing.
     const { answers, acted } = await tx.savepoint(async (trial) => {
-      const acted = round?.isFirst || isLast ? await going.act(recorders, trial) : {};
+      const acted = await going.act(recorders, trial);
       await auditAhead(trial, turn, acted.intent);
       const answers = await send(turn, groupSet, ready);
-      if (isLast && answers.failures.size === 0) return { answers, acted };
+      if (answers.failures.size === 0) return { answers, acted };
       await trial.rollback();
       return { answers };
     });
-    const served = going.members.filter((key) => !answers.failures.has(key));
-    const finished = await going.only(isLast ? served : []);
-    // A protection may come between the rounds.
-    for (const row of !isLast && answers.resources.deleted > 0 ? task.rows : [])
-      await notePartial(tx, turn.run.id, turn.rule, row, true);
-    if (ledger && !turn.part) await forgetPartial(tx, turn.rule, finished.members);
+    const finished = await going.only(going.members.filter((key) => !answers.failures.has(key)));
+    await ledger?.forget(turn, finished);
     const waiting = new Set(claimed.members);
     for (const key of going.members) waiting.delete(key);
     const { counts, intent } = acted ?? (await finished.act(recorders));
@@ -69,10 +106,9 @@ export async function makeCalls(turn: Turn, task: TaskOf<"calls">): Promise<Outc
       intent,
       counts: addCounts(counts, answers.counts),
       rows: finished.counts(),
-      resources: { ...answers.resources, spared: spared + (confirmed ?? 0) },
+      resources: { ...answers.resources, spared: spared + sparedBefore },
       failedRows: [...answers.failures.values()],
-      busy: [...busy, ...task.rows.filter(({ key }) => waiting.has(key))],
-      next: !isLast && served.length > 0 ? [{ ...task, rounds: laterRounds }] : [],
+      busy: [...busy, ...rows.filter(({ key }) => waiting.has(key))],
     };
   });
 }
@@ -153,8 +189,8 @@ export async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTarget
 }
 
 /** Outside the transaction, so that no row stays locked meanwhile. */
-export async function waitForQuota({ engine }: Turn, { quota }: Service): Promise<void> {
-  if (!quota) return;
-  const spacingMs = (QUOTA_MARGIN * 1000) / quota.callsPerSecond;
-  await sleep(await engine.database.transaction((tx) => bookTurn(tx, quota.name, spacingMs)));
+export async function waitForQuota({ engine }: Turn, { quota }: Service, items: number): Promise<void> {
+  const spacingMs = quota ? (QUOTA_MARGIN * 1000 * (quota.countsItems ? items : 1)) / quota.perSecond : 0;
+  if (quota && spacingMs >= 1)
+    await sleep(await autocommit(engine.database, (tx) => bookTurn(tx, quota.name, spacingMs)));
 }

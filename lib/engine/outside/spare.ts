@@ -4,7 +4,7 @@ import type { Item } from "../../rule/resources/service.ts";
 import { findShared, type Sharing } from "../../rule/resources/survivors.ts";
 import type { GroupSet } from "../../rule/rule.ts";
 import type { Claim } from "../batch/claim.ts";
-import type { RowTargets, Target } from "./rounds.ts";
+import type { RowTargets, Target } from "./plan.ts";
 
 const itemId = ({ step, container }: Pick<Target, "step" | "container">, { key }: Item): string =>
   step.store + resourceId({ container, name: key });

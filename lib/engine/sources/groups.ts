@@ -1,10 +1,12 @@
 import { sum } from "../../core/lists.ts";
 import { type Group, groupId, groupLabel } from "../../rule/groups.ts";
-import type { Slice } from "../../state/types.ts";
 import { findOldest } from "./oldest-first.ts";
 import { andOthers, type Source } from "./source.ts";
 
-type Groups = Extract<Slice, { kind: "groups" }>;
+interface Groups {
+  kind: "groups";
+  groups: Group[];
+}
 
 const GROUPS_PER_JOB = 200;
 const ROWS_PER_JOB = 100_000;

@@ -1,4 +1,3 @@
-import { RetentionError } from "../../core/errors.ts";
 import type { Strategy } from "../../core/results.ts";
 import { isIndexed } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
@@ -13,28 +12,16 @@ import { groups } from "./groups.ts";
 import { keys } from "./keys.ts";
 import { oldestFirst } from "./oldest-first.ts";
 import { pages } from "./pages.ts";
-import { partitions } from "./partitions.ts";
-import { requests } from "./requests.ts";
 import type { Region } from "./source.ts";
 import { ROWS_PER_SEARCH, type Source } from "./source.ts";
 
-const SOURCES: { [Kind in Exclude<Slice["kind"], "archive">]: Source<Extract<Slice, { kind: Kind }>> } = {
-  pages,
-  "oldest-first": oldestFirst,
-  groups,
-  keys,
-  partitions,
-  requests,
-};
+const SOURCES = { pages, "oldest-first": oldestFirst, groups, keys };
 
-/** Slices are stored, so one may come from a later release. It must never pass for finished. */
-export function sourceFor({ kind }: Pick<Slice, "kind">): Source<Slice> {
-  if (kind !== "archive" && Object.hasOwn(SOURCES, kind)) return SOURCES[kind] as Source<Slice>;
-  throw new RetentionError(
-    "permanent",
-    `This release cannot do a job of the kind "${kind}". Upgrade pg-retention.`,
-  );
-}
+export const isSourceSlice = ({ kind }: Slice): boolean => Object.hasOwn(SOURCES, kind);
+
+/** A slice is only ever made by its own source, so the two fit. */
+export const sourceFor = ({ kind }: Slice): Source<Slice> =>
+  SOURCES[kind as keyof typeof SOURCES] as Source<Slice>;
 
 /** Above this share of the table, reading every page in order beats following the index. */
 const BACKLOG_SHARE = 0.05;
@@ -47,7 +34,7 @@ export async function chooseSource(
   region?: Region,
 ): Promise<Strategy> {
   const { rule } = groupSet;
-  if (rule.requests) return "requests";
+
   if (rule.groupBy.length > 0) return "groups";
   if (isRanked(rule) || (pace.rowsPerRun ?? Infinity) <= ROWS_PER_SEARCH) return "oldest-first";
 

@@ -2,13 +2,22 @@ import { groupBy } from "../../core/lists.ts";
 import { type Candidate, describeKey, hasKeyIn } from "../../postgres/rows.ts";
 import { readGroups } from "../../rule/groups.ts";
 import { matchesWithin } from "../../rule/predicate.ts";
-import type { Slice } from "../../state/types.ts";
 import { andOthers, findRows, type Source } from "./source.ts";
 
-type Keys = Extract<Slice, { kind: "keys" }>;
+export interface KeysSlice {
+  kind: "keys";
+  /** Each is a JSON array of its columns as text. They are taken in this order. */
+  keys: string[];
+  /** Set where they are what other jobs left. */
+  round?: number;
+  /** Runs of them, from and up to an index, that can go only together. */
+  cycles?: [number, number][];
+}
+
+export const keysSlice = (some: string[]): KeysSlice => ({ kind: "keys", keys: some });
 
 /** Rows that another search has found already. They are found again wherever they have moved. */
-export const keys: Source<Keys> = {
+export const keys: Source<KeysSlice> = {
   split: async () => [],
   label: ({ table }, slice) =>
     `${table.name}, ${andOthers(describeKey(table, slice.keys[0] ?? "[]"), slice.keys.length)}`,
@@ -41,7 +50,7 @@ export const keys: Source<Keys> = {
   },
 };
 
-export function sliceOf(rows: Candidate[], round?: number): Keys {
+export function sliceOf(rows: Candidate[], round?: number): KeysSlice {
   const spans = new Map<string, [number, number]>();
   for (const [index, { cycle }] of rows.entries())
     if (cycle !== undefined) spans.set(cycle, [spans.get(cycle)?.[0] ?? index, index + 1]);

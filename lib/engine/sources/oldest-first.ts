@@ -5,10 +5,12 @@ import { all, cast, integer, list, text } from "../../postgres/sql.ts";
 import { WHOLE_TABLE } from "../../rule/groups.ts";
 import { groupNumber, matches } from "../../rule/predicate.ts";
 import { type GroupSet, soleTiming } from "../../rule/rule.ts";
-import type { Slice } from "../../state/types.ts";
 import { type Found, findRows, ROWS_PER_SEARCH, type Source } from "./source.ts";
 
-type OldestFirst = Extract<Slice, { kind: "oldest-first" }>;
+interface OldestFirst {
+  kind: "oldest-first";
+  after?: string[];
+}
 
 /** A keyset on age and key, which an index on the age serves. */
 export const oldestFirst: Source<OldestFirst> = {

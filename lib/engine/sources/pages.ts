@@ -1,22 +1,24 @@
 import { autocommit } from "../../postgres/client/database.ts";
+import type { Pages } from "../../postgres/rows.ts";
 import { inPages } from "../../postgres/rows.ts";
+import type { Extent } from "../../rule/count.ts";
 import { extentOf } from "../../rule/count.ts";
 import { isEntangled } from "../../rule/family/blockers.ts";
 import { WHOLE_TABLE } from "../../rule/groups.ts";
+import { methodOf } from "../../rule/method.ts";
 import { matchesWithin } from "../../rule/predicate.ts";
 import { wholeRule } from "../../rule/rule.ts";
-import type { Slice } from "../../state/types.ts";
-import { methodOf } from "../batch/method.ts";
 import { findRows, type Source } from "./source.ts";
 
-type Pages = Extract<Slice, { kind: "pages" }>;
+/** `extent` is the table's, as the job first saw it. */
+type PagesSlice = Pages & { kind: "pages"; extent?: Extent };
 
 /** A job has a cost of its own, so jobs grow with the table once there are enough to share among workers. */
 const PAGES_PER_JOB = { least: 2_048, most: 16_384 };
 const JOBS = { enough: 8, most: 500 };
 
 /** Ranges of the table's pages, each read once. */
-export const pages: Source<Pages> = {
+export const pages: Source<PagesSlice> = {
   async split(tx, rule, _groups, region) {
     // In a snapshot, two jobs could not both add to the run's totals.
     const { batchSize, rowsPerRun } = rule.policy.pace;

@@ -12,8 +12,13 @@ export interface Source<Own extends Slice> {
   split(tx: Transaction, rule: Rule, groups: Group[], region?: Region): Promise<Own[]>;
   /** Which rows, for an operator. */
   label(rule: Rule, slice: Own): string;
-  /** The first piece of a slice, of about `rows` rows of the table. Undefined where nothing is left of it. */
-  next(database: Database, rule: Rule, slice: Own, rows: number): Promise<Piece | undefined>;
+  /** The first piece of a slice, of about `rows` rows of the table. `rest` is what is left after it. */
+  next(
+    database: Database,
+    rule: Rule,
+    slice: Own,
+    rows: number,
+  ): Promise<(Piece & { rest?: Own }) | undefined>;
   /** The slice cut in two, if `stop` lies in it. That is where an earlier run met its deadline. */
   cut?(slice: Own, stop: Own): { before: Own[]; after: Own } | undefined;
 }
@@ -27,16 +32,14 @@ export interface Region {
 /** What is swept or searched at once: some pages, some groups, some keys, or the table from its oldest row on. */
 export interface Piece {
   groups: Group[];
-  /** Where it is no rows but a whole partition. */
-  partition?: { oid: string; mayGoEmpty: boolean; undoSince: string };
+
   /** Where its rows lie, if it is less than its groups. */
   within?: SQL;
   /** About how many of the table's rows it has, whether or not they match. Absent where it must not be swept. */
   size?: number;
   /** Its matching rows, or as many as one search takes. `after` is the last row of the search before. */
   search(tx: Transaction, groupSet: GroupSet, after?: Found): Promise<{ rows: Found[]; hasMore: boolean }>;
-  /** What is left of the slice after this piece. */
-  rest?: Slice;
+
   /** How much of the slice it is, from 0 to 1. */
   share: number;
 }

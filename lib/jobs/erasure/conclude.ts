@@ -1,8 +1,8 @@
+import type { ReceiptStatus } from "../../core/receipts.ts";
 import type { PolicyFile } from "../../policy/types.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import type { Sighting } from "./look.ts";
 import { forgetProgressOnGone } from "./marks.ts";
-import type { ReceiptStatus } from "./receipt.ts";
 import { forgetTraces, type Request, writeFindings } from "./requests.ts";
 import { archivesHolding } from "./rules.ts";
 import type { Tracing } from "./trails.ts";

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
-import { asFailure } from "../../core/errors.ts";
 import type { Blocker } from "../../core/results.ts";
+import { retrying } from "../../core/retry.ts";
 import { formatNumber } from "../../core/words.ts";
 import { describeKeep } from "../../policy/describe.ts";
 import { flowScalar } from "../../policy/scalar.ts";
@@ -8,13 +8,13 @@ import { displayName, fullName } from "../../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { aliased, all, any } from "../../postgres/sql.ts";
 import { readBacklog } from "../../rule/count.ts";
+import { isAsked } from "../../rule/erasure/person.ts";
 import { canBeBlocked } from "../../rule/family/blockers.ts";
 import { keepsOn } from "../../rule/family/graph.ts";
 import { isPending } from "../../rule/predicate.ts";
 import type { GroupSet, Rule } from "../../rule/rule.ts";
 import { stepsOn } from "../../rule/rule.ts";
 import { lostColumns, readCopies } from "../../saved/copies.ts";
-import { isAsked } from "./person.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
 import { stampedBefore } from "./stamps.ts";
 import type { Staying } from "./staying.ts";
@@ -47,18 +47,13 @@ const rowsOf = (rows: number, table: string): string =>
   `${formatNumber(rows)} ${rows === 1 ? "row" : "rows"} of ${table}`;
 
 const SERIALIZATION_FAILURE = "40001";
-const MOST_TRIES = 10;
-
 /** A transaction for `look`. With one snapshot, no row can slip by on its way into an undo record, or out of one. */
-export async function inSnapshot<T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> {
-  for (let tries = 1; ; tries++) {
-    try {
-      return await database.transaction(work, { repeatable: true });
-    } catch (error) {
-      if (asFailure(error).code !== SERIALIZATION_FAILURE || tries === MOST_TRIES) throw error;
-    }
-  }
-}
+export const inSnapshot = <T>(database: Database, work: (tx: Transaction) => Promise<T>): Promise<T> =>
+  retrying(
+    () => database.transaction(work, { repeatable: true }),
+    ({ code }) => code === SERIALIZATION_FAILURE,
+    [0, 0, 5, 5, 10, 20, 50, 100, 200],
+  );
 
 const REUSED =
   "A new row has been given this key since the person's went, so nothing more is erased. If it is theirs too, erase the key again.";

@@ -3,12 +3,12 @@ import type { Column, Table } from "../../postgres/catalog/catalog.ts";
 import { fullName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { asText, cast, list, name, text } from "../../postgres/sql.ts";
+import { hangsOn, retainsOf } from "../../rule/erasure/person.ts";
 import { keysInto } from "../../rule/family/graph.ts";
 import { sideOf } from "../../rule/join.ts";
 import { linksOf, type Pair, type Rule } from "../../rule/rule.ts";
 import { valuesOf } from "../../saved/record-overwrites.ts";
 import { erasureMarks, partialResources, partialRows } from "../../state/schema.ts";
-import { hangsOn, retainsOf } from "./person.ts";
 import { isKeptOpen } from "./requests.ts";
 
 /*

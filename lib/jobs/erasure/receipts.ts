@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { asFailure } from "../../core/errors.ts";
 import { sum } from "../../core/lists.ts";
+import type { Findings, Receipt } from "../../core/receipts.ts";
 import { findByName, fullName, readCatalog, type TableName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { parseKey } from "../../postgres/keys.ts";
@@ -9,7 +10,6 @@ import { iso } from "../../state/history.ts";
 import { hasTable } from "../../state/migrate.ts";
 import { isPaused } from "../../state/pauses.ts";
 import { erasures } from "../../state/schema.ts";
-import type { Findings, Receipt } from "./receipt.ts";
 import { IS_OPEN, typedKey } from "./requests.ts";
 
 /** The name under which a request counts what it did to a table's rows. */

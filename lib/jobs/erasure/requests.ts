@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { and, desc, eq, type SQL, sql } from "drizzle-orm";
+import type { Findings, OpenRequests, ReceiptStatus } from "../../core/receipts.ts";
 import type { Policy } from "../../policy/types.ts";
 import type { Catalog, Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
@@ -9,7 +10,6 @@ import type { Scope } from "../../rule/groups.ts";
 import { iso } from "../../state/history.ts";
 import { mayRead } from "../../state/migrate.ts";
 import { cleanupLog, erasureMarks, erasures, jobs } from "../../state/schema.ts";
-import type { Findings, OpenRequests, ReceiptStatus } from "./receipt.ts";
 
 /* A request and its receipt are one row of `retention.erasures`. */
 
@@ -102,14 +102,10 @@ export async function lockRequest(tx: Transaction, id: string): Promise<boolean>
 }
 
 /** Commits with the change that it counts. */
-export async function addToReceipt(
-  tx: Transaction,
-  id: string,
-  counts: Record<string, number>,
-): Promise<void> {
+export function addToReceipt(tx: Transaction, id: string, counts: Record<string, number>): void {
   const added = Object.entries(counts).filter(([, amount]) => amount > 0);
   if (added.length === 0) return;
-  await tx.affect(sql`update ${erasures} set counts = counts || (
+  tx.later(sql`update ${erasures} set counts = counts || (
       select jsonb_object_agg(name, amount::bigint + coalesce((counts -> name)::bigint, 0))
       from jsonb_each(${JSON.stringify(Object.fromEntries(added))}::text::jsonb) as added (name, amount))
     where id = ${id}`);

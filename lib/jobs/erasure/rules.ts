@@ -1,14 +1,14 @@
 import { resolve } from "node:path";
 import { sql } from "drizzle-orm";
-import { archivesOf } from "../../actions/archive/files.ts";
-import { archiveOf } from "../../actions/archive/index.ts";
 import { PolicyError } from "../../core/errors.ts";
+import { archiveOf } from "../../policy/action.ts";
 import type { Action, Policy, PolicyFile } from "../../policy/types.ts";
 import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { aliased, all } from "../../postgres/sql.ts";
 import { bindPolicy } from "../../rule/bind.ts";
 import { deletedTables, isOutsideStep, type Rule, stepsOn } from "../../rule/rule.ts";
+import { archivesOf } from "../archive/files.ts";
 import { counting } from "./counting.ts";
 import { straysOn } from "./look.ts";
 import { marksOf, vacant } from "./marks.ts";

@@ -1,16 +1,16 @@
 import { type SQL, sql } from "drizzle-orm";
 import { addUp, groupBy } from "../../core/lists.ts";
+import type { Findings } from "../../core/receipts.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { aliased, all, any, fragment, unionAll } from "../../postgres/sql.ts";
+import { retainsOf } from "../../rule/erasure/person.ts";
 import { keepsOn } from "../../rule/family/graph.ts";
 import { relatedJoin, stepsOn } from "../../rule/rule.ts";
 import type { Copies } from "../../saved/copies.ts";
 import { inWholeCopies } from "../../saved/copies.ts";
-import { retainsOf } from "./person.ts";
 import type { Search } from "./purge.ts";
-import type { Findings } from "./receipt.ts";
 import type { Tracing } from "./trails.ts";
 import { personOf, retainedOf, trailsOf } from "./trails.ts";
 

@@ -12,6 +12,7 @@ import {
 } from "../../postgres/catalog/catalog.ts";
 import { ALWAYS, aliased, all, any, fragment } from "../../postgres/sql.ts";
 import { findColumn } from "../../rule/binder.ts";
+import { isAsked, retainsOf } from "../../rule/erasure/person.ts";
 import { type Graph, keysInto } from "../../rule/family/graph.ts";
 import { below, deletes, type Link, restricts } from "../../rule/family/links.ts";
 import { matching, pairsOf } from "../../rule/join.ts";
@@ -24,7 +25,6 @@ import {
   stepsOn,
 } from "../../rule/rule.ts";
 import { gone, type Mark, type Marks } from "./marks.ts";
-import { isAsked, retainsOf } from "./person.ts";
 
 /* The policy's links, restated by the values of marked rows, so that they fit copies and rows whose parent is gone. */
 

@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { aliased } from "../../postgres/sql.ts";
+import { isAsked } from "../../rule/erasure/person.ts";
 import { inWholeCopies, readCopies } from "../../saved/copies.ts";
 import { vacant } from "./marks.ts";
-import { isAsked } from "./person.ts";
 import { markKey } from "./purge.ts";
 import type { Tracing } from "./trails.ts";
 

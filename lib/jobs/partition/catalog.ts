@@ -1,10 +1,10 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
-import type { Column, Table, TableName } from "../../postgres/catalog/catalog.ts";
+import type { Table, TableName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { all, column, constant, texts } from "../../postgres/sql.ts";
-import { findColumn } from "../../rule/binder.ts";
-import type { Rule, Timing } from "../../rule/rule.ts";
+import type { Rule } from "../../rule/rule.ts";
+import type { Partitioning } from "../../rule/timing.ts";
 /** A leaf of the policy's table. */
 export interface Partition extends TableName {
   /** The table that it is attached to. */
@@ -19,24 +19,6 @@ export interface Partition extends TableName {
   hindrance: string | null;
   /** A view, a key, a sequence or the like would go with it, so that it stays even when it is empty. */
   hasDependents: boolean;
-}
-
-/** A time that expires rows, and by whose column the table is partitioned. */
-export interface Partitioning {
-  timing: Timing;
-  column: Column;
-}
-
-export function partitioningOf({
-  table,
-  age,
-  at,
-  policy,
-}: Pick<Rule, "table" | "age" | "at" | "policy">): Partitioning | undefined {
-  const timing = [policy.expire.after === undefined ? undefined : age, at].find(
-    (each) => each?.column !== undefined && table.rangeColumns.includes(each.column),
-  );
-  return timing?.column === undefined ? undefined : { timing, column: findColumn(table, timing.column) };
 }
 
 const RANGE = /^FOR VALUES FROM \('?(.*?)'?\) TO \('?(.*?)'?\)$/;

@@ -1,11 +1,12 @@
 import { sql } from "drizzle-orm";
-import type { Warning } from "../../commands/checks/warning.ts";
+import type { Warning } from "../../policy/types.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import type { Rule } from "../../rule/rule.ts";
 import { pathOfDelete, removesRows } from "../../rule/rule.ts";
+import { partitioningOf } from "../../rule/timing.ts";
 import { isSetAside } from "../../saved/aside.ts";
-import { partitioningOf, readPartitions } from "./catalog.ts";
+import { readPartitions } from "./catalog.ts";
 import { dropsPartitions } from "./due.ts";
 import { hindranceOf } from "./verdict.ts";
 /** What keeps this role from dropping the rule's partitions. */

@@ -1,9 +1,10 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { sum } from "../../core/lists.ts";
-import type { AsOf } from "../../engine/run/survey.ts";
-import { survey } from "../../engine/run/survey.ts";
+import type { Share } from "../../engine/job.ts";
 import type { Region } from "../../engine/sources/source.ts";
+import type { AsOf } from "../../engine/survey.ts";
+import { survey } from "../../engine/survey.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { autocommit } from "../../postgres/client/database.ts";
 import { countRows } from "../../postgres/rows.ts";
@@ -12,10 +13,11 @@ import { estimateRows } from "../../rule/count.ts";
 import type { GroupSet, Rule } from "../../rule/rule.ts";
 import { isDatabaseStep, removesRows, soleTiming } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
+import type { Partitioning } from "../../rule/timing.ts";
+import { partitioningOf } from "../../rule/timing.ts";
 import { maySearchSaved } from "../../saved/search.ts";
-import type { Slice } from "../../state/types.ts";
-import type { Partition, Partitioning } from "./catalog.ts";
-import { isInRange, partitioningOf, readPartitions } from "./catalog.ts";
+import type { Partition } from "./catalog.ts";
+import { isInRange, readPartitions } from "./catalog.ts";
 import { neededByUndo } from "./needed.ts";
 import { cutoffsOf, hindranceOf, isProvenByBounds, MOST_PAGES_COUNTED, STRADDLES } from "./verdict.ts";
 /** What a rule that drops partitions finds before it starts. */
@@ -138,9 +140,6 @@ function reasonFor(
   return isNeeded ? "an undo record may have to put rows back into it" : undefined;
 }
 
-export const estimatedRows = (due: DuePartitions | undefined): number =>
-  due ? due.rowsBeside + sum(due.partitions.map(({ estimate = 0 }) => estimate)) : 0;
-
 /** True of the rows that lie in none of these. */
 function besides({ partitioning }: DuePartitions, some: Partition[]): SQL | undefined {
   const { value } = partitioning.timing;
@@ -148,25 +147,13 @@ function besides({ partitioning }: DuePartitions, some: Partition[]): SQL | unde
   return some.length > 0 ? sql`(not ${any(ranges)} or ${value} is null)` : undefined;
 }
 
-/** The rule for counting: it leaves out the partitions whose rows are estimated. */
-export const withoutEstimated = (rule: Rule, due: DuePartitions | undefined): Rule =>
-  due
-    ? {
-        ...rule,
-        narrowing: besides(
-          due,
-          due.partitions.filter(({ estimate }) => estimate !== undefined),
-        ),
-      }
-    : rule;
-
 /** The rows that will go one by one, unless a partition fails its test, and about how many lie among them. */
 export async function notToBeDropped(
   tx: Transaction,
   rule: Rule,
-  due: DuePartitions | undefined,
+  due: DuePartitions,
 ): Promise<Region | undefined> {
-  if (!due || hindranceOf(rule) || !soleTiming(rule)) return undefined;
+  if (hindranceOf(rule) || !soleTiming(rule)) return undefined;
   const isDroppable = ({ reason, hindrance }: DuePartitions["partitions"][number]): boolean =>
     !reason && !hindrance;
   const staying = due.partitions.filter((each) => !isDroppable(each));
@@ -176,13 +163,11 @@ export async function notToBeDropped(
   };
 }
 
-/** The jobs that go before those for rows, and after them, when more partitions may be empty. */
-export function jobsAround(rule: Rule, due: DuePartitions | undefined): { before: Slice[]; after: Slice[] } {
-  const partitions = (due?.partitions ?? []).flatMap(({ oid, reason, mayGoEmpty }) =>
-    reason ? [] : [{ oid, mayGoEmpty }],
-  );
-  if (!due || partitions.length === 0) return { before: [], after: [] };
-  const slice: Slice = { kind: "partitions", partitions, undoSince: due.undoSince };
-  // What this run deletes under undo is needed by its own records.
-  return { before: [slice], after: rule.policy.undo ? [] : [slice] };
+/** The partitions whose rows are estimated are left out of every count. */
+export function uncountedOf(due: DuePartitions): NonNullable<Share["uncounted"]> {
+  const estimated = due.partitions.filter(({ estimate }) => estimate !== undefined);
+  return {
+    narrowing: besides(due, estimated),
+    rows: due.rowsBeside + sum(estimated.map(({ estimate = 0 }) => estimate)),
+  };
 }

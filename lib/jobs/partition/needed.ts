@@ -2,8 +2,9 @@ import { sql } from "drizzle-orm";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { cast, list, text, texts } from "../../postgres/sql.ts";
 import type { Rule } from "../../rule/rule.ts";
+import type { Partitioning } from "../../rule/timing.ts";
 import { sampleSavedValues } from "../../saved/search.ts";
-import type { Partition, Partitioning } from "./catalog.ts";
+import type { Partition } from "./catalog.ts";
 import { isInRange } from "./catalog.ts";
 /**
  * The oids of those of the partitions into which a restore would have to put a row. `since` is a transaction id:

@@ -11,7 +11,8 @@ import { readGroups, WHOLE_TABLE } from "../../rule/groups.ts";
 import type { GroupSet, Rule, Step } from "../../rule/rule.ts";
 import { isRanked, leavesDatabase, linksOf, protections, removesRows } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
-import type { Partition, Partitioning } from "./catalog.ts";
+import type { Partitioning } from "../../rule/timing.ts";
+import type { Partition } from "./catalog.ts";
 import { isIn } from "./catalog.ts";
 /** Why none of the rule's partitions can go while it has rows. */
 export function hindranceOf(rule: Rule): string | undefined {

@@ -1,46 +1,36 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { type SQL, sql } from "drizzle-orm";
 import { asFailure } from "../../core/errors.ts";
+import { retrying } from "../../core/retry.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { checkConstraints } from "../../postgres/client/database.ts";
-import { RowFault, troubleOf } from "../../postgres/client/errors.ts";
+import { isBusy, RowFault } from "../../postgres/client/errors.ts";
 import { countRows } from "../../postgres/rows.ts";
 import { column, list, name, qualified, text } from "../../postgres/sql.ts";
 import type { AsideRecord } from "../../saved/aside.ts";
 import { asideTable } from "../../saved/aside.ts";
 import { asideTables } from "../../state/schema.ts";
 
-const RESTS_MS = [100, 200, 400, 800, 1_600, 3_200];
-
 /** Attaches a partition again under its old name, or else moves its rows into its table. Returns how many came back. */
 export async function bringBack(database: Database, record: AsideRecord): Promise<number> {
   const attempt = (way: typeof attach): Promise<number> =>
-    patiently(() =>
-      database.transaction(
-        async (tx) => {
-          if ((await tx.affect(sql`delete from ${asideTables} where id = ${record.id}`)) === 0) return 0;
-          const rows = await countRows(tx, asideTable(record));
-          await way(tx, record);
-          return rows;
-        },
-        { lockTimeoutMs: 50 },
-      ),
+    retrying(
+      () =>
+        database.transaction(
+          async (tx) => {
+            if ((await tx.affect(sql`delete from ${asideTables} where id = ${record.id}`)) === 0) return 0;
+            const rows = await countRows(tx, asideTable(record));
+            await way(tx, record);
+            return rows;
+          },
+          { lockTimeoutMs: 50 },
+        ),
+      isBusy,
     );
   return attempt(attach).catch((error: unknown) => {
     if (asFailure(error).kind !== "permanent") throw error;
     // Another partition may have its range or its name by now. If this fails too, the first error says more.
     return attempt(moveRows).catch(() => Promise.reject(error));
   });
-}
-
-async function patiently<T>(work: () => Promise<T>, rests = RESTS_MS): Promise<T> {
-  try {
-    return await work();
-  } catch (error) {
-    if (troubleOf(error) !== "busy" || rests.length === 0) throw error;
-    await sleep(rests[0]);
-    return patiently(work, rests.slice(1));
-  }
 }
 
 async function attach(tx: Transaction, record: AsideRecord): Promise<void> {

@@ -1,8 +1,7 @@
 import { sql } from "drizzle-orm";
-import { asFailure, type RetentionError } from "../../core/errors.ts";
+import { asFailure, MOST_ERRORS, type RetentionError } from "../../core/errors.ts";
 import { groupBy, halves } from "../../core/lists.ts";
 import type { RestoreReport, RunEvent } from "../../core/results.ts";
-import { MOST_ERRORS, requireRun } from "../../engine/run/report.ts";
 import type { TableName } from "../../postgres/catalog/catalog.ts";
 import { displayName, findByName, readCatalog } from "../../postgres/catalog/catalog.ts";
 import { checkConstraints, type Database, type Transaction } from "../../postgres/client/database.ts";
@@ -25,6 +24,7 @@ import {
 import { takeLock } from "../../state/lock.ts";
 import { applyMigrations } from "../../state/migrate.ts";
 import { addPauses } from "../../state/pauses.ts";
+import { requireRun } from "../../state/runs.ts";
 import type { RunPolicyId } from "../../state/types.ts";
 import { bringBack } from "./bring-back.ts";
 import { chooseParts } from "./choose.ts";

@@ -1,6 +1,6 @@
+import { relativesIn, rowsIn } from "../../core/family-tree.ts";
 import { groupBy } from "../../core/lists.ts";
 import type { Relative, ResourceCount } from "../../core/results.ts";
-import { relativesIn, rowsIn } from "../../core/tree.ts";
 import { count, number, rows } from "./amounts.ts";
 
 const EFFECTS: Record<Relative["effect"], string> = {

@@ -1,13 +1,15 @@
 import * as z from "zod";
 import { didYouMean, quote } from "../../core/words.ts";
-import type { Schedule } from "../types.ts";
+import type { ActionKinds } from "../action.ts";
+import type { Action, Schedule } from "../types.ts";
 import { badValue, isDecimal } from "../values/quantity.ts";
 import { DEFAULT_SCHEDULE, parseCron } from "../values/schedule.ts";
+import { actionSchemaOf } from "./action.ts";
 import { mapping, reading, refuse } from "./fields.ts";
-import { policy, timezone } from "./policy.ts";
+import { policySchemaOf, timezone } from "./policy.ts";
 import { window } from "./settings.ts";
 import { region } from "./store.ts";
-import { tables } from "./tables.ts";
+import { tablesSchemaOf } from "./tables.ts";
 
 const DEFAULT_CALLS_PER_SECOND = 5;
 
@@ -57,44 +59,47 @@ const policyName = z
     'needs another name: up to 63 letters, digits, "-", "_" and ".", starting with a letter or digit, and not all digits.',
   );
 
-const policies = z.record(policyName, policy).transform((written, context) => {
-  for (const [name, { overrides = [] }] of Object.entries(written)) {
-    for (const [index, other] of overrides.entries()) {
-      const path = [name, "overrides", index];
-      if (other === name) refuse(context, "names this policy itself. Take it out.", path);
-      else if (!Object.hasOwn(written, other)) {
-        const others = Object.keys(written).filter((each) => each !== name);
-        refuse(context, `${quote(other)} is not a policy of this file.${didYouMean(other, others)}`, path);
+const policiesSchemaOf = <Input>(action: z.ZodType<Action, Input>) =>
+  z.record(policyName, policySchemaOf(action)).transform((written, context) => {
+    for (const [name, { overrides = [] }] of Object.entries(written)) {
+      for (const [index, other] of overrides.entries()) {
+        const path = [name, "overrides", index];
+        if (other === name) refuse(context, "names this policy itself. Take it out.", path);
+        else if (!Object.hasOwn(written, other)) {
+          const others = Object.keys(written).filter((each) => each !== name);
+          refuse(context, `${quote(other)} is not a policy of this file.${didYouMean(other, others)}`, path);
+        }
       }
     }
-  }
-  return written;
-});
+    return written;
+  });
 
-export const fileSchema = mapping({
-  version: version.optional().describe("The version of this format: 1."),
-  timezone: timezone
-    .optional()
-    .describe("The zone of timestamps and dates that have none, and of the file's SQL. Default UTC."),
-  schedule: schedule.optional().describe("When a deployed stack runs. By default, daily at 03:00 UTC."),
-  rekognition: mapping({
-    callsPerSecond: rate.optional().describe("The most that all workers together may make. Default 5."),
-    region: region.optional().describe("The collections' region. Default: that of the environment."),
-  }).optional(),
-  tables: tables
-    .optional()
-    .describe("What the catalog cannot know, for each table. It is true for every policy."),
-  policies: policies.describe("Each policy, under its name."),
-}).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies, timezone }) => ({
-  ...(timezone && { timezone }),
-  schedule,
-  tables,
-  rekognition: { ...rekognition, callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
-  policies: Object.entries(policies).map(([name, rest]) => ({ name, ...rest })),
-}));
+export const fileSchemaOf = <Kinds extends ActionKinds>(kinds: Kinds) => fileOf(actionSchemaOf(kinds));
+
+export type FileSchema = z.ZodType<z.output<ReturnType<typeof fileOf>>>;
+
+const fileOf = <Input>(action: z.ZodType<Action, Input>) =>
+  mapping({
+    version: version.optional().describe("The version of this format: 1."),
+    timezone: timezone
+      .optional()
+      .describe("The zone of timestamps and dates that have none, and of the file's SQL. Default UTC."),
+    schedule: schedule.optional().describe("When a deployed stack runs. By default, daily at 03:00 UTC."),
+    rekognition: mapping({
+      callsPerSecond: rate.optional().describe("The most that all workers together may make. Default 5."),
+      region: region.optional().describe("The collections' region. Default: that of the environment."),
+    }).optional(),
+    tables: tablesSchemaOf(action)
+      .optional()
+      .describe("What the catalog cannot know, for each table. It is true for every policy."),
+    policies: policiesSchemaOf(action).describe("Each policy, under its name."),
+  }).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies, timezone }) => ({
+    ...(timezone && { timezone }),
+    schedule,
+    tables,
+    rekognition: { ...rekognition, callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
+    policies: Object.entries(policies).map(([name, rest]) => ({ name, ...rest })),
+  }));
 
 /** Top-level keys that are not ours to read: an editor's schema, and places to define YAML anchors. */
 export const IGNORED_KEYS = /^(\$schema$|x-)/;
-
-/** A policy file as an object. */
-export type RetentionConfig = z.input<typeof fileSchema>;

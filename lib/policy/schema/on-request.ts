@@ -1,4 +1,4 @@
-import { traitsOf } from "../../actions/index.ts";
+import { traitsOf } from "../action.ts";
 import type { Path, Policy } from "../types.ts";
 
 type Unnamed = Omit<Policy, "name">;

@@ -1,10 +1,9 @@
 import * as z from "zod";
-import type { Guard, Policy, TimeSource } from "../types.ts";
+import type { Action, Guard, Policy, TimeSource } from "../types.ts";
 import { EPOCH_UNITS, epochUnitNamed } from "../values/duration.ts";
 import { badValue, parseSwitch } from "../values/quantity.ts";
 import { parseTimezone } from "../values/schedule.ts";
 import { DURATION } from "../values/setting.ts";
-import { action } from "./action.ts";
 import { expression, listOf, mapping, name, oneOf, reading, refuse, scalar, sql } from "./fields.ts";
 import { keep } from "./keep.ts";
 import { refusalsOf } from "./refusals.ts";
@@ -71,43 +70,44 @@ const undo = scalar.transform(
   reading((text) => (/^(false|off|no)$/i.test(text) ? false : typed(DURATION, text))),
 );
 
-export const policy = mapping({
-  description: name.optional().describe("What the policy is for, for coverage to show."),
-  owner: name.optional().describe("Who answers for it, for coverage to show."),
-  table: name.describe("name, or schema.name."),
-  onRequest: scalar.transform(reading(parseSwitch)).optional().describe("Act only on rows named to erase."),
-  where: expression.optional().describe("A SQL condition. Only rows that match it can expire."),
-  age: moment
-    .optional()
-    .describe("What dates a row: a column, or a list of which the first non-null counts."),
-  groupBy: listOf(name, { mayBeEmpty: true })
-    .optional()
-    .describe("The unit for newest-N, lookups, scoped runs and the log."),
-  tenant: sql.optional().describe("A SQL query that names the owner of a group."),
-  expire: expire.optional().describe("A row expires when any one of these hits."),
-  keep: listOf(keep, { mayBeEmpty: true }).optional().describe("A row stays while any one of these holds."),
-  overrides: listOf(name, { mayBeEmpty: true })
-    .optional()
-    .describe("Policies whose rows this one may delete, though they would keep, copy or archive them."),
-  enabled: switchSetting.optional().describe("Default true."),
-  guard: guard.optional().describe("Holds a run that matches too much, until it is approved."),
-  pace: pace.optional().describe("How fast, and how much in one run."),
-  undo: undo.optional().describe("How long restore can bring rows back. Off by default."),
-  vacuum: fixedSwitch.optional().describe("Vacuum and analyse what a full run has changed. Default false."),
-  actions: listOf(action).describe("What happens to an expired row, in order."),
-}).transform(({ undo, onRequest, ...written }, context): Omit<Policy, "name"> => {
-  const expiresOnlyAt = Object.keys(written.expire ?? {}).join() === "at";
-  const policy: Omit<Policy, "name"> = {
-    groupBy: [],
-    expire: {},
-    keep: [],
-    enabled: true,
-    guard: expiresOnlyAt ? undefined : { per: "table" },
-    pace: {},
-    ...(onRequest && { onRequest, guard: false }),
-    ...written,
-    ...(undo && { undo }),
-  };
-  for (const { message, path } of refusalsOf(policy)) refuse(context, message, path);
-  return policy;
-});
+export const policySchemaOf = <Input>(action: z.ZodType<Action, Input>) =>
+  mapping({
+    description: name.optional().describe("What the policy is for, for coverage to show."),
+    owner: name.optional().describe("Who answers for it, for coverage to show."),
+    table: name.describe("name, or schema.name."),
+    onRequest: scalar.transform(reading(parseSwitch)).optional().describe("Act only on rows named to erase."),
+    where: expression.optional().describe("A SQL condition. Only rows that match it can expire."),
+    age: moment
+      .optional()
+      .describe("What dates a row: a column, or a list of which the first non-null counts."),
+    groupBy: listOf(name, { mayBeEmpty: true })
+      .optional()
+      .describe("The unit for newest-N, lookups, scoped runs and the log."),
+    tenant: sql.optional().describe("A SQL query that names the owner of a group."),
+    expire: expire.optional().describe("A row expires when any one of these hits."),
+    keep: listOf(keep, { mayBeEmpty: true }).optional().describe("A row stays while any one of these holds."),
+    overrides: listOf(name, { mayBeEmpty: true })
+      .optional()
+      .describe("Policies whose rows this one may delete, though they would keep, copy or archive them."),
+    enabled: switchSetting.optional().describe("Default true."),
+    guard: guard.optional().describe("Holds a run that matches too much, until it is approved."),
+    pace: pace.optional().describe("How fast, and how much in one run."),
+    undo: undo.optional().describe("How long restore can bring rows back. Off by default."),
+    vacuum: fixedSwitch.optional().describe("Vacuum and analyse what a full run has changed. Default false."),
+    actions: listOf(action).describe("What happens to an expired row, in order."),
+  }).transform(({ undo, onRequest, ...written }, context): Omit<Policy, "name"> => {
+    const expiresOnlyAt = Object.keys(written.expire ?? {}).join() === "at";
+    const policy: Omit<Policy, "name"> = {
+      groupBy: [],
+      expire: {},
+      keep: [],
+      enabled: true,
+      guard: expiresOnlyAt ? undefined : { per: "table" },
+      pace: {},
+      ...(onRequest && { onRequest, guard: false }),
+      ...written,
+      ...(undo && { undo }),
+    };
+    for (const { message, path } of refusalsOf(policy)) refuse(context, message, path);
+    return policy;
+  });

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { resourceNamesOf, traitsOf, writesOf } from "../../actions/index.ts";
 import { quote } from "../../core/words.ts";
+import { resourceNamesOf, traitsOf, writesOf } from "../action.ts";
 import type { Action, Path, Policy, Reference, Relation, ResourceName, Traits } from "../types.ts";
 import { namesIn } from "../values/fragment.ts";
 import { requestRefusals } from "./on-request.ts";

@@ -31,6 +31,8 @@ export function troubleOf(error: unknown): RowTrouble | undefined {
   return error instanceof DatabaseError ? error.trouble : undefined;
 }
 
+export const isBusy = (error: unknown): boolean => troubleOf(error) === "busy";
+
 /** The server cancelled a statement: at its timeout, or because we asked. */
 export const isCancellation = (error: unknown): boolean =>
   error instanceof RetentionError && error.code === "57014";

@@ -74,7 +74,7 @@ export async function countGuarded(tx: Transaction, groupSet: GroupSet): Promise
   const { guard } = groupSet.rule;
   const steps = groupSet.steps
     .filter(isDatabaseStep)
-    .filter(({ guardsFamily }) => guardsFamily || (guard && guard.per === "table"))
+    .filter(({ takesAll }) => takesAll || (guard && guard.per === "table"))
     .flatMap((step) =>
       step.family ? { ...step, family: { ...step.family, links: readableDeletes(step.family.links) } } : [],
     );

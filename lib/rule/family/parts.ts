@@ -165,7 +165,7 @@ function hangsOn(link: Link, { table }: Rule, row: Candidate): SQL {
 }
 
 /** Some of a part's rows, which do not come to this process one by one. */
-export interface Handful {
+export interface Children {
   rows: RowSet;
   size: number;
   /** The highest ctid among them. */
@@ -173,12 +173,12 @@ export interface Handful {
 }
 
 /** Rows beyond the ctid `after`, so that the dead rows before it are not read again and again. */
-export async function nextHandful(
+export async function nextChildren(
   tx: Transaction,
   { rule }: GroupSet,
   most: number,
   after?: string,
-): Promise<Handful | undefined> {
+): Promise<Children | undefined> {
   const beyond = after ? sql`${column(rule.table.name, "ctid")} > ${constant(after, "tid")}` : undefined;
   const [found] = await tx.rows<{ oids: string; tids: string; size: number; last: string }>(sql`
     select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids, count(*) as size, max(ctid)::text as last

@@ -1,6 +1,4 @@
-import type { DeleteDetails } from "../../actions/delete/index.ts";
 import type { Blocker } from "../../core/results.ts";
-import type { Action } from "../../policy/types.ts";
 import { type Catalog, displayName, fullName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { type GroupSet, isDatabaseStep, type Rule } from "../rule.ts";
@@ -41,7 +39,7 @@ async function withToClear(
   if (!link || !step?.family) return undefined;
   const { child, from } = link;
   if (!cause && (overlaps(child, from) || overlaps(child, rule.table))) return undefined;
-  const { withAll, with: written } = step.action as Action & DeleteDetails;
+  const { takesAll: withAll, alongWith: written = [] } = step;
   const next = withAll
     ? below(step.family.links, link).flatMap((each) => (each.owners ? [each.child] : []))
     : await restrictingBelow(catalog, rule, child);

@@ -1,10 +1,9 @@
 import { sql } from "drizzle-orm";
-import { kindOf } from "../../actions/index.ts";
 import { describeKeep } from "../../policy/describe.ts";
 import type { TableFacts } from "../../policy/types.ts";
 import { type Column, displayName, type ForeignKey } from "../../postgres/catalog/catalog.ts";
 import { aliased, fragment } from "../../postgres/sql.ts";
-import { type Binder, compiles, findColumn, findTable } from "../binder.ts";
+import { type Binder, bindAction, compiles, findColumn, findTable } from "../binder.ts";
 import { matching, pairsOf, requireWholeKey } from "../join.ts";
 import { bindKeep } from "../keep.ts";
 import type { Graph } from "./graph.ts";
@@ -46,7 +45,7 @@ export async function bindTables(binder: Omit<Binder, "table">): Promise<void> {
     for (const [index, action] of resources.entries()) {
       const path = ["tables", name, "resources", index];
       await part(path, async () => {
-        await (await kindOf(action).load?.())?.bind(own, action, []);
+        await bindAction(own, action);
         graph.resources.push({ table: own.table, action, path });
       });
     }

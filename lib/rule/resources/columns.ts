@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import { resourceNamesOf } from "../../policy/action.ts";
 import type { Action, Reference, ResourceName } from "../../policy/types.ts";
 import { type Column, displayName, type Table } from "../../postgres/catalog/catalog.ts";
 import { aliased, cast, column, fragment, text } from "../../postgres/sql.ts";
@@ -66,7 +67,7 @@ export async function bindResourceColumns(binder: Binder, action: Action): Promi
       join && "column" in reference && !columnOf(join.table, reference.column) ? undefined : join,
     );
   const columns: ResourceColumn[] = [];
-  for (const { reference, inEitherTable, container, ...rest } of binder.resourceNamesOf(action)) {
+  for (const { reference, inEitherTable, container, ...rest } of resourceNamesOf(action)) {
     const bound =
       "row" in reference
         ? bindRecord(binder, action, rest.store, reference.row, join)

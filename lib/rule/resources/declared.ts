@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
-import { resourceNamesOf } from "../../actions/index.ts";
-import type { Warning } from "../../commands/checks/warning.ts";
+import { resourceNamesOf } from "../../policy/action.ts";
+import type { Warning } from "../../policy/types.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 import { rowSetOf } from "../../postgres/rows.ts";
 import { BindError, type Binder, findTable, probe } from "../binder.ts";

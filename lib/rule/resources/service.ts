@@ -1,5 +1,5 @@
-import type { Handlers } from "../../actions/call/handlers.ts";
 import type { RetentionError } from "../../core/errors.ts";
+import type { Handlers } from "../../core/handlers.ts";
 
 /** Something outside the database: a collection, a face in one, an object or folder in a bucket, or a handler's record. */
 export interface Resource {
@@ -29,8 +29,8 @@ export interface Service {
   noun: string;
   itemsPerCall: number;
   rowsPerJob: number;
-  /** Where calls must take turns, among all workers. */
-  quota?: { name: string; callsPerSecond: number };
+  /** Where calls must take turns, among all workers. It counts calls, or with `countsItems`, what they delete. */
+  quota?: { name: string; perSecond: number; countsItems?: boolean };
   /** It reports missing items. If all are missing, the region or the account is probably wrong. */
   tellsMissing?: boolean;
   /** The error codes with which one malformed name fails a whole call. */

@@ -1,0 +1,52 @@
+import type { Keep, Path, Warning } from "../policy/types.ts";
+import { hasSubquery } from "../policy/values/fragment.ts";
+import { displayName, overlaps } from "../postgres/catalog/catalog.ts";
+import { restricts } from "../rule/family/links.ts";
+import { linksOf, type Rule } from "../rule/rule.ts";
+
+/** Where no lock can stop a row from being taken at the very moment that the application protects it. */
+export function openRaces(rule: Rule): Warning[] {
+  const { policy, table, keep, graph } = rule;
+  const changed = [
+    table,
+    ...linksOf(rule)
+      .filter((link) => !restricts(link))
+      .map(({ child }) => child),
+  ];
+  const ofTables = graph.keeps.flatMap(({ source, ...keep }) =>
+    source && changed.some((other) => overlaps(other, keep.table)) ? [{ ...keep, ...source }] : [],
+  );
+  const conditions: [Path, string | undefined][] = [
+    [["where"], policy.where],
+    ...policy.keep.map((each, index): [Path, string | undefined] => [["keep", index], conditionOf(each)]),
+    ...ofTables.map(({ path, written }): [Path, string | undefined] => [path, conditionOf(written)]),
+  ];
+  const subqueries = conditions
+    .filter(([, condition]) => condition && hasSubquery(condition))
+    .map(([path]) => ({
+      path,
+      message:
+        "the rows that this subquery reads are not locked, so a change to them during a batch can be missed. " +
+        "If they protect rows, use keep with related, along a foreign key.",
+    }));
+  const rules = [
+    ...keep.slice(0, policy.keep.length).map((each, index) => ({ table, rule: each, path: ["keep", index] })),
+    ...ofTables,
+  ];
+  const keyless = rules.flatMap(({ table: kept, rule: each, path }) => {
+    if (each.kind !== "related" || each.join.key?.enforced) return [];
+    const message =
+      `no foreign key joins "${displayName(each.join.table)}" and "${displayName(kept)}" on these columns, ` +
+      "so a protection that is written during a batch can be missed. Add the key.";
+    const alike = {
+      subject: `${displayName(each.join.table)} and ${displayName(kept)} (${each.join.pairs.map(({ theirs }) => theirs).join(", ")})`,
+      summary:
+        "keep rules join tables with no foreign key, so a protection that is written during a batch can be missed. Add the keys",
+    };
+    return [{ path, alike, message }];
+  });
+  return [...subqueries, ...keyless];
+}
+
+const conditionOf = (keep: Keep | undefined): string | undefined =>
+  keep?.kind === "newest" ? undefined : keep?.where;

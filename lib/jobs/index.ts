@@ -1,0 +1,43 @@
+import { RetentionError } from "../core/errors.ts";
+import type { Job, JobKind, Share } from "../engine/job.ts";
+import { catching } from "../engine/loop.ts";
+import type { AsOf } from "../engine/survey.ts";
+import type { Task, Turn } from "../engine/task.ts";
+import type { Database } from "../postgres/client/database.ts";
+import type { Rule } from "../rule/rule.ts";
+import type { Slice } from "../state/types.ts";
+import { archive } from "./archive/index.ts";
+import { erasure } from "./erasure/index.ts";
+import { largeRow } from "./large-row/index.ts";
+import { partitions } from "./partition/index.ts";
+import { rows } from "./rows/index.ts";
+
+/** Each kind of job. The first that takes a slice does it. */
+export const JOB_KINDS: JobKind[] = [largeRow, rows, partitions, erasure, archive];
+
+/** Does a job as far as the gates allow, and leaves on its tally how that ended. It never rejects. */
+export function doJob(job: Job, slice: Slice): Promise<void> {
+  return catching(job, () => {
+    const kind = JOB_KINDS.find((each) => each.takes(slice));
+    // Slices are stored, so one may come from a later release. It must never pass for finished.
+    if (!kind)
+      throw new RetentionError(
+        "permanent",
+        `This release cannot do a job of the kind "${slice.kind}". Upgrade pg-retention.`,
+      );
+    const chores = JOB_KINDS.flatMap((each) => (each !== kind && each.chores?.(job.policy)) || []);
+    const choreDue = (turn: Turn): Task | undefined => chores.map((due) => due(turn)).find(Boolean);
+    return kind.do({ ...job, choreDue }, slice);
+  });
+}
+
+/** What the other kinds take off the hands of the jobs for rows. */
+export async function planShare(database: Database, rule: Rule, asOf: AsOf): Promise<Share> {
+  const shares: Share[] = [];
+  for (const kind of JOB_KINDS) shares.push((await kind.plan?.(database, rule, asOf)) ?? { before: [] });
+  return {
+    ...Object.assign({}, ...shares),
+    before: shares.flatMap(({ before }) => before),
+    after: shares.flatMap(({ after = [] }) => after),
+  };
+}

@@ -1,0 +1,86 @@
+import { printable } from "../../core/words.ts";
+import { flowScalar } from "../../policy/scalar.ts";
+import { columnsNamed, displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { type Graph, keysFrom } from "../family/graph.ts";
+import type { Reference } from "../family/lookalikes.ts";
+import { isNamedAfter } from "../family/lookalikes.ts";
+import { kindOfType } from "../family/tables.ts";
+import { joinText } from "../join.ts";
+
+/* A first decision for each reference, as YAML. Each is one line in flow style, so that it can be pasted at any depth. */
+
+/** What the suggestions are made for. */
+export interface Erasing {
+  people: Table;
+  graph: Graph;
+  references: Reference[];
+}
+
+const columnsOf = ({ pairs }: Reference): string[] => pairs.map(({ theirs }) => theirs);
+const tableOf = ({ table }: Reference): string => flowScalar(displayName(table));
+
+/** `posts.author_id` */
+export function labelOf(reference: Reference): string {
+  const columns = columnsOf(reference).join(", ");
+  return printable(
+    `${displayName(reference.table)}.${reference.pairs.length > 1 ? `(${columns})` : columns}`,
+  );
+}
+
+const joinOf = ({ pairs }: Reference): string => joinText(pairs);
+
+const ARRAY_OR_JSON = /^_|^jsonb?$/;
+
+/** `fits`: PostgreSQL can compare the two sides. `casts`: only a `belongsTo` can. */
+export function fitOf({ people }: Erasing, { table, pairs, key }: Reference): "fits" | "casts" | "never" {
+  const kindsIn = (home: Table, names: string[]): string[] => columnsNamed(home, names).map(kindOfType);
+  const ours = kindsIn(
+    people,
+    pairs.map((pair) => pair.ours),
+  );
+  const unlike = kindsIn(table, columnsOf({ table, pairs })).filter((kind, index) => kind !== ours[index]);
+  if (key || unlike.length === 0) return "fits";
+  const isNumber = (kind: string): boolean => ["integer", "numeric"].includes(kind);
+  const isHopeless = (kind: string): boolean =>
+    ARRAY_OR_JSON.test(kind) ||
+    (isNumber(kind) && ours.includes("uuid")) ||
+    (kind === "uuid" && ours.some(isNumber));
+  return unlike.some(isHopeless) ? "never" : "casts";
+}
+
+/** A column that may be null, and is not named after the person, more likely mentions them than makes the row theirs. */
+export function actionFor({ people, graph, references }: Erasing, reference: Reference): string {
+  const { table, key } = reference;
+  const clearable = columnsNamed(table, columnsOf(reference).slice(-1)).find(
+    ({ name, notNull, generated }) => !notNull && !generated && !table.key.includes(name),
+  );
+  const isPerson = overlaps(table, people);
+  const mentions = isPerson || key?.onDelete.startsWith("set") || !isNamedAfter(people, reference);
+  const verb =
+    clearable && mentions && (isPerson || key?.onDelete !== "cascade")
+      ? `set: { ${flowScalar(clearable.name)}: null }`
+      : isPerson
+        ? "retain: Other people's rows"
+        : "delete: { with: all }";
+  const ways =
+    references.filter((other) => other.key && other.table === table).length +
+    keysFrom(graph, people).filter(({ parent }) => parent === table.oid).length;
+  return `- { ${verb}, related: ${tableOf(reference)}${key && ways === 1 ? "" : `, ${joinOf(reference)}`} }`;
+}
+
+/** The lines for `tables`, one for each table, since YAML takes a key only once. */
+export function factsFor(people: Table, linked: Reference[], unrelated: Reference[]): string[] {
+  return [...new Set([...linked, ...unrelated].map(tableOf))].map((table) => {
+    const links = linked
+      .filter((each) => tableOf(each) === table)
+      .map((each) => `{ table: ${flowScalar(displayName(people))}, ${joinOf(each)} }`);
+    const columns = unrelated
+      .filter((each) => tableOf(each) === table)
+      .flatMap((each) => columnsOf(each).slice(-1).map(flowScalar));
+    const facts = [
+      ...(links.length > 0 ? [`belongsTo: [${links.join(", ")}]`] : []),
+      ...(columns.length > 0 ? [`unrelated: [${columns.join(", ")}]`] : []),
+    ];
+    return `${table}: { ${facts.join(", ")} }`;
+  });
+}

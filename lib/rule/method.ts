@@ -1,0 +1,142 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Table } from "../postgres/catalog/catalog.ts";
+import { addressOf, keyOf, type RowSet, rowsOf } from "../postgres/rows.ts";
+import { aliased, column, name } from "../postgres/sql.ts";
+import { blockedRoots, blockingLinks, canBeBlocked } from "./family/blockers.ts";
+import { type Lock, locksOf } from "./family/locks.ts";
+import { isWatched, keylessTables } from "./family/watch.ts";
+import { groupNumber, groupsOf, matches, matchesApart, matchesWithin, sourceOf } from "./predicate.ts";
+import type { Join } from "./rule.ts";
+import {
+  type DatabaseStep,
+  type GroupSet,
+  isDatabaseStep,
+  isRanked,
+  isRecorded,
+  linksOf,
+  type Need,
+  needsToLock,
+  protections,
+  removesRows,
+} from "./rule.ts";
+
+/** How a batch is done. Running it, `plan --sql` and the check of privileges all read this. */
+export interface Method {
+  /**
+   * Where one statement can test the rule and act on all the rows `within` a condition. It is tried first.
+   * PostgreSQL tests its `where` again on a row that has changed, so it needs a lock only where `locks` has any.
+   */
+  sweep?: {
+    /** Locks the matching rows as it finds them, and fails if one is busy. */
+    lock?(within?: SQL): SQL;
+    /** Where there are locks but a snapshot can stand in for them: the statement to run under REPEATABLE READ. */
+    inSnapshot?(within?: SQL): SQL;
+    act(within?: SQL): SQL;
+    recorded?: DatabaseStep["sweptChange"];
+  };
+  /** Otherwise the rows are claimed by key: these four, in this order, and then the steps. */
+  lockRows(among: SQL): SQL;
+  locks: Lock[];
+  recheck(rows: RowSet): SQL;
+  blocked?(rows: RowSet): SQL;
+  steps: DatabaseStep[];
+  /** The rows stay, among others that a newest-N rule ranks by an age which a step or its trigger could move. */
+  guardsAges: boolean;
+  needs: Need[];
+}
+
+/** `limit` is the most related rows that a step writes. */
+export function methodOf(groupSet: GroupSet, limit?: number): Method {
+  const { rule } = groupSet;
+  const { table } = rule;
+  const own = table.name;
+  const locks = locksOf(groupSet, limit);
+  const guardsAges = isRanked(rule) && !removesRows(groupSet);
+  const isBlockable = canBeBlocked(groupSet);
+  const matching = (within?: SQL): SQL => (within ? matchesWithin(groupSet, within) : matches(groupSet));
+
+  const steps = groupSet.steps.filter(isDatabaseStep);
+  const isSimple =
+    groupSet.steps.length === 1 &&
+    (!isRecorded(groupSet) || steps[0]?.sweptChange) &&
+    !isWatched(groupSet) &&
+    !guardsAges &&
+    !isBlockable;
+  const statement = isSimple ? steps[0]?.sweep : undefined;
+  const lock = (within?: SQL): SQL =>
+    sql`select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids from (
+      select ${column(own, "tableoid")}, ${column(own, "ctid")} from ${sourceOf(groupSet)} where ${matching(within)}
+      for update of ${name(own)} nowait) as _locked`;
+  const reading = (each: Table): Need => ({ table: each, privilege: "SELECT" });
+
+  return {
+    sweep: statement && {
+      lock: locks.length > 0 ? lock : undefined,
+      act: (within) => statement(groupsOf(groupSet), matching(within)),
+      inSnapshot:
+        locks.length > 0 && isGuardedByCascade(groupSet)
+          ? (within) => statement(undefined, matchesApart(groupSet, within))
+          : undefined,
+      recorded: steps[0]?.sweptChange,
+    },
+    // `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.
+    lockRows: (
+      among,
+    ) => sql`select ${keyOf(table)} as key, ${addressOf(own)} from ${aliased(table)} where ${among}
+      for update skip locked`,
+    locks,
+    recheck: (
+      rows,
+    ) => sql`select array_to_json(array_agg(array[_batch._root, ${groupNumber(groupSet)}])) as matched
+      from ${sourceOf(groupSet, rowsOf(table, rows))}
+      where ${matchesWithin(groupSet, undefined)}`,
+    blocked: isBlockable ? (rows) => blockedRoots(groupSet, rows) : undefined,
+    steps,
+    guardsAges,
+    needs: [
+      ...(statement && locks.length === 0 ? [reading(table)] : needsToLock(table)),
+      ...locks.flatMap(({ needs }) => needs),
+      ...blockingLinks(groupSet).flatMap(({ parent, child }) => [reading(parent), reading(child)]),
+      ...groupSet.steps.flatMap(({ needs }) => needs),
+      // An erasure counts every row that it reaches or retains.
+      ...(rule.asked ? linksOf(groupSet) : []).map(({ child }) => reading(child)),
+      ...rule.graph.retained.map((each) => reading(each.table)),
+    ],
+  };
+}
+
+/**
+ * Every row that could protect one of ours is deleted with it, by PostgreSQL's own cascade. Under REPEATABLE READ that
+ * fails on meeting a row which has been added or changed since the snapshot, so no protection can go unseen.
+ */
+function isGuardedByCascade(groupSet: GroupSet): boolean {
+  const { rule } = groupSet;
+  const cascadesOver = ({ table, pairs }: Join): boolean =>
+    linksOf(groupSet).some(
+      (link) =>
+        link.effect === "cascade" &&
+        link.parent === rule.table &&
+        link.child === table &&
+        link.pairs.every((its) =>
+          pairs.some(({ theirs, ours }) => theirs === its.theirs && ours === its.ours),
+        ),
+    );
+  // A foreign key leaves out inheritance children.
+  const isCovered = (table: Table): boolean => table.partitioned || table.descendants.length === 0;
+  const joins = protections(rule.keep);
+  return (
+    rule.groupBy.length === 0 &&
+    !rule.above &&
+    keylessTables(rule).length === 0 &&
+    isCovered(rule.table) &&
+    locksOf(groupSet).length === joins.length &&
+    joins.every((join) => cascadesOver(join) && isCovered(join.table) && !join.table.intercepts.delete) &&
+    !isRanked(rule)
+  );
+}
+
+/** What is deleted outside cannot be brought back, so some steps commit before the first call. */
+export const stagesOf = (whole: GroupSet): { before: GroupSet; after: GroupSet } => ({
+  before: { ...whole, steps: whole.steps.filter(({ commitsFirst }) => commitsFirst) },
+  after: { ...whole, steps: whole.steps.filter(({ commitsFirst }) => !commitsFirst) },
+});

@@ -1,0 +1,77 @@
+import { approve } from "../../lib/index.ts";
+import { startAws } from "../../local/aws.ts";
+import { OLD, saying } from "../support/guarantees.ts";
+import { erasing, expiring, objectsAt, project } from "./support.ts";
+
+let aws;
+beforeEach(async () => {
+  aws = await startAws();
+});
+afterEach(() => aws.stop());
+
+async function withFiles(more = "") {
+  const db =
+    await project(`create table ads (id int primary key, image text default 'blank.png', banner text, at timestamptz);
+    insert into ads values (1, default, null, ${OLD}), (2, 'i/2', 'b/2', ${OLD}), (3, 'i/3', 'b/3', now()); ${more}`);
+  const bucket = aws.s3.createBucket("files");
+  for (const key of ["b/2", "b/3", "blank.png", "i/2", "i/3"]) bucket.put(key);
+  return { ...db, bucket };
+}
+
+const p = expiring("ads", { actions: [objectsAt("image"), "delete"] });
+
+test("the object that a column's default names is spared", async () => {
+  const db = await withFiles();
+  expect((await db.run(p)).rows).toBe(2);
+  expect(db.bucket.keys()).toEqual(["b/2", "b/3", "blank.png", "i/3"]);
+});
+
+test("a set deletes what the columns that it overwrites name, and nothing else of the row's", async () => {
+  const db = await withFiles();
+  const top = { tables: { ads: { resources: objectsAt(["image", "banner"]) } } };
+
+  await db.runFile({ p: expiring("ads", { actions: [{ set: { image: null } }] }) }, { top });
+  expect(db.bucket.keys()).toEqual(["b/2", "b/3", "blank.png", "i/3"]);
+});
+
+test("a row fails while a table that could name its object cannot be read", async () => {
+  const db = await withFiles();
+  const report = await db.runFile({ p, covers: { ...p, table: "covers" } }, { policies: ["p"] });
+
+  expect(report.p).toMatchObject({
+    status: "failed",
+    rows: 0,
+    errors: [saying(/policy "covers".*cannot be read/)],
+  });
+  expect(db.bucket.keys()).toHaveLength(5);
+});
+
+test("in a copy of the database, outside work is held until it is approved there once", async () => {
+  const db = await withFiles(
+    "create table logs (id int, at timestamptz); insert into logs values (1, '2001-01-01');",
+  );
+  await db.runFile({ p: { ...p, enabled: false } });
+  // A copy has the original's record, and an oid of its own.
+  await db.sql`update retention.databases set identity = 'the original'`;
+  const file = { p, logs: expiring("logs") };
+
+  expect((await db.plan(p)).holds).toMatchObject([{ unknownDatabase: true }]);
+  const { runId, ...first } = await db.runFile(file, { approve: true });
+  expect(first).toMatchObject({
+    p: { status: "held", holds: [{ unknownDatabase: true }] },
+    logs: { rows: 1 },
+  });
+  expect((await db.eraseKey({ forget: erasing("ads", objectsAt("image"), "delete") }, 3)).status).toBe(
+    "incomplete",
+  );
+  expect(db.bucket.keys()).toHaveLength(5);
+
+  expect((await approve(db.options(file, { runId }))).policies).toMatchObject([{ status: "done", rows: 2 }]);
+  await db.sql.unsafe(`update ads set at = ${OLD}`);
+  expect((await db.runFile(file)).p).toMatchObject({ status: "done", rows: 1 });
+});
+
+test("a role that may not ask for the system identifier still runs", async () => {
+  const db = await withFiles("revoke execute on function pg_control_system from public;");
+  expect((await db.run(p, { database: await db.role("grant all on ads to :role") })).rows).toBe(2);
+});
