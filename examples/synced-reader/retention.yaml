@@ -34,6 +34,8 @@ policies:
       - copy:
           into: deleted_articles
           columns: { upstream_id: upstream_id, was_read: is_read, feed_id: feed_id, deleted_at: now() }
+          # Two users may read the same upstream article, and one tombstone serves both.
+          onConflict: ignore
         if:
           query: select value from system_config where key = 'deletion_tracking_enabled'
           default: true
@@ -54,10 +56,12 @@ policies:
     table: feeds
     groupBy: user_id
     tenant: select feeds.user_id
+    # A feed's articles go with it and leave no tombstone, since upstream no longer sends them.
+    overrides: [read-articles]
     keep:
       - related: upstream_feeds
         join: { user_id: user_id, upstream_id: upstream_id }
-      # Deleting a feed cascades to its articles, and a keep rule binds only its own policy.
+      # Deleting a feed cascades to its articles, and a starred one never goes.
       - related: articles
         where: is_starred
     # An upstream outage looks like a user who has dropped most of their feeds.

@@ -1,5 +1,4 @@
-import { coverage } from "../../lib/commands/coverage/coverage.ts";
-import { pause, plan, resume, status } from "../../lib/index.ts";
+import { coverage, pause, plan, resume, status } from "../../lib/index.ts";
 import { OLD, PINNED, saying } from "../support/guarantees.ts";
 import { erasing, expiring, objectsAt, project } from "./support.ts";
 
