@@ -12,7 +12,7 @@ import {
 import type { Engine } from "../engine/engine.ts";
 import type { Queue } from "../run/message.ts";
 import { startRun, toQueue } from "../run/produce.ts";
-import { failedToStart } from "../state/history.ts";
+import { failedToStart } from "../state/past-runs.ts";
 import { requiredSetting } from "./environment.ts";
 import type { ProducerRequest, Results } from "./protocol.ts";
 import { firstHolds } from "./reply.ts";

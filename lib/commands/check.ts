@@ -6,12 +6,14 @@ import { unreadableLookups } from "../checks/lookups.ts";
 import { lossWarnings } from "../checks/losses.ts";
 import { missingPrivileges } from "../checks/privileges.ts";
 import { forbiddenVacuums, startsOutsideWindow } from "../checks/production.ts";
+import { renamedInArchive, typesBoundByAside, unrestorableRows } from "../checks/saved.ts";
 import type { Placed } from "../checks/warning.ts";
 import { place, summarised } from "../checks/warning.ts";
 import type { Handlers } from "../core/handlers.ts";
 import type { CheckReport, Selection } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import { undroppedPartitions } from "../jobs/partition/check.ts";
+import { describeStranded, waitingResources } from "../jobs/resources/owners.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { readCatalog } from "../postgres/catalog/catalog.ts";
 import { type Transaction, withOptions } from "../postgres/client/database.ts";
@@ -52,6 +54,14 @@ async function inspect(
   const { rules, problems: misfits } = await bindPolicies(tx, catalog, file, selected);
   problems.push(...misfits, ...(await bindExemptions(catalog, file)).problems);
 
+  for (const waiting of await waitingResources(tx, file))
+    if (waiting.stranded)
+      problems.push({
+        ...file.locate(["policies"]),
+        severity: "warning",
+        message: describeStranded(waiting),
+      });
+  problems.push(...(await typesBoundByAside(tx)));
   const runnable: Policy[] = [];
   for (const rule of rules) {
     const { policy } = rule;
@@ -67,6 +77,8 @@ async function inspect(
         ...(await largeFamilies(tx, rule)),
         ...(await undroppedPartitions(tx, rule)),
         ...(await forbiddenVacuums(tx, rule)),
+        ...(await unrestorableRows(tx, rule)),
+        ...renamedInArchive(rule),
         ...(await lossWarnings(tx, rule)),
       ]),
     );

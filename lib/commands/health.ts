@@ -1,5 +1,5 @@
 import type { OpenRequests } from "../core/receipts.ts";
-import type { LoggedError, PastRun, Pause, PolicyReport } from "../core/results.ts";
+import type { LoggedError, PastRun, Pause, PolicyReport, WaitingResources } from "../core/results.ts";
 import type { WaitingRows } from "../saved/waiting.ts";
 
 /* What `status` and `stats` report. */
@@ -56,6 +56,8 @@ export interface StatusReport {
   otherPauses: (Pause & { policy: string })[];
   /** Deleted rows that are not in their archive yet, by policy. Absent where there are none. */
   waitingForArchive?: Waiting[];
+  /** Resources that wait for an undo to end. Absent where there are none. */
+  waitingResources?: WaitingResources[];
   /** Erasures that are asked for and not met, for each policy that has any. */
   openRequests: OpenRequests[];
   /** The latest first. */

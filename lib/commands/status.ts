@@ -3,6 +3,7 @@ import type { OpenRequests } from "../core/receipts.ts";
 import type { LoggedError, PastRun, Pause, PolicyReport, Selection } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import { countOpen } from "../jobs/erasure/requests.ts";
+import { waitingResources } from "../jobs/resources/owners.ts";
 import { archiveOf } from "../policy/action.ts";
 import type { Policy, PolicyFile, Schedule } from "../policy/types.ts";
 import { parseCron } from "../policy/values/schedule.ts";
@@ -10,8 +11,8 @@ import type { Transaction } from "../postgres/client/database.ts";
 import { report } from "../run/report.ts";
 import { selectPolicies } from "../run/select.ts";
 import { readWaiting } from "../saved/waiting.ts";
-import * as history from "../state/history.ts";
 import { schemaExists } from "../state/migrate.ts";
+import * as history from "../state/past-runs.ts";
 import type { LeftPause } from "../state/pauses.ts";
 import { inheritedPause, readLeftPauses } from "../state/pauses.ts";
 import type { Concern, PolicyHealth, StatusReport } from "./health.ts";
@@ -62,19 +63,25 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
     },
   );
   const shipping = engine.file.policies.filter((policy) => policy.enabled !== false && archiveOf(policy));
+  const isSelected = ({ policy }: { policy: string }): boolean =>
+    !selection.policies?.length || policies.some(({ name }) => name === policy);
+  const resources = (
+    await engine.database.transaction((tx) => waitingResources(tx, engine.file), { readOnly: true })
+  ).filter(isSelected);
   const waiting = (await engine.database.transaction(readWaiting, { readOnly: true }))
-    .filter(({ policy }) => !selection.policies?.length || policies.some(({ name }) => name === policy))
+    .filter(isSelected)
     .map((each) => ({ ...each, stranded: !shipping.some(({ name }) => name === each.policy) }));
   return {
     healthy:
       health.every(({ concerns }) => concerns.length === 0) &&
-      !waiting.some(({ stranded }) => stranded) &&
+      ![...waiting, ...resources].some(({ stranded }) => stranded) &&
       openRequests.every((open) => policies.some(({ name, onRequest }) => onRequest && name === open.policy)),
     now,
     policies: health,
     otherPauses,
     openRequests,
     ...(waiting.length > 0 && { waitingForArchive: waiting }),
+    ...(resources.length > 0 && { waitingResources: resources }),
     runs: recent.map((run) => ({ ...run, policies: partsOf(run, policies) })),
   };
 }

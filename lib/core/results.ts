@@ -37,6 +37,8 @@ export interface Relative extends Reached {
 export interface ResourceCount {
   kind: "collections" | "faces" | "objects" | "folders" | (string & {});
   count: number;
+  /** They are deleted only when the undo has ended. */
+  waits?: true;
 }
 
 /** Which policies to run or plan, and for whom. */
@@ -124,6 +126,8 @@ export interface PolicyReport extends PolicyResult {
   rowsEstimated?: number;
   /** Collections, faces and objects. */
   resources: { deleted: number; gone: number; spared: number };
+  /** How many more it marked, to be deleted when their undo has ended. */
+  resourcesWaiting?: number;
   /** What keeps it `behind`: a closed window, or `pace.waitWhile`. */
   waiting?: string;
   /** The tables that `vacuum` has done. */
@@ -253,11 +257,14 @@ export interface PauseReport {
 
 export interface RestoreReport {
   runId: string;
+  /** Everything came back. */
+  ok: boolean;
+  /** The run's own, and any other whose records held a row that was needed. */
   policies: {
     name: string;
     /** Rows put back, values put back and tombstones withdrawn, by table. */
     tables: { table: string; inserted: number; reverted: number; withdrawn: number }[];
-    /** Changes left as they are, because something newer is in the way. */
+    /** Rows that did not come back. They stay in the undo record. */
     conflicts: number;
     /** The first few of those. */
     conflictDetails: string[];
@@ -311,4 +318,16 @@ export interface LoggedError {
 export interface Pause {
   since: string;
   reason: string | null;
+}
+
+/** Objects, faces and collections that wait for the undo of one policy's rows to end. */
+export interface WaitingResources {
+  policy: string;
+  /** Whose rows named them. */
+  table: string;
+  count: number;
+  /** When the first is due. */
+  dueAt: string;
+  /** No run will delete them, since no enabled policy has an action for them. */
+  stranded: boolean;
 }

@@ -10,7 +10,6 @@ import type { RunPolicyId, Slice } from "../state/types.ts";
 import type { Engine } from "./engine.ts";
 import type { Ledger } from "./outside/plan.ts";
 import type { Region } from "./sources/source.ts";
-import type { AsOf } from "./survey.ts";
 import type { Tally } from "./tally.ts";
 import type { Task, Turn } from "./task.ts";
 
@@ -59,7 +58,7 @@ export interface JobKind<Own extends Slice = Slice> {
   /** Hands the job's tasks to `work`, until the slice is done or `job.tally.stop` says why not. */
   do(job: Job, slice: Own): Promise<void>;
   /** Before a policy's rows are counted: the share of its work that this kind takes, if any. */
-  plan?(database: Database, rule: Rule, asOf: AsOf): Promise<Share | undefined>;
+  plan?(engine: Engine, rule: Rule, run: Run): Promise<Share | undefined>;
   /** Gives `choreDue` for any job of the policy. */
   chores?(policy: Policy): Job["choreDue"];
   /** When the policy's other jobs are over: adds any jobs that follow them, and says whether it did. */

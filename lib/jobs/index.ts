@@ -1,19 +1,20 @@
 import { RetentionError } from "../core/errors.ts";
+import type { Engine } from "../engine/engine.ts";
 import type { Job, JobKind, Share } from "../engine/job.ts";
 import { catching } from "../engine/loop.ts";
-import type { AsOf } from "../engine/survey.ts";
 import type { Task, Turn } from "../engine/task.ts";
-import type { Database } from "../postgres/client/database.ts";
 import type { Rule } from "../rule/rule.ts";
+import type { Run } from "../state/runs.ts";
 import type { Slice } from "../state/types.ts";
 import { archive } from "./archive/index.ts";
 import { erasure } from "./erasure/index.ts";
 import { largeRow } from "./large-row/index.ts";
 import { partitions } from "./partition/index.ts";
+import { resources } from "./resources/index.ts";
 import { rows } from "./rows/index.ts";
 
 /** Each kind of job. The first that takes a slice does it. */
-export const JOB_KINDS: JobKind[] = [largeRow, rows, partitions, erasure, archive];
+export const JOB_KINDS: JobKind[] = [largeRow, rows, partitions, erasure, archive, resources];
 
 /** Does a job as far as the gates allow, and leaves on its tally how that ended. It never rejects. */
 export function doJob(job: Job, slice: Slice): Promise<void> {
@@ -32,9 +33,9 @@ export function doJob(job: Job, slice: Slice): Promise<void> {
 }
 
 /** What the other kinds take off the hands of the jobs for rows. */
-export async function planShare(database: Database, rule: Rule, asOf: AsOf): Promise<Share> {
+export async function planShare(engine: Engine, rule: Rule, run: Run): Promise<Share> {
   const shares: Share[] = [];
-  for (const kind of JOB_KINDS) shares.push((await kind.plan?.(database, rule, asOf)) ?? { before: [] });
+  for (const kind of JOB_KINDS) shares.push((await kind.plan?.(engine, rule, run)) ?? { before: [] });
   return {
     ...Object.assign({}, ...shares),
     before: shares.flatMap(({ before }) => before),

@@ -1,4 +1,6 @@
 import { CONCERNS, type PolicyHealth, type StatusReport } from "../commands/health.ts";
+import { addUp } from "../core/lists.ts";
+import type { WaitingResources } from "../core/results.ts";
 import { STATUSES } from "../core/results.ts";
 
 interface Sample {
@@ -37,6 +39,12 @@ const labelled = <Value extends string>(
 
 const seconds = (time: string | undefined): number | undefined =>
   time ? Date.parse(time) / 1000 : undefined;
+
+const totalsByPolicy = (waiting: WaitingResources[]): Sample[] =>
+  addUp(
+    "value",
+    waiting.map(({ policy, count }) => ({ policy, value: count })),
+  );
 
 /** All are gauges: old runs are forgotten, so no total only ever grows. */
 const GAUGES: Record<string, Gauge> = {
@@ -92,6 +100,15 @@ const GAUGES: Record<string, Gauge> = {
       const names = new Set([...policies.map(({ name }) => name), ...stranded]);
       return [...names].map((policy) => ({ policy, value: stranded.includes(policy) }));
     },
+  },
+  waiting_resources: {
+    help: "Objects, faces and collections that wait for an undo to end.",
+    samples: ({ waitingResources = [] }) => totalsByPolicy(waitingResources),
+  },
+  stranded_resources: {
+    help: "Those of them that no run will delete, because no enabled policy has an action for them.",
+    samples: ({ waitingResources = [] }) =>
+      totalsByPolicy(waitingResources.map((each) => ({ ...each, count: each.stranded ? each.count : 0 }))),
   },
   last_error_timestamp_seconds: gauge("When any run last logged an error.", ({ lastError }) =>
     seconds(lastError?.at),

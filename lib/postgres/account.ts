@@ -15,7 +15,7 @@ type Counter = [deleted: number, updated: number, inserted: number];
 export type Counters = Map<string, Counter>;
 
 /** The rows of one table. An update that moves a row to another partition counts as a delete and an insert. */
-export interface Entry {
+export interface TableAccount {
   oid: string;
   /** The table itself, or the topmost table of which it is a partition. */
   root: TableName;
@@ -45,13 +45,17 @@ export async function readCounters(tx: Transaction): Promise<Counters> {
 }
 
 /** Fires the deferred triggers, and gives an entry for each lasting table that has been written since `before`. */
-export async function readAccount(tx: Transaction, before: Counters): Promise<Entry[]> {
-  type Written = Pick<Entry, "oid" | "root" | "size" | "isLockedWhole"> & {
+export async function readAccount(
+  tx: Transaction,
+  before: Counters,
+  { firesDeferred = true } = {},
+): Promise<TableAccount[]> {
+  type Written = Pick<TableAccount, "oid" | "root" | "size" | "isLockedWhole"> & {
     counter: Counter;
     isCounted: boolean;
   };
   const [, tables] = await Promise.all([
-    checkConstraints(tx),
+    firesDeferred && checkConstraints(tx),
     tx.rows<Written>(sql`
       select c.oid::text, to_json(${COUNTER}) as counter, _locks.is_whole as "isLockedWhole",
         current_setting('track_counts')::boolean as "isCounted",

@@ -10,6 +10,16 @@ export interface Change {
   schema: string;
   table: string;
   columns: string[];
+  /** The table's oid and the columns' numbers, by which a restore follows a rename. */
+  source?: { oid: string; numbers: number[] };
+  /** The links from these rows that have no foreign key. */
+  belongsTo?: {
+    schema: string;
+    table: string;
+    childColumns: string[];
+    parentColumns: string[];
+    where?: string;
+  }[];
   /** Of an update: the columns it wrote. The others identify the row. */
   written?: string[];
   /** These are the policy's own rows, without which their descendants are not restored. */
@@ -18,6 +28,8 @@ export interface Change {
   follows?: boolean;
   /** The set-aside partition that these rows were moved out of, and which a restore attaches for them. */
   aside?: number;
+  /** Columns that a migration took from that partition while it was aside. Without them, the rows are not restored. */
+  lost?: string[];
   /** Of rows that wait for an archive: the type of each column, and the day on which they were deleted. */
   archive?: { types: string[]; day: string };
 }

@@ -167,6 +167,7 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
 
   if (where) await part(["where"], () => compiles(binder, aliased(table), fragment(where)));
   const rule: Rule = {
+    file: binder.file,
     policy,
     catalog: binder.catalog,
     table,

@@ -7,6 +7,7 @@ import { archiveOf, handlerOf, resourceNamesOf, traitsOf } from "../policy/actio
 import { keptRows } from "../policy/describe.ts";
 import { flowScalar } from "../policy/scalar.ts";
 import type { Action, Keep, Policy, PolicyFile, ResourceName } from "../policy/types.ts";
+import { formatDuration, toMilliseconds } from "../policy/values/duration.ts";
 import type { Table } from "../postgres/catalog/catalog.ts";
 import { displayName, overlaps, overlapsOid } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
@@ -16,7 +17,16 @@ import type { Link } from "./family/links.ts";
 import { deletes } from "./family/links.ts";
 import { joinText } from "./join.ts";
 import type { Rule } from "./rule.ts";
-import { deletedTables, isDatabaseStep, isOutsideStep, linksOf, pathOfDelete, stepsOn } from "./rule.ts";
+import {
+  deletedTables,
+  isDatabaseStep,
+  isOutsideStep,
+  linksOf,
+  pathOfDelete,
+  protections,
+  removesRows,
+  stepsOn,
+} from "./rule.ts";
 
 /*
  * A policy's `keep`, copy, archive and outside actions bind only that policy. So a policy whose deletes reach the same rows is
@@ -33,6 +43,8 @@ interface Bypass {
   advice: string;
   /** What to paste for that. */
   lines?: object;
+  /** The same, where it belongs in the policy itself. */
+  line?: string;
 }
 
 export async function bypassedPolicies(tx: Transaction, file: PolicyFile, rule: Rule): Promise<Problem[]> {
@@ -47,18 +59,20 @@ export async function bypassedPolicies(tx: Transaction, file: PolicyFile, rule: 
     bypasses.push(...ignoredKeeps(rule, deleted, other));
     if (policy.onRequest) continue;
     bypasses.push(
+      ...(await neededByRestore(tx, file, rule, other)),
       ...skippedCopies(rule, deleted, other),
       ...(await skippedArchive(tx, file, rule, deleted, other)),
     );
   }
   const overrides = [...new Set([...(policy.overrides ?? []), ...bypasses.map(({ other }) => other.name)])];
-  return bypasses.map(({ other, table, what, advice, lines }) => ({
+  return bypasses.map(({ other, table, what, advice, lines, line }) => ({
     ...file.locate(["policies", policy.name, ...pathOfDelete(rule)]),
     severity: "error",
     policy: policy.name,
     message: `this deletes rows of "${displayName(table)}" ${what.replace("POLICY", `policy "${other.name}"`)}. ${advice}`,
     remedy: [
       ...(lines ? [stringify({ tables: { [displayName(table)]: lines } }).trimEnd()] : []),
+      ...(line ? [line] : []),
       `# Or, to delete them all the same, add this to policy "${policy.name}":`,
       `overrides: [${overrides.join(", ")}]`,
     ].join("\n"),
@@ -178,6 +192,27 @@ async function skippedArchive(
   );
   const advice = "Give this policy the same archive.";
   return table ? [{ other, table, what: `that POLICY would first archive to ${to}`, advice }] : [];
+}
+
+/** A row that is kept for being referred to is free to go once its referrers have gone, and their restore would need it. */
+async function neededByRestore(
+  tx: Transaction,
+  file: PolicyFile,
+  rule: Rule,
+  other: Policy,
+): Promise<Bypass[]> {
+  const lengthOf = ({ undo }: Policy): number => (undo ? toMilliseconds(undo) : 0);
+  const referrers = protections(rule.keep).filter(({ key, table }) => !key || overlapsOid(table, key.child));
+  if (!other.undo || lengthOf(other) <= lengthOf(rule.policy) || referrers.length === 0 || !removesRows(rule))
+    return [];
+
+  const { rule: theirs } = await bindPolicy(tx, rule.catalog.within(tx), file, other, [], rule.graph);
+  const saved = theirs ? deletedTables(theirs) : [];
+  const referrer = referrers.find(({ table }) => saved.some((each) => overlaps(each, table)));
+  if (!referrer) return [];
+  const what = `that POLICY needs in order to restore its rows of "${displayName(referrer.table)}"`;
+  const advice = "Give this policy an undo that is at least as long:";
+  return [{ other, table: rule.table, what, advice, line: `undo: ${formatDuration(other.undo)}` }];
 }
 
 function orphanedResources(file: PolicyFile, rule: Rule, deleted: Table[], other: Policy): Bypass[] {

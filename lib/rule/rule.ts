@@ -1,5 +1,5 @@
 import type { SQL } from "drizzle-orm";
-import type { Action, Guard, Path, Policy, Setting, Warning, Written } from "../policy/types.ts";
+import type { Action, Guard, Path, Policy, PolicyFile, Setting, Warning, Written } from "../policy/types.ts";
 import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/catalog.ts";
 import type { Change, Undo } from "../postgres/change.ts";
 import type { Address, Candidate, RowSet } from "../postgres/rows.ts";
@@ -13,6 +13,7 @@ import type { Service } from "./resources/service.ts";
 
 /** A policy whose names have been resolved against the catalog. */
 export interface Rule {
+  file: PolicyFile;
   policy: Policy;
   catalog: Catalog;
   table: Table;
@@ -100,7 +101,8 @@ export type RowKeep = { kind: "where"; condition: SQL } | { kind: "related"; con
 
 export type KeepRule = RowKeep | { kind: "newest"; count: Setting<number> };
 
-export const leavesDatabase = (rule: Rule): boolean => rule.steps.some(isOutsideStep);
+/** Its batches make calls. */
+export const leavesDatabase = (rule: Rule): boolean => rule.steps.some(callsAtOnce);
 
 /** It deletes, calls or uploads something outside the database. */
 export const reachesOutside = (rule: Rule): boolean =>
@@ -231,7 +233,11 @@ export interface RelatedWrite {
 export interface Recorders {
   undo?: Undo;
   archive?: Undo;
+  defer?: Defer;
 }
+
+/** Marks what the rows name, and returns how many things that is. */
+export type Defer = (claim: Claimed, step: OutsideStep) => Promise<number>;
 
 export const archives = ({ skipsArchive }: GroupSet, step: Step): boolean =>
   !skipsArchive && isDatabaseStep(step) && step.isArchived === true;
@@ -279,10 +285,13 @@ export interface OutsideStep extends AnyStep {
   store: string;
   columns: ResourceColumn[];
   service: Service;
+  /** It only marks the resources, which go when the undo has ended. */
+  waits: boolean;
 }
 
 export const isOutsideStep = (step: Step): step is OutsideStep => step.role === "outside";
 
+export const callsAtOnce = (step: Step): step is OutsideStep => isOutsideStep(step) && !step.waits;
 export const isDatabaseStep = (step: Step): step is DatabaseStep => step.role !== "outside";
 
 /** They delete the policy's own row. */
@@ -302,7 +311,7 @@ export const relatedJoin = (step: Step): Join | undefined =>
   isOutsideStep(step) ? step.join : step.related?.join;
 
 export const rowsPerOutsideJob = ({ steps }: Rule): number =>
-  Math.min(...steps.filter(isOutsideStep).map((step) => step.service.rowsPerJob));
+  Math.min(...steps.filter(callsAtOnce).map((step) => step.service.rowsPerJob));
 
 /** The same actions are on in both, though the rule may have been read again in between. */
 export const hasSameSteps = (a: GroupSet, b: GroupSet): boolean =>

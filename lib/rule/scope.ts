@@ -34,3 +34,5 @@ export function confine(rule: Rule, { group, tenant }: Scope): Rule {
   ];
   return { ...rule, inScope, keep: [...rule.keep, strangers], graph: { ...rule.graph, keeps } };
 }
+
+export const isScoped = ({ group, tenant }: Scope): boolean => group !== undefined || tenant !== undefined;

@@ -7,6 +7,7 @@ import type { Policy } from "../policy/types.ts";
 import { autocommit, inside, type Transaction } from "../postgres/client/database.ts";
 import type { Rule } from "../rule/rule.ts";
 import { settleGroups } from "../rule/settle.ts";
+import { expireTogether } from "../saved/expire.ts";
 import { heldBudgets, recount } from "../state/budgets.ts";
 import { summariseJobs } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
@@ -72,6 +73,7 @@ export async function finish(engine: Engine, run: Run, name: string, limits: Lim
       overdueSeconds: (isBehind && left.backlog?.oldest?.overdueSeconds) || null,
       finishedAt: sql`clock_timestamp()`,
     };
+    if (policy?.undo) expireTogether(tx, id);
     const needsEntry = left.error || (rule && !isLogged);
     const tenant = needsEntry && rule ? await tenantOf(tx, run, rule) : undefined;
     const [, total] = await Promise.all([

@@ -112,7 +112,7 @@ export async function prepare(
   }
   const halted = await whileAllowed(engine, policy.name, limits, async (database) => {
     const rule = await ruleOf({ ...engine, database }, run, policy);
-    const count = await countRule(database, file, run, rule, mode);
+    const count = await countRule({ ...engine, database }, run, rule, mode);
     await store(database, (tx, current) => guardAndSplit(tx, file, run, rule, current, mode, count)).catch(
       async (error: unknown) => Promise.reject(await blame(database, rule, error)),
     );
@@ -150,18 +150,13 @@ interface Count extends Survey, Matches {
 }
 
 /** Where the guard is off or lifted, the groups are only listed. */
-async function countRule(
-  database: Database,
-  file: PolicyFile,
-  run: Run,
-  rule: Rule,
-  mode: GuardMode,
-): Promise<Count> {
+async function countRule(engine: Engine, run: Run, rule: Rule, mode: GuardMode): Promise<Count> {
+  const { database, file } = engine;
   const pace = await settlePace(database, rule.policy.pace);
   const warnings = await autocommit(database, (tx) => warningsOf(tx, file, rule));
   const [matches, odd]: [Matches, OddRows[]] = [noMatches(), []];
   let source: Count["source"];
-  const share = await planShare(database, rule, run);
+  const share = await planShare(engine, rule, run);
   const found = await survey(
     database,
     { ...rule, narrowing: share.uncounted?.narrowing },

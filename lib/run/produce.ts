@@ -1,21 +1,20 @@
 import { asFailure } from "../core/errors.ts";
-import { type Limits, mustStop } from "../core/limits.ts";
+import type { Limits } from "../core/limits.ts";
 import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import type { Policy } from "../policy/types.ts";
 import { autocommit } from "../postgres/client/database.ts";
-import { expireSome } from "../saved/expire.ts";
 import { acceptIfFirst } from "../state/databases.ts";
 import { applyMigrations, isMigrated, schemaExists } from "../state/migrate.ts";
 import { openRun } from "../state/runs.ts";
 import { advance } from "./advance.ts";
+import { keepHouse } from "./housekeeping.ts";
 import type { Queue, Runner } from "./message.ts";
 import { failPolicy, prepare } from "./prepare.ts";
 import { emptyResult, reportOfRun } from "./report.ts";
 import { readRule } from "./rules.ts";
 import { selectPolicies } from "./select.ts";
 import { takeTurns } from "./turns.ts";
-import { isScoped } from "./window.ts";
 
 /** The producer: it guards and splits each policy, and sends its jobs. It changes no user data. */
 export const toQueue = (engine: Engine, queue: Queue, given: Limits = {}): Runner => ({
@@ -51,9 +50,7 @@ export async function startRun(runner: Runner, request: RunRequest): Promise<Run
     request,
   );
 
-  // A scoped run is on the application's time, so it does only a little of the housekeeping.
-  for (let mayBeMore = true; mayBeMore; )
-    mayBeMore = (await expireSome(database)) && !isScoped(run) && !mustStop(limits);
+  await keepHouse(engine, run, names, limits);
   return reportOfRun(database, run);
 }
 

@@ -95,6 +95,7 @@ export async function reportOn(tx: Transaction, id: RunPolicyId): Promise<Policy
     backlog: part.backlog ?? undefined,
     overdueSeconds: part.overdueSeconds ?? undefined,
     resources,
+    ...(part.details.counts?.waiting && { resourcesWaiting: part.details.counts.waiting }),
     waiting: status === "behind" ? waitOf(part)?.reason : undefined,
     vacuumed: part.details.vacuum?.tables,
     reusableBytes: reusableBytesOf(part),

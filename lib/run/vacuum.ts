@@ -5,12 +5,12 @@ import { displayName, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { heapsOf, vacuum } from "../postgres/vacuum.ts";
 import { changedTables } from "../rule/rule.ts";
+import { isScoped } from "../rule/scope.ts";
 import { takeLock } from "../state/lock.ts";
 import { type Run, readRunPolicies, updateRunPolicy, withDetails } from "../state/runs.ts";
 import type { RunPolicyId } from "../state/types.ts";
 import { ruleOf } from "./rules.ts";
 import { whileAllowed } from "./stopping.ts";
-import { isScoped } from "./window.ts";
 
 /**
  * Vacuums what a policy has changed, once it has ended. The rows are done by then and autovacuum will come, so a

@@ -3,9 +3,8 @@ import type { Limits } from "../core/limits.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { closingOf, describeWindow } from "../policy/values/window.ts";
 import type { Scope } from "../rule/groups.ts";
+import { isScoped } from "../rule/scope.ts";
 import type { RunDetails } from "../state/types.ts";
-
-export const isScoped = ({ group, tenant }: Scope): boolean => group !== undefined || tenant !== undefined;
 
 /** Somebody is waiting for a scoped run or an erasure, so neither waits for the window. */
 export const heedsWindow = (scope: Scope, policy: Policy): boolean => !isScoped(scope) && !policy.onRequest;

@@ -1,9 +1,26 @@
 import type { Column, Table } from "../postgres/catalog/catalog.ts";
+import { overlapsOid } from "../postgres/catalog/catalog.ts";
 import type { Change } from "../postgres/change.ts";
+import type { Graph } from "../rule/family/graph.ts";
 import { refersTo } from "../rule/family/links.ts";
 
 export function changeTo(table: Table, kind: Change["kind"], columns: Column[]): Change {
-  return { kind, schema: table.schema, table: table.name, columns: columns.map(({ name }) => name) };
+  const source = { oid: table.oid, numbers: columns.map(({ number }) => number) };
+  return { kind, schema: table.schema, table: table.name, columns: columns.map(({ name }) => name), source };
+}
+
+/** A restore reads no policy file, so a record must say what its rows belong to. */
+export function withDeclaredLinks({ declared }: Graph, change: Change): Change {
+  const belongsTo = declared
+    .filter(({ child }) => overlapsOid(child, change.source?.oid ?? ""))
+    .map(({ parent, key: { childColumns, parentColumns, declared: link } }) => ({
+      schema: parent.schema,
+      table: parent.name,
+      childColumns,
+      parentColumns,
+      where: link?.where,
+    }));
+  return belongsTo.length > 0 ? { ...change, belongsTo } : change;
 }
 
 /** An archive also needs what a restore can work out again: generated columns, and each value as it is printed. */
@@ -14,13 +31,22 @@ export const deletedColumns = (table: Table, isArchived: boolean): Column[] =>
 
 export const storedColumns = (table: Table): Column[] => table.columns.filter(({ generated }) => !generated);
 
-/** What an update's record holds: the columns written, and enough to find the row and its children again. */
-export function updateOf(table: Table, written: string[]): { change: Change; columns: Column[] } {
+/**
+ * What an update's record holds: the columns written, and enough to find the row and its children again. It holds the
+ * whole row where there is no key, or where `mayBeRewritten` says that a trigger could write other columns too.
+ */
+export function updateOf(
+  table: Table,
+  written: string[],
+  mayBeRewritten = false,
+): { change: Change; columns: Column[] } {
   const referred = table.referencedBy
     .filter((key) => refersTo(key, written))
     .flatMap((key) => key.parentColumns);
   const wanted = [...table.key, ...written, ...referred];
   const columns =
-    table.key.length > 0 ? table.columns.filter(({ name }) => wanted.includes(name)) : storedColumns(table);
+    table.key.length > 0 && !mayBeRewritten
+      ? table.columns.filter(({ name }) => wanted.includes(name))
+      : storedColumns(table);
   return { change: { ...changeTo(table, "update", columns), written }, columns };
 }

@@ -3,11 +3,11 @@ import type { Catalog, Column, Table } from "../postgres/catalog/catalog.ts";
 import { findByName, overlaps } from "../postgres/catalog/catalog.ts";
 import type { Change } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { cast, column, constant, fragment, integer, list, name, texts } from "../postgres/sql.ts";
+import { ALWAYS, cast, column, constant, fragment, integer, list, name, texts } from "../postgres/sql.ts";
 import { takeLock } from "../state/lock.ts";
-import { asideTables, undoChanges, undoChunks, undoRows } from "../state/schema.ts";
+import { asideTables, undoChanges, undoRows } from "../state/schema.ts";
 import { asideTable } from "./aside.ts";
-import { SAVED_ROWS, unpack } from "./records.ts";
+import { HAS_ROWS, SAVED_ROWS, unpack } from "./records.ts";
 
 /** Rows of one table, all of one layout, that lie in the `retention` schema. Conditions have `as` in scope. */
 export interface Copies {
@@ -34,20 +34,25 @@ export interface Overwrite {
 }
 
 /** All that we hold of users' rows: undo records, expired or not, what waits for an archive, and partitions set aside. */
-export async function readCopies(tx: Transaction, catalog: Catalog): Promise<Copies[]> {
+export async function readCopies(
+  tx: Transaction,
+  catalog: Catalog,
+  { onlyRestorable = false } = {},
+): Promise<Copies[]> {
+  const isWanted = onlyRestorable ? sql`expires_at > now()` : ALWAYS;
   async function tableAt(schema: string, wanted: string): Promise<Table | undefined> {
     const found = findByName(catalog, schema, wanted);
     return found && catalog.table(found.oid);
   }
   const layouts = await tx.rows<{ change: Change; ids: string[] }>(sql`
-    select change - 'root' - 'follows' - 'archive' as change, json_agg(id::text) as ids from ${undoChanges}
-    where exists (select from ${undoChunks} where change_id = id) or exists (select from ${undoRows} where change_id = id)
+    select change - '{root,follows,archive,source,belongsTo}'::text[] as change, json_agg(id::text) as ids from ${undoChanges}
+    where ${isWanted} and ${HAS_ROWS}
     group by 1`);
   const partitions = await tx.rows<AsidePartition>(sql`
     select id, origin -> 'table' as origin, to_json(array(
       select attname from pg_attribute
       where attrelid = to_regclass('retention.aside_' || id) and attnum > 0 and not attisdropped)) as columns
-    from ${asideTables} where to_regclass('retention.aside_' || id) is not null order by id`);
+    from ${asideTables} where ${isWanted} and to_regclass('retention.aside_' || id) is not null order by id`);
 
   const copies: Copies[] = [];
   for (const { change, ids } of layouts)

@@ -1,3 +1,4 @@
+import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { Change, Undo } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
@@ -15,11 +16,15 @@ export function archiveFor(id: RunPolicyId): Undo {
     );
     const described = deletions.map(({ change, rows }, index) => {
       const { types = [], day = "" } = layouts[index] ?? {};
-      return { change: { ...change, root: undefined, archive: { types, day } }, rows };
+      return { change: { ...change, root: undefined, archive: { types, day } }, rows: requireUtf8(rows) };
     });
     return undoFor(id, null)(tx, described);
   };
 }
+
+/** An SQL_ASCII database takes any bytes. A row that no file could hold must fail now, while it is still in its table. */
+const requireUtf8 = (rows: SQL): SQL => sql`select * from (${rows}) as _rows
+  where case when getdatabaseencoding() = 'SQL_ASCII' then convert_to(_before::text, 'UTF8') is not null else true end`;
 
 interface Layout {
   types: string[];

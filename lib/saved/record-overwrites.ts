@@ -50,7 +50,7 @@ export function recordOverwrites(
     sql`_written (_root, _link, _oid, _tid, _values) as (${recursion("_written", start, levels)})`,
     // A row that is deleted too is left out.
     sql`_overwritten as (
-      select min(_root) as _root, array_agg(_link) as _links, _oid, _tid,
+      select jsonb_object_agg(_link, _root) as _roots, array_agg(_link) as _links, _oid, _tid,
         jsonb_object_agg(key, value) filter (where key is not null) as _values
       from _written left join lateral jsonb_each(_values) on true
       group by _oid, _tid having every(_values is not null))`,
@@ -69,7 +69,7 @@ export function recordOverwrites(
       return {
         change: { ...change, follows: true },
         rows: sql`select _overwritten._key, ${image("_child", columns)} as _before, array[${list(after)}] as _after
-          from ${paired(sql`table _overwritten`, sql`select * from ${keys}`, "_root")} as _overwritten
+          from ${paired(sql`select *, least(${list(numbersOf(alike(link)).map((number) => sql`(_roots ->> ${text(String(number))})::bigint`))}) as _root from _overwritten`, sql`select * from ${keys}`, "_root")} as _overwritten
           join ${only(link.child)} as _child on ${isAt("_child", "_overwritten")}
           where _overwritten._links && array[${list(numbersOf(alike(link)).map(integer))}]`,
       };

@@ -5,7 +5,7 @@ import { overlapsOid, readCatalog } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import { oidNamed, tableNamed } from "../rule/binder.ts";
-import { iso } from "./history.ts";
+import { iso } from "./past-runs.ts";
 import { pauses, runPolicies } from "./schema.ts";
 import type { Store } from "./types.ts";
 

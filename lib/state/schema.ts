@@ -2,6 +2,7 @@ import { sql } from "drizzle-orm";
 import {
   bigint,
   boolean,
+  date,
   doublePrecision,
   index,
   integer,
@@ -14,11 +15,13 @@ import {
   uniqueIndex,
   uuid,
 } from "drizzle-orm/pg-core";
+import type { HistoryEvent } from "../core/history.ts";
 import type { Findings, ReceiptStatus } from "../core/receipts.ts";
 import type { Blocker } from "../core/results.ts";
 import type { Change } from "../postgres/change.ts";
 import type {
   JobStatus,
+  MarkKind,
   PartitionOrigin,
   ResourceState,
   RunDetails,
@@ -166,6 +169,63 @@ export const databases = retention.table("databases", {
   identity: text("identity").primaryKey(),
   acceptedAt: moment("accepted_at").notNull().defaultNow(),
 });
+
+/** Something that was seen or done at some time, and is to be looked at again. */
+export const marks = retention.table(
+  "marks",
+  {
+    policy: text("policy").notNull(),
+    kind: text("kind").$type<MarkKind>().notNull(),
+    /** The table or the store that it is about, which a policy of the same name may later change. */
+    subject: text("subject").notNull(),
+    /** Of the container and the name, which may be too long for an index. */
+    digest: uuid("digest").notNull(),
+    container: text("container").notNull(),
+    name: text("name").notNull(),
+    /** The last run that made or renewed it. */
+    runId: uuid("run_id").notNull(),
+    markedAt: moment("marked_at").notNull().defaultNow(),
+    dueAt: moment("due_at").notNull(),
+    times: integer("times").notNull().default(1),
+    /** What the thing was like then. */
+    state: text("state"),
+  },
+  (table) => [
+    primaryKey({ columns: [table.policy, table.kind, table.subject, table.digest] }),
+    index("marks_resources_index").on(table.digest).where(sql`kind = 'resource'`),
+  ],
+);
+
+/** Rows deleted and changed. Each batch appends its own, and later runs add up each day's. Nothing prunes it. */
+export const dailyTotals = retention.table(
+  "daily_totals",
+  {
+    id: id(),
+    day: date("day").notNull(),
+    policy: text("policy").notNull(),
+    /** Null for the policy's own table, in totals that were taken over from an earlier release's log. */
+    table: text("table_name"),
+    deleted: count("deleted").notNull(),
+    changed: count("changed").notNull(),
+    isMerged: boolean("merged").notNull().default(false),
+  },
+  (table) => [index("daily_totals_unmerged_index").on(table.id).where(sql`not merged`)],
+);
+
+/** What operators did, and each new version of a policy. Nothing prunes it. */
+export const events = retention.table(
+  "events",
+  {
+    id: id(),
+    at: moment("at").notNull().defaultNow(),
+    kind: text("kind").$type<HistoryEvent["kind"]>().notNull(),
+    policy: text("policy").notNull(),
+    runId: uuid("run_id"),
+    detail: text("detail"),
+    fingerprint: text("fingerprint"),
+  },
+  (table) => [index().on(table.policy, table.id)],
+);
 
 /** The next free turn at a service that limits calls a second. */
 export const quotas = retention.table("quotas", {

@@ -1,5 +1,6 @@
 import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import type { PolicyStatus } from "../core/results.ts";
+import type { Change } from "../postgres/change.ts";
 
 /** An open transaction. */
 export type Store = PgRemoteDatabase;
@@ -72,10 +73,30 @@ export interface PartitionOrigin {
   /** The same, or one of its partitions, to which it was attached with `bound`. */
   parent: { schema: string; name: string };
   bound: string;
-  /** Its foreign keys, which it has lost. */
+  /** What its bounds and its ancestors' say of a row. */
+  condition?: string;
+  /** Its table's columns and key at the time. */
+  change?: Change;
+  key?: string[];
+  /** Its own foreign keys and checks, which it has lost. */
   keys: { name: string; definition: string }[];
   /** The old names of its indexes, by their number. */
   indexes: string[];
+  /** How to build each of those again. Absent where it has kept them. */
+  dropped?: IndexDefinition[];
+  /** The statements that make its own triggers again. */
+  triggers?: string[];
   /** Where the archive goes on emptying it. */
   nextPage?: number;
+}
+
+/** `resource`: it waits for an undo to end. `orphan`: no row named it. `notice` and `handOff`: a handler was called for a row. */
+export type MarkKind = "resource" | "orphan" | "notice" | "handOff";
+
+export interface IndexDefinition {
+  /** A constraint's definition, or else an index's from `USING` on. */
+  definition: string;
+  kind: "constraint" | "unique index" | "index";
+  /** It is no part of an index of the parent. */
+  isOwn: boolean;
 }

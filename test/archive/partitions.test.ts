@@ -78,6 +78,7 @@ test("a partition that waited through a new column is archived once, and restore
 test("values that lie outside a partition's pages count towards the size of a move", async () => {
   const db = await setup(`create table items (id int, at timestamptz, body text) partition by range (at);
     create table p0 partition of items for values from ('2001-01-01') to ('2002-01-01');
+    create table later partition of items for values from ('2100-01-01') to ('2101-01-01');
     alter table items alter body set storage external;
     insert into items select n, '2001-06-01', repeat('x', 40000) from generate_series(1, 600) n`);
 

@@ -136,7 +136,7 @@ test("delete triggers are named, also below a cascade, and other triggers are no
   ]);
 });
 
-test("a policy that can delete what another keeps is pointed out, until it keeps those rows too", async () => {
+test("a policy that can delete what another keeps is refused, until it keeps those rows too", async () => {
   const { cli, write } = await createProject(`
     create table feeds (id int primary key, gone boolean);
     create table articles (feed_id int references feeds on delete cascade, read boolean, starred boolean);
@@ -149,7 +149,7 @@ test("a policy that can delete what another keeps is pointed out, until it keeps
   write(policies("", ""));
   expect(await problemsOf(cli)).toMatchObject([
     { policy: "unread", message: expect.stringContaining('rows of "articles" that policy "read" keeps') },
-    { policy: "feeds", message: expect.stringMatching(/articles_feed_id_fkey.*policy "read" keeps/) },
+    { policy: "feeds", message: expect.stringMatching(/"articles" that policy "read" keeps/) },
   ]);
   expect(await problemsOf(cli, "--policy", "feeds")).toHaveLength(1);
 

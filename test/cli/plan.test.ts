@@ -74,12 +74,14 @@ test("--sql prints the statements", async () => {
   expect((await cli("plan", "--sql")).stdout).toMatch(/delete from .*"sessions"/i);
 });
 
-test("--sql prints both ways in which a protected batch locks", async () => {
+test("--sql prints no lock for a protected batch that takes none", async () => {
   const { cli } = await createProject(
     `${sessions(5, 5)}; create table pins (session int references sessions on delete cascade)`,
     sessionsPolicy("keep: [{ related: pins }]"),
   );
-  expect((await cli("plan", "--sql")).stdout).toMatch(/for update skip locked[\s\S]*nowait/);
+  const { stdout } = await cli("plan", "--sql");
+  expect(stdout).toMatch(/REPEATABLE READ[\s\S]*delete from/);
+  expect(stdout).not.toContain("for update");
 });
 
 test("a disabled policy can be previewed without switching it on", async () => {
@@ -130,7 +132,7 @@ test("a family is a tree, in which a table that hangs on by two keys names each"
      create table files (id int primary key, post int references posts);
      create table thumbs (file int references files);
      insert into users values (1), (2); insert into posts values (1, 1); insert into files values (1, 1), (2, 1);
-     insert into thumbs values (1), (1), (2); insert into likes values (1, 2), (1, 2), (null, 1)`,
+     insert into thumbs values (1), (1), (2); insert into likes values (1, null), (1, null), (null, 1)`,
     "\n  users: { table: users, where: id = 1, actions: [{ delete: { with: all } }] }",
   );
   expect((await cli("plan")).stdout).toContain(`
@@ -170,7 +172,8 @@ test("--markdown is a comment in which what needs a look comes first, and values
   expect(stdout).toMatch(
     /`sessions` \| \*\*held by the guard.*\n\| `broken` \| \*\*refused.*\n\| `articles` \| would run \| 18 \| 18 \| 1 \| off/,
   );
-  expect(stdout).toContain("group @&#8203;ops &lt;b&gt;\\|: 2 of 2 rows match");
+  expect(stdout).toContain("group (not shown): 2 of 2 rows match");
+  expect(stdout).not.toContain("ops");
   expect(stdout).toContain("```text\n18 rows of views deleted\n```");
   expect(stdout).not.toContain("ann@");
 

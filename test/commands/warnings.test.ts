@@ -8,13 +8,6 @@ const zoneless = (zone) => `${items(1)} alter table items alter at type timestam
 const beside = (changes) => ({ p: { ...oldItems, ...changes } });
 
 test.each([
-  [
-    "a zoneless column in a database that is not on UTC",
-    zoneless("Asia/Tokyo"),
-    beside(),
-    /"at".*Asia\/Tokyo/,
-  ],
-  ["a zone that is on UTC for half the year", zoneless("Europe/London"), beside(), /Europe\/London/],
   ["a large object", items(1, 0, "scan oid"), beside(), /"scan".*large object/],
   [
     "a large object below a cascade",
@@ -28,12 +21,7 @@ test.each([
     beside({ keep: [{ related: "stars", join: { item: "id" } }] }),
     /foreign key/,
   ],
-  [
-    "another policy's keep",
-    items(1),
-    { ...beside(), careful: { ...oldItems, keep: [{ where: "id = 1" }] } },
-    /"careful"/,
-  ],
+
   [
     "a trigger on delete",
     `${items(1)} create function noted() returns trigger language plpgsql as 'begin return old; end';
@@ -54,6 +42,17 @@ test.each([
   expect((await plan(options)).policies[0].warnings).toEqual([saying(pattern)]);
   expect((await run(options)).policies).toMatchObject([{ status: "done", warnings: [saying(pattern)] }]);
 });
+
+test.each(["Asia/Tokyo", "Europe/London"])(
+  "a zoneless column is refused in a database that is on %s",
+  async (zone) => {
+    const db = await setup(zoneless(zone));
+    expect(await db.run(oldItems)).toMatchObject({
+      status: "refused",
+      errors: [saying(new RegExp(`timezone: ${zone}`))],
+    });
+  },
+);
 
 test.each([
   ["the zone is stated", "Asia/Tokyo", { column: "at", timezone: "UTC" }],

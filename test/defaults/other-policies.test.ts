@@ -65,13 +65,18 @@ test("an erasure need not override a copy, but must not orphan objects", async (
   const forget = erasing("lists", "delete");
 
   expect(
-    await db.refusals({
-      forget,
-      notes: expiring("notes", { actions: [{ copy: { into: "attic" } }, "delete"] }),
-    }),
+    await db.refusals(
+      {
+        forget,
+        notes: expiring("notes", { actions: [{ copy: { into: "attic" } }, "delete"] }),
+      },
+      { tables: { attic: { unrelated: "list" } } },
+    ),
   ).toBe("");
   await expect(
-    db.eraseKey({ forget, notes: expiring("notes", { actions: [objectsAt("file"), "delete"] }) }, 1),
+    db.eraseKey({ forget, notes: expiring("notes", { actions: [objectsAt("file"), "delete"] }) }, 1, {
+      tables: { attic: { unrelated: "list" } },
+    }),
   ).rejects.toThrow(/resources/);
 });
 

@@ -1,13 +1,9 @@
 import { approve } from "../../lib/index.ts";
-import { startAws } from "../../local/aws.ts";
+import { useAws } from "../aws/setup.ts";
 import { OLD, saying } from "../support/guarantees.ts";
 import { erasing, expiring, objectsAt, project } from "./support.ts";
 
-let aws;
-beforeEach(async () => {
-  aws = await startAws();
-});
-afterEach(() => aws.stop());
+const aws = useAws();
 
 async function withFiles(more = "") {
   const db =

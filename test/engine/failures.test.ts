@@ -151,8 +151,11 @@ test("a backlog of rows with one and the same age drains through the index", asy
 test.each(["Pacific/Kiritimati", "Pacific/Pago_Pago"])(
   "a zoneless column expires alike in %s",
   async (zone) => {
-    const db = await setup(`create table items (id int, at timestamp);
-    insert into items select n, now() at time zone 'UTC' - interval '30 days' + n * interval '1 hour' from unnest(array[-1, 1]) n;`);
+    const db = await setup(
+      `create table items (id int, at timestamp);
+    insert into items select n, now() at time zone 'UTC' - interval '30 days' + n * interval '1 hour' from unnest(array[-1, 1]) n;`,
+      { timezone: "UTC" },
+    );
     await db.run(oldItems, { database: db.connect({ connection: { TimeZone: zone } }) });
     expect(await db.ids("items")).toEqual([1]);
   },

@@ -168,9 +168,10 @@ test.each([
     insert into marks values (4, false)`);
   const application = db.connect({ max: 1 });
   await application.unsafe(`begin; ${protect}`);
-  expect(await db.run({ ...oldItems, keep: [keep] })).toMatchObject({ status: "behind", rows: 0 });
+  const policy = { ...oldItems, keep: [keep], actions: [{ delete: { with: "items" } }] };
+  expect(await db.run(policy)).toMatchObject({ status: "behind", rows: 0 });
   await application`commit`;
-  expect(await db.run({ ...oldItems, keep: [keep] })).toMatchObject({ status: "done", rows: 0, blocked: 3 });
+  expect(await db.run(policy)).toMatchObject({ status: "done", rows: 0, blocked: 3 });
 });
 
 test("a locked row under a cascade holds up only its parent", async () => {

@@ -235,7 +235,10 @@ describe("rows with no foreign key", () => {
 
 describe("undo records", () => {
   async function afterRun(erasure, other, rest = {}, schema = SHOP) {
-    const db = await project(schema, erasure, { ...rest, policies: { other: { ...OLD, ...other } } });
+    const db = await project(schema, erasure, {
+      ...rest,
+      policies: { other: { ...OLD, overrides: ["p"], ...other } },
+    });
     const { runId } = await run(db.options);
     const restored = async () => {
       const [{ conflicts }] = (await restore({ ...db.options, runId })).policies;
@@ -322,6 +325,7 @@ test("reaches partitions that are set aside, which restore then brings back with
     `create table users (id int primary key);
     create table visits (user_id int references users, host int references users on delete set null, at date) partition by range (at);
     create table visits_2001 partition of visits for values from ('2001-01-01') to ('2002-01-01');
+     create table visits_2100 partition of visits for values from ('2100-01-01') to ('2101-01-01');
     insert into users values (1), (2);
     insert into visits values (1, 2, '2001-02-03'), (2, 1, '2001-02-03');`,
     DELETE_ALL,

@@ -51,9 +51,9 @@ describe("a table's resources", () => {
     const warningsWith = async (tables) => {
       const config = { tables, policies: { p: oldTenants("delete"), photos } };
       const { problems } = await check({ config, database: db.url });
-      return problems.map(({ message }) => message).filter((message) => /orphaned/.test(message));
+      return problems.filter(({ message }) => /orphaned/.test(message)).map(({ remedy }) => remedy);
     };
-    expect(await warningsWith({})).toEqual([saying(/tables\.photos\.resources/)]);
+    expect(await warningsWith({})).toEqual([saying(/tables:\s+photos:\s+resources:/)]);
     expect(await warningsWith({ photos: FILES })).toEqual([]);
   });
 });
@@ -221,7 +221,9 @@ test("a child that is detached after the call keeps the object that it shares wi
   const bucket = await bucketFor(aws, db);
   const actions = [...FILES.resources, { set: { album: null }, related: "photos" }, "delete"];
   const photos = { table: "photos", where: "not pinned", actions: [...FILES.resources, "delete"] };
-  expect(await runBeside(db.sql, { table: "albums", where: "id = 1", actions }, { photos })).toMatchObject({
+  expect(
+    await runBeside(db.sql, { table: "albums", where: "id = 1", overrides: ["photos"], actions }, { photos }),
+  ).toMatchObject({
     rows: 1,
   });
   expect(bucket.keys()).toEqual(await filesIn(db));

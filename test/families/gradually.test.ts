@@ -120,7 +120,7 @@ describe("a protection that arrives part-way", () => {
     },
   );
 
-  test("makes the command exit 1", async () => {
+  test("by a trigger of the delete itself fails the row, and the command exits 1", async () => {
     const { cli } = await createProject(
       `${GIANT} create function hold() returns trigger language plpgsql as
         'begin update tenants set on_hold = true; return null; end';
@@ -128,7 +128,7 @@ describe("a protection that arrives part-way", () => {
       ` ${JSON.stringify(fileOf(policy).policies)}`,
     );
     const { code, stdout, stderr } = await cli("run");
-    expect([code, stdout + stderr]).toEqual([1, saying(/partly deleted/)]);
+    expect([code, stdout + stderr]).toEqual([1, saying(/a trigger makes the row stop matching/)]);
   });
 
   test("is not itself deleted by way of another branch", async () => {
@@ -166,7 +166,11 @@ test("rows that protect another family's rows go gradually like any others", asy
 test("a row that passes to another owner part-way stays, with what hangs on it", async () => {
   const db = await setup(GIANT);
   const hook = partWay(db, () => db.sql`update albums set tenant = 2 where id = 1`);
-  expect(await db.runWith(gradually(), hook)).toMatchObject({ status: "done", rows: 1 });
+  expect(await db.runWith(gradually(), hook)).toMatchObject({
+    status: "failed",
+    rows: 1,
+    errors: [saying(/"albums" is partly deleted/)],
+  });
   expect([await db.ids("albums"), await db.count("photos")]).toEqual([[0, 1], hook.left - 60]);
 });
 

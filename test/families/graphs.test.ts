@@ -70,24 +70,37 @@ const tablesOf = ({ links, kept, hasResources }) =>
 function model({ links, kept, isAll }) {
   const isKept = (row) => kept.some(([home, id]) => row === `t${home}/${id}`);
   const edges = links.flatMap(({ child, parent, kind, parents }) => {
-    const isTaken = isAll ? kind !== "set null" && child !== 0 : kind === "cascade";
+    const isTaken = child !== 0 && (isAll ? kind !== "set null" : kind === "cascade");
     const effect = isTaken ? "takes" : kind === "set null" ? "writes" : "restricts";
-    return parents.map((id, index) => ({ from: `t${parent}/${id}`, to: `t${child}/${index + 1}`, effect }));
+    return parents.map((id, index) => ({
+      from: `t${parent}/${id}`,
+      to: `t${child}/${index + 1}`,
+      effect,
+      kind,
+    }));
   });
-  const leading = (rows, effect) =>
-    edges.filter((edge) => edge.effect === effect && rows.has(edge.from)).map(({ to }) => to);
-  function familyOf(roots) {
-    const family = new Set(roots);
-    for (const row of family) for (const child of leading(new Set([row]), "takes")) family.add(child);
-    return family;
-  }
   function settle(roots) {
-    const going = familyOf(roots);
+    /** `with: all` follows no key to a row that refers to a survivor, and not to `root` too. */
+    function effectOf({ effect, kind, to }, root) {
+      const owners = edges
+        .filter((edge) => edge.to === to && /^t0\/\d/.test(edge.from))
+        .map(({ from }) => from);
+      const isAnothers = !owners.includes(root) && owners.some((owner) => !roots.includes(owner));
+      return effect === "takes" && kind === "no action" && isAnothers ? "restricts" : effect;
+    }
+    const leading = (rows, effect, root) =>
+      edges.filter((edge) => effectOf(edge, root) === effect && rows.has(edge.from)).map(({ to }) => to);
+    function familyOf(root) {
+      const family = new Set([root]);
+      for (const row of family) for (const child of leading(new Set([row]), "takes", root)) family.add(child);
+      return family;
+    }
+    const going = new Set(roots.flatMap((root) => [...familyOf(root)]));
     const free = roots.filter((root) => {
-      const family = familyOf([root]);
+      const family = familyOf(root);
       return (
-        ![...family, ...leading(family, "writes")].some(isKept) &&
-        leading(family, "restricts").every((row) => going.has(row))
+        ![...family, ...leading(family, "writes", root)].some(isKept) &&
+        leading(family, "restricts", root).every((row) => going.has(row))
       );
     });
     return free.length < roots.length ? settle(free) : [...going].sort();

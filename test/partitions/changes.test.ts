@@ -144,6 +144,7 @@ test("a small partition counts beside a large one of the same range", async () =
     create table p0 partition of items for values from ('2001-01-01') to ('2002-01-01') partition by range (id);
     create table large partition of p0 for values from (0) to (10);
     create table small partition of p0 for values from (10) to (100);
+    create table later partition of items for values from ('2100-01-01') to ('2101-01-01');
     insert into items select n, '2001-02-03' from generate_series(0, 59) n;
     analyze; update pg_class set relpages = 20000, reltuples = 2e7 where relname = 'large'`);
   expect(await db.plan(dropping())).toMatchObject({ rows: 1050 });

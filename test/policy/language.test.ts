@@ -4,12 +4,13 @@ import { describePolicy } from "../../lib/policy/describe.ts";
 import { days, fileWith, policyOf, problemsOf } from "./support.ts";
 
 const deleting = (body) => policyOf(`${body}\nactions: [delete]`);
-const actionsOf = (actions) => policyOf(`where: done\nactions: ${actions}`).actions;
+const asJson = (parsed) => JSON.parse(JSON.stringify(parsed));
+const actionsOf = (actions) => asJson(policyOf(`where: done\nactions: ${actions}`).actions);
 
 test("a minimal file gets every default", () => {
   const { schedule, rekognition, policies } = parsePolicyText(fileWith("where: done\nactions: [delete]"));
 
-  expect({ schedule, rekognition, policies }).toStrictEqual({
+  expect(asJson({ schedule, rekognition, policies })).toEqual({
     schedule: { cron: "0 3 * * *", timezone: "UTC" },
     rekognition: { callsPerSecond: 5 },
     policies: [

@@ -14,6 +14,12 @@ const SCHEMAS = {
   "example-team-reader": "team-reader",
   "example-synced-reader": "synced-reader",
 };
+/** The steps that CHANGELOG.md asks for. */
+const UPGRADES = {
+  "example-synced-reader": (policies) =>
+    Object.assign(policies["unlisted-feeds"], { overrides: ["read-articles"] }),
+};
+
 const fitsJsonSchema = new Ajv({ allowUnionTypes: true, allowMatchingProperties: true }).compile(
   JSON.parse(readFileSync("retention.schema.json", "utf8")),
 );
@@ -36,7 +42,9 @@ const fingerprints = (config) =>
 test.each(files)("%s means what it meant", async (name) => {
   const config = `${FIXTURES}/policies/${name}.yaml`;
 
-  const { policies } = await plan({ database: databases[SCHEMAS[name] ?? "docs"].url, config });
+  const upgraded = parse(fixture(`policies/${name}.yaml`), { merge: true });
+  UPGRADES[name]?.(upgraded.policies);
+  const { policies } = await plan({ database: databases[SCHEMAS[name] ?? "docs"].url, config: upgraded });
 
   expect(policies.flatMap(({ errors }) => errors)).toEqual([]);
   expectAsReleased(`policy-${name}`, {

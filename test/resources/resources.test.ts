@@ -142,21 +142,22 @@ describe("what is spared", () => {
       "has row-level security",
       `${LOGOS} alter table logos enable row level security; grant all on logos to :role;`,
     ],
-  ])("where another policy's table %s, the run warns and goes on", async (_, arrangement) => {
+  ])("where another policy's table %s, the row fails and its object stays", async (_, arrangement) => {
     const [db, bucket] = [await naming("text", "'a'"), bucketOf("a")];
     const url = await db.role(`${arrangement} grant all on items to :role`);
     expect(await runBeside(url, removing(remove({ key: "file" })), logos({ key: "path" }))).toMatchObject({
-      status: "done",
-      rows: 1,
-      warnings: [saying(/"logos".*not spared/)],
+      status: "failed",
+      rows: 0,
+      warnings: [saying(/"logos".*cannot be read/)],
     });
-    expect(bucket.keys()).toEqual([]);
+    expect(bucket.keys()).toEqual(["a"]);
   });
 });
 
 describe("all of a row's resources, or none", () => {
   test("a bare name in the rule means the policy's column, though a related table has one like it", async () => {
-    const db = await setup(`${items(1, 0, "state text default 'closed', file text default 'a'")} ${PARTS}
+    const db =
+      await setup(`${items(1, 0, "state text default 'closed', file text")} ${PARTS} update items set file = 'a';
       insert into parts values (1, 1, 'open', 'b')`);
     const bucket = bucketOf("a", "b");
     expect(await db.run({ ...withParts, where: "state = 'closed'" })).toMatchObject({
@@ -175,7 +176,9 @@ describe("all of a row's resources, or none", () => {
   });
 
   test("a pin that comes between two actions' calls waits, and is not acknowledged", async () => {
-    const db = await setup(items(1, 0, "file text default 'a', faces text default 'c', pinned bool"));
+    const db = await setup(
+      `${items(1, 0, "file text, faces text, pinned bool")} update items set file = 'a', faces = 'c'`,
+    );
     const bucket = bucketOf("a");
     aws.rekognition.createCollection("c");
     let pin;

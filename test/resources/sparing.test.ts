@@ -40,7 +40,8 @@ test.each([
 });
 
 test("a copy before a related set and an outside action is made once, though the call fails at first", async () => {
-  const db = await setup(`${items(1, 0, "file text default 'f'")} create table archive (like items);
+  const db =
+    await setup(`${items(1, 0, "file text")} update items set file = 'f'; create table archive (like items);
     create table parts (item int references items on delete cascade, hidden timestamptz);
     insert into parts select 1 from generate_series(1, 5)`);
   const bucket = bucketOf("f");

@@ -209,7 +209,7 @@ describe("what is sent", () => {
       config: fileOf(policy, { rekognition: { region: "eu-west-2" } }),
       database: (await naming(["a"])).sql,
     });
-    await rekognition().deleteCollection("a");
+    await expect(rekognition().deleteCollection("a")).rejects.toThrow(/does not confirm/);
     expect(requests.map(({ authorization }) => authorization.split("/")[2])).toEqual([
       "eu-west-2",
       "us-east-1",

@@ -19,7 +19,9 @@ describe("year 1", () => {
       const db = await dated(type, "'0001-01-01'", "'0001-01-01 00:00+09'", "'1931-01-01'");
       await expectBoth(db, oldItems, {
         rows: 1,
-        warnings: expect.arrayContaining([saying(/^2 rows have a date in year 1 in "at"/)]),
+        warnings: expect.arrayContaining([
+          saying(/^2 rows have a date in year 1, or within a day of 1970-01-01 in "at"/),
+        ]),
       });
       expect(await db.ids("items")).toEqual([1, 2]);
     },

@@ -58,8 +58,7 @@ export function drawMigration(random, schema, file) {
   });
   // Few schemas have a column that lacks its key, so that chance is always taken.
   const chosen =
-    possible.find(({ kind }) => kind === "a new cascade") ??
-    random.pick([...possible, ...possible.slice(-1)]);
+    possible.find(({ kind }) => kind === "a new cascade") ?? random.pick([...possible.slice(2), ...possible]);
   // Without a batch size, these few rows would all go in the first batch.
   return { ...chosen, policy, after: pace ? "its first batch" : "it has counted" };
 }

@@ -13,6 +13,9 @@ import type { ObjectsDetails } from "./index.ts";
 
 const MOST_OBJECTS = 1_000;
 
+/** S3 allows a prefix 3,500 writes a second, and counts each deleted key as one. The application needs its share. */
+export const KEYS_PER_SECOND = 3_000;
+
 const clientIn = (clients: Clients, { endpoint, region }: S3Place) =>
   clients.get(`s3 ${endpoint} ${region}`, async () => (await import("./client.ts")).s3({ endpoint, region }));
 
@@ -28,8 +31,10 @@ export const bind: Bind<Action & ObjectsDetails> = (binder, action, earlier) => 
   return bindOutside(binder, action, earlier, {
     noun: folders ? "folders" : "objects",
     itemsPerCall: MOST_OBJECTS,
+    quota: { name: `s3 ${action.bucket}`, perSecond: KEYS_PER_SECOND, countsItems: true },
     malformed: ["MalformedXML", "KeyTooLongError"],
     rowsPerJob: folders ? 1 : related || allVersions ? HEAVY_ROWS_PER_JOB : MOST_OBJECTS,
+    keyOf: (name) => keyOf(action, name),
     objection({ name }) {
       const key = keyOf(action, name);
       if (key === "") return "its URL names no key, or is not percent-encoded UTF-8";

@@ -57,7 +57,7 @@ export async function bind(
   const pending = any(assignments.flatMap((each) => differs(alias, each) ?? []));
   const written = assignments.map((each) => each.column);
   const names = written.map((each) => each.name);
-  const { change, columns } = updateOf(table, names);
+  const { change, columns } = updateOf(table, names, table.intercepts.update);
   const stillToWrite = join && {
     ...join,
     filter: all([join.filter, any(assignments.flatMap((each) => differs(table.name, each) ?? []))]),

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { EXIT } from "../exit.ts";
 import { examples, runId } from "../flags.ts";
 import type { Session } from "../session.ts";
 import { restoreView } from "../views/restore.ts";
@@ -9,7 +10,7 @@ export function addRestore(program: Command, session: Session): void {
     .summary("undo a run")
     .description(
       "Bring back what a run deleted or overwrote, for policies with undo, and pause them. " +
-        "Newer rows and values are never overwritten, so it is safe to repeat. Needs no policy file.",
+        "Newer rows and values are never overwritten, so it is safe to repeat. Exits 1 unless everything came back. Needs no policy file.",
     )
     .argument("<run>", "the run's id, from run or status", runId)
     .option("--key <key>", "only this row and its family (may be repeated)", (key, keys: string[] = []) => [
@@ -26,5 +27,6 @@ export function addRestore(program: Command, session: Session): void {
         ),
       );
       session.output.answer(report, restoreView(report, session.hint));
+      session.exitCode = report.ok ? EXIT.done : EXIT.failed;
     });
 }

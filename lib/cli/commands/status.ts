@@ -29,10 +29,17 @@ export function addStatus(program: Command, session: Session): void {
     });
 }
 
-function healthCode({ healthy, policies, waitingForArchive = [] }: StatusReport): ExitCode {
+function healthCode({
+  healthy,
+  policies,
+  waitingForArchive = [],
+  waitingResources = [],
+}: StatusReport): ExitCode {
   if (healthy) return EXIT.done;
   const concerns = new Set(policies.flatMap((policy) => policy.concerns));
   const isOnlyHeld =
-    concerns.size === 1 && concerns.has("held") && !waitingForArchive.some(({ stranded }) => stranded);
+    concerns.size === 1 &&
+    concerns.has("held") &&
+    ![...waitingForArchive, ...waitingResources].some(({ stranded }) => stranded);
   return isOnlyHeld ? EXIT.held : EXIT.failed;
 }

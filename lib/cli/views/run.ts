@@ -83,10 +83,14 @@ export function backlogText({ backlog, overdueSeconds }: PolicyReport): string {
   return `${left} left for the next run${overdue}`;
 }
 
-function resourcesText({ resources: { deleted, gone, spared } }: PolicyReport): string[] {
-  if (deleted + gone + spared === 0) return [];
+function resourcesText({
+  resources: { deleted, gone, spared },
+  resourcesWaiting = 0,
+}: PolicyReport): string[] {
+  if (deleted + gone + spared + resourcesWaiting === 0) return [];
   const parts = [
     `${number(deleted)} deleted`,
+    resourcesWaiting > 0 && `${number(resourcesWaiting)} waiting until the undo ends`,
     gone > 0 && `${number(gone)} already gone`,
     spared > 0 && `${number(spared)} spared because a surviving row names them`,
   ];

@@ -4,17 +4,26 @@ import type { Pause } from "../../core/results.ts";
 import { gravest } from "../../core/results.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Style, styled } from "../text.ts";
-import { waitingView } from "./archive.ts";
 import { command, field, messageLines, paragraphs, table } from "./layout.ts";
 import { blockedLines, heading, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { waitingLines } from "./production.ts";
 import { backlogText, outcomeText, releaseLines } from "./run.ts";
+import { waitingResourcesView, waitingView } from "./waiting.ts";
 import { ago, count, moment, number } from "./words.ts";
 
 const GRAVE: Concern[] = ["failing", "stuck", "unerased", "overdue"];
 
 export function statusView(
-  { healthy, now, policies, otherPauses, openRequests, runs, waitingForArchive = [] }: StatusReport,
+  {
+    healthy,
+    now,
+    policies,
+    otherPauses,
+    openRequests,
+    runs,
+    waitingForArchive = [],
+    waitingResources = [],
+  }: StatusReport,
   hint: Hint,
 ): Line[] {
   const requestsOf = (name: string): Line[] =>
@@ -29,7 +38,7 @@ export function statusView(
         "yellow",
         troubled > 0
           ? `${share} ${troubled === 1 ? "needs" : "need"} attention.`
-          : "An archive needs attention.",
+          : `${waitingForArchive.some(({ stranded }) => stranded) ? "An archive needs" : "Waiting resources need"} attention.`,
       );
   return paragraphs(
     [[verdict]],
@@ -40,6 +49,7 @@ export function statusView(
       ...pauseLines(pause, pause.policy, now, hint),
     ]),
     waitingView(waitingForArchive),
+    waitingResourcesView(waitingResources),
     runs.length > 0 ? [[styled("bold", "Recent runs")], ...runsTable(runs, now)] : [],
   );
 }

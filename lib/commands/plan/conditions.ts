@@ -5,8 +5,9 @@ import { closingOf } from "../../policy/values/window.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Rule } from "../../rule/rule.ts";
 import { changedTables } from "../../rule/rule.ts";
+import { isScoped } from "../../rule/scope.ts";
 import type { SettledPace } from "../../rule/settle.ts";
-import { heedsWindow, isScoped } from "../../run/window.ts";
+import { heedsWindow } from "../../run/window.ts";
 
 /** When a run may work, and what follows it. */
 export function conditionsOf(

@@ -139,7 +139,11 @@ export const resourcesOf = (
 ): ResourceCount[] =>
   addUp(
     "count",
-    some.map((step) => ({ kind: step.service.noun, count: counts[steps.indexOf(step)] ?? 0 })),
+    some.map((step) => ({
+      kind: step.service.noun,
+      count: counts[steps.indexOf(step)] ?? 0,
+      ...(step.waits && { waits: true as const }),
+    })),
   );
 
 function effectOf({ on, effect }: Link): Reached["effect"] {

@@ -10,7 +10,7 @@ import type { Method } from "../../rule/method.ts";
 import { methodOf, stagesOf } from "../../rule/method.ts";
 import { matches, sourceOf } from "../../rule/predicate.ts";
 import type { Rule } from "../../rule/rule.ts";
-import { type GroupSet, isOutsideStep, isRecorded } from "../../rule/rule.ts";
+import { callsAtOnce, type GroupSet, isRecorded } from "../../rule/rule.ts";
 import type { SettledPace } from "../../rule/settle.ts";
 import { detaching, isSetAside } from "../../saved/aside.ts";
 
@@ -33,7 +33,7 @@ interface Way {
 export function statementsOf(groupSet: GroupSet, way: Way): string[] {
   const { table } = groupSet.rule;
   const { before, after } = stagesOf(groupSet);
-  const batch = groupSet.steps.some(isOutsideStep)
+  const batch = groupSet.steps.some(callsAtOnce)
     ? [
         ...claiming(before, "Act, and commit before the calls."),
         ...claiming(after, "Act. The calls follow, and then the commit."),

@@ -1,7 +1,7 @@
 import { RetentionError } from "../../core/errors.ts";
 import { groupBy, sum } from "../../core/lists.ts";
 import type { PolicyFile } from "../../policy/types.ts";
-import type { Counters, Entry } from "../../postgres/account.ts";
+import type { Counters, TableAccount } from "../../postgres/account.ts";
 import { readAccount } from "../../postgres/account.ts";
 import type { Table, TableName } from "../../postgres/catalog/catalog.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
@@ -84,7 +84,7 @@ interface Line extends Touched {
 }
 
 /** One line for each table that the batch wrote or meant to. Partitions and inheritance children count with their parent. */
-function linesOf({ groupSet, deleted: own, family }: Intent, entries: Entry[]): Line[] {
+function linesOf({ groupSet, deleted: own, family }: Intent, entries: TableAccount[]): Line[] {
   const { rule } = groupSet;
   const links = linksOf(groupSet);
   const known = rule.tables.toSorted((a, b) => a.descendants.length - b.descendants.length);

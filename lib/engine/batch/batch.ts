@@ -7,7 +7,7 @@ import type { Group } from "../../rule/groups.ts";
 import { groupId } from "../../rule/groups.ts";
 import { methodOf, stagesOf } from "../../rule/method.ts";
 import type { GroupSet } from "../../rule/rule.ts";
-import { isOutsideStep, leavesDatabase } from "../../rule/rule.ts";
+import { callsAtOnce, leavesDatabase } from "../../rule/rule.ts";
 import type { SettledPace } from "../../rule/settle.ts";
 import { planCalls } from "../outside/calls.ts";
 import type { Found, Piece } from "../sources/source.ts";
@@ -139,7 +139,7 @@ export async function takeRows(turn: Turn, input: Taking): Promise<Outcome> {
   if (!groupSet) return { failedGroups, next: later };
 
   const batch = batchOf(groupSet);
-  const act = groupSet.steps.some(isOutsideStep) ? actBeforeCalls : actOnRows;
+  const act = groupSet.steps.some(callsAtOnce) ? actBeforeCalls : actOnRows;
   const outcome = await isolating(turn, groupSet, takeRows, batch, () => act(turn, groupSet, batch));
   const rest = outcome.next?.length || outcome.stop ? undefined : batch.rows.at(-1)?.rest;
   return andThen(

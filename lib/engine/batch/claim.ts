@@ -27,9 +27,11 @@ import { deleteAfterthoughts } from "../../rule/family/watch.ts";
 import type { Method } from "../../rule/method.ts";
 import { methodOf } from "../../rule/method.ts";
 import { isPending } from "../../rule/predicate.ts";
+import type { Applied } from "../../rule/rule.ts";
 import {
   type GroupSet,
   isDatabaseStep,
+  isOutsideStep,
   isRecorded,
   recorderOf,
   removesRows,
@@ -198,12 +200,14 @@ function claimOf(
       const before = readCounters(within);
       const families: (Doomed | undefined)[] = [];
       let updated = 0;
-      for (const [index, step] of method.steps.entries()) {
-        if (index > 0) current = await relocate(within, table, current);
-        const applying = step.apply(claimed(within, groupSet, { rows: current, looseChildren }), {
-          ...options,
-          undo: recorderOf(groupSet, step, options),
-        });
+      const steps = groupSet.steps.filter((step) => isDatabaseStep(step) || step.waits);
+      for (const [index, step] of steps.entries()) {
+        if (steps.slice(0, index).some(isDatabaseStep)) current = await relocate(within, table, current);
+        const applying = applyStep(
+          step,
+          claimed(within, groupSet, { rows: current, looseChildren }),
+          options,
+        );
         const [applied] = await Promise.all([applying, before]);
         current = current.map((row, at) => ({ ...row, ...applied.moved?.get(at + 1) }));
         counts = addCounts(counts, applied.counts);
@@ -233,6 +237,11 @@ function claimOf(
       return { counts, intent: { groupSet, before: await before, deleted, updated, family } };
     },
   };
+}
+
+async function applyStep(step: Step, claim: Claimed, options: StepOptions): Promise<Applied> {
+  if (isOutsideStep(step)) return { counts: { waiting: (await options.defer?.(claim, step)) ?? 0 } };
+  return step.apply(claim, { ...options, undo: recorderOf(claim.groupSet, step, options) });
 }
 
 /** Finds locked rows again after a statement, or one of its triggers, may have moved them. */

@@ -10,6 +10,7 @@ import type { Counts } from "../../rule/count.ts";
 import { groupId, groupLabel } from "../../rule/groups.ts";
 import type { Recorders } from "../../rule/rule.ts";
 import { leavesDatabase, topOf } from "../../rule/rule.ts";
+import { deferFor } from "../../saved/deferred.ts";
 import { archiveFor } from "../../saved/record-for-archive.ts";
 import { undoFor } from "../../saved/records.ts";
 import { hold, holdsAll, limitOfOther, spend, storingSpent, TABLE_BUDGET } from "../../state/budgets.ts";
@@ -59,8 +60,10 @@ export async function commitBatch(
     const unsettled = await outwaitWriters(tx, topOf(rule)?.groupSet.rule ?? rule, turn.limits);
     if (unsettled) return { unsettled };
     started = performance.now();
+    const interval = rule.policy.undo && toInterval(rule.policy.undo);
     const done = await change(tx, {
-      undo: rule.policy.undo && undoFor(id, toInterval(rule.policy.undo)),
+      undo: interval ? undoFor(id, interval, rule.graph) : undefined,
+      defer: interval ? deferFor(id, interval) : undefined,
       archive: archiveFor(id),
     });
     const effect = { size: totalOf(done.rows), ...((await turn.amend?.(tx, done)) ?? done) };

@@ -3,7 +3,7 @@ import { RetentionError } from "../../core/errors.ts";
 import { groupBy, sum } from "../../core/lists.ts";
 import type { Candidate } from "../../postgres/rows.ts";
 import type { Named } from "../../rule/resources/references.ts";
-import { resourceId } from "../../rule/resources/references.ts";
+import { objectionTo, resourceId } from "../../rule/resources/references.ts";
 import type { Clients, Item } from "../../rule/resources/service.ts";
 import type { GroupSet, OutsideStep } from "../../rule/rule.ts";
 import { isOutsideStep } from "../../rule/rule.ts";
@@ -51,7 +51,7 @@ export const summaryOf = (named: Named[] = []): string => named.map(resourceId).
 
 export async function targetsOf(clients: Clients, named: Named[]): Promise<Target[]> {
   for (const each of named) {
-    const objection = each.isName ? each.step.service.objection?.(each) : "it gives JSON that is not a name";
+    const objection = objectionTo(each);
     if (objection) throw new RetentionError("permanent", objection);
   }
   const targets: Target[] = [];

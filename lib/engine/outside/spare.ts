@@ -1,8 +1,10 @@
 import { groupBy } from "../../core/lists.ts";
+import type { Claimed } from "../../rule/claimed.ts";
 import { resourceId } from "../../rule/resources/references.ts";
-import type { Item } from "../../rule/resources/service.ts";
+import type { Item, Resource } from "../../rule/resources/service.ts";
 import { findShared, type Sharing } from "../../rule/resources/survivors.ts";
 import type { GroupSet } from "../../rule/rule.ts";
+import { findDeferred } from "../../saved/deferred.ts";
 import type { Claim } from "../batch/claim.ts";
 import type { RowTargets, Target } from "./plan.ts";
 
@@ -28,7 +30,7 @@ export async function spare(
     const wanted = targets.flatMap(({ container, items }) =>
       items.map(({ key }) => ({ container, name: key })),
     );
-    for (const [id, sharing] of await findShared(going, groupSet, store, wanted))
+    for (const [id, sharing] of await findNamers(going, groupSet, store, wanted))
       shared.set(store + id, sharing);
   }
   const has = (target: Target, sharing: Sharing): boolean =>
@@ -53,4 +55,18 @@ export async function spare(
     spared: spared.size,
     isNamed: (target) => target.items.every((item) => shared.has(itemId(target, item))),
   };
+}
+
+/** Who else names each resource: a live row, or one that can be restored. Live rows come first, since one may be saved meanwhile. */
+export async function findNamers(
+  claimed: Pick<Claimed, "tx" | "rows">,
+  groupSet: GroupSet,
+  store: string,
+  wanted: Resource[],
+): Promise<Map<string, Sharing>> {
+  const [live, saved] = await Promise.all([
+    findShared(claimed, groupSet, store, wanted),
+    findDeferred(claimed.tx, store, wanted),
+  ]);
+  return new Map([...live, ...[...saved].filter(([id]) => live.get(id) !== "inside")]);
 }

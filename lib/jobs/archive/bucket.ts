@@ -34,6 +34,7 @@ export function bucketStore({ bucket, prefix }: { bucket: string; prefix: string
             ContentType: "application/vnd.apache.parquet",
             ContentLength: bytes,
             ChecksumSHA256: checksum,
+            ContentMD5: md5.toString("base64"),
           });
           // A request that is redirected to the bucket's region needs its body from the start again.
           command.middlewareStack.add(

@@ -48,7 +48,10 @@ export async function takeFile(
   const id = randomUUID();
   const change = await gatherMembers(tx, policy, id, through);
   if (!change) return undefined;
-  const file = { id, name: nameOf(id, change), change };
+  const [{ database = "" } = {}] = await tx.rows<{ database: string }>(
+    sql`select current_database() as database`,
+  );
+  const file = { id, name: nameOf(id, database, change), change };
   await tx.insert(archiveFiles).values({ ...file, policy, jobId });
   return file;
 }
@@ -59,8 +62,16 @@ const plain = (name: string): string =>
     Buffer.from(character).toString("hex").toUpperCase().replace(/../g, "%$&"),
   );
 
-const nameOf = (id: string, { schema, table, archive }: Change): string =>
-  `${plain(schema)}.${plain(table)}/archived_on=${archive?.day}/${id}.parquet`;
+const nameOf = (id: string, database: string, { schema, table, archive }: Change): string =>
+  `${plain(schema)}.${plain(table)}/${DAY_COLUMN}=${archive?.day}/${plain(database).replace(/^_/, "%5F")}.${id}.parquet`;
+
+const DAY_COLUMN = "archived_on";
+
+/** Readers make a column of the folders' day, and fail if the file has one of that name too. */
+export function namesInFile(columns: string[]): string[] {
+  const free = (name: string): string => (columns.includes(name) ? free(`${name}_`) : name);
+  return columns.map((name) => (name.toLowerCase() === DAY_COLUMN ? free(name) : name));
+}
 
 /**
  * A draft is `stale` if an erasure has changed the members since they were `drafted`, or another worker has finished

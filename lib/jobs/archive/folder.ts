@@ -2,11 +2,15 @@ import { createHash, randomUUID } from "node:crypto";
 import { type FileHandle, mkdir, open, readdir, rename, rm } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { isObject, RetentionError } from "../../core/errors.ts";
+import type { PolicyFile } from "../../policy/types.ts";
 import type { Store } from "./store.ts";
 import { bytesOf } from "./store.ts";
 
-export function folderStore(to: string): Store {
-  const location = resolve(to);
+/** A relative folder lies beside the policy file, wherever the command is run from. */
+export const folderOf = (file: PolicyFile, to: string): string =>
+  resolve(dirname(file.locate([]).file ?? "."), to);
+
+export function folderStore(location: string): Store {
   return {
     location,
     async begin(name) {

@@ -7,6 +7,8 @@ import { parquetTypeOf } from "./values.ts";
 export interface ArchivedColumn {
   name: string;
   type: string;
+  /** Some value is beyond what its type holds, so a second column has PostgreSQL's text of those. */
+  hasText?: boolean;
 }
 
 /** Each value is PostgreSQL's text. */
@@ -15,7 +17,7 @@ export type TextRow = (string | null)[];
 /** A row group is held in memory whole, and so is a footer that describes each column of each group. */
 const GROUP = { values: 50_000, fewestRows: 2_000, characters: 4_000_000 };
 
-/** A value that its column's type cannot hold. The file must be written again, with that column as text. */
+/** A value that its column's type cannot hold. The file must be written again, with `hasText` for that column. */
 export class Unfit extends Error {
   readonly column: ArchivedColumn;
 
@@ -35,19 +37,17 @@ export interface Encoded {
 export async function* encode(
   columns: ArchivedColumn[],
   batches: AsyncIterable<Iterable<TextRow>>,
+  metadata: Record<string, string> = {},
 ): AsyncGenerator<Encoded> {
-  const fields = columns.map((column) => ({ column, ...parquetTypeOf(column.type), data: [] as unknown[] }));
+  const fields = fieldsOf(columns);
   const bytes = new ByteWriter();
   const file = new ParquetWriter({
     writer: bytes,
     schema: [
       { name: "root", num_children: fields.length },
-      ...fields.map(({ column: { name }, element }) => ({
-        name,
-        repetition_type: "OPTIONAL" as const,
-        ...element,
-      })),
+      ...fields.map(({ name, element }) => ({ name, repetition_type: "OPTIONAL" as const, ...element })),
     ],
+    kvMetadata: Object.entries(metadata).map(([key, value]) => ({ key: `pg-retention.${key}`, value })),
     codec: "GZIP",
     compressors: { GZIP: (page) => gzipSync(page, { level: 1 }) },
   });
@@ -60,7 +60,7 @@ export async function* encode(
     return written;
   }
   async function endGroup(): Promise<Encoded> {
-    const columnData = fields.map(({ column: { name }, element, data }) => ({
+    const columnData = fields.map(({ name, element, data }) => ({
       name,
       data: data.splice(0),
       encoding: encodingOf(element),
@@ -71,13 +71,11 @@ export async function* encode(
 
   for await (const batch of batches) {
     for (const row of batch) {
-      fields.forEach(({ column, read, data }, index) => {
+      for (const { index, read, data } of fields) {
         const text = row[index] ?? null;
-        const value = text === null ? null : read(text);
-        if (value === undefined) throw new Unfit(column);
-        data.push(value);
+        data.push(text === null ? null : read(text));
         characters += text?.length ?? 0;
-      });
+      }
       rows += 1;
       if (rows >= mostRows || characters >= GROUP.characters) yield await endGroup();
     }
@@ -85,6 +83,35 @@ export async function* encode(
   if (rows > 0) yield await endGroup();
   await file.finish();
   yield drain();
+}
+
+interface Field extends Pick<ParquetType, "element"> {
+  name: string;
+  /** Of its value in a row. */
+  index: number;
+  read(text: string): unknown;
+  data: unknown[];
+}
+
+/** A column keeps its type in every file, so that the files of a table can be read together. */
+function fieldsOf(columns: ArchivedColumn[]): Field[] {
+  const own = columns.map((column, index): Field => {
+    const { element, read, nearest } = parquetTypeOf(column.type);
+    function readOrBound(text: string): unknown {
+      const value = read(text);
+      if (value === undefined && !column.hasText) throw new Unfit(column);
+      return value ?? nearest?.(text);
+    }
+    return { name: column.name, index, element, read: readOrBound, data: [] };
+  });
+  const exact = columns.flatMap(({ name, type, hasText }, index): Field[] => {
+    const read = (text: string): string | null =>
+      parquetTypeOf(type).read(text) === undefined ? text : null;
+    return hasText
+      ? [{ name: `${name}__text`, index, element: parquetTypeOf("text").element, read, data: [] }]
+      : [];
+  });
+  return [...own, ...exact];
 }
 
 /** The library's dictionary takes -0 for 0. */

@@ -1,14 +1,15 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
+import { sql } from "drizzle-orm";
 import { type ArchiveDetails, bucketOf } from "../../actions/archive/index.ts";
 import { isObject, RetentionError } from "../../core/errors.ts";
 import { type Limits, mustStop, wait } from "../../core/limits.ts";
 import type { Engine } from "../../engine/engine.ts";
-import type { Database } from "../../postgres/client/database.ts";
+import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { piecesOf, readMembers, readPiece } from "../../saved/waiting.ts";
 import type { ArchiveFile } from "./files.ts";
-import { beginUpload, endUpload } from "./files.ts";
-import { folderStore } from "./folder.ts";
+import { beginUpload, endUpload, namesInFile } from "./files.ts";
+import { folderOf, folderStore } from "./folder.ts";
 import type { ArchivedColumn, TextRow } from "./parquet.ts";
 import { encode, Unfit } from "./parquet.ts";
 import type { Content, Store } from "./store.ts";
@@ -19,10 +20,12 @@ const GRACE_MS = 10_000;
 /** A store has ten seconds, and one more for each megabyte. */
 const timeoutFor = ({ bytes }: Content): number => 10_000 + Math.ceil(bytes / 1_000);
 
-function storeOf({ memory }: Engine, { to, endpoint, region }: ArchiveDetails): Promise<Store> {
+function storeOf({ memory, file }: Engine, { to, endpoint, region }: ArchiveDetails): Promise<Store> {
   const bucket = bucketOf(to);
   return memory.clients.get(`archive ${to} ${endpoint} ${region}`, async () =>
-    bucket ? (await import("./bucket.ts")).bucketStore(bucket, { endpoint, region }) : folderStore(to),
+    bucket
+      ? (await import("./bucket.ts")).bucketStore(bucket, { endpoint, region })
+      : folderStore(folderOf(file, to)),
   );
 }
 
@@ -35,7 +38,7 @@ export async function upload(
 ): Promise<void> {
   const store = await storeOf(engine, details);
   const { columns, archive } = file.change;
-  const typed = columns.map((name, index) => ({ name, type: archive?.types[index] ?? "text" }));
+  const typed = namesInFile(columns).map((name, index) => ({ name, type: archive?.types[index] ?? "text" }));
   const late = new AbortController();
   const watch = setInterval(() => mustStop(limits, GRACE_MS) && late.abort(), 100);
   try {
@@ -85,7 +88,7 @@ async function writeFile(upload: Upload, columns: ArchivedColumn[]): Promise<voi
     if (!(error instanceof Unfit)) throw error;
     await writeFile(
       upload,
-      columns.map((each) => (each === error.column ? { ...each, type: "text" } : each)),
+      columns.map((each) => (each === error.column ? { ...each, hasText: true } : each)),
     );
   } finally {
     await draft.end();
@@ -105,12 +108,21 @@ async function fill(
       yield await database.transaction((tx) => readPiece(tx, piece));
     }
   }
-  for await (const written of encode(columns, members())) {
+  const origin = await database.transaction((tx) => originOf(tx, file));
+  for await (const written of encode(columns, members(), origin)) {
     await draft.appendFile(written.bytes);
     for (const hash of [sha256, md5]) hash.update(written.bytes);
     [rows, bytes] = [rows + written.rows, bytes + written.bytes.length];
   }
   return { rows, bytes, sha256: sha256.digest(), md5: md5.digest() };
+}
+
+/** For the file's metadata, so that two databases can share an archive. */
+async function originOf(tx: Transaction, { change }: ArchiveFile): Promise<Record<string, string>> {
+  const [{ database = "" } = {}] = await tx.rows<{ database: string }>(
+    sql`select current_database() as database`,
+  );
+  return { database, host: tx.host, table: `${change.schema}.${change.table}` };
 }
 
 function asDiskFailure(error: unknown, { location }: Store): unknown {

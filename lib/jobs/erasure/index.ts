@@ -45,7 +45,7 @@ interface RequestSlice {
 export const erasure: JobKind<RequestSlice> = {
   takes: ({ kind }) => kind === "requests",
   do: doRequest,
-  async plan(_database, { requests, table }) {
+  async plan(_engine, { requests, table }) {
     const jobOf = ({ id, key }: Request): NewJob => {
       const slice: RequestSlice = { kind: "requests", request: id, key };
       return { slice, label: `${table.name}, erasure ${id}` };

@@ -6,8 +6,8 @@ import { findByName, fullName, readCatalog, type TableName } from "../../postgre
 import type { Transaction } from "../../postgres/client/database.ts";
 import { parseKey } from "../../postgres/keys.ts";
 import { all, atMost, integer, texts } from "../../postgres/sql.ts";
-import { iso } from "../../state/history.ts";
 import { hasTable } from "../../state/migrate.ts";
+import { iso } from "../../state/past-runs.ts";
 import { isPaused } from "../../state/pauses.ts";
 import { erasures } from "../../state/schema.ts";
 import { IS_OPEN, typedKey } from "./requests.ts";

@@ -7,8 +7,8 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { all, texts } from "../../postgres/sql.ts";
 import { tableNamed } from "../../rule/binder.ts";
 import type { Scope } from "../../rule/groups.ts";
-import { iso } from "../../state/history.ts";
 import { mayRead } from "../../state/migrate.ts";
+import { iso } from "../../state/past-runs.ts";
 import { cleanupLog, erasureMarks, erasures, jobs } from "../../state/schema.ts";
 
 /* A request and its receipt are one row of `retention.erasures`. */

@@ -1,4 +1,3 @@
-import { resolve } from "node:path";
 import { sql } from "drizzle-orm";
 import { PolicyError } from "../../core/errors.ts";
 import { archiveOf } from "../../policy/action.ts";
@@ -9,6 +8,7 @@ import { aliased, all } from "../../postgres/sql.ts";
 import { bindPolicy } from "../../rule/bind.ts";
 import { deletedTables, isOutsideStep, type Rule, stepsOn } from "../../rule/rule.ts";
 import { archivesOf } from "../archive/files.ts";
+import { folderOf } from "../archive/folder.ts";
 import { counting } from "./counting.ts";
 import { straysOn } from "./look.ts";
 import { marksOf, vacant } from "./marks.ts";
@@ -97,6 +97,6 @@ export async function archivesHolding(
   }
   const bare = (place: string): string => place.replace(/\/?( \(.*\))?$/, "");
   const isNamed = (place: string): boolean =>
-    named.some((to) => [bare(to), resolve(to)].includes(bare(place)));
+    named.some((to) => [bare(to), folderOf(file, to)].includes(bare(place)));
   return [...new Set([...named, ...used.filter((place) => !isNamed(place))])];
 }

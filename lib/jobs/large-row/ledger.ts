@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import type { Claim } from "../../engine/batch/claim.ts";
+import { findNamers } from "../../engine/outside/spare.ts";
 import type { Candidate } from "../../postgres/rows.ts";
 import { resourceId } from "../../rule/resources/references.ts";
-import { findShared } from "../../rule/resources/survivors.ts";
 import type { GroupSet, OutsideStep } from "../../rule/rule.ts";
-import { isOutsideStep } from "../../rule/rule.ts";
+import { callsAtOnce } from "../../rule/rule.ts";
 import type { Due } from "../../state/partial.ts";
 import { markDue, readSpared } from "../../state/partial.ts";
 
@@ -35,11 +35,11 @@ export async function confirmSpared(
   const { tx, members } = going;
   let [spared, lapsed] = [0, 0];
   for (const key of members) {
-    for (const step of groupSet.steps.filter(isOutsideStep)) {
+    for (const step of groupSet.steps.filter(callsAtOnce)) {
       const next = (after?: Due): Promise<Due[]> =>
         readSpared(tx, ledger.id, nameOf(step, { key }), SPARED_PER_STATEMENT, after?.digest);
       for (let some = await next(); some.length > 0; some = await next(some.at(-1))) {
-        const shared = await findShared(going, groupSet, step.store, some);
+        const shared = await findNamers(going, groupSet, step.store, some);
         const free = some.filter((each) => !["named", "inside"].includes(shared.get(resourceId(each)) ?? ""));
         await markDue(
           tx,

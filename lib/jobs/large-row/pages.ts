@@ -16,7 +16,7 @@ import type { Candidate } from "../../postgres/rows.ts";
 import { stagesOf } from "../../rule/method.ts";
 import { lockNaming } from "../../rule/resources/page-locks.ts";
 import { referencesQuery, resourceId } from "../../rule/resources/references.ts";
-import { type GroupSet, hasSameSteps, isOutsideStep, type OutsideStep } from "../../rule/rule.ts";
+import { callsAtOnce, type GroupSet, hasSameSteps, type OutsideStep } from "../../rule/rule.ts";
 import {
   addDue,
   type Due,
@@ -103,7 +103,7 @@ async function goOn(turn: Turn, input: Paging): Promise<Outcome> {
   if (place.listings > MOST_LISTINGS) return { busy: [row] };
   if (input.page) return deletePage(turn, groupSet, input, row, input.page);
 
-  for (const step of groupSet.steps.filter(isOutsideStep)) {
+  for (const step of groupSet.steps.filter(callsAtOnce)) {
     const due = await turn.engine.database.transaction((tx) =>
       readDue(tx, place.id, nameOf(step, row), step.service.itemsPerCall),
     );
@@ -127,7 +127,7 @@ function list(turn: Turn, groupSet: GroupSet, input: Paging, row: Candidate): Pr
       const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, [row]);
       if (claimed.size === 0) return { busy };
       await rehearse(turn, claimed);
-      for (const step of groupSet.steps.filter(isOutsideStep))
+      for (const step of groupSet.steps.filter(callsAtOnce))
         await addDue(tx, place.id, nameOf(step, row), referencesQuery(step, claimed.rows));
       return {
         size: 1,

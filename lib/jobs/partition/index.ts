@@ -18,7 +18,7 @@ interface PartitionsSlice {
 export const partitions: JobKind<PartitionsSlice> = {
   takes: ({ kind }) => kind === "partitions",
 
-  async plan(database, rule, asOf) {
+  async plan({ database }, rule, asOf) {
     const due = await findDue(database, rule, asOf);
     if (!due) return undefined;
     const droppable = due.partitions.flatMap(({ oid, reason, mayGoEmpty }) =>

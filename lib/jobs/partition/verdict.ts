@@ -9,7 +9,7 @@ import type { Counts } from "../../rule/count.ts";
 import { countMatches, estimateRows } from "../../rule/count.ts";
 import { readGroups, WHOLE_TABLE } from "../../rule/groups.ts";
 import type { GroupSet, Rule, Step } from "../../rule/rule.ts";
-import { isRanked, leavesDatabase, linksOf, protections, removesRows } from "../../rule/rule.ts";
+import { isOutsideStep, isRanked, linksOf, protections, removesRows } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
 import type { Partitioning } from "../../rule/timing.ts";
 import type { Partition } from "./catalog.ts";
@@ -18,7 +18,7 @@ import { isIn } from "./catalog.ts";
 export function hindranceOf(rule: Rule): string | undefined {
   if (isRanked(rule)) return "the policy counts the newest rows";
   if (protections(rule.keep).length > 0) return "rows of another table may keep its rows";
-  if (leavesDatabase(rule)) return "its rows name things outside the database";
+  if (rule.steps.some(isOutsideStep)) return "its rows name things outside the database";
   if (linksOf(rule).length > 0) return "other rows hang on its rows";
   const isDoneByDrop = (step: Step): boolean => step.role === "remove";
   return rule.steps.every(isDoneByDrop) ? undefined : "an earlier action needs its rows";

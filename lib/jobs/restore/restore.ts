@@ -1,301 +1,311 @@
+/*
+ * Undoes a run from its undo records alone, so it works whatever the policy file says now. Batches come back in the
+ * reverse of the order in which they went, across all policies.
+ */
+
 import { sql } from "drizzle-orm";
-import { asFailure, MOST_ERRORS, type RetentionError } from "../../core/errors.ts";
-import { groupBy, halves } from "../../core/lists.ts";
+import { asFailure, MOST_ERRORS } from "../../core/errors.ts";
+import { groupBy, sum } from "../../core/lists.ts";
 import type { RestoreReport, RunEvent } from "../../core/results.ts";
-import type { TableName } from "../../postgres/catalog/catalog.ts";
-import { displayName, findByName, readCatalog } from "../../postgres/catalog/catalog.ts";
-import { checkConstraints, type Database, type Transaction } from "../../postgres/client/database.ts";
+import { formatNumber } from "../../core/words.ts";
+import { DefinitionsChanged } from "../../engine/batch/audit.ts";
+import type { Catalog, Table, TableName } from "../../postgres/catalog/catalog.ts";
+import { displayName, readCatalog } from "../../postgres/catalog/catalog.ts";
+import { haveChanged } from "../../postgres/catalog/definition.ts";
+import type { Change } from "../../postgres/change.ts";
+import type { Database, Transaction } from "../../postgres/client/database.ts";
+import { autocommit } from "../../postgres/client/database.ts";
 import { RowFault, troubleOf } from "../../postgres/client/errors.ts";
 import { image } from "../../postgres/sql.ts";
-import { type AsideRecord, asideTable, readAside } from "../../saved/aside.ts";
-import { changeTo } from "../../saved/change.ts";
-import {
-  countSaved,
-  forget,
-  openRecords,
-  type Part,
-  positionsOf,
-  prolong,
-  savedRows,
-  savedRowsBesides,
-  type UndoRecord,
-  undoBatches,
-} from "../../saved/records.ts";
-import { takeLock } from "../../state/lock.ts";
+import type { AsideRecord } from "../../saved/aside.ts";
+import { asideName, asideTable, changeOfAside, readAside, readAsideTable } from "../../saved/aside.ts";
+import { moveAll } from "../../saved/empty-aside.ts";
+import { isAnyOf } from "../../saved/records.ts";
+import type { UndoRecord } from "../../saved/restorable.ts";
+import { countSaved, openRecords, prolong, readRecords, savedWhere } from "../../saved/restorable.ts";
+import { addEvent } from "../../state/history.ts";
 import { applyMigrations } from "../../state/migrate.ts";
 import { addPauses } from "../../state/pauses.ts";
-import { requireRun } from "../../state/runs.ts";
-import type { RunPolicyId } from "../../state/types.ts";
-import { bringBack } from "./bring-back.ts";
-import { chooseParts } from "./choose.ts";
-import {
-  type Reversal,
-  reinsert,
-  requireParents,
-  reversalOf,
-  revert,
-  turnedAway,
-  withdraw,
-} from "./reverse.ts";
+import { readRunPolicies, requireRun } from "../../state/runs.ts";
+import { attach, makePartition } from "./attach.ts";
+import type { Restoring } from "./attempt.ts";
+import { restoreBatch } from "./batches.ts";
+import type { RestoreRequest } from "./choose.ts";
+import { chooseWanted } from "./choose.ts";
+import { layoutsAmong, unlessFaulty } from "./conflicts.ts";
+import type { Wanted } from "./needs.ts";
+import { isOfWanted, withNeeds } from "./needs.ts";
+import type { Entry } from "./reversal.ts";
+import { linksBetween, referring, reversalOf } from "./reversal.ts";
 
 type PolicyRestore = RestoreReport["policies"][number];
-type Entry = UndoRecord & Reversal;
 
-interface Restoring {
+interface Progress {
   database: Database;
-  id: RunPolicyId;
-  tables: Map<string, PolicyRestore["tables"][number]>;
-  /** Records of rows and values that did not come back at once, by id. Newer rows may have their keys. */
-  contested: Map<number, Entry>;
-  restored: number;
-  conflicts: string[];
+  wanted: Wanted[];
+  /** By policy. */
+  reports: Map<string, PolicyRestore>;
+  batches: number;
+  observe(event: RunEvent): void;
 }
 
-export interface RestoreRequest {
-  runId: string;
-  policies?: string[];
-  /** Only these of the policy's rows, each with its family. */
-  keys?: string[];
-}
-
-/**
- * Undoes a run from its undo records alone, so it works whatever the policy file says now. It first pauses
- * each policy, or the next run would take the rows again.
- */
+/** Each policy is paused before its first row comes back, or the next run would take the rows again. */
 export async function restore(
   database: Database,
   request: RestoreRequest,
-  observe?: (event: RunEvent) => void,
+  observe: Progress["observe"] = () => {},
 ): Promise<RestoreReport> {
-  const { run, parts } = await database.transaction(async (tx) => {
-    const run = await requireRun(tx, request.runId);
+  const { runId, asked } = await database.transaction(async (tx) => {
+    const { id } = await requireRun(tx, request.runId);
     await applyMigrations(tx, "additive");
-    const parts = await chooseParts(tx, { ...request, runId: run.id });
-    for (const { policy } of parts) await prolong(tx, { runId: run.id, policy });
-    await addPauses(
-      tx,
-      parts.map(({ policy, details }) => ({ name: policy, table: details.table })),
-      `restored run ${run.id}`,
-    );
-    return { run, parts };
+    return { runId: id, asked: await chooseWanted(tx, { ...request, runId: id }) };
   });
+  const progress: Progress = { database, wanted: [], reports: new Map(), batches: 0, observe };
+  await database.transaction((tx) => takeUp(tx, progress, asked));
 
-  const policies: PolicyRestore[] = [];
-  const contested: Restoring["contested"] = new Map();
-  for (const { policy, resourcesDeleted, keys } of parts.toReversed()) {
-    const state = {
-      database,
-      id: { runId: run.id, policy },
-      contested,
-      tables: new Map(),
-      restored: 0,
-      conflicts: [],
-    };
-    policies.unshift({ name: policy, ...(await restorePolicy(state, keys, observe)), resourcesDeleted });
+  const partitions = (
+    await Promise.all(asked.map((id) => autocommit(database, (tx) => readAside(tx, id))))
+  ).flat();
+  // The rows that a partition refers to must be back before it can be attached.
+  if (partitions.length > 0) await pass(progress, ({ change }) => change.aside === undefined);
+  const troubles = new Map<number, string>();
+  for (const record of partitions) {
+    await restorePartition(progress, record, asked[0]?.roots).catch((error: unknown) => {
+      if (!troubleOf(error)) throw error;
+      troubles.set(
+        record.id,
+        `partition ${record.origin.name}, now ${asideName(record)}: ${asFailure(error).message}`,
+      );
+    });
   }
-  return { runId: run.id, policies };
+  // A row that failed may only have lacked one that came back later, so passes go on while they gain.
+  while (await pass(progress));
+
+  return database.transaction((tx) =>
+    conclude(
+      tx,
+      progress,
+      runId,
+      partitions.filter(({ id }) => troubles.has(id)),
+      troubles,
+    ),
+  );
 }
 
-/** A row that failed may only have lacked one that came back later, so passes go on while they gain. */
-async function restorePolicy(
-  state: Restoring,
-  keys?: string[],
-  observe?: (event: RunEvent) => void,
-): Promise<Omit<PolicyRestore, "name" | "resourcesDeleted">> {
-  const { database, id } = state;
-  if (keys) contest(state, (await database.transaction((tx) => readEntries(tx, id))).flat());
-  const aside = keys ? { rows: 0, conflicts: [] } : await restorePartitions(state);
-  let batch = 0;
-  do {
-    Object.assign(state, { restored: 0, conflicts: [] });
-    const batches = await database.transaction((tx) => readEntries(tx, id, keys));
-    for (const entries of batches) {
-      const [started, before] = [performance.now(), state.restored];
-      const [, roots] = await database.transaction((tx) =>
-        Promise.all([prolong(tx, id), openRecords(tx, entries, keys)]),
-      );
-      await restoreFamilies(state, entries, roots);
-      if (state.restored === before) continue;
-      const durationMs = Math.round(performance.now() - started);
-      observe?.({ type: "batch", ...id, batch: ++batch, rows: state.restored - before, durationMs });
-      observe?.({ type: "progress", ...id, share: Math.min(1, batch / batches.length) });
-    }
-  } while (state.restored > 0);
-  return {
-    tables: [...state.tables.values()],
-    conflicts: aside.rows + (await database.transaction((tx) => countSaved(tx, id, keys))),
-    conflictDetails: [...aside.conflicts, ...state.conflicts].slice(0, MOST_ERRORS),
+function reportOf({ reports }: Progress, name: string): PolicyRestore {
+  const report = reports.get(name) ?? {
+    name,
+    tables: [],
+    conflicts: 0,
+    conflictDetails: [],
+    resourcesDeleted: 0,
   };
+  reports.set(name, report);
+  return report;
 }
 
-/** Returns the rows of those that are still aside, and why. */
-async function restorePartitions(state: Restoring): Promise<{ rows: number; conflicts: string[] }> {
-  const { database, id } = state;
-  const left = { rows: 0, conflicts: [] as string[] };
-  const { names, records } = await database.transaction(async (tx) => ({
-    names: (await readCatalog(tx)).names,
-    records: await readAside(tx, id),
-  }));
-  for (const record of records) {
-    const { origin } = record;
-    const table = findByName({ names }, origin.table.schema, origin.table.name);
-    try {
-      if (!table) throw new RowFault(`its table "${origin.table.name}" no longer exists`);
-      await database.transaction((tx) => requireParentsOf(tx, state, table, record));
-      count(state, table, "inserted", await bringBack(database, record));
-    } catch (error) {
-      if (asFailure(error).kind !== "permanent" && troubleOf(error) !== "busy") throw error;
-      left.rows += record.rows;
-      left.conflicts.push(
-        `partition ${origin.name}, now retention.aside_${record.id}: ${asFailure(error).message}`,
-      );
-    }
+async function takeUp(tx: Transaction, progress: Progress, wanted: Wanted[]): Promise<void> {
+  for (const id of wanted.filter((each) => !progress.wanted.some(isOfWanted(each)))) {
+    const [[part]] = await Promise.all([readRunPolicies(tx, id.runId, id.policy), prolong(tx, id)]);
+    await addPauses(tx, [{ name: id.policy, table: part?.details.table }], `restored run ${id.runId}`);
+    reportOf(progress, id.policy).resourcesDeleted += part?.resourcesDeleted ?? 0;
   }
-  return left;
+  progress.wanted = wanted;
 }
 
-/** A foreign key would accept a newer row that has the key of a parent which has not come back. */
-async function requireParentsOf(
-  tx: Transaction,
-  state: Restoring,
-  { oid }: TableName,
-  record: AsideRecord,
-): Promise<void> {
-  if (state.contested.size === 0) return;
-  const catalog = await readCatalog(tx);
-  const aside = findByName(catalog, "retention", `aside_${record.id}`);
-  if (!aside) return;
-  const [table, { columns }] = [await catalog.table(oid), await catalog.table(aside.oid)];
-  const reversal = { change: changeTo(table, "delete", columns), table, columns, referrers: [] };
-  const rows = sql`(select ${image("_row", columns)} as _before from ${asideTable(record)} as _row)`;
-  for (const alike of contestedAlike(state))
-    for (const parents of alike.slice(0, 1))
-      await requireParents(tx, [reversal, rows], [parents, savedRowsBesides(alike, [], { roots: [] })]);
-}
-
-async function readEntries(tx: Transaction, id: RunPolicyId, keys?: string[]): Promise<Entry[][]> {
-  const catalog = await readCatalog(tx);
-  const batches: Entry[][] = [];
-  for (const records of await undoBatches(tx, id, keys)) {
-    const entries: Entry[] = [];
-    for (const record of records) entries.push({ ...record, ...(await reversalOf(catalog, record.change)) });
-    batches.push(entries);
-  }
-  return batches;
-}
-
-function contest({ contested }: Restoring, entries: Entry[]): void {
-  for (const entry of entries) if (entry.change.kind !== "insert") contested.set(entry.id, entry);
-}
-
-const contestedAlike = ({ contested }: Restoring): Entry[][] => [
-  ...groupBy(contested.values(), ({ change }) => JSON.stringify(change)).values(),
-];
-
-/** A family is one of the policy's rows, with all that changed on its account. */
-async function restoreFamilies(state: Restoring, entries: Entry[], roots: string[]): Promise<void> {
-  const conflict = roots.length > 0 && (await conflictIn(state, entries, { roots }));
-  if (!conflict) return;
-  contest(state, entries);
-  const taken =
-    conflict.code === UNIQUE_VIOLATION ? await takenAmong(state, entries, roots) : new Set<string>();
-  if (taken.size > 0) {
-    // Only those that the report will name are tried, to learn the cause of each.
-    for (const root of taken)
-      if (state.conflicts.length < MOST_ERRORS) await restoreRowByRow(state, entries, root);
-    return restoreFamilies(
-      state,
-      entries,
-      roots.filter((root) => !taken.has(root)),
-    );
-  }
-  for (const half of halves(roots)) await restoreFamilies(state, entries, half);
-  if (roots.length === 1) await restoreRowByRow(state, entries, roots[0] ?? "");
-}
-
-const UNIQUE_VIOLATION = "23505";
-
-/** The policy's rows whose key, or another unique value, is in use again. One trial finds them all, where halving would take many. */
-async function takenAmong({ database }: Restoring, entries: Entry[], roots: string[]): Promise<Set<string>> {
-  const taken = new Set<string>();
-  for (const entry of entries.filter(({ change }) => change.root))
-    for (const root of await turnedAway(database, entry, savedRows(entry, { roots }))) taken.add(root);
-  return taken;
-}
-
-async function restoreRowByRow(state: Restoring, entries: Entry[], root: string): Promise<void> {
-  const roots = [root];
-  for (const entry of entries) {
-    for (const position of await state.database.transaction((tx) => positionsOf(tx, entry, { roots }))) {
-      const conflict = await conflictIn(state, [entry], { roots, position });
-      if (!conflict) continue;
-      const key: string[] = JSON.parse(root);
-      if (state.conflicts.length < MOST_ERRORS)
-        state.conflicts.push(
-          `${displayName(entry.table)}, for the row with key ${key.join(", ")}: ${conflict.message}`,
-        );
-      // Without the policy's own row nothing else of the family belongs, and its tombstone still stands.
-      if (entry.change.root) return;
-    }
-  }
+function addConflict(progress: Progress, policy: string, detail: string): void {
+  const { conflictDetails } = reportOf(progress, policy);
+  if (conflictDetails.length < MOST_ERRORS && !conflictDetails.includes(detail)) conflictDetails.push(detail);
 }
 
 const COUNTED_AS = { delete: "inserted", update: "reverted", insert: "withdrawn" } as const;
 
-/** Reverses part of a batch in one transaction, or else changes nothing and returns what is in the way. */
-async function conflictIn(
-  state: Restoring,
-  entries: Entry[],
-  part: Part,
-): Promise<RetentionError | undefined> {
-  try {
-    const counts = await state.database.transaction(async (tx) => {
-      await takeLock(tx, "restore", state.id.runId);
-      for (const alike of contestedAlike(state)) {
-        const away = savedRowsBesides(alike, entries, part);
-        for (const parents of alike.slice(0, 1))
-          for (const entry of entries)
-            await requireParents(tx, [entry, savedRows(entry, part)], [parents, away]);
-      }
-      // A delete is a policy's last action, so its rows come back first.
-      const deletions = entries.filter(({ change }) => change.kind === "delete");
-      if (deletions.length > 0)
-        await reinsert(
-          tx,
-          deletions.map((entry) => [entry, savedRows(entry, part)]),
-        );
-      const counts: number[] = [];
-      for (const entry of entries) {
-        if (entry.change.kind === "update") await revert(tx, entry, savedRows(entry, part));
-        if (entry.change.kind === "insert") await withdraw(tx, entry, savedRows(entry, part));
-        counts.push(await forget(tx, entry, part));
-      }
-      await checkConstraints(tx);
-      return counts;
-    });
-    for (const [index, { table, change }] of entries.entries())
-      count(state, table, COUNTED_AS[change.kind], counts[index] ?? 0);
-    return undefined;
-  } catch (error) {
-    if (troubleOf(error) !== "faulty") throw error;
-    return asFailure(error);
-  }
-}
-
 function count(
-  state: Restoring,
+  progress: Progress,
+  policy: string,
   table: TableName,
-  as: "inserted" | "reverted" | "withdrawn",
+  kind: Change["kind"],
   rows: number,
 ): void {
   if (rows === 0) return;
-  const totals = state.tables.get(table.oid) ?? {
-    table: displayName(table),
-    inserted: 0,
-    reverted: 0,
-    withdrawn: 0,
+  const { tables } = reportOf(progress, policy);
+  const known = tables.find((each) => each.table === displayName(table));
+  const totals = known ?? { table: displayName(table), inserted: 0, reverted: 0, withdrawn: 0 };
+  if (!known) tables.push(totals);
+  totals[COUNTED_AS[kind]] += rows;
+}
+
+/** The records that fit their tables. Those that do not are conflicts. */
+async function readEntries(
+  tx: Transaction,
+  progress: Progress,
+  catalog: Catalog,
+): Promise<{ entries: Entry[]; unfit: UndoRecord[] }> {
+  const [entries, unfit]: [Entry[], UndoRecord[]] = [[], []];
+  for (const record of await readRecords(tx)) {
+    try {
+      entries.push({ ...record, ...(await reversalOf(catalog, record.change)) });
+    } catch (error) {
+      if (!(error instanceof RowFault)) throw error;
+      unfit.push(record);
+      if (progress.wanted.some(isOfWanted(record)))
+        addConflict(progress, record.policy, `${record.change.table}: ${error.message}`);
+    }
+  }
+  return { entries, unfit };
+}
+
+/** Goes once through the wanted records. True if another pass could do more. */
+async function pass(progress: Progress, isReady = (_entry: Entry): boolean => true): Promise<boolean> {
+  const { database, observe } = progress;
+  for (const report of progress.reports.values()) report.conflictDetails = [];
+  const { catalog, entries, unfit } = await database.transaction(async (tx) => {
+    const catalog = await readCatalog(tx);
+    const read = await readEntries(tx, progress, catalog);
+    await takeUp(tx, progress, await withNeeds(tx, read.entries, progress.wanted));
+    return { catalog, ...read };
+  });
+
+  let restored = 0;
+  const state: Restoring = {
+    database,
+    catalog,
+    unfinished: [],
+    busyStreak: 0,
+    wantsCauses: ({ policy }) => reportOf(progress, policy).conflictDetails.length < MOST_ERRORS,
+    onConflict: ({ policy, table }, root, cause) =>
+      addConflict(
+        progress,
+        policy,
+        `${displayName(table)}, for the row with key ${JSON.parse(root).join(", ")}: ${cause}`,
+      ),
+    onRestored(counts) {
+      for (const [{ policy, table, change }, rows] of counts)
+        count(progress, policy, table, change.kind, rows);
+      restored += sum(counts.map(([, rows]) => rows));
+    },
   };
-  totals[as] += rows;
-  state.tables.set(table.oid, totals);
-  state.restored += rows;
+
+  // Where the policy's own rows have nowhere to go, none of their families comes back.
+  const isWanted = (entry: Entry): boolean =>
+    isReady(entry) &&
+    progress.wanted.some(isOfWanted(entry)) &&
+    !unfit.some((each) => each.change.root && isOfWanted(each)(entry));
+  const batches = [...groupBy(entries.filter(isWanted), ({ batch }) => String(batch)).values()];
+  try {
+    for (const [index, batch] of batches.entries()) {
+      const {
+        runId = "",
+        policy = "",
+        roots,
+      } = progress.wanted.find((each) => batch.some(isOfWanted(each))) ?? {};
+      const [started, before] = [performance.now(), restored];
+      await restoreBatch(state, batch, roots);
+      if (restored === before) continue;
+      const durationMs = Math.round(performance.now() - started);
+      observe({
+        type: "batch",
+        runId,
+        policy,
+        batch: ++progress.batches,
+        rows: restored - before,
+        durationMs,
+      });
+      observe({ type: "progress", runId, policy, share: (index + 1) / batches.length });
+    }
+  } catch (error) {
+    const isStale =
+      error instanceof DefinitionsChanged ||
+      (asFailure(error).code?.startsWith("42") &&
+        (await autocommit(database, (tx) =>
+          haveChanged(
+            tx,
+            entries.map(({ table }) => table),
+          ),
+        )));
+    if (!isStale) throw error;
+    return true;
+  }
+  return (
+    restored > 0 && [...progress.reports.values()].some(({ conflictDetails }) => conflictDetails.length > 0)
+  );
+}
+
+/** Attaches it, or else turns its rows into records, which the next pass restores. */
+async function restorePartition(progress: Progress, record: AsideRecord, keys?: string[]): Promise<void> {
+  const { database } = progress;
+  if (keys) {
+    const moved = await database.transaction(async (tx) =>
+      openRecords(
+        tx,
+        (await readRecords(tx)).filter(({ change }) => change.aside === record.id),
+        keys,
+      ),
+    );
+    return moved.length > 0 ? makePartition(database, record) : undefined;
+  }
+  const table = await database.transaction((tx) => tableIfAttachable(tx, progress, record));
+  const rows = table && (await attach(database, record));
+  if (table && rows !== undefined) return count(progress, record.policy, table, "delete", rows);
+  await makePartition(database, record);
+  await moveAll(database, record);
+}
+
+/** No column has been renamed, and no row refers to a saved one, whose key a stranger may have by now. */
+async function tableIfAttachable(
+  tx: Transaction,
+  progress: Progress,
+  record: AsideRecord,
+): Promise<Table | undefined> {
+  const catalog = await readCatalog(tx);
+  const aside = await readAsideTable(catalog, record);
+  if (!aside) throw new RowFault("its table in the retention schema has been dropped");
+  const names = aside.columns.map(({ name }) => name);
+  const reversal = await reversalOf(catalog, changeOfAside(record, names));
+  if (reversal.columns.some(({ name }, index) => name !== names[index])) return undefined;
+
+  const rows = sql`(select 0 as _record, 0 as _position, '' as _root, ${image("_row", aside.columns)} as _before from ${asideTable(record)} as _row)`;
+  const orphans = layoutsAmong((await readEntries(tx, progress, catalog)).entries).flatMap(
+    ({ reversal: parent, records }) =>
+      linksBetween(reversal, parent).map(
+        (link) =>
+          sql`${referring([reversal, rows], [parent, savedWhere(isAnyOf(records.map(({ id }) => id)))], link)} limit 1`,
+      ),
+  );
+  return (await unlessFaulty(tx, orphans)).length === 0 ? reversal.table : undefined;
+}
+
+/** What did not come back is what is still saved. */
+async function conclude(
+  tx: Transaction,
+  progress: Progress,
+  runId: string,
+  stillAside: AsideRecord[],
+  troubles: Map<number, string>,
+): Promise<RestoreReport> {
+  for (const { id, policy, rows } of stillAside) {
+    reportOf(progress, policy).conflicts += Math.max(1, rows);
+    addConflict(progress, policy, troubles.get(id) ?? "");
+  }
+  for (const wanted of progress.wanted) {
+    const { rows, expired } = await countSaved(tx, wanted, wanted.roots);
+    const report = reportOf(progress, wanted.policy);
+    report.conflicts += rows;
+    if (expired > 0)
+      addConflict(
+        progress,
+        wanted.policy,
+        `${formatNumber(expired)} of the saved rows have expired, and cannot be restored`,
+      );
+    const outcome =
+      report.conflicts > 0 ? `${formatNumber(report.conflicts)} rows did not come back` : "all came back";
+    addEvent(tx, {
+      kind: "restore",
+      policy: wanted.policy,
+      runId: wanted.runId,
+      detail: wanted.roots ? `some keys; ${outcome}` : outcome,
+    });
+  }
+  const policies = [...progress.reports.values()];
+  return { runId, ok: policies.every(({ conflicts }) => conflicts === 0), policies };
 }

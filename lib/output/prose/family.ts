@@ -15,7 +15,7 @@ const MOST_BRANCHES = 20;
 const resourceText = ({ kind, count: total }: ResourceCount): string => count(total, kind.slice(0, -1));
 
 export const outsideTexts = (resources: ResourceCount[]): string[] =>
-  resources.map((each) => `${resourceText(each)} deleted for good`);
+  resources.map((each) => `${resourceText(each)} deleted ${each.waits ? "when the undo ends" : "for good"}`);
 
 /** Each table stands under the one that its rows hang on. Of a large family, only the largest branches do. */
 export function familyTexts(family: Relative[]): string[] {

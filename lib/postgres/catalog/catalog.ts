@@ -17,6 +17,8 @@ export interface TableName {
 
 export interface Column {
   name: string;
+  /** Its `attnum`, which a rename does not change. */
+  number: number;
   /** Beneath any domain, and without its length or precision, so that a cast to it never cuts or rounds a value. */
   type: string;
   fullType: string;
@@ -67,6 +69,8 @@ export interface Table extends TableName, Defined {
   /** Its partitions whose concurrent detach has not finished. Queries on the table do not see their rows. */
   halfDetached: { name: string; parent: string }[];
   columns: Column[];
+  /** The highest number that any of its columns has had. */
+  lastColumnNumber: number;
   /** What an average row takes on disk, where that is known. */
   rowBytes: number | null;
   /** The primary key, or else a unique index on columns that are never null. Empty without either. */
@@ -255,7 +259,7 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
       where i.indrelid = (table target) and i.indisvalid and am.amname = 'btree'
     )
     select c.oid::text, n.nspname as schema, c.relname as name, pg_table_is_visible(c.oid) as visible,
-      c.relkind = 'p' as partitioned,
+      c.relkind = 'p' as partitioned, c.relnatts as "lastColumnNumber",
       to_json(array(
         select distinct attname from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = partattrs[0]
         where (partrelid = c.oid or partrelid in (table descendants)) and partstrat = 'r' and partnatts = 1)) as "rangeColumns",
@@ -281,7 +285,7 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
         select from pg_index where indrelid = any(array(table family)) and (indisunique or indisexclusion)) as "canConflict",
       to_json(array(
         select json_build_object(
-          'name', attname, 'type', format_type(base.oid, -1), 'fullType', format_type(atttypid, atttypmod),
+          'name', attname, 'number', attnum, 'type', format_type(base.oid, -1), 'fullType', format_type(atttypid, atttypmod),
           'baseType', base.typname, 'notNull', attnotnull, 'asOutput', base.typname = 'bpchar' and base.length < 0,
           'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '',
           'default', (select pg_get_expr(adbin, adrelid) from pg_attrdef where adrelid = attrelid and adnum = attnum))

@@ -24,12 +24,18 @@ import { sharedByStaying, waitsForSharers } from "./sharing.ts";
 const intoOwnTable = (rule: Pick<Rule, "table" | "steps">): Link[] =>
   linksOf(rule).filter(({ child }) => overlaps(child, rule.table));
 
-/**
- * The delete could cascade to a row that is due for the earlier actions, which it would then miss. Such a row goes
- * first, or with its ancestor, in its own right.
- */
+/** The links by which a delete could take, or overwrite, a row of the table that an earlier action has yet to see as it is. */
+const spoiling = (rule: Pick<Rule, "table" | "steps">): Link[] =>
+  intoOwnTable(rule).filter(
+    (link) => deletes(link) || (link.on === "delete" && link.writes.length > 0 && keepsWhatGoes(rule)),
+  );
+
+const keepsWhatGoes = ({ steps }: Pick<Rule, "steps">): boolean =>
+  steps.filter(isDatabaseStep).some(({ isArchived, role }) => isArchived || role === "accompany");
+
+/** Such a row goes first, or with its ancestor, in its own right. */
 const goesLeavesFirst = (rule: Rule): boolean =>
-  !rule.above && rule.policy.actions.length > 1 && removesRows(rule) && intoOwnTable(rule).some(deletes);
+  !rule.above && rule.policy.actions.length > 1 && removesRows(rule) && spoiling(rule).length > 0;
 
 /** Deleting one of the policy's rows can unblock another. */
 export function blocksItself(rule: Rule): boolean {
@@ -97,11 +103,12 @@ export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
   ];
 
   const back = intoOwnTable({ table, steps: groupSet.steps }).filter(deletes);
-  if (goesLeavesFirst(rule) && back.length > 0) {
-    const due = sql`select _reach._root, _reach._oid, _reach._tid from ${sourceOf(groupSet, rowsIn(table, back))}
+  const spoilt = spoiling({ table, steps: groupSet.steps });
+  if (goesLeavesFirst(rule) && spoilt.length > 0) {
+    const due = sql`select _reach._root, _reach._oid, _reach._tid from ${sourceOf(groupSet, rowsIn(table, spoilt))}
       where ${matchesWithin(groupSet, undefined)}`;
     const query = sql`select _root, _by from ${paired(due, GIVEN, "_oid, _tid")} as _due where _root is not null`;
-    obstacles.push({ query, links: back, table });
+    obstacles.push({ query, links: spoilt, table });
   }
   // The policy's row itself goes only by its own delete, and then last.
   const early = top ? back : back.filter(({ stage }) => stage !== stageOfRemoval(groupSet));

@@ -83,7 +83,9 @@ async function lookalikes(
     const table = await catalog.table(oid);
     const explained = new Set([
       ...keysFrom(graph, table).flatMap(({ childColumns }) => childColumns),
-      ...(overlaps(table, people) ? people.key : []),
+      ...(overlaps(table, people)
+        ? [...people.key, ...links.flatMap(({ pairs }) => pairs.map(({ ours }) => ours))]
+        : []),
     ]);
     for (const { name } of suspects) {
       const pairs = patterns

@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import { resourceNamesOf } from "../../policy/action.ts";
+import { handlerOf, resourceNamesOf } from "../../policy/action.ts";
 import type { Action, Reference, ResourceName } from "../../policy/types.ts";
 import { type Column, displayName, type Table } from "../../postgres/catalog/catalog.ts";
 import { aliased, cast, column, fragment, text } from "../../postgres/sql.ts";
@@ -54,7 +54,8 @@ export async function bindOutside(
         `an earlier action sets "${cut}", by which ${action.kind} finds its rows. Swap them.`,
       );
   }
-  return { role: "outside", action, join, store, columns, service, needs: needsToLock(holder) };
+  const waits = binder.policy.undo !== undefined && handlerOf(action) === undefined;
+  return { role: "outside", action, join, store, columns, service, waits, needs: needsToLock(holder) };
 }
 
 export async function bindResourceColumns(binder: Binder, action: Action): Promise<ResourceColumn[]> {

@@ -1,12 +1,12 @@
 import { sql } from "drizzle-orm";
 import { resourceNamesOf } from "../../policy/action.ts";
 import type { Warning } from "../../policy/types.ts";
-import type { Table } from "../../postgres/catalog/catalog.ts";
 import { rowSetOf } from "../../postgres/rows.ts";
 import { BindError, type Binder, findTable, probe } from "../binder.ts";
 import type { Step } from "../rule.ts";
 import { deletedTables, isOutsideStep, type OutsideStep, type Rule, wholeRule } from "../rule.ts";
 import { bindResourceColumns, type ResourceColumn } from "./columns.ts";
+import { holderOf } from "./keys-named.ts";
 import { survivorsQuery } from "./survivors.ts";
 
 /** Every column in the file that names things in a store from which the rule deletes. Each is known to compile. */
@@ -112,8 +112,6 @@ async function binderFor(binder: Binder, table: string): Promise<Binder> {
     },
   };
 }
-
-const holderOf = ({ join, table }: ResourceColumn): Table => join?.table ?? table;
 
 const isSameColumn = (a: ResourceColumn, b: ResourceColumn): boolean =>
   a.store === b.store && holderOf(a) === holderOf(b) && a.written === b.written && a.folders === b.folders;

@@ -3,7 +3,8 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { keyOf, type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { all, integer, unionAll } from "../../postgres/sql.ts";
 import { reached } from "../family/reach.ts";
-import { type GroupSet, isOutsideStep, type OutsideStep } from "../rule.ts";
+import type { GroupSet, OutsideStep } from "../rule.ts";
+import { callsAtOnce } from "../rule.ts";
 import type { ResourceColumn } from "./columns.ts";
 import type { Resource } from "./service.ts";
 
@@ -56,7 +57,7 @@ export async function readNamed(
   isDue?: (step: OutsideStep) => SQL,
 ): Promise<Named[][] | undefined> {
   const named = Array.from({ length: count }, (): Named[] => []);
-  for (const step of steps.filter(isOutsideStep)) {
+  for (const step of steps.filter(callsAtOnce)) {
     const found = await tx.rows<Omit<Named, "step"> & { _root: number }>(sql`
       select _root, container, name, "isName" from (
         select * from ${referencesQuery(step, rows)} where ${all([isDue?.(step)])} limit (select ${integer(MOST_REFERENCES + 1)})) as _some
@@ -70,3 +71,11 @@ export async function readNamed(
   }
   return named;
 }
+
+/** Why it must not be touched, if it must not. */
+export const objectionTo = (named: Named): string | undefined =>
+  named.isName ? named.step.service.objection?.(named) : "it gives JSON that is not a name";
+
+/** Each with its final slash. */
+export const foldersAround = (key: string): string[] =>
+  [...key.matchAll(/\//g)].map(({ index }) => key.slice(0, index + 1));

@@ -35,6 +35,8 @@ export interface Service {
   tellsMissing?: boolean;
   /** The error codes with which one malformed name fails a whole call. */
   malformed?: string[];
+  /** The key that a name stands for, where that may be another text, as it is for a URL. */
+  keyOf?(name: string): string;
   /** Why the resource must not be touched, if it must not. */
   objection?(resource: Resource): string | undefined;
   /** The items that make up a resource. By default it is one item. No lock is held meanwhile. */

@@ -12,7 +12,7 @@ import type { Step } from "../rule.ts";
 import { type GroupSet, isDatabaseStep, linksOf, removesRows, stampsIn, topOf } from "../rule.ts";
 import type { ResourceColumn } from "./columns.ts";
 import { isRowOf } from "./records.ts";
-import { namesOf, resourceId } from "./references.ts";
+import { foldersAround, namesOf, resourceId } from "./references.ts";
 import type { Resource } from "./service.ts";
 import { bytesOf, mayBeEncoded, readingsOf } from "./urls.ts";
 
@@ -28,16 +28,23 @@ const STRONGEST_LAST: (Sharing | undefined)[] = ["ours", "undecided", "named", "
 
 /** By `resourceId`. */
 export async function findShared(
-  { tx, rows }: Claimed,
+  { tx, rows }: Pick<Claimed, "tx" | "rows">,
   groupSet: GroupSet,
   store: string,
   wanted: Resource[],
 ): Promise<Map<string, Sharing>> {
   const shared = new Map<string, Sharing>();
-  for (const source of groupSet.rule.resourceColumns.filter((each) => each.store === store)) {
-    const found = await tx.rows<Resource & { locked: boolean | null }>(
-      survivorsQuery(groupSet, source, rows, wanted),
-    );
+  const answers = await Promise.all(
+    groupSet.rule.resourceColumns
+      .filter((each) => each.store === store)
+      .map(async (source) => ({
+        source,
+        found: await tx.rows<Resource & { locked: boolean | null }>(
+          survivorsQuery(groupSet, source, rows, wanted),
+        ),
+      })),
+  );
+  for (const { source, found } of answers) {
     const sharingOf = (locked: boolean | null): Sharing =>
       locked === null ? "ours" : !locked ? "undecided" : source.folders ? "inside" : "named";
     const bySpelling = new Map(found.map((each) => [resourceId(each), sharingOf(each.locked)]));
@@ -54,10 +61,7 @@ export async function findShared(
 
 /** Every value by which the column would name the resource. A folder names all that lies in it. */
 function spellingsOf({ folders, scheme }: ResourceColumn, { container, name }: Resource): Resource[] {
-  const around = [...name.matchAll(/\//g)].flatMap(({ index }) => [
-    name.slice(0, index),
-    name.slice(0, index + 1),
-  ]);
+  const around = foldersAround(name).flatMap((folder) => [folder.slice(0, -1), folder]);
   const bare = (folders ? around : [name]).filter((each) => each !== "");
   return [...bare, ...(scheme ? bare.map((each) => scheme + each) : [])].map((each) => ({
     container,

@@ -1,0 +1,52 @@
+/* Which policy deletes the resources that wait. Their own may have been renamed, changed or removed since it marked them. */
+
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import type { WaitingResources } from "../../core/results.ts";
+import { formatNumber } from "../../core/words.ts";
+import { handlerOf } from "../../policy/action.ts";
+import type { PolicyFile } from "../../policy/types.ts";
+import { readCatalog } from "../../postgres/catalog/catalog.ts";
+import type { Transaction } from "../../postgres/client/database.ts";
+import { texts } from "../../postgres/sql.ts";
+import { bindPolicies } from "../../rule/bind-all.ts";
+import type { OutsideStep, Rule } from "../../rule/rule.ts";
+import { isOutsideStep, stepsOn } from "../../rule/rule.ts";
+import { deferredBy, readDeferred } from "../../saved/deferred.ts";
+import type { MarkSet } from "../../state/marks.ts";
+import { mayRead } from "../../state/migrate.ts";
+import { pauses } from "../../state/schema.ts";
+
+export const deletingSteps = (rule: Rule): OutsideStep[] =>
+  stepsOn(rule)
+    .filter(isOutsideStep)
+    .filter(({ action }) => handlerOf(action) === undefined);
+
+export const stepFor = (rule: Rule, { subject }: MarkSet): OutsideStep | undefined =>
+  deletingSteps(rule).find((step) => deferredBy(step, "").subject === subject);
+
+/** Of a mark: it is the policy's own, or that of a policy which has left the file and is not paused. */
+export const isTakenUpBy = ({ file, policy }: Rule): SQL =>
+  sql`(policy = ${policy.name} or policy <> all(${texts(file.policies.map(({ name }) => name))})
+    and policy not in (select policy from ${pauses}))`;
+
+/** All that waits, by the policy that marked it. */
+export async function waitingResources(tx: Transaction, file: PolicyFile): Promise<WaitingResources[]> {
+  const sets = (await mayRead(tx, "marks")) ? await readDeferred(tx) : [];
+  if (sets.length === 0) return [];
+  const enabled = file.policies.filter((policy) => policy.enabled !== false);
+  const { rules } = await bindPolicies(tx, await readCatalog(tx), file, enabled);
+
+  return sets.map((set) => {
+    const hasLeft = !file.policies.some(({ name }) => name === set.policy);
+    const isTakenUp = rules.some(
+      (rule) => (hasLeft || rule.policy.name === set.policy) && stepFor(rule, set),
+    );
+    const [, table = ""]: string[] = JSON.parse(set.subject);
+    return { policy: set.policy, table, count: set.count, dueAt: set.dueAt, stranded: !isTakenUp };
+  });
+}
+
+export const describeStranded = ({ policy, table, count }: WaitingResources): string =>
+  `Policy "${policy}" left ${formatNumber(count)} resources of ${table} waiting for its undo to end, and no enabled policy will ` +
+  'delete them. Keep a policy of that name, or a renamed one, with the same outside action until they have gone. It may say where: "false".';

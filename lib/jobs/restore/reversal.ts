@@ -1,0 +1,141 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import type { Catalog, Column, ForeignKey, Table } from "../../postgres/catalog/catalog.ts";
+import { columnsNamed, findByName, overlaps } from "../../postgres/catalog/catalog.ts";
+import type { Change } from "../../postgres/change.ts";
+import { RowFault } from "../../postgres/client/errors.ts";
+import { all, cast, column, fragment, integer, list, name, paired } from "../../postgres/sql.ts";
+import type { UndoRecord } from "../../saved/restorable.ts";
+
+/** An undo record's change, held against the table as it is now. */
+export interface Reversal {
+  change: Change;
+  table: Table;
+  /** In the order of the record. */
+  columns: Column[];
+  /** The keys and `belongsTo` by which the saved values refer to other rows. */
+  parents: ParentLink[];
+}
+
+export interface ParentLink {
+  parent: Table;
+  childColumns: string[];
+  parentColumns: string[];
+  /** Absent from a `belongsTo`. */
+  key?: ForeignKey;
+  where?: string;
+}
+
+/** A record that can be restored. */
+export type Entry = UndoRecord & Reversal;
+
+/** A relation of `(_record, _position, _root, _before, _after)`. */
+export type Saved = SQL;
+
+const missing = (what: string): RowFault =>
+  new RowFault(`${what} no longer exists. Put it back under that name, then restore again.`);
+
+/** Throws a `RowFault` where the rows have nowhere to go, or a value of theirs has not. */
+export async function reversalOf(catalog: Catalog, change: Change): Promise<Reversal> {
+  const [lost] = change.lost ?? [];
+  if (lost)
+    throw new RowFault(
+      `a migration dropped column "${lost}" from the partition while it was set aside, so its values are gone`,
+    );
+  const table = await tableOf(catalog, change);
+  const columns = columnsOf(table, change);
+
+  const parents: ParentLink[] = [];
+  for (const key of table.references) parents.push({ ...key, key, parent: await catalog.table(key.parent) });
+  for (const link of change.belongsTo ?? []) {
+    const found = findByName(catalog, link.schema, link.table);
+    if (found) parents.push({ ...link, parent: await catalog.table(found.oid) });
+  }
+  const restored = columns.filter(
+    (_, index) => !change.written || change.written.includes(change.columns[index] ?? ""),
+  );
+  const isRestored = ({ childColumns }: ParentLink): boolean =>
+    childColumns.every((name) => columns.some((each) => each.name === name)) &&
+    restored.some(({ name }) => childColumns.includes(name));
+  return { change, table, columns, parents: change.kind === "insert" ? [] : parents.filter(isRestored) };
+}
+
+/** After a dump and a reload an oid means nothing, so it counts only where the columns agree too. */
+async function tableOf(catalog: Catalog, { schema, table: name, source, columns }: Change): Promise<Table> {
+  const named = findByName(catalog, schema, name);
+  if (named) return catalog.table(named.oid);
+  const [renamed] = await catalog.tables(
+    catalog.names.filter(({ oid }) => oid === source?.oid).map(({ oid }) => oid),
+  );
+  if (renamed && columnsNamed(renamed, columns).length === columns.length) return renamed;
+  throw missing(`table "${schema}.${name}"`);
+}
+
+/** A column is known by its number, which follows a rename, and otherwise by its name. */
+function columnsOf(table: Table, { columns, source }: Change): Column[] {
+  const isSameTable = source?.oid === table.oid && Math.max(...source.numbers) <= table.lastColumnNumber;
+  const byNumber = columns.map((_, index) =>
+    table.columns.find(({ number }) => isSameTable && number === source.numbers[index]),
+  );
+  return columns.map((wanted, index) => {
+    const found =
+      byNumber[index] ?? table.columns.find((each) => each.name === wanted && !byNumber.includes(each));
+    // Restoring the row without it would lose its value for good.
+    if (!found) throw missing(`column "${wanted}" of "${table.name}"`);
+    return found;
+  });
+}
+
+/** `row` is `_before` or `_after`. */
+export const savedText = (row: SQL, { columns }: Reversal, wanted: Column): SQL =>
+  sql`${row}[${integer(columns.indexOf(wanted) + 1)}]`;
+export const savedValue = (row: SQL, reversal: Reversal, wanted: Column): SQL =>
+  cast(savedText(row, reversal, wanted), wanted.type);
+
+/** The key's columns, where the record has them all. */
+export function keyColumns({ table, columns }: Reversal): Column[] {
+  const key = columns.filter(({ name }) => table.key.includes(name));
+  return key.length === table.key.length ? key : [];
+}
+
+/** The saved rows with their table's columns and name, beside `_saved_record`, `_saved_position` and `_saved_root`. */
+export function asTableRows(reversal: Reversal, saved: Saved): SQL {
+  const values = reversal.columns.map(
+    (each) => sql`${savedValue(sql`_before`, reversal, each)} as ${name(each.name)}`,
+  );
+  return sql`(select _record as _saved_record, _position as _saved_position, _root as _saved_root, ${list(values)}
+    from ${saved} as _saved) as ${name(reversal.table.name)}`;
+}
+
+/** A query for `(_record, _position, _root, _link)`, where `_link` is the values of these columns as one text. */
+export function linkValues(reversal: Reversal, saved: Saved, columns: string[], where?: string): SQL {
+  const values = columns.map((each) => column(reversal.table.name, each));
+  return sql`select _saved_record as _record, _saved_position as _position, _saved_root as _root, ${asLink(values)} as _link
+    from ${asTableRows(reversal, saved)}
+    where ${all([...values.map((value) => sql`${value} is not null`), where ? fragment(where) : undefined])}`;
+}
+
+const asLink = (values: SQL[]): SQL =>
+  sql`array[${list(values.map((value) => sql`${value}::text`))}] collate "C"`;
+
+/** The links by which the rows of `child` can refer to those that `parent` would put back. */
+export const linksBetween = (child: Reversal, { table, columns, change }: Reversal): ParentLink[] =>
+  child.parents.filter(
+    ({ parent, parentColumns }) =>
+      change.kind !== "insert" &&
+      overlaps(parent, table) &&
+      parentColumns.every((name) => columns.some((each) => each.name === name)) &&
+      (!change.written || parentColumns.some((name) => change.written?.includes(name))),
+  );
+
+/** A query for pairs of saved rows: `(_record, _position, _root)` of a child, and `_to_record`, `_to_position` and `_to_root` of its parent. */
+export function referring(
+  [child, children]: [Reversal, Saved],
+  [parent, parents]: [Reversal, Saved],
+  link: ParentLink,
+): SQL {
+  const theirs = sql`select _record as _to_record, _position as _to_position, _root as _to_root, _link
+    from (${linkValues(parent, parents, link.parentColumns)}) as _parents`;
+  return sql`select * from ${paired(linkValues(child, children, link.childColumns, link.where), theirs, "_link")} as _pairs
+    where _record is not null and _to_record is not null`;
+}
