@@ -33,13 +33,19 @@ export async function handler(
     return { PhysicalResourceId: "retention-check", Data: { Verdict: verdict } };
   }
 
+  const deployed = () => ({
+    PhysicalResourceId: "retention-schema",
+    Data: { DeployedAt: new Date().toISOString() },
+  });
   try {
     const consent = { subscribersMigratedTo: setting("SUBSCRIBERS_MIGRATED_TO") };
     telemetry.logger.info("migrated", await patiently(({ database }) => migrate(database, consent)));
-    return { PhysicalResourceId: "retention-schema", Data: { DeployedAt: new Date().toISOString() } };
+    return deployed();
   } catch (thrown) {
     const error = asFailure(thrown);
     telemetry.logFailure("migration failed", error);
-    throw error;
+    // A new migration or another database makes a new resource. An Update may be part of a rollback, which must not fail.
+    if (event.RequestType === "Create") throw error;
+    return deployed();
   }
 }

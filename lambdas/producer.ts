@@ -3,7 +3,7 @@ import { execute } from "../lib/aws/commands.ts";
 import { deadlineOf, TO_WIND_UP_MS } from "../lib/aws/deadline.ts";
 import { deployment } from "../lib/aws/deployment.ts";
 import { ERASURE_ALIAS, ON_DEMAND_ALIAS, requiredSetting } from "../lib/aws/environment.ts";
-import { parseCommand, type Reply } from "../lib/aws/protocol.ts";
+import { parseCommand, type Reply, withoutKeys } from "../lib/aws/protocol.ts";
 import { sqsQueue } from "../lib/aws/queue.ts";
 import { fitted } from "../lib/aws/reply.ts";
 import { telemetryOf } from "../lib/aws/telemetry.ts";
@@ -27,7 +27,7 @@ export async function handler(event: unknown, context: Context): Promise<Reply> 
     if (alias && command.command !== only)
       throw refused(`The ${alias} alias takes only the command "${only}".`);
     attended = !alias && command.command !== "scheduled" && command.command !== "start";
-    telemetry.logger.info("request", { request: command });
+    telemetry.logger.info("request", { request: withoutKeys(command) });
 
     const result = await withEngine(telemetry, deadline, (engine) =>
       execute(command, { engine, queue: queue(), telemetry, deadline, requestId: context.awsRequestId }),

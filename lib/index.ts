@@ -4,6 +4,7 @@ export type { Handler } from "./core/handlers.ts";
 import type { CoverageReport } from "./commands/coverage/report.ts";
 import type { StatsReport, StatusReport } from "./commands/health.ts";
 import { asFailure, type RetentionError } from "./core/errors.ts";
+import type { HistoryReport } from "./core/history.ts";
 import type { EraseReport, Receipt, ReceiptsReport } from "./core/receipts.ts";
 import {
   type CheckReport,
@@ -25,12 +26,14 @@ import type {
 export { RetentionError } from "./core/errors.ts";
 export type { RunEvent } from "./core/results.ts";
 export { coverageMarkdown } from "./output/markdown/coverage.ts";
+export { historyMarkdown } from "./output/markdown/history.ts";
 export { planMarkdown } from "./output/markdown/plan.ts";
 export { toPrometheus } from "./output/prometheus.ts";
 export type {
   CheckReport,
   CoverageReport,
   EraseReport,
+  HistoryReport,
   PlanReport,
   Receipt,
   ReceiptsReport,
@@ -132,6 +135,13 @@ export function stats(
   options: DatabaseOptions & { since?: string; policies?: string[]; tenant?: string } = {},
 ): Promise<StatsReport> {
   return call("stats", options, TAKES.database);
+}
+
+/** All that the policies have ever done. `since` is a duration. */
+export function history(
+  options: PolicyOptions & { since?: string; by?: "day" | "month" } = {},
+): Promise<HistoryReport> {
+  return call("history", options, TAKES.file);
 }
 
 /** Creates or upgrades the `retention` schema. */

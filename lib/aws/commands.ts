@@ -15,6 +15,7 @@ import { startRun, toQueue } from "../run/produce.ts";
 import { failedToStart } from "../state/past-runs.ts";
 import { requiredSetting } from "./environment.ts";
 import type { ProducerRequest, Results } from "./protocol.ts";
+import { dimensionOf, ratesOf } from "./rates.ts";
 import { firstHolds } from "./reply.ts";
 import { HOLDS_LOGGED, type Telemetry } from "./telemetry.ts";
 
@@ -41,11 +42,17 @@ export async function execute(
   };
   switch (command.command) {
     case "scheduled": {
+      const { rate, scheduledTime } = command;
       telemetry.publish({ ScheduledRuns: 1 });
-      if (command.dryRun) return dryRun(invocation);
-      // Two deployments can share a database and a scheduled time.
-      const key = `schedule ${process.env.POWERTOOLS_SERVICE_NAME} ${command.scheduledTime}`;
-      return runUnattended(invocation, { trigger: "schedule", key });
+      if (rate !== undefined) telemetry.publishFor(dimensionOf(rate), { ScheduledRuns: 1 });
+      // During a deployment, a schedule can fire that the file no longer has.
+      const { policies = [] } = ratesOf(engine.file).find(({ id }) => id === (rate ?? "")) ?? {};
+      if (command.dryRun) return dryRun(invocation, policies);
+      if (policies.length === 0 && engine.file.policies.length > 0) return { runId: null, policies: [] };
+
+      // Two deployments can share a database and a scheduled time, and so can two schedules of one.
+      const key = `schedule ${process.env.POWERTOOLS_SERVICE_NAME} ${scheduledTime}${rate ? ` ${rate}` : ""}`;
+      return runUnattended(invocation, { trigger: "schedule", key, policies });
     }
     case "start": {
       const { trigger = "on-demand", key = requestId, group, tenant } = command;
@@ -69,8 +76,8 @@ export async function execute(
   }
 }
 
-async function dryRun({ engine, telemetry }: Invocation): Promise<PlanReport> {
-  const planned = await plan(engine, {});
+async function dryRun({ engine, telemetry }: Invocation, policies: string[]): Promise<PlanReport> {
+  const planned = await plan(engine, { policies });
   for (const { name: policy, detail, ...result } of planned.policies) {
     const { matched, tableRows, reached, resources } = detail ?? {};
     telemetry.logger.info("plan", {

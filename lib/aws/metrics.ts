@@ -20,6 +20,8 @@ export const METRICS = {
   PoliciesHeld: "Count",
   PoliciesBehind: "Count",
   PoliciesOverdue: "Count",
+  /** Resources, archived rows and erasures that no run will take up, and rows whose hand-offs are not answered. */
+  StrandedWork: "Count",
   /** The age of the oldest request for an erasure that is still open. */
   OldestErasureRequest: "Seconds",
 } as const;
@@ -31,6 +33,8 @@ export const POLICY_METRICS = {
   Retries: "Count",
   Errors: "Count",
   Backlog: "Count",
+  /** Where there are several schedules, each counts here under a name of its own. */
+  ScheduledRuns: "Count",
 } as const;
 
 export type MetricName = keyof typeof METRICS;

@@ -9,7 +9,10 @@ const DAY_SECONDS = 86_400;
 /** Publishes the state that the database records, whoever ran the cleanups and however long ago. */
 export async function monitor(engine: Engine, telemetry: Telemetry): Promise<void> {
   const { total } = await stats(engine.database, { sinceSeconds: DAY_SECONDS });
-  const { now, policies, openRequests } = await status(engine);
+  const { now, policies, openRequests, waitingForArchive = [], waitingResources = [] } = await status(engine);
+  const stranded = [...openRequests, ...waitingForArchive, ...waitingResources].flatMap((each) =>
+    each.stranded ? each.policy : [],
+  );
   const ages = openRequests.map(({ since }) => (Date.parse(now) - Date.parse(since)) / 1000);
   const having = (...wanted: Concern[]): string[] =>
     policies.filter(({ concerns }) => concerns.some((one) => wanted.includes(one))).map(({ name }) => name);
@@ -23,6 +26,7 @@ export async function monitor(engine: Engine, telemetry: Telemetry): Promise<voi
     PoliciesHeld: held.length,
     PoliciesBehind: behind.length,
     PoliciesOverdue: overdue.length,
+    StrandedWork: stranded.length + having("unanswered").length,
     ...(engine.file.policies.some(({ onRequest }) => onRequest) && {
       OldestErasureRequest: Math.max(0, ...ages),
     }),

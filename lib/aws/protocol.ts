@@ -26,6 +26,7 @@ const REMOTE = {
   resume: { policies },
   status: { policies, group, tenant },
   stats: { policies },
+  history: { policies },
   // So many receipts fit one reply.
   erase: { keys: COMMANDS.erase.request.keys.max(500) },
   receipts: { policies },
@@ -38,7 +39,11 @@ export const isRemote = (name: string): name is RemoteName => Object.hasOwn(REMO
 
 /** Those that only a producer has. */
 const own = [
-  command("scheduled", { scheduledTime: z.iso.datetime({ offset: true }), dryRun: z.boolean() }),
+  command("scheduled", {
+    scheduledTime: z.iso.datetime({ offset: true }),
+    dryRun: z.boolean(),
+    rate: z.string().optional(),
+  }),
   command("start", start),
   command("policies", {}),
   command("queues", {}),
@@ -88,4 +93,12 @@ export function parseCommand(event: unknown): ProducerRequest {
 
   const causes = parsed.error.issues.map(({ path, message }) => [...path, message].join(": "));
   throw refused(`The request was refused. ${causes.join("; ")}.`, "UnreadableRequest");
+}
+
+/** For the log. A key names a person, and an erased one must not stay there. */
+export function withoutKeys(request: ProducerRequest): object {
+  if (request.command === "erase") return { ...request, keys: request.keys.length };
+  return (request.command === "plan" || request.command === "receipts") && request.key
+    ? { ...request, key: "(withheld)" }
+    : request;
 }

@@ -1,4 +1,5 @@
 import { Duration } from "aws-cdk-lib";
+import type { IMetric } from "aws-cdk-lib/aws-cloudwatch";
 import {
   Alarm,
   type AlarmProps,
@@ -11,6 +12,8 @@ import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import { type MetricName, MONITOR_INTERVAL_MINUTES } from "../aws/metrics.ts";
+import type { Rate } from "../aws/rates.ts";
+import { dimensionOf } from "../aws/rates.ts";
 import { longestGapHours } from "./cron.ts";
 import { metricsOf, type Watched } from "./metrics.ts";
 import type { RetentionProps } from "./props.ts";
@@ -47,6 +50,8 @@ const adviceFor = (limits: typeof THRESHOLDS) => ({
   ErasureOverdue:
     `A request for an erasure has been open for over ${Duration.seconds(limits.ErasureOverdue).toHumanString()}. ` +
     "Read why with `pg-retention receipts --open`, fix the cause, then run `pg-retention erase` again.",
+  StrandedWork:
+    "Resources, archived rows or erasures wait for a policy that has left the file, or handed-off rows stay. Run `pg-retention status`, which says what to put back.",
   MonitorSilent:
     'No health figures for an hour, so other alarms are blind. Search the stats function\'s log for "stats failed", and check that the database is reachable.',
   MissedRun:
@@ -67,18 +72,19 @@ const MAX_WARM_UP_MINUTES = 48 * 60;
 export interface AlarmOptions
   extends Pick<RetentionProps, "schedule" | "alarmThresholds" | "alarmOkActions"> {
   topic: ITopic;
-  cron: string;
+  rates: Rate[];
 }
 
 export function createAlarms(
   parent: Construct,
   watched: Watched,
-  { topic, cron, schedule: mode = "on", alarmThresholds = {}, alarmOkActions }: AlarmOptions,
+  { topic, rates, schedule: mode = "on", alarmThresholds = {}, alarmOkActions }: AlarmOptions,
 ): Alarm[] {
   const scope = new Construct(parent, "Alarms");
   const { queue, deadLetterQueue, failedRequestQueue, producer, onDemandProducer, consumer } = watched;
-  const { metric } = metricsOf(watched);
-  const windowHours = longestGapHours(cron) + SLACK_HOURS;
+  const { metric, policyMetric } = metricsOf(watched);
+  const windowOf = ({ schedule }: Rate): number => longestGapHours(schedule.cron) + SLACK_HOURS;
+  const windowHours = Math.max(...rates.map(windowOf));
 
   const given = Object.entries(alarmThresholds).filter(([, threshold]) => threshold !== undefined);
   const limits: typeof THRESHOLDS & Partial<Record<AlarmName, number>> = {
@@ -99,10 +105,11 @@ export function createAlarms(
     });
 
   // Where points are missing, CloudWatch looks further back for real ones, and so would fire late.
-  const silence = (name: MetricName, hours: number): Condition => ({
+  const SAMPLES = { statistic: "SampleCount" };
+  const silence = (a: IMetric, hours: number): Condition => ({
     metric: new MathExpression({
       expression: "FILL(a, 0)",
-      usingMetrics: { a: metric(name, { statistic: "SampleCount" }) },
+      usingMetrics: { a },
       ...hourly,
     }),
     comparisonOperator: LESS_THAN_THRESHOLD,
@@ -111,7 +118,7 @@ export function createAlarms(
     treatMissingData: TreatMissingData.BREACHING,
   });
 
-  const conditions: Record<AlarmName, Condition | undefined> = {
+  const conditions: Record<Exclude<AlarmName, "MissedRun">, Condition | undefined> = {
     // NumberOfMessagesSent would miss the messages that SQS moves itself.
     DeadJobs: { metric: deadLetterQueue.metricApproximateNumberOfMessagesVisible() },
     // Lambda's own Errors does not count the failures in a partial batch reply.
@@ -139,23 +146,40 @@ export function createAlarms(
       evaluationPeriods: Math.min(windowHours, MAX_WINDOW_HOURS),
     },
     ErasureOverdue: watched.erasure && { metric: gauge("OldestErasureRequest") },
-    MonitorSilent: silence("PoliciesHeld", 1),
-    MissedRun: missedRun(),
+    StrandedWork: { metric: gauge("StrandedWork") },
+    MonitorSilent: silence(metric("PoliciesHeld", SAMPLES), 1),
   };
 
-  function missedRun(): Condition | undefined {
+  function missedRun(rate: Rate): Condition | undefined {
     if (mode === "off") return undefined;
-    if (windowHours <= MAX_WINDOW_HOURS) return silence("ScheduledRuns", windowHours);
+    const runs =
+      rates.length > 1
+        ? policyMetric("ScheduledRuns", dimensionOf(rate.id), SAMPLES)
+        : metric("ScheduledRuns", SAMPLES);
+    if (windowOf(rate) <= MAX_WINDOW_HOURS) return silence(runs, windowOf(rate));
     // No alarm can look back far enough, so the database tells; but a dry run leaves no trace there.
     return mode === "on" ? { metric: gauge("PoliciesOverdue") } : undefined;
   }
 
-  return (Object.keys(advice) as AlarmName[]).flatMap((name) => {
-    const condition = conditions[name];
+  const wanted = [
+    ...Object.entries(conditions).map(([name, condition]) => ({
+      name: name as AlarmName,
+      id: name,
+      condition,
+      about: "",
+    })),
+    ...rates.map((rate) => ({
+      name: "MissedRun" as const,
+      id: `MissedRun${rate.id}`,
+      condition: missedRun(rate),
+      about: rates.length > 1 ? `This is the schedule "${rate.schedule.cron}". ` : "",
+    })),
+  ];
+  return wanted.flatMap(({ name, id, condition, about }) => {
     if (!condition) return [];
     const { evaluationPeriods = 1 } = condition;
-    const alarm = new Alarm(scope, name, {
-      alarmDescription: `${advice[name]} See "${name}" in pg-retention's docs/runbook.md.`,
+    const alarm = new Alarm(scope, id, {
+      alarmDescription: `${advice[name]} ${about}See "${name}" in pg-retention's docs/runbook.md.`,
       comparisonOperator: GREATER_THAN_THRESHOLD,
       threshold: limits[name] ?? 0,
       treatMissingData: TreatMissingData.NOT_BREACHING,

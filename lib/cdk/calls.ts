@@ -28,7 +28,10 @@ export function callsIn(scope: Construct, file: PolicyFile, { handlers = {} }: R
       `${scope.node.path}: the policies call "${name}", so handlers needs a Lambda function under that name.${hint}`,
     );
   };
-  const names = liveActions(file).flatMap((action) => handlerOf(action) ?? []);
+  const names = [
+    ...liveActions(file).flatMap((action) => handlerOf(action) ?? []),
+    ...file.policies.flatMap(({ notice, enabled }) => (notice && enabled !== false ? notice.handler : [])),
+  ];
   const arns = Object.fromEntries(names.map((name) => [name, arnOf(name)]));
   return {
     setting: names.length > 0 ? Stack.of(scope).toJsonString(arns) : undefined,

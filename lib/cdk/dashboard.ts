@@ -5,11 +5,16 @@ import {
   GraphWidget,
   type IAlarm,
   type IMetric,
+  SearchExpression,
 } from "aws-cdk-lib/aws-cloudwatch";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import type { Construct } from "constructs";
 import type { PolicyMetricName } from "../aws/metrics.ts";
+import { NAMESPACE } from "../aws/metrics.ts";
 import { metricsOf, type Watched } from "./metrics.ts";
+
+/** A dashboard takes 2,500 metrics, and a search counts as one. */
+const MOST_LINES = 100;
 
 export function createDashboard(
   scope: Construct,
@@ -21,7 +26,15 @@ export function createDashboard(
   const graph = (title: string, ...left: IMetric[]) =>
     new GraphWidget({ title, left, width: 8, period: Duration.hours(1), leftYAxis: { min: 0 } });
   const byPolicy = (title: string, name: PolicyMetricName, statistic = "Sum") =>
-    graph(title, ...policies.map((policy) => policyMetric(name, policy, { statistic })));
+    policies.length <= MOST_LINES
+      ? graph(title, ...policies.map((policy) => policyMetric(name, policy, { statistic })))
+      : graph(
+          title,
+          new SearchExpression({
+            expression: `SEARCH('{${NAMESPACE},policy,service} service="${watched.deploymentName}" MetricName="${name}"', '${statistic}', 3600)`,
+            period: Duration.hours(1),
+          }),
+        );
   const depth = (label: string, queue: IQueue) => queue.metricApproximateNumberOfMessagesVisible({ label });
 
   return new Dashboard(scope, "Dashboard", {

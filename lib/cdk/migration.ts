@@ -4,6 +4,7 @@ import type { CfnFunction } from "aws-cdk-lib/aws-lambda";
 import { Provider } from "aws-cdk-lib/custom-resources";
 import { Construct } from "constructs";
 import { CHECK_RESOURCE } from "../aws/environment.ts";
+import { MIGRATIONS } from "../state/migrations/index.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { Handler, type HandlerProps, roleAndLog } from "./handler.ts";
 import type { RetentionProps } from "./props.ts";
@@ -45,18 +46,18 @@ export function createMigration(
     Variables: props.variables,
   };
   const { serviceToken } = provider;
-  const schema = new CustomResource(scope, "Schema", {
+  const digest = (value: unknown): string =>
+    createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 8);
+
+  // What can fail makes a new resource, and only a creation does fail. A rollback deletes that, and so needs no database.
+  const target = [MIGRATIONS.at(-1)?.name, Stack.of(scope).resolve(props.database.environment)];
+  const schema = new CustomResource(scope, `Schema${digest(target)}`, {
     resourceType: "Custom::PgRetentionSchema",
     serviceToken,
     properties,
   });
 
-  // New policies make a new resource, and only its creation can fail. A rollback deletes it, and so cannot get
-  // stuck on old policies that no longer fit either.
-  const hash = createHash("sha256")
-    .update(JSON.stringify([props.files, mode]))
-    .digest("hex");
-  const check = new CustomResource(scope, `Check${hash.slice(0, 8)}`, {
+  const check = new CustomResource(scope, `Check${digest([props.files, mode])}`, {
     resourceType: CHECK_RESOURCE,
     serviceToken,
     properties: { ...properties, Mode: mode },

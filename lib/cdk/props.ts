@@ -25,7 +25,7 @@ export interface RetentionProps {
   readonly policies: string | RetentionConfig;
   /** The value of each `${NAME}` in the policies. Tokens, such as `bucket.bucketName`, will do. */
   readonly variables?: Readonly<Record<string, string>>;
-  /** The function for each name that a `call` action gives. It gets `{ handler, rows }`. */
+  /** The function for each name that `call`, `notice` or `handOff` gives. It gets `{ handler, rows }`. */
   readonly handlers?: Readonly<Record<string, IFunction>>;
   /** For an `endpoint` that is not Amazon's. Holds JSON with `accessKeyId` and `secretAccessKey`. */
   readonly storeSecret?: ISecret;
@@ -136,7 +136,23 @@ export function checkProps(path: string, props: RetentionProps): void {
         `functions.${name}.timeout must be from 1 to 15 minutes.`,
       ],
     ),
+    ...FUNCTION_NAMES.map(
+      (name): Rule => [
+        !isWithin(props.functions?.[name]?.memorySize, 256, 10_240),
+        `functions.${name}.memorySize must be from 256 to 10240.`,
+      ],
+    ),
     ...unknownKeys("alarmThresholds", props.alarmThresholds, Object.keys(THRESHOLDS)),
+    ...Object.entries(props.alarmThresholds ?? {}).map(([name, threshold = 0]): Rule => {
+      const isRate = name.endsWith("Rate");
+      const isFit =
+        Token.isUnresolved(threshold) ||
+        (Number.isFinite(threshold) && threshold >= 0 && (!isRate || threshold <= 100));
+      return [
+        !isFit,
+        `alarmThresholds.${name} must be ${isRate ? "a percentage from 0 to 100" : "a number from 0"}.`,
+      ];
+    }),
     [
       props.subscribersMigratedTo !== undefined && !migrations.includes(props.subscribersMigratedTo),
       `subscribersMigratedTo must be one of ${migrations.join(", ")}.`,

@@ -10,6 +10,7 @@ import type { ITopic } from "aws-cdk-lib/aws-sns";
 import type { IQueue } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
 import { ERASURE_ALIAS, ON_DEMAND_ALIAS, POLICY_FILE, START_DETAIL_TYPE } from "../aws/environment.ts";
+import { ratesOf } from "../aws/rates.ts";
 import { refused } from "../core/errors.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { createAlarms } from "./alarms.ts";
@@ -19,12 +20,12 @@ import { DatabaseLink } from "./database.ts";
 import { admitServices, grantQueueKey } from "./encryption.ts";
 import { Handler, type HandlerProps } from "./handler.ts";
 import { createMigration } from "./migration.ts";
-import { grantDeletes } from "./permissions.ts";
+import { consumerPermissions, grant, listingPermissions } from "./permissions.ts";
 import { readPolicies } from "./policies.ts";
 import { checkProps, type RetentionProps } from "./props.ts";
 import { createQueues } from "./queues.ts";
 import { createAlarmTopic } from "./topic.ts";
-import { createMonitor, createSchedule, LATEST_START, startRunsFrom } from "./triggers.ts";
+import { createMonitor, createSchedules, LATEST_START, startRunsFrom } from "./triggers.ts";
 
 const CONSUMER_TIMEOUT = Duration.minutes(5);
 
@@ -54,7 +55,10 @@ export class Retention extends Construct implements IConnectable {
   readonly deadLetterQueue: IQueue;
   /** Requests for a run that were never delivered, or that failed every retry. */
   readonly failedRequestQueue: IQueue;
+  /** The file's own schedule, or the first where no policy follows that. */
   readonly schedule: Schedule;
+  /** One for each rate at which policies run. */
+  readonly schedules: Schedule[];
   readonly alarmTopic: ITopic;
   readonly alarms: Alarm[];
   readonly dashboard: Dashboard;
@@ -98,10 +102,14 @@ export class Retention extends Construct implements IConnectable {
         onFailure,
         ...options,
       });
-    const producer = createProducer("Producer", {
+    const listing = listingPermissions(file);
+    const producerHandler = createProducer("Producer", {
       description: "pg-retention: opens runs and queues their jobs",
       maxEventAge: LATEST_START,
-    }).function;
+      storeSecret: file.policies.some(({ orphans }) => orphans?.endpoint) ? props.storeSecret : undefined,
+    });
+    grant(producerHandler, "Listings", listing);
+    const producer = producerHandler.function;
     // A bound on the one producer would let a flood of requests shut out the schedule, and `pause`.
     const onDemandProducer =
       onDemandConcurrency === undefined
@@ -125,7 +133,7 @@ export class Retention extends Construct implements IConnectable {
     const consumer = consumerHandler.function;
     for (const sender of [...producers, consumer]) queue.grantSendMessages(sender);
     queue.grantConsumeMessages(consumer);
-    grantDeletes(consumerHandler, file);
+    grant(consumerHandler, "Deletes", consumerPermissions(file));
     calls.grantTo(consumer);
     consumer.addEventSourceMapping("Jobs", {
       eventSourceArn: queue.queueArn,
@@ -169,10 +177,9 @@ export class Retention extends Construct implements IConnectable {
     this.consumer = consumer;
     this.stats = stats;
     this.statsUrl = stats.addFunctionUrl({ authType: lambda.FunctionUrlAuthType.AWS_IAM });
-    this.schedule = createSchedule(this, file.schedule, props, {
-      producer,
-      deadLetterQueue: failedRequestQueue,
-    });
+    const rates = ratesOf(file).toSorted((a, b) => a.id.localeCompare(b.id));
+    this.schedules = createSchedules(this, rates, props, { producer, deadLetterQueue: failedRequestQueue });
+    this.schedule = this.schedules[0] as Schedule;
 
     // On $LATEST, because a published version would keep the address of a database that has been replaced.
     const requested = onDemandProducer ?? producer;
@@ -196,7 +203,7 @@ export class Retention extends Construct implements IConnectable {
     this.alarms = createAlarms(
       this,
       { ...this, onDemandProducer },
-      { ...props, topic: this.alarmTopic, cron: file.schedule.cron },
+      { ...props, topic: this.alarmTopic, rates },
     );
     const names = file.policies.map(({ name }) => name);
     this.dashboard = createDashboard(this, this, names, this.alarms);

@@ -1,10 +1,9 @@
 import { CfnOutput, Duration, RemovalPolicy, type Stack } from "aws-cdk-lib";
 import * as ec2 from "aws-cdk-lib/aws-ec2";
 import * as rds from "aws-cdk-lib/aws-rds";
-import { kindOf } from "../policy/action.ts";
 import type { PolicyFile } from "../policy/types.ts";
 import { acknowledge } from "./acknowledge.ts";
-import { liveActions } from "./permissions.ts";
+import { consumerPermissions } from "./permissions.ts";
 import { readPolicies } from "./policies.ts";
 import type { ScheduleMode } from "./props.ts";
 import { deployIn } from "./stack.ts";
@@ -72,8 +71,6 @@ export function deployTrial(stack: Stack, { policies, variables, schedule, alarm
 
 function servicesFor(file: PolicyFile): ec2.InterfaceVpcEndpointAwsService[] {
   const { SQS, SECRETS_MANAGER, REKOGNITION } = ec2.InterfaceVpcEndpointAwsService;
-  const usesRekognition = liveActions(file)
-    .flatMap((action) => kindOf(action).permissions?.(action, file) ?? [])
-    .some(({ service }) => service === "rekognition");
+  const usesRekognition = consumerPermissions(file).some(({ service }) => service === "rekognition");
   return usesRekognition ? [SQS, SECRETS_MANAGER, REKOGNITION] : [SQS, SECRETS_MANAGER];
 }

@@ -10,7 +10,7 @@ import type { Construct } from "constructs";
 import { START_DETAIL_TYPE } from "../aws/environment.ts";
 import { MONITOR_INTERVAL_MINUTES } from "../aws/metrics.ts";
 import type { ProducerRequest } from "../aws/protocol.ts";
-import type { Schedule } from "../policy/types.ts";
+import type { Rate as PolicyRate } from "../aws/rates.ts";
 import { acknowledge } from "./acknowledge.ts";
 import { toSchedulerCron } from "./cron.ts";
 import { grantQueueKey } from "./encryption.ts";
@@ -25,30 +25,33 @@ interface Target {
   deadLetterQueue: IQueue;
 }
 
-export function createSchedule(
+export function createSchedules(
   scope: Construct,
-  { cron, timezone }: Schedule,
+  rates: PolicyRate[],
   { schedule: mode = "on", scheduleRole, encryptionKey }: RetentionProps,
   { producer, deadLetterQueue }: Target,
-): scheduler.Schedule {
+): scheduler.Schedule[] {
   const role = scheduleRole ?? newScheduleRole(scope);
   grantQueueKey(role, encryptionKey);
 
-  const command: ProducerRequest = {
-    command: "scheduled",
-    scheduledTime: scheduler.ContextAttribute.scheduledTime,
-    dryRun: mode === "dry-run",
-  };
-  return new scheduler.Schedule(scope, "Schedule", {
-    description: "Starts pg-retention's runs",
-    enabled: mode !== "off",
-    schedule: scheduler.ScheduleExpression.expression(toSchedulerCron(cron), zoneOf(timezone)),
-    target: new LambdaInvoke(producer, {
-      role,
-      input: scheduler.ScheduleTargetInput.fromObject(command),
-      deadLetterQueue,
-      maxEventAge: LATEST_START,
-    }),
+  return rates.map(({ id, schedule: { cron, timezone } }) => {
+    const command: ProducerRequest = {
+      ...(rates.length > 1 && { rate: id }),
+      command: "scheduled",
+      scheduledTime: scheduler.ContextAttribute.scheduledTime,
+      dryRun: mode === "dry-run",
+    };
+    return new scheduler.Schedule(scope, `Schedule${id}`, {
+      description: "Starts pg-retention's runs",
+      enabled: mode !== "off",
+      schedule: scheduler.ScheduleExpression.expression(toSchedulerCron(cron), zoneOf(timezone)),
+      target: new LambdaInvoke(producer, {
+        role,
+        input: scheduler.ScheduleTargetInput.fromObject(command),
+        deadLetterQueue,
+        maxEventAge: LATEST_START,
+      }),
+    });
   });
 }
 

@@ -12,9 +12,15 @@ export function missingHandlers(
   { policy, steps }: Rule,
   handlers: Handlers = {},
 ): Problem[] {
-  return steps.flatMap(({ action, path = [] }): Problem[] => {
-    const name = handlerOf(action);
-    if (name === undefined || action.if === false || hasHandler(handlers, name)) return [];
+  const callers = [
+    { name: policy.notice?.handler, path: ["notice"] },
+    ...steps.map(({ action, path = [] }) => ({
+      name: action.if === false ? undefined : handlerOf(action),
+      path,
+    })),
+  ];
+  return callers.flatMap(({ name, path }): Problem[] => {
+    if (name === undefined || hasHandler(handlers, name)) return [];
     const advice =
       didYouMean(name, Object.keys(handlers)) || " Give it with --handlers, or in the library's handlers.";
     const location = file.locate(["policies", policy.name, ...path]);

@@ -3,6 +3,7 @@ import type { Path, Warning } from "../policy/types.ts";
 import { type Catalog, displayName, isIndexed, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
+import { areEqualities, columnsOn, mayMatchSeveral } from "../rule/pairs.ts";
 import { isDatabaseStep, isOutsideStep, type Join, type Rule, relatedJoin } from "../rule/rule.ts";
 
 interface Wanted {
@@ -66,7 +67,10 @@ function forFinding({ policy, table, groupBy, age, at }: Rule): Wanted[] {
 function forKeys({ steps }: Rule): Wanted[] {
   return steps.filter(isDatabaseStep).flatMap(({ path = [], family }) =>
     (family?.links ?? [])
-      .filter(({ effect, on }) => effect !== "write" && on === "delete")
+      .filter(
+        ({ effect, on, pairs, child }) =>
+          effect !== "write" && on === "delete" && !mayMatchSeveral(child, pairs),
+      )
       .map(({ key, pairs, child, parent }) => ({
         path,
         table: child,
@@ -83,15 +87,30 @@ function forKeys({ steps }: Rule): Wanted[] {
   );
 }
 
-function forJoins({ keep, steps }: Rule): Wanted[] {
-  const along = (path: Path, join: Join | undefined): Wanted[] => {
+function forJoins({ keep, steps, reads }: Rule): Wanted[] {
+  function along(path: Path, join: Join | undefined): Wanted[] {
     if (!join) return [];
-    const columns = join.pairs.map(({ theirs }) => theirs);
-    return [{ path, table: join.table, columns, cost: "it is read whole for every batch" }];
-  };
+    const { table, pairs, through } = join;
+    const stops = (through?.stops ?? []).flatMap((stop) => along(path, stop));
+    const isPlain = areEqualities(through?.last.pairs ?? pairs);
+    return [
+      ...stops,
+      ...(isPlain
+        ? [{ path, table, columns: columnsOn("theirs", pairs), cost: "it is read whole for every batch" }]
+        : []),
+    ];
+  }
   return [
-    ...keep.flatMap((each, index) => along(["keep", index], each.kind === "related" ? each.join : undefined)),
+    ...reads.flatMap((join) => along([], join)),
+    ...keep.flatMap((each, index) =>
+      (each.kind === "related" ? each.joins : []).flatMap((join) => along(["keep", index], join)),
+    ),
     ...steps.flatMap((step) => along(step.path ?? [], relatedJoin(step))),
+    ...steps
+      .filter(isDatabaseStep)
+      .flatMap(({ path = [], deletesRelated }) =>
+        deletesRelated?.join.through ? along(path, deletesRelated.join) : [],
+      ),
   ];
 }
 

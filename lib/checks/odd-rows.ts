@@ -3,7 +3,7 @@ import { formatNumber } from "../core/words.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { countRows } from "../postgres/rows.ts";
 import { aliased, all } from "../postgres/sql.ts";
-import { groupSettings, isInGroup, matches, sourceOf, whereOf } from "../rule/predicate.ts";
+import { groupSettings, isInGroup, matches, sourceOf } from "../rule/predicate.ts";
 import { type GroupSet, isDatabaseStep } from "../rule/rule.ts";
 
 /** Rows that the policy treats in a way that its author may not expect. */
@@ -23,7 +23,7 @@ export async function countOddRows(tx: Transaction, groupSet: GroupSet): Promise
   const standIns = [...(rule.age?.standIns ?? []), ...(rule.at?.standIns ?? [])];
   const kinds: [from: SQL, condition: SQL, words: string][] = standIns.map(({ column, condition, words }) => [
     inGroups,
-    all([isInGroup(groupSet), condition, whereOf(rule)]),
+    all([isInGroup(groupSet), condition, rule.where]),
     `${words} in "${column}", which counts as no date. If such dates are real, give the time as { sql }.`,
   ]);
   for (const { oddRows } of steps.filter(isDatabaseStep)) {

@@ -19,7 +19,7 @@ export async function missingPrivileges(
   rule: Rule,
   onlyReading = false,
 ): Promise<Problem[]> {
-  const needs = methodOf(wholeRule(rule)).needs.filter(
+  const needs = (rule.orphans ? [] : methodOf(wholeRule(rule)).needs).filter(
     ({ privilege }) => !onlyReading || privilege === "SELECT",
   );
   const lacking = tx.rows<Missing>(sql`

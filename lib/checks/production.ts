@@ -1,6 +1,6 @@
-import type { Problem } from "../core/errors.ts";
-import type { PolicyFile, Warning } from "../policy/types.ts";
-import { parseCron } from "../policy/values/schedule.ts";
+import type { Location, Problem } from "../core/errors.ts";
+import type { PolicyFile, Schedule, Warning } from "../policy/types.ts";
+import { parseCron, scheduleOf } from "../policy/values/schedule.ts";
 import { describeWindow, isWithin } from "../policy/values/window.ts";
 import { displayName } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
@@ -8,7 +8,24 @@ import { heapsOf } from "../postgres/vacuum.ts";
 import type { Rule } from "../rule/rule.ts";
 import { changedTables } from "../rule/rule.ts";
 
-export function startsOutsideWindow({ schedule: { cron, timezone, window }, locate }: PolicyFile): Problem[] {
+export const startsOutsideWindow = (file: PolicyFile): Problem[] => [
+  ...(file.policies.some(({ schedule }) => !schedule) || file.policies.length === 0
+    ? outsideWindow(file.schedule, file.locate(["schedule", "window"]))
+    : []),
+  ...file.policies.flatMap((policy) =>
+    policy.schedule
+      ? outsideWindow(scheduleOf(file, policy), {
+          ...file.locate(["policies", policy.name, "schedule"]),
+          policy: policy.name,
+        })
+      : [],
+  ),
+];
+
+function outsideWindow(
+  { cron, timezone, window }: Schedule,
+  place: Location & { policy?: string },
+): Problem[] {
   if (!window) return [];
   const { hours, minutes } = parseCron(cron);
   const twoDigits = (value: number): string => String(value).padStart(2, "0");
@@ -18,7 +35,7 @@ export function startsOutsideWindow({ schedule: { cron, timezone, window }, loca
   const message =
     `the schedule "${cron}" starts a run at ${outside}, outside the window of ${describeWindow(window, timezone)}. ` +
     "That run does nothing, and reports that it is behind.";
-  return [{ ...locate(["schedule", "window"]), severity: "warning", message }];
+  return [{ ...place, severity: "warning", message }];
 }
 
 export async function forbiddenVacuums(tx: Transaction, rule: Rule): Promise<Warning[]> {

@@ -2,7 +2,7 @@ import type { Keep, Path, Warning } from "../policy/types.ts";
 import { hasSubquery } from "../policy/values/fragment.ts";
 import { displayName, overlaps } from "../postgres/catalog/catalog.ts";
 import { restricts } from "../rule/family/links.ts";
-import { linksOf, type Rule } from "../rule/rule.ts";
+import { linksOf, protections, type Rule, withStops } from "../rule/rule.ts";
 
 /** Where no lock can stop a row from being taken at the very moment that the application protects it. */
 export function openRaces(rule: Rule): Warning[] {
@@ -33,13 +33,18 @@ export function openRaces(rule: Rule): Warning[] {
     ...keep.slice(0, policy.keep.length).map((each, index) => ({ table, rule: each, path: ["keep", index] })),
     ...ofTables,
   ];
-  const keyless = rules.flatMap(({ table: kept, rule: each, path }) => {
-    if (each.kind !== "related" || each.join.key?.enforced) return [];
+  const joins = [
+    ...rule.reads.flatMap(withStops).map((join) => ({ join, path: [] })),
+    ...rules.flatMap(({ rule: each, path }) => protections([each]).map((join) => ({ join, path }))),
+  ];
+  const keyless = joins.flatMap(({ join, path }) => {
+    if (join.key?.enforced || (join.isUpward && join.key)) return [];
+    const kept = join.through?.last.own ?? join.own;
     const message =
-      `no foreign key joins "${displayName(each.join.table)}" and "${displayName(kept)}" on these columns, ` +
+      `no foreign key joins "${displayName(join.table)}" and "${displayName(kept)}" on these columns, ` +
       "so a protection that is written during a batch can be missed. Add the key.";
     const alike = {
-      subject: `${displayName(each.join.table)} and ${displayName(kept)} (${each.join.pairs.map(({ theirs }) => theirs).join(", ")})`,
+      subject: `${displayName(join.table)} and ${displayName(kept)} (${join.pairs.map(({ theirs }) => theirs).join(", ")})`,
       summary:
         "keep rules join tables with no foreign key, so a protection that is written during a batch can be missed. Add the keys",
     };
@@ -49,4 +54,4 @@ export function openRaces(rule: Rule): Warning[] {
 }
 
 const conditionOf = (keep: Keep | undefined): string | undefined =>
-  keep?.kind === "newest" ? undefined : keep?.where;
+  keep && "where" in keep ? keep.where : undefined;

@@ -6,6 +6,7 @@ import { addCheck } from "./commands/check.ts";
 import { addCoverage } from "./commands/coverage.ts";
 import { addDlq } from "./commands/dlq.ts";
 import { addErase } from "./commands/erase.ts";
+import { addHistory } from "./commands/history.ts";
 import { addInit } from "./commands/init.ts";
 import { addMigrate } from "./commands/migrate.ts";
 import { addPause } from "./commands/pause.ts";
@@ -34,6 +35,7 @@ const COMMANDS = [
   addApprove,
   addStatus,
   addStats,
+  addHistory,
   addPause,
   addResume,
   addRestore,

@@ -27,23 +27,34 @@ function logLines(stream: Stream): Progress {
         .join(" "),
     );
   const polled = new Map<string, number>();
+  // A retry ends its policy again, so a total is told only once the policy is behind us.
+  let total: Extract<RunEvent, { type: "total" }> | undefined;
+  function tellTotal(): void {
+    if (total)
+      log({
+        policy: total.report.name,
+        total: total.report.rows,
+        status: total.report.status,
+        ms: Math.round(total.report.durationMs),
+        run: total.runId,
+      });
+    total = undefined;
+  }
   return {
     say,
-    end: () => {},
+    end: tellTotal,
     poll({ runId, policies }) {
-      for (const { name, rows: total, finished } of policies) {
-        if (finished || polled.get(name) === total) continue;
-        polled.set(name, total);
-        log({ policy: name, total, status: "running", run: runId });
+      for (const { name, rows: done, finished } of policies) {
+        if (finished || polled.get(name) === done) continue;
+        polled.set(name, done);
+        log({ policy: name, total: done, status: "running", run: runId });
       }
     },
     observe(event) {
+      if ((event.type === "total" ? event.report.name : event.policy) !== total?.report.name) tellTotal();
       if (event.type === "batch") {
         log({ policy: event.policy, batch: event.batch, rows: event.rows, ms: Math.round(event.durationMs) });
-      } else if (event.type === "total") {
-        const { name, rows: total, status, durationMs } = event.report;
-        log({ policy: name, total, status, ms: Math.round(durationMs), run: event.runId });
-      }
+      } else if (event.type === "total") total = event;
     },
   };
 }
@@ -100,7 +111,7 @@ export function tallyText({ policy, startedAt, rows: done, share }: Tally, now: 
   const seconds = (now - startedAt) / 1000;
   const parts = [
     share > 0 && `${Math.floor(share * 100)}%`,
-    rows(done),
+    (done > 0 || share === 0) && rows(done),
     done > 0 && seconds > 0 && `${number(done / seconds)} rows/s`,
     share > 0 && share < 1 && `about ${period(Math.max(1, (seconds * (1 - share)) / share))} left`,
   ];

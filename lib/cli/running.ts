@@ -70,8 +70,7 @@ export async function showRun<Name extends "run" | "approve">(
     (hasFailed(part) ? output.warn : output.tell)([...policyRunView(report.runId, part, policy, hint), ""]);
   }
   output.tell(runSummaryView(report));
-  const closed = closedWindow(file);
-  if (closed && report.policies.some(({ waiting }) => waiting === closed))
+  if (report.policies.some(({ name: policy, waiting }) => isWindow(file, policy, waiting)))
     output.tell([
       "",
       ...nextStep(
@@ -90,8 +89,16 @@ function waitTeller(
 ): (policy: string, reason: string | undefined) => void {
   const told = new Map<string, string | undefined>();
   return (policy, reason) => {
-    if (reason && told.get(policy) !== reason && reason !== closedWindow(file))
+    if (reason && told.get(policy) !== reason && !isWindow(file, policy, reason))
       say(`${policy} is waiting, because ${reason}`);
     told.set(policy, reason);
   };
 }
+
+const isWindow = (file: PolicyFile, policy: string, reason?: string): boolean =>
+  reason !== undefined &&
+  reason ===
+    closedWindow(
+      file,
+      file.policies.find(({ name }) => name === policy),
+    );

@@ -12,7 +12,7 @@ import { groupSetOf, inSnapshot, look } from "../jobs/erasure/look.ts";
 import { marksOf, vacant } from "../jobs/erasure/marks.ts";
 import { type ReceiptFilter, readReceipts } from "../jobs/erasure/receipts.ts";
 import { addRun, giveEarlier, openRequest, typedKey, writeFindings } from "../jobs/erasure/requests.ts";
-import { tracingOf } from "../jobs/erasure/rules.ts";
+import { elsewhere, tracingOf } from "../jobs/erasure/rules.ts";
 import { markIfVacant } from "../jobs/erasure/vacancy.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
 import { displayName } from "../postgres/catalog/catalog.ts";
@@ -133,7 +133,12 @@ async function ask(tx: Transaction, file: PolicyFile, rule: Rule, key: string): 
   );
   if (earlier) return earlier;
   if (seen.isKnown) await conclude(tx, file, request, tracing, seen);
-  else await writeFindings(tx, request.id, "not-found", { causes: [], staying: [], archives: [] });
+  else
+    await writeFindings(tx, request.id, "not-found", {
+      causes: [],
+      staying: [],
+      ...(await elsewhere(tx, file, tracing)),
+    });
   return request.id;
 }
 

@@ -13,6 +13,7 @@ export const CONCERNS = [
   "overdue",
   "behind",
   "blocked",
+  "unanswered",
   "paused",
   "never-run",
 ] as const;
@@ -39,6 +40,8 @@ export interface PolicyHealth {
   /** The latest few scoped runs since then that are still held or failed. */
   scopedRuns: PolicyRun[];
   lastError?: LoggedError;
+  /** Rows that have been handed off three times, and are still there. */
+  unanswered?: number;
 }
 
 /** Deleted rows that are not in their archive yet. */
@@ -77,6 +80,8 @@ export interface Totals {
 
 export interface StatsReport {
   sinceSeconds: number;
+  /** Where the period reaches further back than the log does: the days that these figures cover. `history` has the rest. */
+  coversDays?: number;
   total: Totals;
   policies: (Totals & { name: string })[];
   /** Those with most failures first, then those with most rows. */

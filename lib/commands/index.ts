@@ -11,6 +11,7 @@ import { lastErrors } from "../state/jobs.ts";
 import { check } from "./check.ts";
 import { coverage } from "./coverage/coverage.ts";
 import { erase, RECEIPT_FILTER, receipts } from "./erase.ts";
+import { HISTORY_REQUEST, history } from "./history.ts";
 import { initErasure } from "./init/erasure.ts";
 import { init } from "./init/init.ts";
 import { migrate } from "./migrate.ts";
@@ -60,7 +61,7 @@ export const COMMANDS = {
   initErasure: command({ table: text }, (host, { table }) => initErasure(host.database(), table)),
   check: command({ policies }, (host, request) => check(host.engine(), request)),
   coverage: command({}, (host) => coverage(host.engine())),
-  plan: command({ ...selection, key: value, at: planTime.exactOptional() }, (host, request) =>
+  plan: command({ ...selection, key: value, at: planTime.exactOptional(), search: flag }, (host, request) =>
     plan(host.engine(), request),
   ),
   run: command(
@@ -71,6 +72,7 @@ export const COMMANDS = {
       approve: flag,
       ignoreWindow: flag,
       shareTime: flag,
+      due: flag,
       forSeconds: z.number("a number").positive("above zero").optional(),
     },
     (host, { trigger = "library", ...request }) => startRun(host.runner(), { ...request, trigger }),
@@ -83,6 +85,9 @@ export const COMMANDS = {
   stats: command(
     { since: text.optional(), sinceSeconds: z.number("a number").optional(), policies, tenant: value },
     (host, request) => stats(host.database(), request),
+  ),
+  history: command({ policies, ...HISTORY_REQUEST }, (host, request) =>
+    history(host.database(), host.engine, request),
   ),
   pause: command({ policies, reason: text.optional() }, (host, request) =>
     pause(host.engine(), request.policies, request.reason),

@@ -1,6 +1,7 @@
 import type { PauseReport } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import { selectPolicies } from "../run/select.ts";
+import { addEvent } from "../state/history.ts";
 import { applyMigrations } from "../state/migrate.ts";
 import { ALL_POLICIES, addPauses, liftPauses, pausedPolicies } from "../state/pauses.ts";
 
@@ -14,6 +15,7 @@ export async function pause(
   return database.transaction(async (tx) => {
     await applyMigrations(tx, "additive");
     await addPauses(tx, policies ? named : [{ name: ALL_POLICIES }], reason);
+    for (const policy of policies ?? [ALL_POLICIES]) addEvent(tx, { kind: "pause", policy, detail: reason });
     return { paused: await pausedPolicies(tx) };
   });
 }
@@ -26,6 +28,8 @@ export async function resume({ database, file }: Engine, policies?: string[]): P
     const paused = (await pausedPolicies(tx)).filter((name) => name !== ALL_POLICIES);
     selectPolicies(file, { policies: policies?.filter((name) => !paused.includes(name)) });
     const lifted = await liftPauses(tx, policies && [...policies, ALL_POLICIES]);
+    for (const policy of lifted.length > 0 ? (policies ?? [ALL_POLICIES]) : [])
+      addEvent(tx, { kind: "resume", policy });
     const ofAll = lifted.find(({ policy }) => policy === ALL_POLICIES);
     if (policies && ofAll) {
       const others = file.policies.filter(({ name }) => ![...policies, ...paused].includes(name));

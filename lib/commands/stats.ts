@@ -1,6 +1,7 @@
 import { refused } from "../core/errors.ts";
 import { parseDuration, toMilliseconds } from "../policy/values/duration.ts";
 import type { Database } from "../postgres/client/database.ts";
+import { LOG_DAYS } from "../state/expire.ts";
 import { schemaExists } from "../state/migrate.ts";
 import { type LogFilter, type LogTotal, readTotals } from "../state/totals.ts";
 import type { StatsReport, Totals } from "./health.ts";
@@ -28,6 +29,7 @@ export async function stats(
   const tenants = named("tenant");
   return {
     sinceSeconds,
+    ...(sinceSeconds > LOG_DAYS * 86_400 && { coversDays: LOG_DAYS }),
     total: totalsOf(sums.find((sum) => sum.by === "all")),
     policies: named("policy"),
     tenants: tenants.slice(0, MAX_TENANTS),

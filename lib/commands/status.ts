@@ -1,12 +1,12 @@
-import { Cron } from "croner";
 import type { OpenRequests } from "../core/receipts.ts";
 import type { LoggedError, PastRun, Pause, PolicyReport, Selection } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import { countOpen } from "../jobs/erasure/requests.ts";
+import { countUnanswered } from "../jobs/hand-off/index.ts";
 import { waitingResources } from "../jobs/resources/owners.ts";
 import { archiveOf } from "../policy/action.ts";
-import type { Policy, PolicyFile, Schedule } from "../policy/types.ts";
-import { parseCron } from "../policy/values/schedule.ts";
+import type { Policy, PolicyFile } from "../policy/types.ts";
+import { nextDue, scheduleOf } from "../policy/values/schedule.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { report } from "../run/report.ts";
 import { selectPolicies } from "../run/select.ts";
@@ -26,15 +26,18 @@ const GRACE_MS = 3_600_000;
 export async function status(engine: Engine, selection: Selection = {}): Promise<StatusReport> {
   const policies = selectPolicies(engine.file, { policies: selection.policies });
   const { now, recent, records, otherPauses } = await engine.database.transaction(
-    (tx) => readHistory(tx, engine.file, policies),
+    (tx) => readRecords(tx, engine.file, policies),
     {
       readOnly: true,
     },
   );
 
-  const openRequests = await engine.database.transaction((tx) => countOpen(tx, selection.policies), {
-    readOnly: true,
-  });
+  const openRequests = await engine.database.transaction(
+    (tx) => countOpen(tx, engine.file, selection.policies),
+    {
+      readOnly: true,
+    },
+  );
   const reports = new Map<string, PolicyReport[]>();
   const named = [...recent, ...records.flatMap(({ full, scoped }) => (full ? [full, ...scoped] : scoped))];
   for (const runId of new Set(named.map((run) => run.runId))) {
@@ -44,21 +47,23 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
     (reports.get(run.runId) ?? []).filter((part) => wanted.some(({ name }) => name === part.name));
 
   const health = records.map(
-    ({ policy, full, scoped, activeAt, pause, lastError, hasActed }): PolicyHealth => {
+    ({ policy, full, scoped, activeAt, pause, lastError, hasActed, unanswered }): PolicyHealth => {
       const withPart = (run: PastRun) => partsOf(run, [policy]).map((part) => ({ ...run, ...part }));
       const [lastRun] = full ? withPart(full) : [];
+      const open = openRequests.find((each) => each.policy === policy.name);
+      const lookedAt = lastRun?.startedAt ?? open?.since;
       const facts = {
         name: policy.name,
         disabled: policy.enabled === false || (policy.enabled !== true && lastRun?.status === "disabled"),
         pause,
         lastRun,
-        dueAt: lastRun && nextDue(engine.file.schedule, lastRun.startedAt),
+        dueAt: lookedAt && nextDue(scheduleOf(engine.file, policy), lookedAt),
+        ...(unanswered && { unanswered }),
         activeAt: lastRun?.finished === false ? (activeAt ?? lastRun.startedAt) : undefined,
         scopedRuns: scoped.flatMap(withPart),
         lastError,
       };
       const ofRuns = policy.enabled === false ? [] : concernsOf(facts, now, hasActed);
-      const open = openRequests.find((each) => each.policy === policy.name);
       return { ...facts, concerns: policy.onRequest ? concernsOfErasure(ofRuns, open, now) : ofRuns };
     },
   );
@@ -75,7 +80,7 @@ export async function status(engine: Engine, selection: Selection = {}): Promise
     healthy:
       health.every(({ concerns }) => concerns.length === 0) &&
       ![...waiting, ...resources].some(({ stranded }) => stranded) &&
-      openRequests.every((open) => policies.some(({ name, onRequest }) => onRequest && name === open.policy)),
+      openRequests.every(({ stranded }) => stranded === 0),
     now,
     policies: health,
     otherPauses,
@@ -94,9 +99,10 @@ interface PolicyHistory {
   pause?: Pause;
   lastError?: LoggedError;
   hasActed?: boolean;
+  unanswered?: number;
 }
 
-async function readHistory(
+async function readRecords(
   tx: Transaction,
   file: PolicyFile,
   policies: Policy[],
@@ -118,17 +124,11 @@ async function readHistory(
       pause: (await history.pauseOf(tx, policy.name)) ?? (await inheritedPause(tx, otherPauses, policy)),
       hasActed: await history.hasEverActed(tx, policy.name),
       lastError: await history.lastError(tx, policy.name),
+      unanswered: await countUnanswered(tx, policy),
     });
   }
   const names = policies.map(({ name }) => name);
   return { now, recent: await history.recentRuns(tx, names, RECENT_RUNS), records, otherPauses };
-}
-
-function nextDue({ cron, timezone }: Schedule, after: string): string | undefined {
-  // Spelt out as lists, so that no dialect of ranges and steps matters.
-  const { minutes, hours, daysOfMonth, months, daysOfWeek } = parseCron(cron);
-  const pattern = [minutes, hours, daysOfMonth, months, daysOfWeek].join(" ");
-  return new Cron(pattern, { timezone, domAndDow: true }).nextRun(new Date(after))?.toISOString();
 }
 
 function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string, hasActed = false): Concern[] {
@@ -145,6 +145,7 @@ function concernsOf(health: Omit<PolicyHealth, "concerns">, now: string, hasActe
     ["overdue", longAgo(dueAt)],
     ["behind", leftWork === true],
     ["blocked", !hasActed && (lastRun?.blocked ?? 0) > 0],
+    ["unanswered", health.unanswered !== undefined],
     ["paused", pause !== undefined],
     ["never-run", lastRun === undefined],
   ];
@@ -156,7 +157,7 @@ function concernsOfErasure(ofRuns: Concern[], open: OpenRequests | undefined, no
   const isLate = open && open.count > open.held && Date.parse(now) - Date.parse(open.since) > GRACE_MS;
   const bearing: Concern[] = ["failing", "stuck", "paused", ...(open ? (["overdue"] as const) : [])];
   return [
-    ...(open?.failing || isLate ? (["unerased"] as const) : []),
+    ...(open?.failing || open?.stranded || isLate ? (["unerased"] as const) : []),
     ...ofRuns.filter((concern) => bearing.includes(concern)),
   ];
 }

@@ -23,6 +23,8 @@ export interface Receipt {
   resources: { deleted: number; gone: number; spared: number; reason: string | null };
   /** Archives that may still hold the person's rows. Their files are not changed. */
   archives: string[];
+  /** Materialized views that may hold them until they are refreshed. */
+  materializedViews: string[];
 }
 
 export interface ReceiptsReport {
@@ -39,6 +41,7 @@ export interface Findings {
   causes: string[];
   staying: { table: string; rows: number; reason: string }[];
   archives: string[];
+  materializedViews?: string[];
 }
 
 /** One policy's open requests. */
@@ -49,6 +52,8 @@ export interface OpenRequests {
   held: number;
   /** How many have been tried, and not met. */
   failing: number;
+  /** How many no run will take up, because their policy has left the file or has another table now. */
+  stranded: number;
   /** When the oldest was made. */
   since: string;
 }

@@ -29,6 +29,8 @@ export interface Reached {
 export interface Relative extends Reached {
   /** The foreign key or `belongsTo`. Absent for an action's `related` rows. */
   by?: string;
+  /** In the plan of one erasure: how many of the deleted rows also refer to another row of the policy's table. */
+  shared?: number;
   /** What the table's rows name, where it first appears. */
   resources: ResourceCount[];
   below: Relative[];
@@ -67,6 +69,8 @@ export interface RunRequest extends Selection, RunTiming {
   key?: string;
   /** Lifts the guard for this run. */
   approve?: boolean;
+  /** Only the policies whose scheduled time has come since their last full run began. */
+  due?: boolean;
 }
 
 /** A table, or one of its groups, that matches more rows than the guard allows. */
@@ -76,6 +80,8 @@ export interface Hold {
   table?: string;
   /** The database may be a copy, and nobody has approved it for work outside the database. The numbers are then zero. */
   unknownDatabase?: true;
+  /** Where it is about notices or orphans: what was found, as a sentence. */
+  reason?: string;
   matched: number;
   /** Rows in the table or group. */
   size: number;
@@ -128,6 +134,12 @@ export interface PolicyReport extends PolicyResult {
   resources: { deleted: number; gone: number; spared: number };
   /** How many more it marked, to be deleted when their undo has ended. */
   resourcesWaiting?: number;
+  /** How many of `resources.deleted` are rows that a `call` passed to its handler. */
+  called?: number;
+  /** Under `notice`: how many rows' owners it told. */
+  notified?: number;
+  /** Under `orphans`: what the listing found. */
+  orphans?: OrphanCounts;
   /** What keeps it `behind`: a closed window, or `pace.waitWhile`. */
   waiting?: string;
   /** The tables that `vacuum` has done. */
@@ -137,7 +149,7 @@ export interface PolicyReport extends PolicyResult {
 }
 
 export interface RunReport {
-  /** Null where every policy was refused before the `retention` schema existed, so nothing was written. */
+  /** Null where no policy was due, or every one was refused before the `retention` schema existed, so nothing was written. */
   runId: string | null;
   policies: PolicyReport[];
 }
@@ -149,6 +161,10 @@ export interface PolicyPlan extends PolicyResult {
   detail?: PlanDetail;
   /** With `key`, in place of `detail`. */
   row?: RowPlan;
+  /** Under `orphans`, in place of `detail`. */
+  orphans?: OrphanPlan;
+  /** With `search`. */
+  search?: SearchReport;
   /** The policy in one plain sentence. */
   rule: string;
   /** How long its changes can be undone. */
@@ -180,11 +196,50 @@ export interface PlanDetail {
   guardLimit?: number;
   window?: { from: string; to: string; timezone: string; open: boolean };
   waitWhile?: { query: string; waiting: boolean };
+  notice?: NoticePlan;
   /** The tables to be vacuumed afterwards. */
   vacuum?: string[];
   strategy: Strategy;
   /** The statements of one batch. */
   sql: string[];
+}
+
+export interface OrphanCounts {
+  listed: number;
+  listedBytes: number;
+  /** Those that no row names. */
+  unnamed: number;
+  unnamedBytes: number;
+  /** Those of them that have been unnamed for long enough. */
+  due: number;
+  dueBytes: number;
+  /** What live rows name under the prefix, and how many of those the store lacks. */
+  named: number;
+  missing: number;
+}
+
+export interface OrphanPlan extends OrphanCounts {
+  store: string;
+  examples: { unnamed: string[]; missing: string[] };
+}
+
+export interface NoticePlan {
+  handler: string;
+  /** Rows whose owners a run would tell, and the first few keys. */
+  toTell: number;
+  examples: string[];
+  /** Rows that have had their notice, by the day from which they can go. Days are in UTC. */
+  waiting: { until: string; rows: number }[];
+}
+
+/** What a search of the whole database by value found. It holds no value. */
+export interface SearchReport {
+  /** No column has a value that is not `retained` there, and every table was read. */
+  ok: boolean;
+  columns: { table: string; column: string; rows: number; retained?: true }[];
+  /** How many tables it read, and those that it could not. */
+  tables: number;
+  unread: string[];
 }
 
 export interface PartitionPlan {
@@ -209,6 +264,7 @@ export interface RowPlan {
     | "finished"
     | "not-matched"
     | "not-expired"
+    | "awaits-notice"
     | "kept"
     | "blocked"
     | "due";

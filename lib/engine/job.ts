@@ -6,6 +6,7 @@ import type { Candidate } from "../postgres/rows.ts";
 import type { GroupSet, Rule } from "../rule/rule.ts";
 import type { NewJob } from "../state/jobs.ts";
 import type { Run } from "../state/runs.ts";
+import type { Budget } from "../state/schema.ts";
 import type { RunPolicyId, Slice } from "../state/types.ts";
 import type { Engine } from "./engine.ts";
 import type { Ledger } from "./outside/plan.ts";
@@ -54,11 +55,13 @@ export interface LargeRow {
 
 /** All that the product knows about one kind of job. `jobs/index.ts` lists them. */
 export interface JobKind<Own extends Slice = Slice> {
-  takes(slice: Slice): boolean;
+  /** These two are absent from a kind that only looks after the jobs of others. */
+  takes?(slice: Slice): boolean;
   /** Hands the job's tasks to `work`, until the slice is done or `job.tally.stop` says why not. */
-  do(job: Job, slice: Own): Promise<void>;
-  /** Before a policy's rows are counted: the share of its work that this kind takes, if any. */
-  plan?(engine: Engine, rule: Rule, run: Run): Promise<Share | undefined>;
+  do?(job: Job, slice: Own): Promise<void>;
+  /** Before a policy's rows are counted: the share of its work that this kind takes, if any. `approved` are the
+   * holds that an operator has released. It is absent where the guard is off or lifted. */
+  plan?(engine: Engine, rule: Rule, run: Run, approved?: Budget[]): Promise<Share | undefined>;
   /** Gives `choreDue` for any job of the policy. */
   chores?(policy: Policy): Job["choreDue"];
   /** When the policy's other jobs are over: adds any jobs that follow them, and says whether it did. */
@@ -73,6 +76,10 @@ export interface Share {
   after?: NewJob[];
   /** No jobs for rows are needed beside these. */
   isEverything?: boolean;
+  /** What the guard makes of this share. */
+  budgets?: Budget[];
+  /** A lookup has switched the policy off. */
+  isOff?: boolean;
   /** The policy's jobs must be done one at a time, in order. */
   isSequential?: boolean;
   /** True of the rows that still have to be counted, and about how many the others are. */

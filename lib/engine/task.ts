@@ -4,7 +4,7 @@ import type { RowTrouble } from "../postgres/client/errors.ts";
 import type { Candidate } from "../postgres/rows.ts";
 import type { Counts } from "../rule/count.ts";
 import { type Group, groupId } from "../rule/groups.ts";
-import type { GroupSet, Rule } from "../rule/rule.ts";
+import type { AfterCommit, GroupSet, Rule } from "../rule/rule.ts";
 import { type GroupFailure, type SettledPace, settleGroups } from "../rule/settle.ts";
 import { unheld } from "../state/budgets.ts";
 import type { ResourceCounts } from "../state/runs.ts";
@@ -116,6 +116,9 @@ export interface Effect extends Outcome {
   booked?: Counts;
   /** What its statements were meant to do to the user's tables. */
   intent?: Intent;
+  afterCommit?: AfterCommit;
+  /** How many of `rows` it deleted by other means than a statement on them. */
+  removed?: number;
   resources?: ResourceCounts;
   counts?: Record<string, number>;
   /** How much it did, where that is not its rows. */

@@ -5,23 +5,37 @@ import { catching } from "../engine/loop.ts";
 import type { Task, Turn } from "../engine/task.ts";
 import type { Rule } from "../rule/rule.ts";
 import type { Run } from "../state/runs.ts";
+import type { Budget } from "../state/schema.ts";
 import type { Slice } from "../state/types.ts";
 import { archive } from "./archive/index.ts";
 import { erasure } from "./erasure/index.ts";
+import { handOffs } from "./hand-off/index.ts";
 import { largeRow } from "./large-row/index.ts";
+import { notices } from "./notice/index.ts";
+import { orphans } from "./orphans/index.ts";
 import { partitions } from "./partition/index.ts";
 import { resources } from "./resources/index.ts";
 import { rows } from "./rows/index.ts";
 
 /** Each kind of job. The first that takes a slice does it. */
-export const JOB_KINDS: JobKind[] = [largeRow, rows, partitions, erasure, archive, resources];
+export const JOB_KINDS: JobKind[] = [
+  largeRow,
+  rows,
+  partitions,
+  erasure,
+  archive,
+  resources,
+  orphans,
+  notices,
+  handOffs,
+];
 
 /** Does a job as far as the gates allow, and leaves on its tally how that ended. It never rejects. */
 export function doJob(job: Job, slice: Slice): Promise<void> {
   return catching(job, () => {
-    const kind = JOB_KINDS.find((each) => each.takes(slice));
+    const kind = JOB_KINDS.find((each) => each.takes?.(slice));
     // Slices are stored, so one may come from a later release. It must never pass for finished.
-    if (!kind)
+    if (!kind?.do)
       throw new RetentionError(
         "permanent",
         `This release cannot do a job of the kind "${slice.kind}". Upgrade pg-retention.`,
@@ -33,12 +47,14 @@ export function doJob(job: Job, slice: Slice): Promise<void> {
 }
 
 /** What the other kinds take off the hands of the jobs for rows. */
-export async function planShare(engine: Engine, rule: Rule, run: Run): Promise<Share> {
+export async function planShare(engine: Engine, rule: Rule, run: Run, approved?: Budget[]): Promise<Share> {
   const shares: Share[] = [];
-  for (const kind of JOB_KINDS) shares.push((await kind.plan?.(engine, rule, run)) ?? { before: [] });
+  for (const kind of JOB_KINDS)
+    shares.push((await kind.plan?.(engine, rule, run, approved)) ?? { before: [] });
   return {
     ...Object.assign({}, ...shares),
     before: shares.flatMap(({ before }) => before),
     after: shares.flatMap(({ after = [] }) => after),
+    budgets: shares.flatMap(({ budgets = [] }) => budgets),
   };
 }

@@ -17,7 +17,7 @@ export interface PolicyOptions extends DatabaseOptions {
   config?: string | RetentionConfig;
   /** Default: all. */
   policies?: string[];
-  /** What `call` actions call, by name. */
+  /** What `call`, `notice` and `handOff` call, by name. */
   handlers?: Handlers;
 }
 
@@ -33,6 +33,8 @@ export interface PlanOptions extends ScopeOptions {
   key?: string | number | bigint;
   /** As if the clock stood there: a date, or ISO 8601 text, which without an offset is in UTC. */
   at?: Date | string;
+  /** Looks through the whole database: with `key` for that person's values, and otherwise for orphans. */
+  search?: boolean;
 }
 
 export interface WorkOptions extends PolicyOptions {
@@ -54,4 +56,6 @@ export interface RunOptions extends ScopeOptions, WorkOptions {
   approve?: boolean;
   /** Gives every policy a share of the time until the deadline, in place of the file's order. */
   shareTime?: boolean;
+  /** Only the policies whose scheduled time has come since their last full run began. */
+  due?: boolean;
 }

@@ -48,7 +48,22 @@ const totalsByPolicy = (waiting: WaitingResources[]): Sample[] =>
 
 /** All are gauges: old runs are forgotten, so no total only ever grows. */
 const GAUGES: Record<string, Gauge> = {
-  healthy: gauge("1 if the policy needs nobody's attention.", ({ concerns }) => concerns.length === 0),
+  healthy: {
+    help: "1 if the policy needs nobody's attention. One that has left the file is listed while it leaves work undone.",
+    samples({ policies, openRequests, waitingForArchive = [], waitingResources = [] }) {
+      const stranded = [...openRequests, ...waitingForArchive, ...waitingResources].flatMap((each) =>
+        each.stranded ? each.policy : [],
+      );
+      const troubled = [
+        ...stranded,
+        ...policies.flatMap(({ name, concerns }) => (concerns.length > 0 ? name : [])),
+      ];
+      return [...new Set([...policies.map(({ name }) => name), ...stranded])].map((policy) => ({
+        policy,
+        value: !troubled.includes(policy),
+      }));
+    },
+  },
   enabled: gauge("1 unless the policy is switched off.", ({ disabled }) => !disabled),
   concern: labelled(
     "1 for each reason why the policy needs attention.",

@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import type { Action, Policy, PolicyFile, ResourceName, Traits, Written } from "./types.ts";
+import type { Action, Policy, PolicyFile, ResourceName, StorePart, Traits, Written } from "./types.ts";
 
 /** Everything that the product knows about one kind of action. */
 export interface ActionKind<Details, Input = unknown> {
@@ -13,7 +13,15 @@ export interface ActionKind<Details, Input = unknown> {
   describe(action: Action & Details): string;
   traits(action: Action & Details): Traits;
   /** What a deployed consumer must be allowed. */
-  permissions?(action: Action & Details, file: PolicyFile): Permission[];
+  permissions?(action: Action & Details, file: PolicyFile, isErasing: boolean): Permission[];
+  /** What is wrong with it in this policy, as the rest of a sentence. */
+  fault?(action: Action & Details, policy: Omit<Policy, "name">): string | undefined;
+  /** Where its store can be swept of orphans. `details` gives nothing for a part of another store. */
+  orphans?: {
+    details(part: StorePart): Details | undefined;
+    /** What listing takes, beside the action's own. */
+    permissions(part: StorePart, file: PolicyFile): Permission[];
+  };
   /** Why the construct refuses it, if it does. */
   undeployable?(action: Action & Details): string | undefined;
   /** Gives the code that makes its step. Absent where it has no step. */
@@ -55,7 +63,7 @@ export function resourceNamesOf(action: Action): ResourceName[] {
 
 export function handlerOf(action: Action): string | undefined {
   const traits = traitsOf(action);
-  return traits.role === "outside" ? traits.handler : undefined;
+  return "handler" in traits ? traits.handler : undefined;
 }
 
 /** A policy has one at most. */
@@ -66,3 +74,12 @@ export const archiveOf = ({ actions }: Pick<Policy, "actions">): (Action & { to:
 
 export const isArchivedIn = ({ actions }: Policy, deletion: Action): boolean =>
   archiveOf({ actions: actions.slice(0, actions.indexOf(deletion)) }) !== undefined;
+
+export const isErasure = ({ onRequest, servesErasure }: Policy): boolean =>
+  (onRequest ?? servesErasure) === true;
+
+/** It deletes rows, or has the user's code do so. */
+export function leadsToDelete(action: Action): boolean {
+  const traits = traitsOf(action);
+  return traits.role === "remove" || (traits.role === "write" && traits.handler !== undefined);
+}

@@ -1,19 +1,26 @@
 import { formatNumber, inWords, oneLine } from "../core/words.ts";
 import { kindOf, traitsOf } from "./action.ts";
-import type { Action, Keep, Moment, Policy, Setting } from "./types.ts";
+import type { Action, Keep, Moment, Orphans, Policy, Setting, StorePart } from "./types.ts";
 import { formatDuration } from "./values/duration.ts";
 import { describeReference, describeRelated } from "./values/fragment.ts";
 import { isLookup } from "./values/setting.ts";
 
 /** The policy in one plain sentence. */
 export function describePolicy(policy: Policy): string {
-  const { table, where, keep, actions } = policy;
+  if (policy.orphans) return describeOrphans(policy.orphans, policy);
+  const { table, where, whereRelated = [], keep, actions, notice } = policy;
   const expires = expiry(policy);
   const condition = where && (expires && /\bor\b/i.test(where) ? `(${oneLine(where)})` : oneLine(where));
-  const tests = [condition, expires, policy.onRequest && "an erasure is asked for"].filter(Boolean);
+  const tests = [
+    condition,
+    ...whereRelated.map((each) => `there is a match in ${describeRelated(each)}`),
+    expires,
+    policy.onRequest && "an erasure is asked for",
+  ].filter(Boolean);
   const rows = `rows of ${table}${tests.length > 0 ? ` where ${tests.join(" and ")}` : ""}`;
   const kept = keep.length > 0 ? `, except ${inWords(keep.map(describeKeep), "and")}` : "";
-  const does = actions.map(describeAction).join(", then ");
+  const tells = notice ? [`call ${notice.handler} ${formatDuration(notice.before)} ahead`] : [];
+  const does = [...tells, ...actions.map(describeAction)].join(", then ");
   return does === "delete them" ? `Delete ${rows}${kept}.` : `For ${rows}${kept}: ${does}.`;
 }
 
@@ -25,12 +32,17 @@ export const deletesRows = ({ actions }: Policy): boolean =>
 export const describeKeep = (keep: Keep): string =>
   keep.reason ? `${keptRows(keep)} (${oneLine(keep.reason)})` : keptRows(keep);
 
-export function keptRows(keep: Keep): string {
+export const keptRows = (keep: Keep): string =>
+  `${ownKeptRows(keep)}${keep.family ? " and all that refers to them" : ""}`;
+
+function ownKeptRows(keep: Keep): string {
   switch (keep.kind) {
     case "where":
       return `rows where ${oneLine(keep.where)}`;
     case "related":
-      return `rows with a match in ${keep.related.table}${keep.where ? ` (${oneLine(keep.where)})` : ""}`;
+      return `rows with a match in ${describeRelated(keep.related)}${keep.where ? ` (${oneLine(keep.where)})` : ""}`;
+    case "referenced":
+      return `rows that another refers to${keep.except.length > 0 ? ` (not counting ${inWords(keep.except, "and")})` : ""}`;
     case "newest":
       return `the newest ${setting(keep.count, formatNumber, "N")}`;
   }
@@ -54,10 +66,30 @@ function describeAction(action: Action): string {
 
 function setting<T>(value: Setting<T>, format: (value: T) => string, unknown: string): string {
   if (!isLookup(value)) return format(value);
-  return `${unknown} (looked up${value.default === undefined ? "" : `, default ${format(value.default)}`})`;
+  const fallback = value.forever?.includes(null)
+    ? "for ever"
+    : value.default !== undefined && format(value.default);
+  return `${unknown} (looked up${fallback ? `, default ${fallback}` : ""})`;
 }
 
 function moment(sources: Moment): string {
-  const [first = "", ...fallbacks] = sources.map(describeReference);
+  const [first = "", ...fallbacks] = sources.map((source) =>
+    "related" in source && source.related
+      ? `the newest ${source.column} of ${describeRelated(source.related)}`
+      : describeReference(source),
+  );
   return fallbacks.length > 0 ? `${first} (or else ${fallbacks.join(", ")})` : first;
+}
+
+/** What stands in place of a table's name, in plans and in the history. */
+export const describeStore = ({ bucket, prefix }: StorePart): string =>
+  bucket ? `s3://${bucket}/${prefix}` : `collections ${prefix}*`;
+
+function describeOrphans(orphans: Orphans, { expire: { after } }: Policy): string {
+  const { bucket, prefix, match } = orphans;
+  const things = bucket
+    ? `objects under ${describeStore(orphans)}`
+    : `Rekognition collections that start with ${prefix}`;
+  const period = after && setting(after, formatDuration, "a period");
+  return `Delete the ${things}${match ? ` that match ${match}` : ""} once no row has named them for ${period}.`;
 }

@@ -6,7 +6,7 @@ export const LIMITS = {
   values: 100_000,
   policies: 1_000,
   /** Items in one list, such as a policy's actions. */
-  items: 100,
+  items: 1_000,
   /** Problems reported at once. */
   problems: 100,
 };

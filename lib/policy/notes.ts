@@ -10,8 +10,8 @@ interface Written {
   tables?: Record<string, { exempt?: string }>;
 }
 
-/** Spread over a policy, it takes the notes out of that policy's JSON. */
-export const NO_NOTES = { description: undefined, owner: undefined };
+/** Spread over a policy, it takes out of that policy's JSON the notes, and the schedule, which chooses no row either. */
+export const NO_NOTES = { description: undefined, owner: undefined, schedule: undefined };
 
 const isOnlyExempt = (facts: object = {}): boolean => Object.keys(facts).join() === "exempt";
 

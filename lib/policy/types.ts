@@ -53,7 +53,18 @@ export interface Policy {
   table: string;
   /** It acts only on rows that somebody has asked for. */
   onRequest?: true;
+  /** It is no erasure itself, but does a part of one. */
+  servesErasure?: true;
+  /** Of an erasure: the columns whose values identify the person. */
+  identifiers?: string[];
+  /** It has no table and no actions then, and deletes what no row names. */
+  orphans?: Orphans;
+  notice?: Notice;
+  /** Each part in place of the file's. */
+  schedule?: Partial<Schedule>;
   where?: string;
+  /** A row can expire only while it has a related row in each of these. */
+  whereRelated?: Relation[];
   age?: Moment;
   groupBy: string[];
   tenant?: string;
@@ -90,26 +101,55 @@ export interface Lookup<T> {
   max?: T;
   /** What a bare number from the query counts. Durations only. */
   unit?: Unit;
+  /** The values that stand for no limit at all. Null is the lack of a value. */
+  forever?: (string | null)[];
 }
 
 /** The first of these that is not null dates the row. */
 export type Moment = TimeSource[];
 
-export type TimeSource = { column: string; unit?: EpochUnit; timezone?: string } | { sql: string };
+export type TimeSource =
+  { column: string; unit?: EpochUnit; timezone?: string; related?: Relation } | { sql: string };
 
 export interface Relation {
   table: string;
-  /** The related table's column to ours. Absent where the foreign key says it. */
-  join?: Record<string, string>;
-  /** Of an action: only the related rows that match. */
+  /** The related table's column to ours, or SQL for each side. Absent where the foreign key says it. */
+  join?: Record<string, string> | { theirs: string; ours: string }[];
+  /** The tables on the way to it. Our side of `join` is then the last of them. */
+  through?: Relation[];
+  /** Only the related rows that match. A keep rule has a `where` of its own. */
   where?: string;
 }
 
-export type Keep = { reason?: string } & (
+/** With `family`, it also holds every row that refers to a kept one. */
+export type Keep = { reason?: string; family?: true } & (
   | { kind: "where"; where: string }
   | { kind: "related"; related: Relation; where?: string }
+  | { kind: "referenced"; except: string[] }
   | { kind: "newest"; count: Setting<number> }
 );
+
+/** A part of a store. Without `bucket`, it is Rekognition's collections. */
+export interface StorePart {
+  bucket?: string;
+  prefix: string;
+  region?: string;
+  endpoint?: string;
+}
+
+export interface Orphans extends StorePart {
+  /** A regular expression for the names that are ours to judge. */
+  match?: string;
+  /** The outside action that deletes from that store. */
+  action: Action;
+}
+
+export interface Notice {
+  handler: string;
+  before: Duration;
+  /** Beside the key's. */
+  columns: string[];
+}
 
 export interface Guard {
   /** A fraction: 50% is 0.5. */
@@ -146,12 +186,13 @@ export type Traits =
   | { role: "accompany"; into: string }
   /** It has no step of its own: the deletes after it keep what they take. */
   | { role: "archive"; to: string }
-  | { role: "write"; writes: Record<string, Written> }
+  /** With `handler`, it leaves the change to the user's code. */
+  | { role: "write"; writes: Record<string, Written>; handler?: string }
   /** It cannot be rolled back. It deletes from the store of its first name, or has the user's `handler` do so. */
   | { role: "outside"; names: ResourceName[]; handler?: string };
 
 /** The sort of value that a column is given. */
-export type Written = "literal" | "null" | "now" | "sql";
+export type Written = "literal" | "null" | "now" | "sql" | "without";
 
 /** A column or an expression by which rows name things in a store. */
 export interface ResourceName {

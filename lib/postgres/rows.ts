@@ -80,13 +80,15 @@ export function describeKey(table: Pick<Table, "key">, key: string): string {
   return table.key.map((part, index) => `${part} = ${parts[index]}`).join(", ");
 }
 
-const keyParts = (table: Table): SQL =>
-  list(
-    identity(table).map(({ type }, index) => cast(sql`(_keys._key::json ->> ${sql.raw(`${index}`)})`, type)),
-  );
+const keyParts = (table: Table, key = sql`_keys._key`): SQL =>
+  list(identity(table).map(({ type }, index) => cast(sql`(${key}::json ->> ${sql.raw(`${index}`)})`, type)));
 
 const identityOf = (table: Table, alias?: string): SQL =>
   list(identity(table, alias).map(({ value }) => value));
+
+/** `key` is text, as `keyOf` gives it. */
+export const hasKey = (table: Table, key: SQL): SQL =>
+  sql`(${identityOf(table)}) = (${keyParts(table, key)})`;
 
 export const hasKeyIn = (table: Table, keys: string[], alias?: string): SQL =>
   sql`(${identityOf(table, alias)}) in (select ${keyParts(table)} from unnest(${texts(keys)}) as _keys (_key))`;
@@ -163,7 +165,7 @@ export interface Pages {
   to?: number;
 }
 
-export function inPages(table: Table, { from, to }: Pages): SQL {
+export function inPages(table: Pick<Table, "name">, { from, to }: Pages): SQL {
   const tid = column(table.name, "ctid");
   const start = (page: number): SQL => constant(`(${page},0)`, "tid");
   return all([sql`${tid} >= ${start(from)}`, to === undefined ? undefined : sql`${tid} < ${start(to)}`]);

@@ -5,7 +5,7 @@ import type { Action, Path, Policy, PolicyFile } from "../policy/types.ts";
 import { isLookup } from "../policy/values/setting.ts";
 import { type Catalog, type Column, displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { aliased, column, fragment } from "../postgres/sql.ts";
+import { aliased, all, column, fragment } from "../postgres/sql.ts";
 import {
   BindError,
   type Binder,
@@ -14,6 +14,7 @@ import {
   FOREIGN_ROWS,
   findColumn,
   findTable,
+  requireAttached,
   requireVisible,
 } from "./binder.ts";
 import { requireDecided, requireLookalikesDecided } from "./erasure/decided.ts";
@@ -21,16 +22,20 @@ import { bindPeople } from "./erasure/person.ts";
 import { emptyGraph, type Graph, keepsOn } from "./family/graph.ts";
 import { deletes } from "./family/links.ts";
 import { bindTables } from "./family/tables.ts";
+import { bindJoin } from "./join.ts";
 import { bindKeep } from "./keep.ts";
 import { groupsAsTable } from "./lookups.ts";
 import { methodOf } from "./method.ts";
 import { refuseReadingFamily, withResources } from "./order.ts";
 import { readResourceColumns } from "./resources/declared.ts";
+import { bindOrphans } from "./resources/orphans.ts";
+import { recordOf } from "./resources/records.ts";
+import { hasNotice } from "./row-marks.ts";
 import {
+  decidingJoins,
   isDatabaseStep,
   linksOf,
   pathOfDelete,
-  protections,
   type Rule,
   type Step,
   wholeRule,
@@ -92,6 +97,11 @@ export async function bindPolicy(
   };
   if (!shared) await bindTables(common);
   place = ["policies", policy.name];
+  if (policy.orphans) {
+    const rule = problems.length === 0 ? await part(["orphans"], () => bindOrphans(common)) : undefined;
+    return problems.length > 0 ? { problems } : { rule, problems };
+  }
+
   const table = await part(["table"], async () =>
     requireLocal(requireVisible(await findTable(catalog, policy.table))),
   );
@@ -101,14 +111,13 @@ export async function bindPolicy(
   const rule = { ...(await bindRule(binder, policy)), asked };
   if (problems.length === 0) await (asked ? requireDecided : requireLookalikesDecided)(binder, rule);
   if (problems.length > 0) return { problems };
-  Object.assign(rule, await readResourceColumns(binder, rule));
+  const { unknown: _unknown, ...resources } = await readResourceColumns(binder, rule);
+  Object.assign(rule, resources);
 
   const { needs } = methodOf(wholeRule(rule));
   const known = needs.map((need) => need.table);
   const linked = linksOf(rule).flatMap(({ parent, child }) => [parent, child]);
-  rule.tables = [
-    ...new Set([table, ...known, ...linked, ...protections(rule.keep).map((join) => join.table)]),
-  ];
+  rule.tables = [...new Set([table, ...known, ...linked, ...decidingJoins(rule).map((join) => join.table)])];
   for (const each of known) await part([], () => requireVisible(each));
   for (const each of rule.tables) await part([], () => requireAttached(each));
   await part([], () => requireZone(binder, rule));
@@ -129,16 +138,6 @@ function requireLocal(table: Table): Table {
   return table;
 }
 
-function requireAttached(table: Table): void {
-  const [hidden] = table.halfDetached;
-  if (!hidden) return;
-  throw new BindError(
-    `partition ${hidden.name} of "${displayName(table)}" is half detached, so its rows cannot be seen. Finish the detach, ` +
-      "and attach the partition again if its rows still belong to the table.",
-    `ALTER TABLE ${hidden.parent} DETACH PARTITION ${hidden.name} FINALIZE;`,
-  );
-}
-
 async function grantFor(tx: Transaction, object: string): Promise<string | undefined> {
   const [, kind, name] = /^(table|view|materialized view|schema|function) (.+)$/.exec(object) ?? [];
   if (!kind) return undefined;
@@ -151,7 +150,7 @@ async function grantFor(tx: Transaction, object: string): Promise<string | undef
 
 async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
   const { table, part } = binder;
-  const { where, age, expire } = policy;
+  const { where, whereRelated = [], age, expire, notice, identifiers = [] } = policy;
   async function each<Item, Bound>(
     key: string,
     items: Item[],
@@ -166,12 +165,21 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
   }
 
   if (where) await part(["where"], () => compiles(binder, aliased(table), fragment(where)));
+  const choosing = await each("where", whereRelated, (relation) => bindJoin(binder, relation));
+  const conditions = [
+    ...(where ? [fragment(where)] : []),
+    ...choosing.map(({ from, on }) => sql`exists (select from ${from} where ${on})`),
+  ];
+  await each("identifiers", identifiers, async (wanted) => findColumn(table, wanted));
+
   const rule: Rule = {
     file: binder.file,
     policy,
     catalog: binder.catalog,
     table,
     tables: [],
+    where: conditions.length > 1 ? sql`(${all(conditions)})` : conditions[0],
+    reads: choosing,
     age: age && (await part(["age"], () => bindTiming(binder, age))),
     at: expire.at && (await part(["expire", "at"], () => bindTiming(binder, expire.at ?? []))),
     groupBy: await each("groupBy", policy.groupBy, (wanted) => bindGroupColumn(binder, wanted)),
@@ -196,6 +204,17 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
     );
     rule.keep.push(keep);
   }
+  for (const { spares } of rule.steps.filter(isDatabaseStep))
+    if (spares) rule.keep.push({ kind: "where", condition: spares });
+  rule.reads.push(...(rule.age?.joins ?? []), ...(rule.at?.joins ?? []));
+  if (notice) {
+    await part(["notice"], async () => {
+      recordOf(table, table.name, notice.columns);
+      await compiles(binder, aliased(table), hasNotice(rule, notice));
+      rule.isReady = (now) => hasNotice(rule, notice, now);
+    });
+  }
+
   rule.steps = await withResources(binder, rule.steps);
   if (rule.groupBy.length === policy.groupBy.length) await checkLookups(binder, rule);
 
@@ -205,7 +224,7 @@ async function bindRule(binder: Binder, policy: Policy): Promise<Rule> {
       throw new BindError(
         action.related
           ? "partitions: drop is for the policy's own table, so it does not go with related."
-          : `partitions: drop needs "${displayName(table)}" to be partitioned by ranges of the one column that expires its rows.`,
+          : `partitions: drop needs "${displayName(table)}" to be partitioned by ranges of the one column that expires its rows, or that its { sql } reads.`,
       );
     });
   }

@@ -144,7 +144,11 @@ export function requireVisible(table: Table): Table {
 }
 
 /** Resolves the action's names against the catalog. `earlier` are the database steps before it. */
-export type Bind<Bound> = (binder: Binder, action: Bound, earlier: DatabaseStep[]) => Promise<Step>;
+export type Bind<Bound> = (
+  binder: Binder,
+  action: Bound,
+  earlier: DatabaseStep[],
+) => Promise<Step | undefined>;
 
 /** Undefined for an action that has no step. */
 export async function bindAction(
@@ -154,4 +158,14 @@ export async function bindAction(
 ): Promise<Step | undefined> {
   const code = (await kindOf(action).load?.()) as { bind: Bind<Action> } | undefined;
   return code?.bind(binder, action, earlier);
+}
+
+export function requireAttached(table: Table): void {
+  const [hidden] = table.halfDetached;
+  if (!hidden) return;
+  throw new BindError(
+    `partition ${hidden.name} of "${displayName(table)}" is half detached, so its rows cannot be seen. Finish the detach, ` +
+      "and attach the partition again if its rows still belong to the table.",
+    `ALTER TABLE ${hidden.parent} DETACH PARTITION ${hidden.name} FINALIZE;`,
+  );
 }

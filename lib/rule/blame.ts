@@ -5,14 +5,14 @@ import { troubleOf } from "../postgres/client/errors.ts";
 import { type Address, addressOf, describeKey, inPages, isAmong, keyOf, rowSetOf } from "../postgres/rows.ts";
 import { aliased, all } from "../postgres/sql.ts";
 import { extentOf } from "./count.ts";
-import { whereOf } from "./predicate.ts";
+
 import type { Rule } from "./rule.ts";
 
 /** An error that rows raised while they were only being counted or searched: says which key and which row. */
 export async function blame(database: Database, rule: Rule, thrown: unknown): Promise<RetentionError> {
   const error = asFailure(thrown);
   if (troubleOf(error) !== "faulty") return error;
-  const where = whereOf(rule);
+  const { where } = rule;
   const parts: [string, SQL | undefined][] = [
     ["where", where],
     ["age", rule.age?.moment],

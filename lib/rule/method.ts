@@ -5,10 +5,12 @@ import { aliased, column, name } from "../postgres/sql.ts";
 import { blockedRoots, blockingLinks, canBeBlocked } from "./family/blockers.ts";
 import { type Lock, locksOf } from "./family/locks.ts";
 import { isWatched, keylessTables } from "./family/watch.ts";
+import { areEqualities } from "./pairs.ts";
 import { groupNumber, groupsOf, matches, matchesApart, matchesWithin, sourceOf } from "./predicate.ts";
 import type { Join } from "./rule.ts";
 import {
   type DatabaseStep,
+  decidingJoins,
   type GroupSet,
   isDatabaseStep,
   isRanked,
@@ -16,7 +18,6 @@ import {
   linksOf,
   type Need,
   needsToLock,
-  protections,
   removesRows,
 } from "./rule.ts";
 
@@ -33,6 +34,9 @@ export interface Method {
     inSnapshot?(within?: SQL): SQL;
     act(within?: SQL): SQL;
     recorded?: DatabaseStep["sweptChange"];
+    /** The step that the statement is, and those that read the rows which it deletes. */
+    step: DatabaseStep;
+    companions: NonNullable<DatabaseStep["fromDeleted"]>[];
   };
   /** Otherwise the rows are claimed by key: these four, in this order, and then the steps. */
   lockRows(among: SQL): SQL;
@@ -56,13 +60,15 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
   const matching = (within?: SQL): SQL => (within ? matchesWithin(groupSet, within) : matches(groupSet));
 
   const steps = groupSet.steps.filter(isDatabaseStep);
+  const step = steps.at(-1);
+  const companions = steps.flatMap(({ fromDeleted }) => fromDeleted ?? []);
   const isSimple =
-    groupSet.steps.length === 1 &&
-    (!isRecorded(groupSet) || steps[0]?.sweptChange) &&
+    groupSet.steps.length === 1 + companions.length &&
+    (!isRecorded(groupSet) || step?.sweptChange) &&
     !isWatched(groupSet) &&
     !guardsAges &&
     !isBlockable;
-  const statement = isSimple ? steps[0]?.sweep : undefined;
+  const statement = isSimple ? step?.sweep : undefined;
   const lock = (within?: SQL): SQL =>
     sql`select array_agg(tableoid)::text as oids, array_agg(ctid)::text as tids from (
       select ${column(own, "tableoid")}, ${column(own, "ctid")} from ${sourceOf(groupSet)} where ${matching(within)}
@@ -70,15 +76,18 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
   const reading = (each: Table): Need => ({ table: each, privilege: "SELECT" });
 
   return {
-    sweep: statement && {
-      lock: locks.length > 0 ? lock : undefined,
-      act: (within) => statement(groupsOf(groupSet), matching(within)),
-      inSnapshot:
-        locks.length > 0 && isGuardedByCascade(groupSet)
-          ? (within) => statement(undefined, matchesApart(groupSet, within))
-          : undefined,
-      recorded: steps[0]?.sweptChange,
-    },
+    sweep: step &&
+      statement && {
+        step,
+        companions,
+        lock: locks.length > 0 ? lock : undefined,
+        act: (within) => statement(groupsOf(groupSet), matching(within)),
+        inSnapshot:
+          locks.length > 0 && isGuardedByCascade(groupSet)
+            ? (within) => statement(undefined, matchesApart(groupSet, within))
+            : undefined,
+        recorded: step.sweptChange,
+      },
     // `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.
     lockRows: (
       among,
@@ -111,7 +120,9 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
  */
 function isGuardedByCascade(groupSet: GroupSet): boolean {
   const { rule } = groupSet;
-  const cascadesOver = ({ table, pairs }: Join): boolean =>
+  const cascadesOver = ({ table, pairs, isUpward }: Join): boolean =>
+    !isUpward &&
+    areEqualities(pairs) &&
     linksOf(groupSet).some(
       (link) =>
         link.effect === "cascade" &&
@@ -123,7 +134,7 @@ function isGuardedByCascade(groupSet: GroupSet): boolean {
     );
   // A foreign key leaves out inheritance children.
   const isCovered = (table: Table): boolean => table.partitioned || table.descendants.length === 0;
-  const joins = protections(rule.keep);
+  const joins = decidingJoins(rule);
   return (
     rule.groupBy.length === 0 &&
     !rule.above &&

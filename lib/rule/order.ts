@@ -3,6 +3,7 @@ import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.t
 import { BindError, type Binder, bindAction } from "./binder.ts";
 import { deletes, isLoose, type Link, numbersOf, towards } from "./family/links.ts";
 import { gradualLinks } from "./family/parts.ts";
+import { columnsOn } from "./pairs.ts";
 import type { ResourceColumn } from "./resources/columns.ts";
 import type { Rule } from "./rule.ts";
 import {
@@ -14,6 +15,7 @@ import {
   type OutsideStep,
   type Step,
   wholeRule,
+  withStops,
 } from "./rule.ts";
 
 /** Adds a step, before each delete or `set`, for each of the `resources` that it would orphan. Says which steps commit before the calls. */
@@ -79,7 +81,9 @@ async function overwrittenResources(
         !listed.some((other) => other.store === each.store && other.written === each.written),
     );
     if (!columns.some(({ store }) => store === bound.store)) continue;
-    const computed = columns.flatMap(columnsReadBy).find((each) => set.writes?.[each] === "sql");
+    const computed = columns
+      .flatMap(columnsReadBy)
+      .find((each) => ["sql", "without"].includes(set.writes?.[each] ?? ""));
     if (computed) {
       throw new BindError(
         `"${computed}" names a resource, and its { sql } value may or may not name the same one. ` +
@@ -107,12 +111,15 @@ export function refuseReadingFamily(rule: Rule): void {
   const written = sqlIn({ ...policy, keep: keeps, actions, guard: undefined, pace: undefined });
   const names = new Set(written.filter(hasSubquery).flatMap(namesIn));
   const read = gradualLinks(wholeRule(rule)).find(
-    ({ child }) => names.has(child.name) || (overlaps(child, table) && isRanked(rule)),
+    ({ child }) =>
+      names.has(child.name) ||
+      rule.reads.flatMap(withStops).some((join) => overlaps(join.table, child)) ||
+      (overlaps(child, table) && isRanked(rule)),
   );
   if (!read) return;
   throw new BindError(
     `the policy reads "${displayName(read.child)}", from which gradually deletes first, so it would get a wrong answer. ` +
-      "Say that with related, or take gradually out.",
+      "Say that with a keep rule, or take gradually out.",
   );
 }
 
@@ -123,15 +130,7 @@ const writesTo = (step: Step, table: Table, columns: string[]): boolean =>
 
 /** It writes a column by which rows hang on the policy's, so that they may no longer be in the family. */
 export const cuts = (step: Step, links: Link[]): boolean =>
-  links.some(
-    (link) =>
-      deletes(link) &&
-      writesTo(
-        step,
-        link.child,
-        link.pairs.map(({ theirs }) => theirs),
-      ),
-  );
+  links.some((link) => deletes(link) && writesTo(step, link.child, columnsOn("theirs", link.pairs)));
 
 const detaches = (step: Step, steps: Step[]): boolean =>
   cuts(
@@ -144,8 +143,8 @@ function checkOrder(step: Step, later: Step[]): void {
   for (const link of linksOf({ steps: later }).filter((each) => isLoose(each) && !cuts(step, [each]))) {
     const written = [
       ...link.filterNames.filter((name) => writesTo(step, link.child, [name])),
-      ...[...link.pairs.map(({ ours }) => ours), ...(link.parentFilter ? link.filterNames : [])].filter(
-        (name) => writesTo(step, link.parent, [name]),
+      ...[...columnsOn("ours", link.pairs), ...(link.parentFilter ? link.filterNames : [])].filter((name) =>
+        writesTo(step, link.parent, [name]),
       ),
     ];
     if (written.length > 0) {

@@ -3,7 +3,7 @@ import { stringify } from "yaml";
 import type { Problem } from "../core/errors.ts";
 import { isObject } from "../core/errors.ts";
 import { inWords } from "../core/words.ts";
-import { archiveOf, handlerOf, resourceNamesOf, traitsOf } from "../policy/action.ts";
+import { archiveOf, handlerOf, leadsToDelete, resourceNamesOf, traitsOf } from "../policy/action.ts";
 import { keptRows } from "../policy/describe.ts";
 import { flowScalar } from "../policy/scalar.ts";
 import type { Action, Keep, Policy, PolicyFile, ResourceName } from "../policy/types.ts";
@@ -15,13 +15,13 @@ import { bindPolicy } from "./bind.ts";
 import { oidNamed } from "./binder.ts";
 import type { Link } from "./family/links.ts";
 import { deletes } from "./family/links.ts";
-import { joinText } from "./join.ts";
-import type { Rule } from "./rule.ts";
+import { joinText } from "./pairs.ts";
+import type { Join, Rule } from "./rule.ts";
 import {
   deletedTables,
+  guardedLinksOf,
   isDatabaseStep,
   isOutsideStep,
-  linksOf,
   pathOfDelete,
   protections,
   removesRows,
@@ -49,14 +49,22 @@ interface Bypass {
 
 export async function bypassedPolicies(tx: Transaction, file: PolicyFile, rule: Rule): Promise<Problem[]> {
   const { policy } = rule;
+  // The user's code may delete all that hangs on a row which it is handed.
+  const handed = stepsOn(rule)
+    .filter(isDatabaseStep)
+    .flatMap(({ guarded }) => guarded ?? []);
   const deleted = deletedTables({ ...rule, steps: stepsOn(rule) });
+  const lost = [
+    ...deleted,
+    ...handed.flatMap(({ root, links }) => [root, ...links.filter(deletes).map(({ child }) => child)]),
+  ];
   const bypasses: Bypass[] = [];
-  for (const other of policy.enabled !== false && deleted.length > 0 ? file.policies : []) {
+  for (const other of policy.enabled !== false && lost.length > 0 ? file.policies : []) {
     if (other.name === policy.name || other.enabled === false || policy.overrides?.includes(other.name))
       continue;
     bypasses.push(...orphanedResources(file, rule, deleted, other));
-    if (!actionsOn(other).some(isRemoval)) continue;
-    bypasses.push(...ignoredKeeps(rule, deleted, other));
+    if (!actionsOn(other).some(leadsToDelete)) continue;
+    bypasses.push(...ignoredKeeps(rule, lost, other));
     if (policy.onRequest) continue;
     bypasses.push(
       ...(await neededByRestore(tx, file, rule, other)),
@@ -89,7 +97,7 @@ function among({ catalog }: Rule, tables: Table[], wanted: string): Table | unde
 }
 
 const linksInto = (rule: Rule, table: Table): Link[] =>
-  linksOf(rule).filter((link) => deletes(link) && overlaps(link.child, table));
+  guardedLinksOf(rule).filter((link) => deletes(link) && overlaps(link.child, table));
 
 function ignoredKeeps(rule: Rule, deleted: Table[], other: Policy): Bypass[] {
   const table = among(rule, deleted, other.table);
@@ -109,10 +117,18 @@ function ignoredKeeps(rule: Rule, deleted: Table[], other: Policy): Bypass[] {
   ];
 }
 
-const asWritten = (keep: Keep): object =>
-  keep.kind === "related"
-    ? { related: keep.related.table, join: keep.related.join, where: keep.where }
-    : { ...keep, kind: undefined };
+function asWritten(keep: Keep): object {
+  if (keep.kind === "referenced")
+    return { referenced: keep.except.length > 0 ? { except: keep.except } : true };
+  if (keep.kind !== "related") return { ...keep, kind: undefined };
+  const { table, join, through } = keep.related;
+  return {
+    related: table,
+    join,
+    through: through?.map((stop) => (stop.join ? { related: stop.table, join: stop.join } : stop.table)),
+    where: keep.where,
+  };
+}
 
 const isSameKeep = (a: Keep, b?: Keep): boolean =>
   isDeepStrictEqual({ ...a, reason: "" }, { ...b, reason: "" });
@@ -121,16 +137,20 @@ function honours(rule: Rule, table: Table, other: Policy, keep: Keep): boolean {
   const { policy, graph } = rule;
   const covers = (home: Table): boolean => home.oid === table.oid || home.descendants.includes(table.oid);
   if (graph.keeps.some((each) => covers(each.table) && isSameKeep(keep, each.source?.written))) return true;
-  const rankingOf = ({ age, groupBy, where }: Policy) => [age, groupBy, where];
+  const rankingOf = ({ age, groupBy, where, whereRelated }: Policy) => [age, groupBy, where, whereRelated];
   const ranksAlike = keep.kind !== "newest" || isDeepStrictEqual(rankingOf(policy), rankingOf(other));
   if (covers(rule.table)) return ranksAlike && policy.keep.some((own) => isSameKeep(keep, own));
   // The policy keeps each of its rows that has such a child, by the very links that it deletes along.
   return linksInto(rule, table).every((link) =>
     policy.keep.some((own, index) => {
       const bound = rule.keep[index];
-      if (own.kind !== "related" || bound?.kind !== "related" || link.causes.some(Boolean)) return false;
-      const isAlong = bound.join.table === link.child && joinText(bound.join.pairs) === joinText(link.pairs);
-      return isAlong && (own.where === undefined || (keep.kind === "where" && keep.where === own.where));
+      if (bound?.kind !== "related" || link.causes.some(Boolean)) return false;
+      const where = own.kind === "related" ? own.where : undefined;
+      const isAlong = ({ table: child, pairs, through }: Join): boolean =>
+        !through && child === link.child && joinText(pairs) === joinText(link.pairs);
+      return (
+        bound.joins.some(isAlong) && (where === undefined || (keep.kind === "where" && keep.where === where))
+      );
     }),
   );
 }
@@ -202,7 +222,7 @@ async function neededByRestore(
   other: Policy,
 ): Promise<Bypass[]> {
   const lengthOf = ({ undo }: Policy): number => (undo ? toMilliseconds(undo) : 0);
-  const referrers = protections(rule.keep).filter(({ key, table }) => !key || overlapsOid(table, key.child));
+  const referrers = protections(rule.keep).filter(({ isUpward }) => !isUpward);
   if (!other.undo || lengthOf(other) <= lengthOf(rule.policy) || referrers.length === 0 || !removesRows(rule))
     return [];
 
@@ -247,5 +267,7 @@ function orphanedResources(file: PolicyFile, rule: Rule, deleted: Table[], other
 function writtenDetails({ written }: PolicyFile, policy: Policy, action: Action): unknown {
   const { policies } = written as { policies: Record<string, { actions: Record<string, unknown>[] }> };
   const details = [policies[policy.name]?.actions].flat()[policy.actions.indexOf(action)]?.[action.kind];
-  return isObject(details) ? { ...details, related: undefined, join: undefined } : details;
+  return isObject(details)
+    ? { ...details, related: undefined, join: undefined, through: undefined }
+    : details;
 }

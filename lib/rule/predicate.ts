@@ -11,7 +11,6 @@ import {
   cast,
   column,
   constant,
-  fragment,
   integer,
   lines,
   list,
@@ -27,7 +26,6 @@ import {
   isRanked,
   type KeepRule,
   type RelatedWrite,
-  type Rule,
   removesRows,
   soleTiming,
   type Timing,
@@ -38,12 +36,11 @@ import {
  * `plan`, the guard and every batch build their statements from these same parts.
  */
 
-export const whereOf = ({ policy }: Rule): SQL | undefined =>
-  policy.where ? fragment(policy.where) : undefined;
-
 const isFreeOf = (keep: KeepRule): SQL | undefined => {
   if (keep.kind === "newest") return undefined;
-  return keep.kind === "related" ? sql`not ${keep.condition}` : sql`${keep.condition} is not true`;
+  return keep.kind === "related"
+    ? (keep.free ?? sql`not ${keep.condition}`)
+    : sql`${keep.condition} is not true`;
 };
 
 /**
@@ -128,7 +125,7 @@ export function newestFirst(groupSet: GroupSet, conditions: (SQL | undefined)[] 
   const { rule } = groupSet;
   const [age, ...rest] = rankOf(groupSet);
   return sql`from ${aliased(rule.table)}
-    where ${all([isInGroup(groupSet), rule.age?.isDated, whereOf(rule), ...conditions])}
+    where ${all([isInGroup(groupSet), rule.age?.isDated, rule.where, ...conditions])}
     order by ${list([age, ...rest].map((value) => sql`${value} desc`))}`;
 }
 
@@ -209,8 +206,9 @@ export const isDue = (groupSet: GroupSet): SQL =>
     groupSet.rule.inScope,
     groupSet.rule.narrowing,
     groupSet.rule.asked,
-    whereOf(groupSet.rule),
+    groupSet.rule.where,
     isOverdue(groupSet),
+    groupSet.rule.isReady?.(groupSet.now),
   ]);
 
 /** For each keep rule: it does not hold. Never null. */
@@ -273,8 +271,8 @@ function isAmongNewest(groupSet: GroupSet, count: SQL): SQL {
     (value, index) => sql`(${value} = ${names[index]} or (${value} is null and ${names[index]} is null))`,
   );
   const newer = sql`(${list(rank)}) > (${list(names.slice(sameGroup.length))})`;
-  return sql`((${all([whereOf(rule)])}) is true and ((${rule.age?.isDated}) is not true or not exists (
+  return sql`((${all([rule.where])}) is true and ((${rule.age?.isDated}) is not true or not exists (
     select from (select ${list(own)}, ${count}) as _own (${list(names)}, _count), lateral (
-      select from ${aliased(rule.table)} where ${all([...sameGroup, whereOf(rule), rule.age?.isDated, newer])}
+      select from ${aliased(rule.table)} where ${all([...sameGroup, rule.where, rule.age?.isDated, newer])}
       offset _own._count - 1 limit 1) as _nth)))`;
 }

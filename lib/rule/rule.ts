@@ -1,7 +1,12 @@
 import type { SQL } from "drizzle-orm";
+import type { RetentionError } from "../core/errors.ts";
+import { handlerOf } from "../policy/action.ts";
+import { describeStore } from "../policy/describe.ts";
 import type { Action, Guard, Path, Policy, PolicyFile, Setting, Warning, Written } from "../policy/types.ts";
-import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/catalog.ts";
+import type { Catalog, Column, ForeignKey, JoinTest, Table } from "../postgres/catalog/catalog.ts";
+import { fullName } from "../postgres/catalog/catalog.ts";
 import type { Change, Undo } from "../postgres/change.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
 import type { Address, Candidate, RowSet } from "../postgres/rows.ts";
 import type { Claimed } from "./claimed.ts";
 import type { Graph } from "./family/graph.ts";
@@ -9,7 +14,7 @@ import type { Doomed } from "./family/links.ts";
 import { deletes, type Family, type Link, restricts } from "./family/links.ts";
 import type { Group } from "./groups.ts";
 import type { ResourceColumn } from "./resources/columns.ts";
-import type { Service } from "./resources/service.ts";
+import type { Clients, Service } from "./resources/service.ts";
 
 /** A policy whose names have been resolved against the catalog. */
 export interface Rule {
@@ -19,6 +24,14 @@ export interface Rule {
   table: Table;
   /** Every table that its statements were planned for. */
   tables: Table[];
+  /** The policy's `where`, related rows included. */
+  where?: SQL;
+  /** The related rows that choose or date a row. */
+  reads: Join[];
+  /** Under `notice`: what a row must also meet, by the run's clock, before its actions. */
+  isReady?(now: string): SQL;
+  /** Under `orphans`, which has no steps: how they are deleted. `table` is then just one of those that name such things. */
+  orphans?: OutsideStep;
   age?: Timing;
   at?: Timing;
   groupBy: Column[];
@@ -60,6 +73,8 @@ export interface Timing {
   bound(moment: SQL): SQL;
   /** Where it is one plain column. */
   column?: string;
+  /** The related rows that it reads. */
+  joins?: Join[];
 }
 
 /** Two columns that join, each with the type that it is cast to, if any. */
@@ -70,6 +85,8 @@ export interface Pair {
   oursAs?: string;
   /** They join where they overlap. */
   isPeriod?: boolean;
+  /** Where they join by more than equal values. `theirs` and `ours` are then only the first columns that it reads. */
+  custom?: JoinTest;
 }
 
 /** How a related table meets the policy's own. */
@@ -94,10 +111,21 @@ export interface Join {
   key?: ForeignKey;
   /** Several of our rows can have the same related row. */
   isShareable: boolean;
+  /** It is our row that refers to the related one. */
+  isUpward?: boolean;
+  /** With `through`: the joins from our table to each of those on the way, and the link from the last of them. */
+  through?: { stops: Join[]; last: Join };
+  /** Rows that matter can be added below the related ones, and only a lock for update makes that wait. */
+  hasRowsBelow?: boolean;
 }
 
 /** A keep rule that looks at one row at a time. */
-export type RowKeep = { kind: "where"; condition: SQL } | { kind: "related"; condition: SQL; join: Join };
+export type RowKeep =
+  | {
+      kind: "where";
+      condition: SQL;
+    } /** `free` is the opposite of `condition`, where it has a form that the planner can answer with joins. */
+  | { kind: "related"; condition: SQL; free?: SQL; joins: Join[] };
 
 export type KeepRule = RowKeep | { kind: "newest"; count: Setting<number> };
 
@@ -106,10 +134,20 @@ export const leavesDatabase = (rule: Rule): boolean => rule.steps.some(callsAtOn
 
 /** It deletes, calls or uploads something outside the database. */
 export const reachesOutside = (rule: Rule): boolean =>
-  rule.steps.some((step) => isOutsideStep(step) || step.isArchived);
+  rule.orphans !== undefined ||
+  rule.policy.notice !== undefined ||
+  rule.steps.some((step) => isOutsideStep(step) || step.isArchived || handlerOf(step.action));
 
 export const protections = (rules: KeepRule[]): Join[] =>
-  rules.flatMap((keep) => (keep.kind === "related" ? [keep.join] : []));
+  rules.flatMap((keep) => (keep.kind === "related" ? keep.joins.flatMap(withStops) : []));
+
+export const withStops = (join: Join): Join[] => [...(join.through?.stops ?? []), join];
+
+/** All the related rows that decide the fate of a row. */
+export const decidingJoins = ({ reads, keep }: Rule): Join[] => [
+  ...reads.flatMap(withStops),
+  ...protections(keep),
+];
 
 export const keepsNewest = (rule: Rule): boolean => rule.keep.some((keep) => keep.kind === "newest");
 
@@ -127,6 +165,10 @@ export function soleTiming({ policy: { expire }, age, at }: Rule): Timing | unde
 /** The links that these steps follow, as one graph. */
 export const linksOf = ({ steps }: { steps: Step[] }): Link[] =>
   steps.filter(isDatabaseStep).flatMap(({ family }) => family?.links ?? []);
+
+/** The same, and those along which somebody else will delete on a step's behalf. */
+export const guardedLinksOf = ({ steps }: { steps: Step[] }): Link[] =>
+  steps.filter(isDatabaseStep).flatMap(({ family, guarded }) => (family ?? guarded)?.links ?? []);
 
 export const deletedTables = (rule: Rule): Table[] => [
   ...new Set([
@@ -202,6 +244,16 @@ export interface DatabaseStep extends AnyStep {
   literals?: Record<string, SQL>;
   /** The other rows that it reaches, by itself or through foreign keys. */
   family?: Family;
+  /** Those that the user's code will reach. A kept row among them blocks. */
+  guarded?: Family;
+  /** True of the policy's rows that it needs, and that must therefore stay. */
+  spares?: SQL;
+  /** It could not be repeated without harm. So a row that stays must no longer match, or it fails with this message. */
+  mustFinish?: string;
+  /** Which of these rows it has room for, by their keys. */
+  admit?(tx: Transaction, keys: string[]): Promise<string[]>;
+  /** Where it accompanies a delete and needs only the deleted rows: `with` items, and an expression for what went wrong. */
+  fromDeleted?(rows: SQL, label: string): { definitions: SQL[]; fault: SQL };
   /** It finds rows in one statement and changes them by address, so these must be locked. */
   mustLock?: Link[];
   /** It drops a partition in which every row has expired. */
@@ -231,6 +283,7 @@ export interface RelatedWrite {
 
 /** Where a batch keeps what it changes. */
 export interface Recorders {
+  runId?: string;
   undo?: Undo;
   archive?: Undo;
   defer?: Defer;
@@ -272,7 +325,14 @@ export interface Applied {
   doomed?: Doomed;
   /** To add to the run's totals of the same names. */
   counts?: Record<string, number>;
+  afterCommit?: AfterCommit;
 }
+
+/** What a step does once its batch has committed. Returns the rows for which that failed. */
+export type AfterCommit = (
+  database: Database,
+  clients: Clients,
+) => Promise<{ key: string; error: RetentionError }[]>;
 
 /** An action outside the database, on what rows name. */
 export interface OutsideStep extends AnyStep {
@@ -334,3 +394,7 @@ export function changedTables({ steps }: Rule): Table[] {
     ]);
   return [...new Map(tables.map((table) => [table.oid, table])).values()];
 }
+
+/** What the history calls the policy's own rows. */
+export const subjectOfRule = ({ policy, table }: Rule): string =>
+  policy.orphans ? describeStore(policy.orphans) : fullName(table);

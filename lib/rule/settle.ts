@@ -4,7 +4,7 @@ import { archiveOf } from "../policy/action.ts";
 import { lookupsOf } from "../policy/lookups.ts";
 import type { Pace } from "../policy/types.ts";
 import { toInterval, toMilliseconds } from "../policy/values/duration.ts";
-import { readCount, readDuration, readPause, readSwitch } from "../policy/values/setting.ts";
+import { FOREVER, readCount, readDuration, readPause, readSwitch } from "../policy/values/setting.ts";
 import type { Database } from "../postgres/client/database.ts";
 import { autocommit } from "../postgres/client/database.ts";
 import { text, texts } from "../postgres/sql.ts";
@@ -80,8 +80,9 @@ function stepsInForce({ policy, steps }: Rule, answers: Answers): Step[] {
 
 function readSettings({ policy, keep }: Rule, answers: Answers): Omit<SettledGroup, keyof Group> {
   const { after, beyondNewest } = policy.expire;
+  const period = after && settle("expire.after", after, readDuration, answers);
   return {
-    after: after && toInterval(settle("expire.after", after, readDuration, answers)),
+    after: period && period !== FOREVER ? toInterval(period) : undefined,
     beyondNewest: beyondNewest && settle("expire.beyondNewest", beyondNewest, readCount, answers),
     newest: keep.map((each) =>
       each.kind === "newest" ? settle("keep.newest", each.count, readCount, answers) : undefined,

@@ -1,9 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Moment, TimeSource } from "../policy/types.ts";
 import { PER_SECOND } from "../policy/values/duration.ts";
+import { hasSubquery, namesIn } from "../policy/values/fragment.ts";
 import type { Column, Table } from "../postgres/catalog/catalog.ts";
-import { aliased, cast, column, constant, fragment, integer, list, text } from "../postgres/sql.ts";
-import { BindError, type Binder, columnOf, findColumn, probe, typeOf } from "./binder.ts";
+import { columnsNamed } from "../postgres/catalog/catalog.ts";
+import { aliased, cast, column, constant, fragment, integer, list, name, text } from "../postgres/sql.ts";
+import { BindError, type Binder, columnOf, findColumn, probe, requireVisible, typeOf } from "./binder.ts";
+import { bindJoin } from "./join.ts";
 import type { Rule, Timing } from "./rule.ts";
 
 export const TIME_TYPES = ["timestamptz", "timestamp", "date"];
@@ -26,6 +29,7 @@ export async function bindTiming(binder: Binder, sources: Moment): Promise<Timin
   return {
     ...zoned(sql`coalesce(${list(timings.map(({ moment }) => moment))})`),
     standIns: timings.flatMap(({ standIns }) => standIns),
+    joins: timings.flatMap(({ joins = [] }) => joins),
   };
 }
 
@@ -35,6 +39,15 @@ async function bindSource(binder: Binder, source: TimeSource): Promise<Timing> {
     if (type && !TIME_TYPES.includes(type))
       throw new BindError(`the SQL gives ${type}, not a timestamp or a date.`);
     return zoned(sql`${fragment(source.sql)}::timestamptz`);
+  }
+
+  if (source.related) {
+    const join = await bindJoin(binder, source.related);
+    const { moment } = await bindSource(
+      { ...binder, table: { ...requireVisible(join.table), name: join.alias } },
+      { ...source, related: undefined },
+    );
+    return { ...zoned(sql`(select max(${moment}) from ${join.from} where ${join.on})`), joins: [join] };
   }
 
   const { name, baseType, fullType } = findColumn(binder.table, source.column);
@@ -130,7 +143,7 @@ const READS_CLOCK =
 /** Such a column more likely says when a row was made than when it expires. */
 export function defaultsToNow(table: Table, sources: Moment): boolean {
   return sources.some((source) => {
-    const fallback = ("column" in source && columnOf(table, source.column)?.default) || "";
+    const fallback = ("column" in source && !source.related && columnOf(table, source.column)?.default) || "";
     return READS_CLOCK.test(fallback) && !fallback.includes(" + ");
   });
 }
@@ -139,16 +152,33 @@ export function defaultsToNow(table: Table, sources: Moment): boolean {
 export interface Partitioning {
   timing: Timing;
   column: Column;
+  /** A row's value of that column. */
+  value: SQL;
+  /** The time, in the terms of `timing`, of a row that has this value. */
+  timeAt(value: SQL): SQL;
 }
 
+/** The time is the column itself, or SQL that reads no other, as for a version 7 uuid or a day written as a number. */
 export function partitioningOf({
   table,
   age,
   at,
   policy,
 }: Pick<Rule, "table" | "age" | "at" | "policy">): Partitioning | undefined {
-  const timing = [policy.expire.after === undefined ? undefined : age, at].find(
-    (each) => each?.column !== undefined && table.rangeColumns.includes(each.column),
-  );
-  return timing?.column === undefined ? undefined : { timing, column: findColumn(table, timing.column) };
+  const times: [Timing | undefined, Moment | undefined][] = [
+    [policy.expire.after && age, policy.age],
+    [at, policy.expire.at],
+  ];
+  for (const [timing, [source, ...others] = []] of times) {
+    const isDerived = source && "sql" in source && others.length === 0 && !hasSubquery(source.sql);
+    const [read, ...more] = columnsNamed(table, isDerived ? namesIn(source.sql) : [timing?.column ?? ""]);
+    if (!timing || !read || more.length > 0 || !table.rangeColumns.includes(read.name)) continue;
+
+    const timeAt = (value: SQL): SQL =>
+      isDerived
+        ? sql`(select ${timing.value} from (select ${value} as ${name(read.name)}) as ${name(table.name)} where ${value} is not null)`
+        : value;
+    return { timing, column: read, value: column(table.name, read.name), timeAt };
+  }
+  return undefined;
 }

@@ -28,15 +28,24 @@ export async function requireZone(binder: Binder, rule: Rule): Promise<void> {
   );
 }
 
-const timeColumns = ({ policy }: Rule) =>
-  [...(policy.age ?? []), ...(policy.expire.at ?? [])].flatMap((source) =>
-    "column" in source ? [source] : [],
-  );
+/** The columns that date the rows, each with the table that has it. */
+export const timeColumns = ({ policy, table, age, at }: Rule) =>
+  [
+    { path: ["age"], sources: policy.age, timing: age },
+    { path: ["expire", "at"], sources: policy.expire.at, timing: at },
+  ].flatMap(({ path, sources = [], timing }) => {
+    const joins = [...(timing?.joins ?? [])];
+    return sources.flatMap((source) => {
+      if (!("column" in source)) return [];
+      const home = (source.related && joins.shift()?.table) ?? table;
+      return { ...source, path, home, found: findColumn(home, source.column) };
+    });
+  });
 
 /** A column that dates the rows, or that an action stamps. */
 function zonelessSetting(rule: Rule): string | undefined {
   const columns = [
-    ...timeColumns(rule).flatMap(({ column, timezone }) => (timezone ? [] : findColumn(rule.table, column))),
+    ...timeColumns(rule).flatMap(({ found, timezone }) => (timezone ? [] : found)),
     ...rule.steps
       .filter(isDatabaseStep)
       .flatMap(({ related, writes }) => columnsNamed(related?.join.table ?? rule.table, stampsIn(writes))),
@@ -62,8 +71,9 @@ async function zonelessInSql({ tx }: Binder, rule: Rule): Promise<string | undef
     ]);
     // The SQL runs in UTC, which is right only for a column that is said to be in UTC.
     const isUtc = (oid: string, wanted: string): boolean =>
-      oid === rule.table.oid &&
-      timeColumns(rule).some((each) => each.column === wanted && each.timezone === "UTC");
+      timeColumns(rule).some(
+        (each) => each.home.oid === oid && each.column === wanted && each.timezone === "UTC",
+      );
     const found = columns.find((each) => ZONELESS.test(each.baseType) && !isUtc(each.oid, each.name));
     if (found) return `column "${found.name}" of "${found.table}", which the SQL reads,`;
     unread = definitions.filter((each) => !read.has(each));

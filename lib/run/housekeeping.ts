@@ -8,6 +8,7 @@ import { texts } from "../postgres/sql.ts";
 import { isScoped } from "../rule/scope.ts";
 import { readDeferred } from "../saved/deferred.ts";
 import { dropAside, expireSome } from "../saved/expire.ts";
+import { mergeHistory } from "../state/history.ts";
 import type { Run } from "../state/runs.ts";
 import { addWarning } from "../state/runs.ts";
 
@@ -23,7 +24,11 @@ export async function keepHouse(
 
   for (let mayBeMore = true, isFirst = true; mayBeMore; isFirst = false) {
     const [expired, left = []] = await autocommit(database, (tx) =>
-      Promise.all([expireSome(tx), isFirst && !isScoped(run) ? readDeferred(tx, isLeft) : undefined]),
+      Promise.all([
+        expireSome(tx),
+        isFirst && !isScoped(run) ? readDeferred(tx, isLeft) : undefined,
+        isFirst && !isScoped(run) && mergeHistory(tx),
+      ]),
     );
     for (const partition of expired.partitions) {
       const warning = await dropAside(database, partition);

@@ -10,8 +10,10 @@ import { chooseSource, jobFor, sourceFor, startingAt } from "../engine/sources/i
 import type { Matches, Survey } from "../engine/survey.ts";
 import { addMatches, describeFailure, failureEntry, noMatches, survey } from "../engine/survey.ts";
 import { planShare } from "../jobs/index.ts";
+import { describeKeep, describePolicy } from "../policy/describe.ts";
 import { fingerprintOf, isSamePolicy } from "../policy/fingerprint.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
+import { formatDuration } from "../policy/values/duration.ts";
 import type { Database, Transaction } from "../postgres/client/database.ts";
 import { autocommit } from "../postgres/client/database.ts";
 import { blame } from "../rule/blame.ts";
@@ -19,6 +21,7 @@ import { leavesDatabase, type Rule } from "../rule/rule.ts";
 import { meaningOf } from "../rule/scope.ts";
 import { type SettledPace, settlePace } from "../rule/settle.ts";
 import { addBudgets, heldBudgets, holdsAll, replaceBudgets, unheld } from "../state/budgets.ts";
+import { addEvent, noteRule } from "../state/history.ts";
 import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
 import { writeLog } from "../state/log.ts";
@@ -32,6 +35,7 @@ import {
   updateRunPolicy,
   withDetails,
 } from "../state/runs.ts";
+import type { Budget } from "../state/schema.ts";
 import type { GuardMode, RunDetails, Slice } from "../state/types.ts";
 import { judge } from "./guard.ts";
 import { isNewer } from "./message.ts";
@@ -112,10 +116,25 @@ export async function prepare(
   }
   const halted = await whileAllowed(engine, policy.name, limits, async (database) => {
     const rule = await ruleOf({ ...engine, database }, run, policy);
-    const count = await countRule({ ...engine, database }, run, rule, mode);
-    await store(database, (tx, current) => guardAndSplit(tx, file, run, rule, current, mode, count)).catch(
-      async (error: unknown) => Promise.reject(await blame(database, rule, error)),
+    // An approval is of the policy as it was shown.
+    const isApproval = mode === "approved" && isSamePolicy(part.fingerprint, file, policy);
+    const approved = isApproval ? await autocommit(database, (tx) => heldBudgets(tx, id)) : [];
+    const count = await countRule(
+      { ...engine, database },
+      run,
+      rule,
+      rule.guard && mode !== "lifted" ? approved : undefined,
     );
+    await store(database, (tx, current) => {
+      noteRule(tx, id, fingerprintOf(file, policy), describeVersion(file, rule));
+      if (mode !== "enforced")
+        addEvent(tx, {
+          kind: "approval",
+          ...id,
+          detail: mode === "lifted" ? "the guard was lifted for this run" : null,
+        });
+      return guardAndSplit(tx, file, run, rule, current, count);
+    }).catch(async (error: unknown) => Promise.reject(await blame(database, rule, error)));
   });
   if (halted === "paused") await store(engine.database, async () => ({ status: "paused" }));
   // A policy that has not begun is behind. An approval leaves the hold as it was.
@@ -142,7 +161,16 @@ export function requireSameScope(
   );
 }
 
+/** With the keep rules of `tables`, since a change to those is a new version too. */
+function describeVersion(file: PolicyFile, { policy }: Rule): string {
+  const kept = file.tables.flatMap(({ name, keep }) => keep.map((each) => `${name}: ${describeKeep(each)}`));
+  const undo = policy.undo ? ` Undo: ${formatDuration(policy.undo)}.` : "";
+  return `${describePolicy(policy)}${undo}${kept.length > 0 ? ` Kept from every policy: ${kept.join("; ")}.` : ""}`;
+}
+
 interface Count extends Survey, Matches {
+  /** Absent where the guard is off or lifted. */
+  approved?: Budget[];
   pace: SettledPace;
   source?: Slice["kind"];
   share: Share;
@@ -150,19 +178,21 @@ interface Count extends Survey, Matches {
 }
 
 /** Where the guard is off or lifted, the groups are only listed. */
-async function countRule(engine: Engine, run: Run, rule: Rule, mode: GuardMode): Promise<Count> {
+async function countRule(engine: Engine, run: Run, rule: Rule, approved?: Budget[]): Promise<Count> {
   const { database, file } = engine;
   const pace = await settlePace(database, rule.policy.pace);
   const warnings = await autocommit(database, (tx) => warningsOf(tx, file, rule));
   const [matches, odd]: [Matches, OddRows[]] = [noMatches(), []];
   let source: Count["source"];
-  const share = await planShare(engine, rule, run);
+  const share = await planShare(engine, rule, run, approved);
+  if (rule.steps.length === 0)
+    return { ...matches, enabled: !share.isOff, failures: [], share, pace, warnings, approved };
   const found = await survey(
     database,
     { ...rule, narrowing: share.uncounted?.narrowing },
     run,
     async (tx, groupSet) => {
-      const isGuarded = rule.guard && mode !== "lifted";
+      const isGuarded = approved !== undefined;
       if (!isGuarded)
         matches.groups.push(...groupSet.groups.map(({ values, size }) => ({ values, size, matched: 0 })));
       const [chosen, itsOdd] = await Promise.all([
@@ -178,6 +208,7 @@ async function countRule(engine: Engine, run: Run, rule: Rule, mode: GuardMode):
     ...found,
     ...matches,
     estimated: share.uncounted?.rows,
+    approved,
     share,
     pace,
     source,
@@ -191,19 +222,16 @@ async function guardAndSplit(
   run: Run,
   rule: Rule,
   part: RunPolicy,
-  mode: GuardMode,
-  { enabled, failures, pace, groups, family, estimated = 0, share, source, warnings }: Count,
+  { approved, enabled, failures, pace, groups, family, estimated = 0, share, source, warnings }: Count,
 ): Promise<Prepared> {
   if (!enabled) return { status: "disabled" };
   const { policy } = rule;
   const id = { runId: run.id, policy: policy.name };
-  const guard = mode !== "lifted" && groups.length + estimated > 0 && rule.guard;
-  // An approval is of the policy as it was shown.
-  const approved =
-    mode === "approved" && isSamePolicy(part.fingerprint, file, policy) ? await heldBudgets(tx, id) : [];
-  const { budgets = [], shareOfOthers } = guard
+  const guard = approved && groups.length + estimated > 0 && rule.guard;
+  const { budgets: ofRows = [], shareOfOthers } = guard
     ? await judge(tx, rule, guard, { groups, family, estimated }, approved)
     : {};
+  const budgets = [...ofRows, ...(share.budgets ?? [])];
   await (wasPrepared(part) ? replaceBudgets : addBudgets)(tx, id, budgets);
   const held = new Set(budgets.filter((budget) => budget.held).map(({ group }) => group));
   const free = unheld(groups, held);

@@ -1,13 +1,18 @@
-import { asFailure } from "../core/errors.ts";
+import { asFailure, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import type { Policy } from "../policy/types.ts";
+import type { Transaction } from "../postgres/client/database.ts";
 import { autocommit } from "../postgres/client/database.ts";
+import { isScoped } from "../rule/scope.ts";
 import { acceptIfFirst } from "../state/databases.ts";
+import { takeLock } from "../state/lock.ts";
 import { applyMigrations, isMigrated, schemaExists } from "../state/migrate.ts";
+import type { Run } from "../state/runs.ts";
 import { openRun } from "../state/runs.ts";
 import { advance } from "./advance.ts";
+import { duePolicies } from "./due.ts";
 import { keepHouse } from "./housekeeping.ts";
 import type { Queue, Runner } from "./message.ts";
 import { failPolicy, prepare } from "./prepare.ts";
@@ -32,16 +37,34 @@ export const toQueue = (engine: Engine, queue: Queue, given: Limits = {}): Runne
 export async function startRun(runner: Runner, request: RunRequest): Promise<RunReport> {
   const { engine, limits } = runner;
   const { database } = engine;
-  const policies = selectPolicies(engine.file, request);
+  const selected = selectPolicies(engine.file, request);
+  if (request.due && isScoped(request))
+    throw refused("A run of the policies that are due is a full one, so it takes no group or tenant.");
+
   if (!(await autocommit(database, isMigrated))) {
-    const refusals = await refusalsOfFirstRun(engine, policies);
+    const refusals = await refusalsOfFirstRun(engine, selected);
     if (refusals) return { runId: null, policies: refusals };
     await database.transaction((tx) => applyMigrations(tx, "additive"));
   }
+  async function open(tx: Transaction): Promise<{ run?: Run; policies: Policy[] }> {
+    // The lock keeps two cron lines that fire together from both finding a policy due.
+    const [, policies] = request.due
+      ? await Promise.all([takeLock(tx, "due"), duePolicies(tx, engine.file, selected, request)])
+      : [0, selected];
+    if (request.due && policies.length === 0) return { policies };
+    const [run] = await Promise.all([
+      openRun(
+        tx,
+        request,
+        policies.map(({ name }) => name),
+      ),
+      acceptIfFirst(tx),
+    ]);
+    return { run, policies };
+  }
+  const { run, policies } = await database.transaction(open, { autocommit: !request.due });
+  if (!run) return { runId: null, policies: [] };
   const names = policies.map(({ name }) => name);
-  const [run] = await autocommit(database, (tx) =>
-    Promise.all([openRun(tx, request, names), acceptIfFirst(tx)]),
-  );
   const mode = request.approve ? "lifted" : "enforced";
   await takeTurns(
     runner,

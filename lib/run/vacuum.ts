@@ -1,9 +1,10 @@
+import { randomUUID } from "node:crypto";
 import { asFailure } from "../core/errors.ts";
 import { type Limits, mustStop } from "../core/limits.ts";
 import type { Engine } from "../engine/engine.ts";
 import { displayName, type Table } from "../postgres/catalog/catalog.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { heapsOf, vacuum } from "../postgres/vacuum.ts";
+import { cancelVacuum, heapsOf, vacuum } from "../postgres/vacuum.ts";
 import { changedTables } from "../rule/rule.ts";
 import { isScoped } from "../rule/scope.ts";
 import { takeLock } from "../state/lock.ts";
@@ -60,11 +61,12 @@ async function vacuumTable(
   limits: Limits,
 ): Promise<string | undefined> {
   if (mustStop(limits)) return HALTS.stopped;
+  const label = randomUUID();
   const result = await whileAllowed(engine, policy, limits, async (database) => {
     let obstacle: string | undefined;
     for (const heap of await database.transaction((tx) => heapsOf(tx, table))) {
       try {
-        if (heap.mayVacuum) await vacuum(database, heap);
+        if (heap.mayVacuum) await vacuum(database, heap, label);
         else obstacle = "this role may not vacuum it";
       } catch (error) {
         if (asFailure(error).code !== "55P03") throw error;
@@ -73,5 +75,7 @@ async function vacuumTable(
     }
     return { obstacle };
   });
-  return typeof result === "string" ? HALTS[result] : result.obstacle;
+  if (typeof result !== "string") return result.obstacle;
+  await engine.database.transaction((tx) => cancelVacuum(tx, label));
+  return HALTS[result];
 }

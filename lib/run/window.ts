@@ -1,6 +1,7 @@
 import { refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
 import type { Policy, PolicyFile } from "../policy/types.ts";
+import { scheduleOf } from "../policy/values/schedule.ts";
 import { closingOf, describeWindow } from "../policy/values/window.ts";
 import type { Scope } from "../rule/groups.ts";
 import { isScoped } from "../rule/scope.ts";
@@ -12,17 +13,17 @@ export const heedsWindow = (scope: Scope, policy: Policy): boolean => !isScoped(
 /** `limits`, and the end of the time that the window and the run's own terms allow the policy. */
 export function withClosing<Given extends Limits>(
   limits: Given,
-  { schedule, policies }: PolicyFile,
+  file: PolicyFile,
   scope: Scope,
   name: string,
   { ignoresWindow, until }: RunDetails,
 ): Given {
-  const policy = policies.find((each) => each.name === name);
+  const policy = file.policies.find((each) => each.name === name);
   const isBound = policy && policy.enabled !== false && heedsWindow(scope, policy) && !ignoresWindow;
   const closesAt = Math.min(
     limits.closesAt ?? Infinity,
     until ?? Infinity,
-    isBound ? closingOf(schedule, Date.now()) : Infinity,
+    isBound ? closingOf(scheduleOf(file, policy), Date.now()) : Infinity,
   );
   return closesAt < Infinity
     ? { ...limits, closesAt, deadline: Math.min(limits.deadline ?? Infinity, closesAt) }
@@ -30,15 +31,15 @@ export function withClosing<Given extends Limits>(
 }
 
 /** Says so, if the window is closed now. */
-export function closedWindow({ schedule }: PolicyFile): string | undefined {
-  const now = Date.now();
+export function closedWindow(file: PolicyFile, policy?: Policy): string | undefined {
+  const [schedule, now] = [scheduleOf(file, policy), Date.now()];
   if (!schedule.window || closingOf(schedule, now) > now) return undefined;
   return `the window, ${describeWindow(schedule.window, schedule.timezone)}, is closed`;
 }
 
 /** An approval that can do nothing would be spent, and the next run would be held afresh. */
 export function requireOpenWindow(file: PolicyFile, scope: Scope, policy: Policy): void {
-  const closed = heedsWindow(scope, policy) && closedWindow(file);
+  const closed = heedsWindow(scope, policy) && closedWindow(file, policy);
   if (closed)
     throw refused(
       `Nothing was approved, because ${closed}. Approve while it is open, or with --ignore-window.`,

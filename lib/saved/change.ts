@@ -43,7 +43,17 @@ export function updateOf(
   const referred = table.referencedBy
     .filter((key) => refersTo(key, written))
     .flatMap((key) => key.parentColumns);
-  const wanted = [...table.key, ...written, ...referred];
+  // By these, an erasure tells whose the old values are, even when the row itself has gone.
+  const links = table.columns
+    .filter(({ name, generated }) => !generated && /(_id|[a-z]Id)$/.test(name))
+    .map(({ name }) => name);
+  const wanted = [
+    ...table.key,
+    ...written,
+    ...referred,
+    ...links,
+    ...table.references.flatMap(({ childColumns }) => childColumns),
+  ];
   const columns =
     table.key.length > 0 && !mayBeRewritten
       ? table.columns.filter(({ name }) => wanted.includes(name))

@@ -15,9 +15,11 @@ import type { Named } from "../rule/resources/references.ts";
 import { foldersAround, objectionTo, referencesQuery, resourceId } from "../rule/resources/references.ts";
 import type { Resource } from "../rule/resources/service.ts";
 import type { Sharing } from "../rule/resources/survivors.ts";
+import type { MarkSet } from "../rule/row-marks.ts";
+import { markDigest } from "../rule/row-marks.ts";
 import type { Defer, OutsideStep } from "../rule/rule.ts";
-import type { MarkSet } from "../state/marks.ts";
-import { markDigest, marking, thingsOf } from "../state/marks.ts";
+
+import { marking, thingsOf } from "../state/marks.ts";
 import { iso } from "../state/past-runs.ts";
 import { marks } from "../state/schema.ts";
 import type { RunPolicyId } from "../state/types.ts";

@@ -4,7 +4,7 @@ import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { Change } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { ALWAYS, all, integer, texts } from "../postgres/sql.ts";
+import { ALWAYS, all, integer, list, text, texts } from "../postgres/sql.ts";
 import { takeLock } from "../state/lock.ts";
 import { isOf } from "../state/runs.ts";
 import { asideTables, undoChanges, undoChunks, undoRows } from "../state/schema.ts";
@@ -37,15 +37,30 @@ export const restorablePolicies = (
       union all select policy, origin -> 'table' from ${asideTables} where run_id = ${runId} and ${IS_LIVE}) as each (policy, "table")
     order by policy, "table" nulls last`);
 
-/** Keeps what a restore is working on from expiring under it, which would leave it half done with nothing to report. */
-export async function prolong(tx: Transaction, id: RunPolicyId): Promise<void> {
-  await Promise.all([
+/**
+ * Keeps what a restore is working on from expiring under it, which would leave it half done with nothing to report.
+ * Returns when it was to expire.
+ */
+export async function prolong(tx: Transaction, id: RunPolicyId): Promise<string | null> {
+  const tables = [undoChanges, asideTables];
+  const [, [{ expiry = null } = {}]] = await Promise.all([
     takeLock(tx, "restore", id.runId),
-    ...[undoChanges, asideTables].map((table) =>
+    tx.rows<{ expiry: string | null }>(
+      sql`select greatest(${list(tables.map((table) => sql`(select max(expires_at) from ${table} where ${isOf(table, id)})`))})::text as expiry`,
+    ),
+    ...tables.map((table) =>
       tx.affect(sql`update ${table} set expires_at = now() + interval '1 hour'
         where ${isOf(table, id)} and ${IS_LIVE} and expires_at < now() + interval '30 minutes'`),
     ),
   ]);
+  return expiry;
+}
+
+export function shorten(tx: Transaction, id: RunPolicyId, expiry: string): void {
+  for (const table of [undoChanges, asideTables])
+    tx.later(
+      sql`update ${table} set expires_at = ${text(expiry)}::timestamptz where ${isOf(table, id)} and expires_at > ${text(expiry)}::timestamptz`,
+    );
 }
 
 /** Which of a record's rows. With nothing given, all. Only a record that has been unpacked has `positions`, or loses `roots`. */

@@ -22,6 +22,17 @@ const CAUSES: Cause[] = [
     ],
   },
   {
+    kind: "throttled",
+    reason: "the function is being woken or updated, which can take minutes",
+    codes: [
+      "ResourceNotReadyException",
+      "ResourceConflictException",
+      "ENINotReadyException",
+      "SnapStartNotReadyException",
+      "CodeArtifactUserPendingException",
+    ],
+  },
+  {
     kind: "transient",
     reason: "AWS had an internal error",
     codes: ["InternalError", "InternalServerError", "ServiceUnavailable", "OperationAborted"],

@@ -95,3 +95,17 @@ export async function recount(
 export function unheld<T extends { values: GroupValues }>(groups: T[], held: ReadonlySet<string>): T[] {
   return [...held].some(holdsAll) ? [] : groups.filter(({ values }) => !held.has(groupId(values)));
 }
+
+/** The budgets that are about no table, by their `group`, each with what a hold on it says. The names are stored. */
+export const HOLD_REASONS: Record<string, (matched: string, size: string, limit: string) => string> = {
+  notices: (matched, size, limit) =>
+    `${matched} of ${size} rows are due a notice, and the guard allows ${limit}`,
+  orphans: (matched, size, limit) =>
+    `${matched} of ${size} are orphans that are due, and the guard allows ${limit}`,
+  "first orphans": (matched, size) =>
+    `${matched} of ${size} are orphans that are due, and this policy has never deleted any`,
+  "nothing named": (matched, size) =>
+    `${matched} of ${size} are orphans that are due, and no row names anything here`,
+  missing: (matched, size) =>
+    `${matched} of the ${size} that rows name are missing from the store, so one of the two may be the wrong one`,
+};

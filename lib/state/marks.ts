@@ -3,17 +3,11 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { Transaction } from "../postgres/client/database.ts";
-import { integer, texts } from "../postgres/sql.ts";
+import { atMost, integer, texts } from "../postgres/sql.ts";
 import type { Resource } from "../rule/resources/service.ts";
+import type { MarkSet } from "../rule/row-marks.ts";
+import { markDigest } from "../rule/row-marks.ts";
 import { marks } from "./schema.ts";
-import type { MarkKind } from "./types.ts";
-
-/** One policy's marks of one kind, about one table or store. */
-export interface MarkSet {
-  policy: string;
-  kind: MarkKind;
-  subject: string;
-}
 
 export interface Marked extends Resource {
   digest: string;
@@ -23,8 +17,6 @@ export interface Marked extends Resource {
 /** Its columns are qualified, so that it fits beside a user's table. */
 export const inSet = ({ policy, kind, subject }: MarkSet): SQL =>
   sql`${marks.policy} = ${policy} and ${marks.kind} = ${kind} and ${marks.subject} = ${subject}`;
-
-export const markDigest = (container: SQL, name: SQL): SQL => sql`md5(${container} || '/' || ${name})::uuid`;
 
 export const hasDigestIn = (some: Pick<Marked, "digest">[]): SQL =>
   sql`${marks.digest} = any(${texts(some.map(({ digest }) => digest))}::uuid[])`;
@@ -36,9 +28,9 @@ export const thingsOf = (things: (Resource & { state?: string | null })[]): SQL 
 
 /** Marks each of `things`, a from list like that of `thingsOf`. `renewal` is the `set` list for one that has a mark already. */
 export const marking = (set: MarkSet, runId: string, things: SQL, dueAt: SQL, renewal: SQL): SQL => sql`
-  insert into ${marks} (policy, kind, subject, digest, container, name, state, run_id, due_at)
+  insert into ${marks} (policy, kind, subject, digest, container, name, state, run_id, marked_at, due_at)
   select distinct on (4) ${set.policy}::text, ${set.kind}::text, ${set.subject}::text,
-    ${markDigest(sql`_container`, sql`_name`)}, _container, _name, _state, ${runId}::uuid, ${dueAt}
+    ${markDigest(sql`_container`, sql`_name`)}, _container, _name, _state, ${runId}::uuid, clock_timestamp(), ${dueAt}
   from ${things} order by 4
   on conflict (policy, kind, subject, digest) do update set run_id = excluded.run_id, ${renewal}`;
 
@@ -57,9 +49,10 @@ export const rangesOf = (
   set: MarkSet,
   which: SQL,
   size: number,
+  most?: number,
 ): Promise<(DigestRange & { marks: number })[]> =>
   tx.rows(sql`select min(digest::text collate "C") as from, max(digest::text collate "C") as to, count(*) as marks from (
-      select digest, row_number() over (order by digest) - 1 as place from ${marks} where ${inSet(set)} and ${which}) as numbered
+      select digest, row_number() over (order by digest) - 1 as place from ${marks} where ${inSet(set)} and ${which} order by digest ${atMost(most)}) as numbered
     group by place / ${integer(size)} order by 1`);
 
 /** The first few of a range, or those beyond the digest `after`. */

@@ -13,8 +13,9 @@ const LEDGER = `CREATE TABLE IF NOT EXISTS "retention"."migrations" (
   "applied_at" timestamp with time zone DEFAULT now() NOT NULL
 )`;
 
-const statementsOf = ({ name, additive, statements }: Migration): string[] => [
+const statementsOf = ({ name, additive, statements, seeds = [] }: Migration): string[] => [
   ...statements,
+  ...seeds,
   `INSERT INTO "retention"."migrations" ("name", "additive") VALUES ('${name}', ${additive})`,
 ];
 

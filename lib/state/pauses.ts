@@ -66,6 +66,8 @@ export async function inheritedPause(
   const own = await tableNamed(catalog, policy.table);
   return left.find(({ table }) => {
     const oid = table && oidNamed(catalog, table);
+    // A policy for orphans has no table, and can be the new name only of another such.
+    if (table !== null && (table === "") !== (policy.table === "")) return false;
     return runs.length === 0 && (!oid || !own || overlapsOid(own, oid));
   });
 }

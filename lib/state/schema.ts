@@ -19,9 +19,9 @@ import type { HistoryEvent } from "../core/history.ts";
 import type { Findings, ReceiptStatus } from "../core/receipts.ts";
 import type { Blocker } from "../core/results.ts";
 import type { Change } from "../postgres/change.ts";
+import type { MarkSet } from "../rule/row-marks.ts";
 import type {
   JobStatus,
-  MarkKind,
   PartitionOrigin,
   ResourceState,
   RunDetails,
@@ -175,7 +175,7 @@ export const marks = retention.table(
   "marks",
   {
     policy: text("policy").notNull(),
-    kind: text("kind").$type<MarkKind>().notNull(),
+    kind: text("kind").$type<MarkSet["kind"]>().notNull(),
     /** The table or the store that it is about, which a policy of the same name may later change. */
     subject: text("subject").notNull(),
     /** Of the container and the name, which may be too long for an index. */

@@ -1,5 +1,5 @@
 import type { PgRemoteDatabase } from "drizzle-orm/pg-proxy";
-import type { PolicyStatus } from "../core/results.ts";
+import type { OrphanCounts, PolicyStatus } from "../core/results.ts";
 import type { Change } from "../postgres/change.ts";
 
 /** An open transaction. */
@@ -34,6 +34,7 @@ export interface RunDetails {
   leftovers?: { round: number; rows: number; complete: boolean } | null;
   /** Sums that batches add to, by name. */
   counts?: Record<string, number>;
+  orphans?: OrphanCounts;
   ignoresWindow?: boolean;
   /** When a queued run's time is up, in epoch milliseconds. */
   until?: number | null;
@@ -89,9 +90,6 @@ export interface PartitionOrigin {
   /** Where the archive goes on emptying it. */
   nextPage?: number;
 }
-
-/** `resource`: it waits for an undo to end. `orphan`: no row named it. `notice` and `handOff`: a handler was called for a row. */
-export type MarkKind = "resource" | "orphan" | "notice" | "handOff";
 
 export interface IndexDefinition {
   /** A constraint's definition, or else an index's from `USING` on. */

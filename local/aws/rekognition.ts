@@ -21,7 +21,10 @@ export class Rekognition implements Service {
   readonly associated = new Set<string>();
   readonly refuse = refuseInJson;
 
-  createCollection(id: string, faceIds: Iterable<string> = []): void {
+  readonly #createdAt = new Map<string, Date>();
+
+  createCollection(id: string, faceIds: Iterable<string> = [], at = new Date()): void {
+    this.#createdAt.set(id, at);
     this.collections.set(id, new Set(faceIds));
   }
 
@@ -32,10 +35,21 @@ export class Rekognition implements Service {
     return {
       name,
       input,
-      needs: [{ action: `rekognition:${name}`, resource: arn("rekognition", `collection/${id}`) }],
+      needs: [
+        {
+          action: `rekognition:${name}`,
+          resource: name === "ListCollections" ? "*" : arn("rekognition", `collection/${id}`),
+        },
+      ],
       perform: () => {
         if (name === "DeleteCollection") return json(this.#deleteCollection(id));
         if (name === "DeleteFaces") return json(this.#deleteFaces(id, FaceIds));
+        if (name === "ListCollections") return json({ CollectionIds: [...this.collections.keys()] });
+        if (name === "DescribeCollection")
+          return json({
+            FaceCount: this.#faces(id).size,
+            CreationTimestamp: Number(this.#createdAt.get(id)) / 1000,
+          });
         return unsupported(name);
       },
     };

@@ -21,6 +21,13 @@ export interface Version {
   deleteMarker: boolean;
 }
 
+/** What a listing tells of an object. */
+export interface Facts {
+  LastModified: string;
+  ETag: string;
+  Size: number;
+}
+
 interface Identifier {
   Key: string;
   VersionId?: string;
@@ -31,6 +38,11 @@ export class Bucket {
   readonly errors = new Map<string, string>();
   /** What PutObject last stored under each key. */
   readonly contents = new Map<string, Buffer>();
+  readonly facts = new Map<string, Facts>();
+  /** When the objects that are put from now on were written. Default: now. */
+  clock?: Date;
+  /** `keys`, until an object comes or goes. */
+  #sorted?: string[];
   /** Each key's versions, newest first. */
   readonly #objects = new Map<string, Version[]>();
   readonly #versioned: boolean;
@@ -50,14 +62,16 @@ export class Bucket {
     } else {
       const others = (this.#objects.get(key) ?? []).filter((version) => version.versionId !== versionId);
       this.#objects.set(key, others);
+      this.#sorted = undefined;
     }
   }
 
   /** The keys that a GET would find, in order. */
   keys(): string[] {
-    return [...this.#objects]
+    this.#sorted ??= [...this.#objects]
       .flatMap(([key, [latest]]) => (latest && !latest.deleteMarker ? key : []))
       .sort();
+    return this.#sorted;
   }
 
   /** Every version and delete marker: by key, then newest first. */
@@ -70,6 +84,12 @@ export class Bucket {
     const versionId = this.#versioned ? `v${`${++this.#writes}`.padStart(9, "0")}` : "null";
     const older = this.#versioned ? (this.#objects.get(key) ?? []) : [];
     this.#objects.set(key, [{ key, versionId, deleteMarker }, ...older]);
+    this.facts.set(key, {
+      LastModified: (this.clock ?? new Date()).toISOString(),
+      ETag: `"${++this.#writes}"`,
+      Size: 1024,
+    });
+    this.#sorted = undefined;
   }
 }
 
@@ -187,16 +207,23 @@ const listed = (key: string, query: Query): string =>
 
 function listKeys(bucket: Bucket, query: Query, pageSize: number): Reply {
   const { prefix = "", "continuation-token": token = "" } = query;
-  const after = Buffer.from(token, "base64url").toString();
-  const rest = bucket.keys().filter((key) => key.startsWith(prefix) && key > after);
-  const page = rest.slice(0, pageSize);
-  const last = rest.length > pageSize ? page.at(-1) : undefined;
+  const after = Buffer.from(token, "base64url").toString() || (query["start-after"] ?? "");
+  const [keys, most] = [bucket.keys(), Math.min(pageSize, Number(query["max-keys"] ?? pageSize))];
+  let first = 0;
+  for (let end = keys.length; first < end; ) {
+    const middle = (first + end) >> 1;
+    const key = keys[middle] ?? "";
+    [first, end] = key >= prefix && key > after ? [first, middle] : [middle + 1, end];
+  }
+  const rest = keys.slice(first, first + most + 1).filter((key) => key.startsWith(prefix));
+  const page = rest.slice(0, most);
+  const last = rest.length > most ? page.at(-1) : undefined;
   return xml({
     ListBucketResult: {
       IsTruncated: last !== undefined,
       NextContinuationToken: last && Buffer.from(last).toString("base64url"),
       EncodingType: query["encoding-type"],
-      Contents: page.map((key) => ({ Key: listed(key, query) })),
+      Contents: page.map((key) => ({ Key: listed(key, query), ...bucket.facts.get(key) })),
     },
   });
 }

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "@jest/globals";
+import { limitOf } from "../../lib/engine/allowance.ts";
 import { approve } from "../../lib/index.ts";
-import { limitOf } from "../../lib/run/guard.ts";
+
 import { fileOf, items, oldItems, setup } from "../support/engine.ts";
 
 const release = (db, policy, runId) => approve({ config: fileOf(policy), database: db.sql, runId });

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { mapping, name, refuse } from "../../policy/schema/fields.ts";
-import { BUCKET_NAME, placeKeys } from "../../policy/schema/store.ts";
+import { BUCKET_NAME, DIRECTORY_BUCKET, placeKeys } from "../../policy/schema/store.ts";
 import { withVariables } from "../../policy/schema/variable.ts";
 import { foreignEndpoint, type S3Place } from "../../sdk/place.ts";
 import { defineAction } from "../kind.ts";
@@ -22,6 +22,7 @@ function faultIn(to: string): string | undefined {
     return /^[a-z][a-z\d+.-]+:/i.test(to) ? "must be s3://bucket/prefix/ or a folder." : undefined;
   }
   if (!BUCKET_NAME.test(s3.bucket)) return "must name a bucket, as in s3://my-archive/prefix/.";
+  if (s3.bucket.endsWith("--x-s3")) return DIRECTORY_BUCKET;
   // It ends up in an IAM policy, where these would widen what is granted.
   return /[*?$]/.test(s3.prefix) ? "must have a plain prefix, without *, ? or $." : undefined;
 }

@@ -3,7 +3,7 @@ import type { HandlerRow, Handlers } from "../../core/handlers.ts";
 import { aboutGenerator, isGenerator } from "../../core/handlers.ts";
 import { halves } from "../../core/lists.ts";
 import type { Deletion } from "../../rule/resources/service.ts";
-import type { CallDetails } from "./index.ts";
+import { DELETE_DEADLINE_MS } from "../../sdk/settings.ts";
 
 /** The handler was not reached, so no row is to blame, and the words are our own. */
 export class Unreached extends RetentionError {}
@@ -14,7 +14,7 @@ export class Unreached extends RetentionError {}
  */
 export async function deliver(
   handlers: Handlers | undefined,
-  { handler, timeoutMs }: CallDetails,
+  { handler, timeoutMs = DELETE_DEADLINE_MS }: { handler: string; timeoutMs?: number },
   rows: HandlerRow[],
 ): Promise<Deletion[]> {
   const late = new RetentionError(

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { inWords } from "../../core/words.ts";
-import { listOf, mapping, name, reading } from "../../policy/schema/fields.ts";
+import { handlerName, listOf, mapping, name, reading } from "../../policy/schema/fields.ts";
 import { typed } from "../../policy/schema/settings.ts";
 import { toMilliseconds } from "../../policy/values/duration.ts";
 import { badValue } from "../../policy/values/quantity.ts";
@@ -18,13 +18,6 @@ export interface CallDetails {
 
 const DEFAULT_BATCH = 100;
 const LARGEST_BATCH = 1_000;
-
-const handler = z
-  .string()
-  .regex(
-    /^[A-Za-z][\w.-]{0,62}$/,
-    'must be a handler\'s name: a letter, then letters, digits, "-", "_" and ".".',
-  );
 
 const amount = z.union([z.string(), z.number()]);
 
@@ -48,7 +41,7 @@ const timeout = amount.transform(
 );
 
 const details = mapping({
-  handler: handler.describe("Its name among the handlers."),
+  handler: handlerName.describe("Its name among the handlers."),
   columns: listOf(name, { mayBeEmpty: true }).optional().describe("What it gets beside the key's columns."),
   batchSize: batchSize.optional().describe(`The most rows for one call. Default ${DEFAULT_BATCH}.`),
   timeout: timeout.optional().describe("How long a batch may take. Default, and at most, 10 seconds."),
@@ -56,7 +49,7 @@ const details = mapping({
 
 export const callAction = defineAction({
   schema: z
-    .union([handler.transform((handler): z.output<typeof details> => ({ handler })), details])
+    .union([handlerName.transform((handler): z.output<typeof details> => ({ handler })), details])
     .transform(
       ({ handler, columns = [], batchSize = DEFAULT_BATCH, timeout = DELETE_DEADLINE_MS }): CallDetails => ({
         handler,

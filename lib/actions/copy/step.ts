@@ -47,6 +47,8 @@ export async function bind(binder: Binder, action: Action & CopyDetails): Promis
   return {
     role: "accompany",
     action,
+    // Otherwise each later try would make another copy.
+    mustFinish: "a trigger kept the values from being set",
     // With undo, the insert returns what it wrote.
     needs: [
       { table: into, privilege: "INSERT" },

@@ -16,7 +16,8 @@ import {
 } from "../../rule/family/links.ts";
 import { lockedLinks } from "../../rule/family/locks.ts";
 import { reachOnce, viaAny } from "../../rule/family/reach.ts";
-import { sideOf } from "../../rule/join.ts";
+import { areEqualities, sideOf } from "../../rule/pairs.ts";
+
 import { type Need, needsToLock } from "../../rule/rule.ts";
 
 /* One statement, at whose end the keys are checked, so that any order of tables will do, even a cycle. */
@@ -98,7 +99,7 @@ const isPlainKey = ({ parent, from, pairs, parentFilter, isShareable }: Link): b
   parent === from &&
   (parent.partitioned || parent.descendants.length === 0) &&
   !parentFilter &&
-  !pairs.some(({ isPeriod }) => isPeriod);
+  areEqualities(pairs);
 
 /**
  * From the top down, each table by the keys of the rows that have just been deleted or locked above it. So no row is

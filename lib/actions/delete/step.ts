@@ -1,10 +1,11 @@
+import { isDeepStrictEqual } from "node:util";
 import { sql } from "drizzle-orm";
-import { isArchivedIn } from "../../policy/action.ts";
+import { isArchivedIn, traitsOf } from "../../policy/action.ts";
 import type { Action } from "../../policy/types.ts";
-import { displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { ALWAYS, aliased, column } from "../../postgres/sql.ts";
-import { BindError, type Binder, findTable } from "../../rule/binder.ts";
+import { BindError, type Binder } from "../../rule/binder.ts";
 import { below, deletes, type Family, restricts } from "../../rule/family/links.ts";
 import { readDeleted } from "../../rule/family/read.ts";
 import { isWatched, readDoomed } from "../../rule/family/watch.ts";
@@ -12,19 +13,41 @@ import { bindJoin } from "../../rule/join.ts";
 import { type DatabaseStep, isRecorded, type Need, needsToLock } from "../../rule/rule.ts";
 import { type Homes, readHomes, recordDeletion, sweptDeletion } from "../../saved/record-deletion.ts";
 import type { DeleteDetails } from "./index.ts";
+import { alongWithOf, guestsOf } from "./referred.ts";
 import { deletionOf } from "./statement.ts";
 
 export async function bind(
   binder: Binder,
   action: Action & DeleteDetails,
   earlier: DatabaseStep[],
-): Promise<DatabaseStep> {
-  const { table, catalog } = binder;
-  const isAll = action.withAll === true;
-  const alongWith: Table[] = [];
-  for (const each of action.with) alongWith.push(await findTable(catalog, each));
+): Promise<DatabaseStep | undefined> {
+  const { table, catalog, policy } = binder;
+  const guests = await guestsOf(binder);
+  const { host } = guests.find((guest) => guest.action === action) ?? {};
+  if (host && (action.gradually || action.partitions || !isDeepStrictEqual(action.if, host.if)))
+    throw new BindError(
+      "these rows go with those that refer to them, so this takes no gradually or partitions, and the same if as that delete.",
+    );
+  if (host) return undefined;
+
+  const along = await alongWithOf(binder, action);
+  const { all: isAll, tables: alongWith } = along;
   const join = action.related && (await bindJoin(binder, action.related, { sparesRetained: true }));
-  const family = await readDeleted(binder, earlier.length, { all: isAll, tables: alongWith }, join);
+  if (
+    policy.actions
+      .slice(0, policy.actions.indexOf(action))
+      .some((each) => traitsOf(each).role === "remove" && !each.related)
+  )
+    throw new BindError(
+      "this comes after delete, when the row is gone. Only a row that the family refers to can go then.",
+    );
+  const family = await readDeleted(
+    binder,
+    earlier.length,
+    along,
+    join,
+    guests.filter((guest) => guest.host === action),
+  );
   const stranger = alongWith.find(
     (each) => !family.links.some((link) => deletes(link) && overlaps(link.child, each)),
   );

@@ -1,14 +1,16 @@
 import {
   DeleteCollectionCommand,
   DeleteFacesCommand,
+  DescribeCollectionCommand,
+  ListCollectionsCommand,
   RekognitionClient,
   ResourceNotFoundException,
   type UnsuccessfulFaceDeletion,
 } from "@aws-sdk/client-rekognition";
 import { RetentionError } from "../../core/errors.ts";
-import type { Deletion } from "../../rule/resources/service.ts";
+import type { Deletion, Listed } from "../../rule/resources/service.ts";
 import { callAws, notAnAnswer } from "../../sdk/errors.ts";
-import { deleteDeadline } from "../../sdk/settings.ts";
+import { deleteDeadline, TIMEOUTS } from "../../sdk/settings.ts";
 
 const FACE_ID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 
@@ -16,12 +18,39 @@ export interface Rekognition {
   deleteCollection(id: string): Promise<Deletion>;
   /** At most 4,096 faces. */
   deleteFaces(collection: string, faceIds: string[]): Promise<Deletion[]>;
+  /** The ids of all the collections in the region. */
+  listCollections(): Promise<string[]>;
+  describeCollection(id: string): Promise<Listed | undefined>;
 }
 
 export function rekognition(region?: string): Rekognition {
   const client = new RekognitionClient({ region, maxAttempts: 1 });
 
+  const reader = new RekognitionClient({ region, ...TIMEOUTS });
+
   return {
+    async listCollections() {
+      const ids: string[] = [];
+      let NextToken: string | undefined;
+      do {
+        const command = new ListCollectionsCommand({ MaxResults: 4_096, NextToken });
+        const page = await callAws("list the collections", () => reader.send(command));
+        if (!page.CollectionIds) throw notAnAnswer("list the collections");
+        ids.push(...page.CollectionIds);
+        NextToken = page.NextToken;
+      } while (NextToken);
+      return ids;
+    },
+
+    async describeCollection(name) {
+      const command = new DescribeCollectionCommand({ CollectionId: name });
+      const found = await callAws(`describe collection ${JSON.stringify(name)}`, () =>
+        reader.send(command).catch(unlessMissing),
+      );
+      const at = (found?.CreationTimestamp ?? new Date()).toISOString();
+      return found && { name, bytes: 0, version: { tag: `${found.FaceCount} faces`, at } };
+    },
+
     async deleteCollection(id) {
       const command = new DeleteCollectionCommand({ CollectionId: id });
       const doing = `delete collection ${JSON.stringify(id)}`;

@@ -2,7 +2,8 @@ import * as z from "zod";
 import type { Permission } from "../../policy/action.ts";
 import { mapping, name, refuse } from "../../policy/schema/fields.ts";
 import { relationKeys } from "../../policy/schema/relation.ts";
-import { isKnownLater, withVariables } from "../../policy/schema/variable.ts";
+import { collectionName } from "../../policy/schema/store.ts";
+import { isKnownLater } from "../../policy/schema/variable.ts";
 import type { PolicyFile, Reference, ResourceName } from "../../policy/types.ts";
 import { defineAction } from "../kind.ts";
 
@@ -18,12 +19,6 @@ export interface FacesDetails {
   prefix?: string;
 }
 
-// These names end up in IAM policies, where *, ? and $ would widen what is granted.
-const collectionName = withVariables(
-  z
-    .string()
-    .regex(/^[\w.-]{1,255}$/, 'must be made of letters, digits, "_", "." and "-", as a collection\'s id is.'),
-);
 const collectionPrefix = collectionName.optional().describe("Only collections whose id starts with this.");
 
 const column = z.union([name.transform((column) => ({ column })), mapping({ column: name })]);
@@ -58,7 +53,18 @@ export const deleteCollectionAction = defineAction({
   describe: ({ id }) => `delete the Rekognition collection in ${id.column}`,
   traits: ({ id }) => ({ role: "outside", names: [collectionsIn(id)] }),
   permissions: ({ prefix = "" }, file) => allow("DeleteCollection", `${prefix}*`, file),
-  load: async () => ({ bind: (await import("./steps.ts")).bindCollections }),
+  orphans: {
+    details: ({ bucket, prefix }) => (bucket ? undefined : { id: { column: "" }, prefix }),
+    // A listing cannot be confined to a prefix.
+    permissions: ({ prefix }, file) => [
+      ...allow("DescribeCollection", `${prefix}*`, file),
+      { service: "rekognition", operations: ["ListCollections"], resource: "*" },
+    ],
+  },
+  async load() {
+    const { bindCollections, collectionsService } = await import("./steps.ts");
+    return { bind: bindCollections, serviceOf: collectionsService };
+  },
 });
 
 export const deleteFacesAction = defineAction({

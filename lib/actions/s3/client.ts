@@ -3,12 +3,12 @@ import {
   DeleteObjectCommand,
   DeleteObjectsCommand,
   type _Error as KeyError,
+  ListObjectsV2Command,
   ListObjectVersionsCommand,
-  paginateListObjectsV2,
   type S3Client,
 } from "@aws-sdk/client-s3";
 import type { RetentionError } from "../../core/errors.ts";
-import type { Deletion, Item } from "../../rule/resources/service.ts";
+import type { Deletion, Item, Listed } from "../../rule/resources/service.ts";
 import { awsRefusal, callAws, notAnAnswer } from "../../sdk/errors.ts";
 import { foreignEndpoint, type S3Place } from "../../sdk/place.ts";
 import { s3Client } from "../../sdk/s3.ts";
@@ -22,12 +22,42 @@ export interface S3 {
   deleteObjects(bucket: string, objects: Item[]): Promise<Deletion[]>;
   /** Every object whose key starts with `prefix`; with `allVersions`, every version and delete marker. */
   listObjects(bucket: string, prefix: string, allVersions: boolean): Promise<Item[]>;
+  /** The same for current objects, a page at a time, from beyond the key `after`. */
+  pages(bucket: string, prefix: string, after?: string, most?: number): AsyncIterable<Listed[]>;
 }
 
 export function s3(place: S3Place = {}): S3 {
   const deleter = s3Client(place, { maxAttempts: 1 });
   const lister = s3Client(place, TIMEOUTS);
   const endpoint = foreignEndpoint(place.endpoint);
+
+  async function* pages(
+    Bucket: string,
+    Prefix: string,
+    StartAfter?: string,
+    MaxKeys?: number,
+  ): AsyncGenerator<Listed[]> {
+    let ContinuationToken: string | undefined;
+    do {
+      const command = new ListObjectsV2Command({
+        Bucket,
+        Prefix,
+        EncodingType: "url",
+        StartAfter,
+        MaxKeys,
+        ContinuationToken,
+      });
+      const page = await callAws(listing(Bucket, Prefix), () => lister.send(command), endpoint);
+      if (page.IsTruncated && !page.NextContinuationToken) throw cutShort(Bucket);
+      // An object whose age the store does not tell is taken for new.
+      yield (page.Contents ?? []).map(({ Key = "", Size = 0, ETag = "", LastModified = new Date() }) => ({
+        name: decoded(Key, page),
+        bytes: Size,
+        version: { tag: ETag, at: `${LastModified.toISOString().slice(0, 19)}Z` },
+      }));
+      ContinuationToken = page.IsTruncated ? page.NextContinuationToken : undefined;
+    } while (ContinuationToken);
+  }
 
   return {
     async deleteObjects(bucket, objects) {
@@ -51,14 +81,20 @@ export function s3(place: S3Place = {}): S3 {
       );
     },
 
-    listObjects: (bucket, prefix, allVersions) =>
-      callAws(
-        `list ${JSON.stringify(`s3://${bucket}/${prefix}`)}`,
-        () => (allVersions ? listVersions : listCurrent)(lister, bucket, prefix),
-        endpoint,
-      ),
+    pages,
+
+    async listObjects(bucket, prefix, allVersions) {
+      if (allVersions)
+        return callAws(listing(bucket, prefix), () => listVersions(lister, bucket, prefix), endpoint);
+      const found: Item[] = [];
+      for await (const page of pages(bucket, prefix)) found.push(...page.map(({ name }) => ({ key: name })));
+      return found;
+    },
   };
 }
+
+const listing = (bucket: string, prefix: string): string =>
+  `list ${JSON.stringify(`s3://${bucket}/${prefix}`)}`;
 
 interface Target {
   client: S3Client;
@@ -122,15 +158,6 @@ const decoded = (key: string, { EncodingType }: { EncodingType?: string }): stri
 /** The store says that there is more, but not how to ask for it. */
 const cutShort = (bucket: string): RetentionError =>
   notAnAnswer(`list a whole folder of bucket ${JSON.stringify(bucket)}`);
-
-async function listCurrent(client: S3Client, Bucket: string, Prefix: string): Promise<Item[]> {
-  const found: Item[] = [];
-  for await (const page of paginateListObjectsV2({ client }, { Bucket, Prefix, EncodingType: "url" })) {
-    for (const { Key } of page.Contents ?? []) if (Key) found.push({ key: decoded(Key, page) });
-    if (page.IsTruncated && !page.NextContinuationToken) throw cutShort(Bucket);
-  }
-  return found;
-}
 
 async function listVersions(client: S3Client, Bucket: string, Prefix: string): Promise<Item[]> {
   const found: Item[] = [];

@@ -2,7 +2,7 @@ import * as z from "zod";
 import { inWords } from "../../core/words.ts";
 import { listOf, mapping, name, oneOf, refuse, sql } from "../../policy/schema/fields.ts";
 import { relationKeys } from "../../policy/schema/relation.ts";
-import { bucketName, keyPrefix, placeKeys } from "../../policy/schema/store.ts";
+import { bucketName, keyPrefix, placeKeys, takesAllVersions } from "../../policy/schema/store.ts";
 import { withVariables } from "../../policy/schema/variable.ts";
 import type { Reference } from "../../policy/types.ts";
 import { describeReference, namesIn } from "../../policy/values/fragment.ts";
@@ -14,6 +14,8 @@ export interface ObjectsDetails extends S3Place {
   objects: { keys: Reference[] } | { under: Reference };
   prefix?: string;
   allVersions: boolean;
+  /** `versions: current` is written. Otherwise an erasure deletes every version. */
+  onlyCurrent?: true;
   /** Keys are taken as they stand, even those that look like a URL or a path. */
   literal?: boolean;
   /** What stored URLs begin with. Each ends in a slash. */
@@ -50,7 +52,9 @@ const schema = mapping({
   key: listOf(reference).optional().describe("The column, or { sql }, that gives an object's key."),
   under: folder.optional().describe("The column, or { sql }, that gives the row's own folder, ending in /."),
   prefix: keyPrefix.optional().describe("Only keys that start with this."),
-  versions: oneOf(["all", "current"]).optional().describe("all, to leave nothing in a versioned bucket."),
+  versions: oneOf(["all", "current"])
+    .optional()
+    .describe("all, to leave nothing in a versioned bucket. That is the default in an erasure."),
   literal: z.boolean().optional().describe("true, where keys really start with a slash or look like URLs."),
   url: listOf(url).optional().describe("What stored URLs begin with. The rest is the key, percent-encoded."),
   ...placeKeys,
@@ -59,7 +63,12 @@ const schema = mapping({
   .transform(({ key, under, versions, ...rest }, context): ObjectsDetails => {
     const objects = key ? { keys: key } : under && { under };
     if (!objects || (key && under)) return refuse(context, "takes either key or under.");
-    return { objects, allVersions: versions === "all", ...rest };
+    return {
+      objects,
+      allVersions: versions === "all",
+      ...(versions === "current" && { onlyCurrent: true }),
+      ...rest,
+    };
   })
   .describe("Delete objects from S3, or a store that speaks it.");
 
@@ -84,7 +93,28 @@ export const deleteObjectsAction = defineAction({
       urls: url,
     })),
   }),
-  permissions({ bucket, prefix = "", objects, allVersions, endpoint }) {
+  orphans: {
+    details: ({ bucket, ...place }) =>
+      bucket
+        ? { ...place, bucket, objects: { keys: [{ sql: "null" }] }, allVersions: false, literal: true }
+        : undefined,
+    permissions: ({ bucket = "", prefix, endpoint }) =>
+      foreignEndpoint(endpoint)
+        ? []
+        : [
+            {
+              service: "s3",
+              isGlobal: true,
+              operations: ["ListBucket"],
+              resource: bucket,
+              like: { "s3:prefix": `${prefix}*` },
+            },
+          ],
+  },
+
+  permissions(action, _file, isErasing) {
+    const { bucket, prefix = "", objects, endpoint } = action;
+    const allVersions = takesAllVersions(action, isErasing);
     // A bucket of the same name at Amazon is another bucket.
     if (foreignEndpoint(endpoint)) return [];
     const s3 = { service: "s3", isGlobal: true };

@@ -1,6 +1,9 @@
-import type { Action } from "../../policy/types.ts";
+import { isErasure } from "../../policy/action.ts";
+import { takesAllVersions } from "../../policy/schema/store.ts";
+import type { Action, PolicyFile } from "../../policy/types.ts";
 import type { Bind } from "../../rule/binder.ts";
 import { bindOutside } from "../../rule/resources/columns.ts";
+import type { Service } from "../../rule/resources/service.ts";
 import {
   type Clients,
   HEAVY_ROWS_PER_JOB,
@@ -19,8 +22,12 @@ export const KEYS_PER_SECOND = 3_000;
 const clientIn = (clients: Clients, { endpoint, region }: S3Place) =>
   clients.get(`s3 ${endpoint} ${region}`, async () => (await import("./client.ts")).s3({ endpoint, region }));
 
-export const bind: Bind<Action & ObjectsDetails> = (binder, action, earlier) => {
-  const { allVersions, related } = action;
+export const bind: Bind<Action & ObjectsDetails> = (binder, action, earlier) =>
+  bindOutside(binder, action, earlier, serviceOf(binder.file, action, isErasure(binder.policy)));
+
+export function serviceOf(_file: PolicyFile, action: Action & ObjectsDetails, isErasing = false): Service {
+  const { bucket, related } = action;
+  const allVersions = takesAllVersions(action, isErasing);
   const folders = "under" in action.objects;
   async function list(clients: Clients, { container, name }: Resource): Promise<Item[]> {
     const wanted = keyOf(action, name);
@@ -28,7 +35,7 @@ export const bind: Bind<Action & ObjectsDetails> = (binder, action, earlier) => 
     const listed = await (await clientIn(clients, action)).listObjects(container, wanted, allVersions);
     return folders ? listed : listed.filter(({ key }) => key === wanted);
   }
-  return bindOutside(binder, action, earlier, {
+  return {
     noun: folders ? "folders" : "objects",
     itemsPerCall: MOST_OBJECTS,
     quota: { name: `s3 ${action.bucket}`, perSecond: KEYS_PER_SECOND, countsItems: true },
@@ -41,9 +48,21 @@ export const bind: Bind<Action & ObjectsDetails> = (binder, action, earlier) => 
       return folders ? objectionToFolder(action, key) : objectionToKey(action, key, "object");
     },
     list,
-    remove: async (clients, bucket, items) => (await clientIn(clients, action)).deleteObjects(bucket, items),
-  });
-};
+    remove: async (clients, container, items) =>
+      (await clientIn(clients, action)).deleteObjects(container, items),
+    inventory: {
+      async *list(clients, prefix, after) {
+        yield* (await clientIn(clients, action)).pages(bucket, prefix, after);
+      },
+      // A listing of one key needs no right to read the object.
+      async look(clients, name) {
+        for await (const [first] of (await clientIn(clients, action)).pages(bucket, name, undefined, 1))
+          if (first) return first.name === name ? first : undefined;
+        return undefined;
+      },
+    },
+  };
+}
 
 /** The name itself, unless it begins with a `url`. Empty where that URL gives no key. */
 function keyOf({ url = [] }: ObjectsDetails, name: string): string {

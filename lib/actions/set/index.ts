@@ -1,12 +1,18 @@
 import * as z from "zod";
 import { inWords, quote } from "../../core/words.ts";
-import { attempt, byColumn, expression, mapping, refuse, scalar } from "../../policy/schema/fields.ts";
+import { attempt, byColumn, expression, mapping, name, refuse, scalar } from "../../policy/schema/fields.ts";
 import { badValue } from "../../policy/values/quantity.ts";
+
 import { defineAction } from "../kind.ts";
 
 export type SetValue =
   /** `text` is what PostgreSQL reads as the column's type. */
-  { kind: "literal"; text: string } | { kind: "null" } | { kind: "now" } | { kind: "sql"; sql: string };
+  | { kind: "literal"; text: string }
+  | { kind: "null" }
+  | { kind: "now" }
+  | { kind: "sql"; sql: string }
+  /** The array, less the policy row's value of this column. */
+  | { kind: "without"; column: string };
 
 export interface SetDetails {
   values: Record<string, SetValue>;
@@ -38,12 +44,21 @@ const setValue = z.union([
   z.null().transform((): SetValue => ({ kind: "null" })),
   scalar.transform((value, context) => attempt(context, () => plainValue(value))),
   mapping({
-    sql: expression.optional().describe("A SQL expression. Needs a now() stamp beside it."),
+    sql: expression.optional().describe("A SQL expression."),
+    without: name
+      .optional()
+      .describe("With related: the policy row's column whose value is taken out of this array."),
     literal: scalar.optional().describe("Text to store as it is, though it looks like SQL."),
-  }).transform(({ sql, literal: value }, context): SetValue => {
-    if (sql !== undefined && value === undefined) return { kind: "sql", sql };
-    if (value !== undefined && sql === undefined) return attempt(context, () => literal(value));
-    return refuse(context, 'takes either sql or literal. Write JSON or an array as text, such as "{}".');
+  }).transform(({ sql, literal: value, without }, context): SetValue => {
+    if ([sql, value, without].filter((each) => each !== undefined).length === 1) {
+      if (sql !== undefined) return { kind: "sql", sql };
+      if (without !== undefined) return { kind: "without", column: without };
+      if (value !== undefined) return attempt(context, () => literal(value));
+    }
+    return refuse(
+      context,
+      'takes one of sql, literal and without. Write JSON or an array as text, such as "{}".',
+    );
   }),
 ]);
 

@@ -3,12 +3,11 @@ import { inWords, quote } from "../../core/words.ts";
 import type { Action } from "../../policy/types.ts";
 import type { Undo } from "../../postgres/change.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
-import { addressOf, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
+import { addressOf, countRows, isAt, type RowSet, rowSetOf, rowsOf } from "../../postgres/rows.ts";
 import {
   ALWAYS,
   aliased,
   all,
-  any,
   asText,
   atMost,
   column,
@@ -17,7 +16,7 @@ import {
   list,
   name,
 } from "../../postgres/sql.ts";
-import { type Binder, findColumn } from "../../rule/binder.ts";
+import type { Binder } from "../../rule/binder.ts";
 import type { Claimed } from "../../rule/claimed.ts";
 import { readWritten } from "../../rule/family/read.ts";
 import { bindJoin } from "../../rule/join.ts";
@@ -25,42 +24,41 @@ import { isToWrite } from "../../rule/predicate.ts";
 import { type DatabaseStep, type GroupSet, needsToLock, stampsIn } from "../../rule/rule.ts";
 import { updateOf } from "../../saved/change.ts";
 import { recordOverwrites, valuesOf } from "../../saved/record-overwrites.ts";
+import { bindAssignments, placeholderOf } from "./assignments.ts";
 import type { SetDetails } from "./index.ts";
-import { type Assignment, checkAssignment, differs, newValue } from "./values.ts";
+import { type Assignment, isToAssign, isUnstamped, newValue, removing } from "./values.ts";
+
+export interface SetStep extends DatabaseStep {
+  assignments: Assignment[];
+}
+
+const NEEDS_STAMP =
+  "a { sql } value would be written again on every run. Add a stamp to the set: a nullable timestamp column that is set to now()";
 
 export async function bind(
   binder: Binder,
   action: Action & SetDetails,
   earlier: DatabaseStep[],
-): Promise<DatabaseStep> {
+): Promise<SetStep> {
   const own = binder.table;
-  const join = action.related && (await bindJoin(binder, action.related, { sparesKept: true }));
+  const found = action.related && (await bindJoin(binder, action.related, { sparesKept: true }));
+  // Taking one row's value out of an array leaves the other owners theirs.
+  const isSelective = Object.values(action.values).some(({ kind }) => kind === "without");
+  const join = found && isSelective ? { ...found, isShareable: false } : found;
   const [table, alias] = join ? [join.table, join.alias] : [own, own.name];
+  const { assignments, mayRepeat } = await bindAssignments(binder, action, table, alias);
 
-  const assignments: Assignment[] = [];
-  for (const [wanted, value] of Object.entries(action.values)) {
-    await binder.part(["set", wanted], async () => {
-      const assignment = { column: findColumn(table, wanted), value };
-      await checkAssignment(binder, table, alias, assignment);
-      assignments.push(assignment);
-    });
-  }
-
-  const unstamped = all(
-    assignments.flatMap((each) =>
-      each.value.kind === "now" ? [sql`${column(alias, each.column.name)} is null`] : [],
-    ),
-  );
-  const writes = list(
-    assignments.map((each) => sql`${name(each.column.name)} = ${newValue(alias, each, unstamped)}`),
-  );
-  const pending = any(assignments.flatMap((each) => differs(alias, each) ?? []));
+  const unstamped = isUnstamped(alias, assignments);
+  const writing = (some: Assignment[]): SQL =>
+    list(some.map((each) => sql`${name(each.column.name)} = ${newValue(alias, each, unstamped)}`));
+  const inBatch = (rowSet: RowSet): Assignment[] => removing(assignments, own.name, rowsOf(own, rowSet));
+  const pending = isToAssign(alias, removing(assignments, own.name));
   const written = assignments.map((each) => each.column);
   const names = written.map((each) => each.name);
   const { change, columns } = updateOf(table, names, table.intercepts.update);
   const stillToWrite = join && {
     ...join,
-    filter: all([join.filter, any(assignments.flatMap((each) => differs(table.name, each) ?? []))]),
+    filter: all([join.filter, isToAssign(table.name, assignments)]),
   };
   const family = await readWritten(binder, earlier.length, names, stillToWrite);
   const passesOn = family.links.some(({ key }) => key);
@@ -74,9 +72,8 @@ export async function bind(
         from ${rowsOf(own, rowSet)} ${join ? sql`join ${join.from} on ${join.on}` : sql``}
         where ${related ? isToWrite(groupSet, related, rowSet) : pending} ${atMost(limit)}
       ), _updated as (
-        update ${aliased(table, alias)} set ${writes}
-        from _old where ${isAt(alias, "_old")}
-        returning _old.*, ${addressOf(alias)}, ${pending} as _pending, ${keepsValues ? values : sql`null`} as _after,
+        update ${aliased(table, alias)} set ${writing(inBatch(rowSet))} from _old where ${isAt(alias, "_old")}
+        returning _old.*, ${addressOf(alias)}, ${isToAssign(alias, inBatch(rowSet))} as _pending, ${keepsValues ? values : sql`null`} as _after,
           ${keepsValues && passesOn ? valuesOf(written, (each) => asText(alias, each)) : sql`null`} as _values
       )`;
 
@@ -100,6 +97,9 @@ export async function bind(
   return {
     role: "write",
     action,
+    assignments,
+    spares: join && placeholderOf(join, assignments),
+    mustFinish: mayRepeat && !join ? NEEDS_STAMP : undefined,
     pending: join ? undefined : pending,
     related,
     writes: kinds,
@@ -109,13 +109,13 @@ export async function bind(
       ),
     ),
     family,
-    oddRows: Object.values(kinds).includes("sql") ? oddRows : undefined,
+    oddRows: assignments.some(({ dueBy }) => dueBy === "stamp") ? oddRows : undefined,
     needs: needsToLock(table),
     sweep:
-      join || table.intercepts.update
+      join || mayRepeat || table.intercepts.update
         ? undefined
         : (using, where) =>
-            sql`update ${aliased(table)} set ${writes}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
+            sql`update ${aliased(table)} set ${writing(assignments)}${using ? sql`\nfrom ${using}` : sql``}\nwhere ${where}`,
     statement: (groupSet, rowSet) => sql`${update(groupSet, rowSet)}\nselect :counts`,
 
     async apply(claim, { undo, limit }) {
@@ -126,10 +126,22 @@ export async function bind(
         ${update(claim.groupSet, claim.rows, join && limit, undo !== undefined)}${undo ? await record(claim, undo) : sql``}
         select
           (select count(*) from _updated where not _pending) < (select count(distinct (_oid, _tid)) from _old) as undone,
-          ${join ? sql`'[]'::json` : sql`to_json(array(select json_build_array(_root, oid, tid) from _updated))`} as moved`);
-      if (result?.undone && table.intercepts.update)
+          ${join && !mayRepeat ? sql`'[]'::json` : sql`to_json(array(select json_build_array(_root, oid, tid) from _updated))`} as moved`);
+      if (result?.undone && table.intercepts.update && !mayRepeat)
         throw new RowFault("a trigger kept the values from being set");
-      return { moved: new Map(result?.moved.map(([root, oid, tid]) => [root, { oid, tid }])) };
+      const moved = (result?.moved ?? []).map(([root, oid, tid]) => [root, { oid, tid }] as const);
+      if (!join) return { moved: new Map(moved) };
+
+      const isWritten = sql`(${column(alias, "tableoid")}, ${column(alias, "ctid")}) in (select _oid, _tid from ${rowSetOf(moved.map(([, address]) => address)).relation})`;
+      if (
+        mayRepeat &&
+        (await countRows(
+          claim.tx,
+          sql`${rowsOf(own, claim.rows)} join ${join.from} on ${join.on} where ${isWritten} and ${pending}`,
+        )) > 0
+      )
+        throw new RowFault(NEEDS_STAMP);
+      return {};
     },
   };
 }

@@ -3,7 +3,7 @@ import { planTime } from "../../commands/plan/time.ts";
 import { refused } from "../../core/errors.ts";
 import { hasFailed } from "../../core/results.ts";
 import { planMarkdown } from "../../output/markdown/plan.ts";
-import { exitCodeOf } from "../exit.ts";
+import { EXIT, exitCodeOf } from "../exit.ts";
 import { examples, groupOption, nonEmpty, type ScopeFlags, single, tenantOption } from "../flags.ts";
 import { markdownAnswer, markdownOption } from "../markdown.ts";
 import type { Session } from "../session.ts";
@@ -16,6 +16,7 @@ interface PlanFlags extends ScopeFlags {
   at?: string;
   markdown?: boolean;
   sql?: boolean;
+  search?: boolean;
   includeDisabled?: boolean;
 }
 
@@ -33,6 +34,7 @@ export function addPlan(program: Command, session: Session): void {
     )
     .option("--at <time>", "as if the clock stood there, such as 2030-01-31", single(time))
     .addOption(markdownOption("print a comment for a pull request").conflicts(["key", "sql"]))
+    .option("--search", "look through the whole database for a person (with --key), or for orphans")
     .option("--sql", "print the statements of a batch")
     .option("--include-disabled", "plan policies with enabled: false as if it were true")
     .addHelpText(
@@ -54,7 +56,7 @@ function time(text: string): string {
 }
 
 async function showPlan(session: Session, flags: PlanFlags): Promise<void> {
-  const { group, tenant, key, at, markdown, sql = false, includeDisabled } = flags;
+  const { group, tenant, key, at, markdown, sql = false, search, includeDisabled } = flags;
   if (includeDisabled && session.flags.function !== undefined) {
     throw refused("--include-disabled needs the file, so it takes no --function.");
   }
@@ -66,11 +68,18 @@ async function showPlan(session: Session, flags: PlanFlags): Promise<void> {
     ...file,
     policies: file.policies.map((policy) => ({ ...policy, enabled: policy.enabled || true })),
   };
-  const ask = () =>
-    session.ask("plan", { ...selection, key, at }, { file: includeDisabled ? enabled : file });
-  const report = await output.during("Counting", ask);
+  const report = await output.during("Counting", ({ observe }) =>
+    session.ask(
+      "plan",
+      { ...selection, key, at, search },
+      { file: includeDisabled ? enabled : file, observe },
+    ),
+  );
   const failed = report.policies.filter(hasFailed);
-  session.exitCode = exitCodeOf(failed);
+  session.exitCode =
+    failed.length === 0 && report.policies.some((each) => each.search?.ok === false)
+      ? EXIT.failed
+      : exitCodeOf(failed);
   if (inMarkdown) {
     output.warn(failed.flatMap(({ errors }) => noticeLines({ errors, warnings: [] })));
     return inMarkdown(planMarkdown(report));

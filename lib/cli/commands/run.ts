@@ -1,4 +1,4 @@
-import { type Command, InvalidArgumentError } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import { RetentionError } from "../../core/errors.ts";
 import { parseTimeLimit } from "../../policy/values/duration.ts";
 import { examples, groupOption, type ScopeFlags, single, tenantOption } from "../flags.ts";
@@ -8,6 +8,7 @@ import type { Session } from "../session.ts";
 interface RunFlags extends ScopeFlags, WorkerFlags {
   approve?: boolean;
   for?: number;
+  due?: boolean;
 }
 
 export function addRun(program: Command, session: Session): void {
@@ -20,10 +21,16 @@ export function addRun(program: Command, session: Session): void {
     .addOption(groupOption())
     .addOption(tenantOption())
     .addOption(workersOption())
+    .addOption(
+      new Option("--due", "only the policies whose scheduled time has come").conflicts(["group", "tenant"]),
+    )
     .option("--approve", "lift the guard for this run")
     .option("--for <duration>", "stop after this long; every policy gets a share", single(seconds))
     .addOption(ignoreWindowOption())
-    .addHelpText("after", examples("run", "run --for 30min", "run --policy unread-articles --group 42"))
+    .addHelpText(
+      "after",
+      examples("run", "run --due", "run --for 30min", "run --policy unread-articles --group 42"),
+    )
     .action(({ workers, for: forSeconds, ...flags }: RunFlags) =>
       showRun(
         session,

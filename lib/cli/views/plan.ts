@@ -8,6 +8,7 @@ import {
 } from "../../core/results.ts";
 import { familyTexts, outsideTexts } from "../../output/prose/family.ts";
 import { expiredText, planCaveats, planTotal } from "../../output/prose/plan.ts";
+import { leadsToDelete } from "../../policy/action.ts";
 import { deletesRows, describeKeep } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { flag, type Hint, policyFlags } from "../hints.ts";
@@ -16,6 +17,7 @@ import { command, field, nextStep, paragraphs } from "./layout.ts";
 import { partitionLines } from "./partitions.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { conditionLines } from "./production.ts";
+import { noticePlanLines, orphanLines, searchLines } from "./second-look.ts";
 import { count, moment, period, rows } from "./words.ts";
 
 const STRATEGIES: Record<Strategy, string> = {
@@ -32,6 +34,10 @@ export function policyPlanView(plan: PolicyPlan, policy: Policy, withSql: boolea
     heading(plan.name, verdict(plan, policy), STATUS_STYLES[plan.status]),
     ...field("rule", [plan.rule]),
     ...(detail ? detailLines(plan, detail, policy) : []),
+    ...(detail?.notice ? noticePlanLines(detail.notice) : []),
+    ...(plan.orphans ? orphanLines(plan.orphans, plan.orphans.examples) : []),
+    ...(detail?.matched ? [] : holdLines("guard", plan)),
+    ...(plan.search ? searchLines(plan.search) : []),
     ...(detail ? conditionLines(detail) : []),
     ...noticeLines(plan),
     ...(withSql && detail ? detail.sql.flatMap((statement) => ["", ...statementLines(statement)]) : []),
@@ -45,10 +51,17 @@ function statementLines(statement: string): Line[] {
 }
 
 function verdict(plan: PolicyPlan, policy: Policy): string {
-  const work = `${rows(plan.rows)} to ${deletesRows(policy) ? "delete" : "change"}`;
+  const verb =
+    deletesRows(policy) || policy.orphans
+      ? "delete"
+      : policy.actions.some(leadsToDelete)
+        ? "hand off"
+        : "change";
+  const notices = plan.detail?.notice?.toTell;
+  const work = `${count(plan.rows, policy.orphans ? "orphan" : "row")} to ${verb}${notices ? `, and ${count(notices, "notice")} to give` : ""}`;
   switch (plan.status) {
     case "done":
-      return plan.rows > 0 ? work : "nothing to do";
+      return plan.rows > 0 || notices ? work : "nothing to do";
     case "behind":
       return `${work}, and more for later runs`;
     case "held":
@@ -132,7 +145,12 @@ function adviceView(plans: PolicyPlan[], switchedOff: PolicyPlan[], hint: Hint):
   if (plans.some(({ status }) => status === "held")) {
     return nextStep("A run stops at the guard, and prints the command that releases it:", hint("run"));
   }
-  if (plans.some((plan) => plan.rows > 0 && plan.status !== "paused"))
+  if (
+    plans.some(
+      (plan) =>
+        (plan.rows > 0 || plan.detail?.notice?.toTell || plan.orphans?.unnamed) && plan.status !== "paused",
+    )
+  )
     return plans.some(({ detail }) => detail?.window?.open === false)
       ? nextStep("To do it now, though the window is closed:", hint("run", "--ignore-window"))
       : nextStep("To do it:", hint("run"));

@@ -69,6 +69,11 @@ function receiptView(receipt: Receipt, hint: Hint): Line[] {
       archives.map((archive) => `${archive} may still hold rows, and is not changed`),
       "yellow",
     ),
+    ...field(
+      "views",
+      receipt.materializedViews.map((view) => `${view} may hold rows until it is refreshed`),
+      "yellow",
+    ),
     ...field("open", isOpenStatus(status) ? again : []),
     ...(body.length > 0
       ? [

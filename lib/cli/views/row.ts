@@ -1,12 +1,15 @@
+import { relativesIn } from "../../core/family-tree.ts";
 import type { PlanReport, PolicyPlan, RowPlan } from "../../core/results.ts";
+import { number } from "../../output/prose/amounts.ts";
 import { familyTexts, outsideTexts } from "../../output/prose/family.ts";
 import { planCaveats } from "../../output/prose/plan.ts";
 import { deletesRows } from "../../policy/describe.ts";
 import type { Policy } from "../../policy/types.ts";
 import type { Hint } from "../hints.ts";
 import { type Line, prose, type Span } from "../text.ts";
-import { command, field, paragraphs } from "./layout.ts";
+import { command, field, paragraphs, table } from "./layout.ts";
 import { blockedLines, heading, noticeLines } from "./policy.ts";
+import { searchLines } from "./second-look.ts";
 import { moment, rows } from "./words.ts";
 
 const VERDICTS: Record<Exclude<RowPlan["verdict"], "due">, string> = {
@@ -15,6 +18,7 @@ const VERDICTS: Record<Exclude<RowPlan["verdict"], "due">, string> = {
   finished: "is left alone: the actions have nothing to do to it",
   "not-matched": "is not expired: it does not match the policy's where",
   "not-expired": "is not expired",
+  "awaits-notice": "is expired, but waits until its notice has been given and is old enough",
   kept: "is expired, but kept",
   blocked: "is expired, but blocked",
 };
@@ -27,14 +31,15 @@ export function rowPlanView(plan: PolicyPlan, row: RowPlan, policy: Policy, hint
       `${row.key} of ${row.table} ${verdictText(plan, row, policy)}`,
       row.verdict === "due" ? "yellow" : "green",
     ),
-    ...field("rule", [plan.rule]),
+    // An erasure's rule is as long as the schema is large, and the table below says more.
+    ...(policy.onRequest ? [] : field("rule", [plan.rule])),
     ...field(row.expired ? "expired" : "expires", expiryText(row, policy)),
     ...field(
       "kept",
       row.keptBy.map((rule) => `among ${rule}`),
     ),
     ...blockedLines(plan),
-    ...field("also", familyTexts(row.family)),
+    ...(policy.onRequest ? effectsTable(row) : field("also", familyTexts(row.family))),
     ...field("outside", outsideTexts(row.resources)),
     ...field(
       "retained",
@@ -44,8 +49,30 @@ export function rowPlanView(plan: PolicyPlan, row: RowPlan, policy: Policy, hint
       "taken",
       row.takenBy.flatMap((taken) => [takenText(taken), ...(hint ? [restoreCommand(taken, hint)] : [])]),
     ),
+    ...(plan.search ? searchLines(plan.search) : []),
     ...noticeLines(plan),
   ];
+}
+
+/** Every table in which something happens, so that none is left out for being small. */
+function effectsTable({ family }: RowPlan): Line[] {
+  const changed = relativesIn(family).filter((each) => each.rows > 0);
+  const body = changed
+    .toSorted((a, b) => a.table.localeCompare(b.table))
+    .map((each) => [
+      each.table,
+      each.effect === "delete" ? "deleted" : "changed",
+      number(each.rows),
+      each.shared ? number(each.shared) : "-",
+      each.by ?? "related",
+    ]);
+  return body.length > 0
+    ? [
+        "",
+        ...table(["table", "effect", "rows", "name others too", "by"], body, ["rows", "name others too"]),
+        "",
+      ]
+    : [];
 }
 
 function verdictText({ status, blockers }: PolicyPlan, { verdict }: RowPlan, policy: Policy): string {

@@ -7,6 +7,7 @@ import { command, field, firstFew } from "./layout.ts";
 import { droppedLines } from "./partitions.ts";
 import { blockedLines, heading, holdLines, noticeLines, STATUS_STYLES } from "./policy.ts";
 import { spaceLines, waitingLines } from "./production.ts";
+import { orphanLines } from "./second-look.ts";
 import { count, elapsed, number, period, rows } from "./words.ts";
 
 export function policyRunView(
@@ -34,6 +35,8 @@ export function policyRunView(
       ),
     ),
     ...droppedLines(report),
+    ...field("notices", report.notified ? [`${number(report.notified)} given`] : []),
+    ...(report.orphans ? orphanLines(report.orphans) : []),
     ...field("outside", resourcesText(report)),
     ...field(
       "copies",
@@ -64,10 +67,11 @@ export function outcomeText(report: PolicyReport): string {
   const { status, finished, rows: done, failed, blocked, durationMs, alsoDeleted, resources } = report;
   const state = finished || status !== "behind" ? status : "running";
   if (done === 0 && failed === 0) {
+    if (report.notified) return `${state}, with only notices to give`;
     if (alsoDeleted.length > 0 || resources.deleted > 0) return `${state}, with no row finished yet`;
     return state === "done" && blocked === 0 ? "done, nothing to do" : `${state}, nothing changed`;
   }
-  return `${state}, ${rows(done)} in ${elapsed(durationMs)}${failed > 0 ? `, ${rows(failed)} failed` : ""}`;
+  return `${state}, ${count(done, report.orphans ? "orphan" : "row")} in ${elapsed(durationMs)}${failed > 0 ? `, ${rows(failed)} failed` : ""}`;
 }
 
 /** Why the guard holds a policy, and the command that lets it go on. */
@@ -86,10 +90,12 @@ export function backlogText({ backlog, overdueSeconds }: PolicyReport): string {
 function resourcesText({
   resources: { deleted, gone, spared },
   resourcesWaiting = 0,
+  called = 0,
 }: PolicyReport): string[] {
   if (deleted + gone + spared + resourcesWaiting === 0) return [];
   const parts = [
-    `${number(deleted)} deleted`,
+    (deleted > called || called === 0) && `${number(deleted - called)} deleted`,
+    called > 0 && `${number(called)} called`,
     resourcesWaiting > 0 && `${number(resourcesWaiting)} waiting until the undo ends`,
     gone > 0 && `${number(gone)} already gone`,
     spared > 0 && `${number(spared)} spared because a surviving row names them`,
@@ -98,7 +104,7 @@ function resourcesText({
 }
 
 export function runSummaryView({ runId, policies }: RunReport): Line[] {
-  if (runId === null) return ["Nothing was changed."];
+  if (runId === null) return [policies.length === 0 ? "No policy is due." : "Nothing was changed."];
   const total = (of: "rows" | "blocked" | "failed") => policies.reduce((sum, policy) => sum + policy[of], 0);
   const aside = (["blocked", "failed"] as const).map((of) =>
     total(of) > 0 ? `, ${number(total(of))} ${of}` : "",

@@ -7,10 +7,12 @@ const SHOWN_TENANTS = 10;
 const FIGURES = ["rows", "cleanups", "average", "failed", "error rate"];
 
 export function statsView(
-  { sinceSeconds, total, policies, tenants, moreTenants }: StatsReport,
+  { sinceSeconds, coversDays, total, policies, tenants, moreTenants }: StatsReport,
   filter: string[],
 ): Line[] {
-  const since = period(sinceSeconds);
+  const since = coversDays
+    ? `${coversDays} days (the log goes back no further; see history)`
+    : period(sinceSeconds);
   const matching = filter.length > 0 ? ` match ${filter.join(" ")}` : "";
   if (total.cleanups === 0) return [`No cleanups in the last ${since}${matching}.`];
   const summary =

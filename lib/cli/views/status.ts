@@ -69,6 +69,7 @@ function healthView(health: PolicyHealth, now: string, hint: Hint): Line[] {
     ...when("stuck", activeAt && `its last sign of life was ${ago(activeAt, now)}; the next run carries on`),
     ...when("overdue", dueAt && `a run was due at ${moment(dueAt)}, ${ago(dueAt, now)}`),
     ...when("behind", lastRun && backlogText(lastRun)),
+    ...when("unanswered", `${count(health.unanswered ?? 0, "row")} handed off three times, and still there`),
     ...health.scopedRuns.flatMap((run) => runLines("scoped", run, now, hint)),
     ...(pause ? pauseLines(pause, pause.policy ?? name, now, hint) : []),
     ...field("last error", earlierError ? messageLines(earlierError) : []),
@@ -82,12 +83,21 @@ const pauseLines = ({ since, reason }: Pause, policy: string, now: string, hint:
     "yellow",
   );
 
-function requestLines({ policy, count: open, held, since }: OpenRequests, now: string, hint: Hint): Line[] {
+function requestLines(
+  { policy, count: open, held, stranded, since }: OpenRequests,
+  now: string,
+  hint: Hint,
+): Line[] {
   const kept = held > 0 ? `, ${number(held)} held by a keep rule` : "";
   return field(
     "erasures",
     [
       `${count(open, "open request")}${kept}; the oldest was made ${ago(since, now)}`,
+      ...(stranded > 0
+        ? [
+            `no run will take up ${number(stranded)}, whose policy or table has changed. Erase those keys again`,
+          ]
+        : []),
       command(hint("receipts", "--open", "--policy", policy)),
     ],
     "yellow",

@@ -95,7 +95,7 @@ async function readCoverage(tx: Transaction, file: PolicyFile): Promise<Coverage
 async function decide(catalog: Catalog, file: PolicyFile, rules: Rule[]): Promise<Made[]> {
   const ruleOf = new Map(rules.map((rule) => [rule.policy, rule]));
   const made: Made[][] = [];
-  for (const policy of file.policies) {
+  for (const policy of file.policies.filter(({ orphans }) => !orphans)) {
     const rule = ruleOf.get(policy);
     const root = rule?.table ?? (await tableNamed(catalog, policy.table));
     if (!root) continue;

@@ -1,12 +1,19 @@
 import { refused } from "../../core/errors.ts";
 import { flowScalar } from "../../policy/scalar.ts";
-import { type Catalog, displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
-import type { Database } from "../../postgres/client/database.ts";
+import type { Catalog, Table } from "../../postgres/catalog/catalog.ts";
+import { columnsNamed, displayName, overlaps, readCatalog } from "../../postgres/catalog/catalog.ts";
+import type { LocalZone } from "../../postgres/catalog/timezone.ts";
+import { ianaNameOf } from "../../postgres/catalog/timezone.ts";
+import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { BindError, findTable } from "../../rule/binder.ts";
+import type { Lookalike } from "../../rule/erasure/decided.ts";
+import { isSameColumn } from "../../rule/erasure/decided.ts";
 import type { Erasing } from "../../rule/erasure/suggest.ts";
 import { actionFor, factsFor, fitOf, labelOf } from "../../rule/erasure/suggest.ts";
 import { emptyGraph } from "../../rule/family/graph.ts";
-import { referencesTo } from "../../rule/family/lookalikes.ts";
+import type { Reference } from "../../rule/family/lookalikes.ts";
+import { contactsOf, isNamedAfter, referencesTo } from "../../rule/family/lookalikes.ts";
+import { columnsOn } from "../../rule/pairs.ts";
 import { nameFor } from "./init.ts";
 
 export interface ErasureDraft {
@@ -16,23 +23,26 @@ export interface ErasureDraft {
   text: string;
 }
 
-const HEADER = `# Erases one row on request: pg-retention erase KEY. An erasure cannot be undone, and these lines are guesses.
-# Read each, then try them on a real key with: pg-retention plan --key KEY
+const HEADER = `# Erases one row on request: pg-retention erase KEY. An erasure cannot be undone, so read this first.
+# Each DECIDE marks a guess that only a person can confirm. Then try it on a real key, which changes nothing:
+#
+#   pg-retention plan --key KEY --search
 #
 #   delete                   takes the rows, and with "with: all" whatever hangs on them
 #   set: { column: null }    keeps the rows, with every value but that one
 #   retain: REASON           leaves the rows as they are, and says so on the receipt`;
 
-/** A policy that has a line for every link and lookalike into the table. */
+/** A policy that decides every link and lookalike into the table, and every lookalike further down. */
 export function initErasure(database: Database, wanted: string): Promise<ErasureDraft> {
   return database.transaction(
     async (tx) => {
       const catalog = await readCatalog(tx);
       const people = await tableOfPeople(catalog, wanted);
       const graph = emptyGraph();
-      const references = await referencesTo(tx, catalog, graph, people);
+      const erasing = { people, graph, references: await referencesTo(tx, catalog, graph, people, []) };
       const policy = `erase-${nameFor(people.name).slice(0, 57)}`;
-      return { policy, table: displayName(people), text: textOf(policy, { people, graph, references }) };
+      const below = await lookalikesBelow(tx, catalog, erasing);
+      return { policy, table: displayName(people), text: textOf(policy, erasing, below, catalog.localZone) };
     },
     { readOnly: true },
   );
@@ -46,38 +56,102 @@ async function tableOfPeople(catalog: Catalog, wanted: string): Promise<Table> {
   throw refused(`A request names a row by its key, and "${displayName(table)}" has no primary key.`);
 }
 
-function textOf(policy: string, erasing: Erasing): string {
+/** Only a column that is always filled, and named after its parent and nothing else, is taken for a link that owns its row. */
+const isOwned = (each: Lookalike): boolean =>
+  isNamedAfter(each.parent, each) &&
+  fitOf({ people: each.parent }, each) === "fits" &&
+  columnsNamed(each.table, columnsOn("theirs", each.pairs)).every(
+    ({ notNull, baseType }) => notNull && !baseType.startsWith("_"),
+  );
+
+/** Those of every table that the draft could delete from. */
+async function lookalikesBelow(tx: Transaction, catalog: Catalog, erasing: Erasing): Promise<Lookalike[]> {
+  const { people, graph, references } = erasing;
+  const tables = new Set(
+    references
+      .filter((each) => !isCleared(erasing, each) && (each.key || fitOf(erasing, each) !== "never"))
+      .map(({ table }) => table),
+  );
+  const found: Lookalike[] = [];
+  for (const parent of tables) {
+    for (const each of overlaps(parent, people) ? [] : await referencesTo(tx, catalog, graph, parent)) {
+      const lookalike = { ...each, parent };
+      if (each.key ? !each.key.onDelete.startsWith("set") : isOwned(lookalike)) tables.add(each.table);
+      if (!each.key && ![...references, ...found].some((known) => isSameColumn(known, each)))
+        found.push(lookalike);
+    }
+  }
+  return found;
+}
+
+const isCleared = (erasing: Erasing, reference: Reference): boolean =>
+  !actionFor(erasing, reference).startsWith("- { delete");
+
+function textOf(policy: string, erasing: Erasing, below: Lookalike[], zone?: LocalZone): string {
   const { people, references } = erasing;
-  const having = (fit: string) => references.filter((each) => fitOf(erasing, each) === fit);
-  const automatic = references.filter(({ key }) => key && key.onDelete !== "restrict");
-  const decided = references.filter((each) => !automatic.includes(each) && fitOf(erasing, each) !== "never");
-  const facts = factsFor(people, having("casts"), having("never"));
+  const [links, lookalikes] = [
+    references.filter(({ key }) => key),
+    references.filter(({ key, behind }) => !key && !behind),
+  ];
+  const having = (fit: string): Lookalike[] =>
+    lookalikes.filter((each) => fitOf(erasing, each) === fit).map((each) => ({ ...each, parent: people }));
+  const isLink = (each: Lookalike): boolean => isOwned(each) && !overlaps(each.table, people);
+
+  const [byKey, blocking] = [
+    links.filter(({ key }) => key?.onDelete !== "restrict"),
+    links.filter(({ key }) => key?.onDelete === "restrict"),
+  ];
+  const facts = factsFor(
+    [...having("casts"), ...below.filter(isLink)],
+    [
+      ...having("never"),
+      ...below.filter((each) => !isLink(each)),
+      ...references.filter(({ behind }) => behind),
+    ],
+  );
+  const lineFor = (each: Reference): string => actionFor(erasing, each);
+  const clearsFirst = (a: string, b: string): number =>
+    Number(a.startsWith("- { delete")) - Number(b.startsWith("- { delete"));
 
   const actions = [
     ...section(
-      "Foreign keys that would block the delete",
-      decided.filter(({ key }) => key).map((each) => `${actionFor(erasing, each)} # ${labelOf(each)}`),
+      "These rows only mention the person, so they stay and lose the link",
+      blocking.filter((each) => isCleared(erasing, each)).map(lineFor),
     ),
     ...section(
-      'Named like a link, with no foreign key. Where one means something else, list it under "tables" as unrelated',
-      decided.filter(({ key }) => !key).map((each) => actionFor(erasing, each)),
+      'DECIDE: named like a link, with no foreign key. Where one means something else, list it under "tables" as unrelated',
+      [...having("fits"), ...having("casts").filter((each) => isCleared(erasing, each))]
+        .map(lineFor)
+        .sort(clearsFirst),
+    ),
+    ...section(
+      "DECIDE: the last delete takes these rows. To keep some, hand them to a placeholder with set, or retain them",
+      blocking.filter((each) => !isCleared(erasing, each)).map((each) => `#   ${labelOf(each)}`),
     ),
     ...section(
       "Foreign keys that the delete follows by itself",
-      automatic.map((each) => `#   ${labelOf(each)}: on delete ${each.key?.onDelete}`),
+      byKey.map((each) => `#   ${labelOf(each)}: on delete ${each.key?.onDelete}`),
     ),
     "# To keep the row itself, overwrite it with set instead. Each foreign key then needs an action.",
     "- delete: { with: all }",
   ];
+  const contacts = contactsOf(people).map(flowScalar);
+
   const lines = [
     HEADER,
+    ...(zone
+      ? [
+          "# The zone of timestamps that have none. If the application stores UTC in them, write UTC.",
+          `timezone: ${ianaNameOf(zone) ?? "UTC"}`,
+        ]
+      : []),
     ...(facts.length > 0
       ? [
           "tables:",
           ...indented(
             2,
             section(
-              "Named like a link, and of another type. An erasure does not look in a column that is unrelated",
+              "DECIDE: named like a link, with no foreign key. The rows of a belongsTo go, and an unrelated column is not looked at",
               facts,
             ),
           ),
@@ -88,6 +162,9 @@ function textOf(policy: string, erasing: Erasing): string {
     ...indented(4, [
       `table: ${flowScalar(displayName(people))}`,
       "onRequest: true",
+      contacts.length > 0
+        ? `identifiers: [${contacts.join(", ")}]`
+        : "# identifiers: [email]   # the columns that --search looks for",
       "actions:",
       ...indented(2, actions),
     ]),

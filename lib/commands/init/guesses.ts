@@ -1,5 +1,6 @@
 import type { EpochUnit } from "../../policy/types.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
+import { snakeCase } from "../../rule/family/lookalikes.ts";
 
 /* What `init` makes of a table and its time columns, from their names. */
 
@@ -20,10 +21,6 @@ export interface Guess {
   /** Proposed only where there are too few other tables. */
   isDoubtful: boolean;
 }
-
-/** `createdAt` and `Created At` as `created_at`. */
-export const snakeCase = (name: string): string =>
-  name.replace(/(?<=[a-z\d])(?=[A-Z])|\s+/g, "_").toLowerCase();
 
 /** Matches an event's whole name. With any other word, as in `remember_created_at`, it is about one field. */
 const plain = (events: string): RegExp =>
@@ -57,6 +54,8 @@ const UNCLEAR = {
 const MONEY_TABLE =
   /(^|_)(ledger|payment|payout|invoice|refund|charge|transaction|credit|balance|wallet|voucher|gift_?card|point)s?(_|$)/;
 const MONEY_COLUMN = /(^|_)(amount|balance|price|cents|currency|credit|debit|points|fee)s?(_|$)/;
+const PASSING_TABLE =
+  /(^|_)(log|event|session|token|notification|job|task|run|deliver(y|ie)|webhook|audit|histor(y|ie)|activit(y|ie)|attempt|request|metric|reading|sample|trace|error|visit|view|click|hit|cache|outbox|queue|message|email|alert|version|snapshot|export|import|code|challenge|reset|nonce|entr(y|ie))s?(_|$)/;
 const ACCOUNT_TABLE = /(^|_)(user|account|customer|member|people|person|admin)s?$/;
 const ACCOUNT_COLUMN = /passw(or)?d/;
 
@@ -77,6 +76,11 @@ export function guessFor(table: Table, columns: TimeColumn[]): Guess | undefined
   const column = clear?.column ?? columns.find(({ name }) => /creat|insert/i.test(name)) ?? columns[0];
   if (!column) return undefined;
 
+  // A time of creation says nothing of whether rows should go. That takes a mark on the row, or a table of passing things.
+  const isSupported =
+    clear?.meaning === EXPIRY || clear?.meaning === DELETION || PASSING_TABLE.test(snakeCase(table.name));
+  if (!isSupported) return undefined;
+
   const { says, after } = clear?.meaning ?? UNCLEAR;
   const referrers = new Set(table.referencedBy.map(({ child }) => child).filter((oid) => oid !== table.oid));
   const sentences = [
@@ -94,3 +98,5 @@ export function guessFor(table: Table, columns: TimeColumn[]): Guess | undefined
     isDoubtful: !clear || referrers.size > 0 || contents !== undefined,
   };
 }
+
+export const marksDeleted = ({ column }: Guess): boolean => DELETION.names.test(snakeCase(column.name));

@@ -11,8 +11,9 @@ import { epochUnits } from "../../postgres/catalog/epoch.ts";
 import { largestTables } from "../../postgres/catalog/largest.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { bindPolicy } from "../../rule/bind.ts";
+import { snakeCase } from "../../rule/family/lookalikes.ts";
 import { TIME_TYPES } from "../../rule/timing.ts";
-import { type Guess, guessFor, snakeCase, type TimeColumn } from "./guesses.ts";
+import { type Guess, guessFor, marksDeleted, type TimeColumn } from "./guesses.ts";
 import { type Draft, templateText } from "./template.ts";
 
 export interface FirstFile {
@@ -69,7 +70,8 @@ async function* candidates(tx: Transaction, catalog: Catalog): AsyncGenerator<Ca
   for (const { oid, bytes } of await largestTables(tx)) {
     const table = await catalog.table(oid);
     const guess = MIGRATION_LOG.test(table.name) ? undefined : guessFor(table, await timeColumns(tx, table));
-    if (guess?.isDoubtful) doubtful.push({ table, bytes, guess });
+    // A table that marks its rows as deleted says itself what may go.
+    if (guess?.isDoubtful && !marksDeleted(guess)) doubtful.push({ table, bytes, guess });
     else if (guess) yield { table, bytes, guess };
   }
   yield* doubtful;

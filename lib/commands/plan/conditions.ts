@@ -1,6 +1,7 @@
 import type { PlanDetail } from "../../core/results.ts";
 import type { AsOf } from "../../engine/survey.ts";
 import type { PolicyFile } from "../../policy/types.ts";
+import { scheduleOf } from "../../policy/values/schedule.ts";
 import { closingOf } from "../../policy/values/window.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Rule } from "../../rule/rule.ts";
@@ -11,11 +12,12 @@ import { heedsWindow } from "../../run/window.ts";
 
 /** When a run may work, and what follows it. */
 export function conditionsOf(
-  { schedule }: PolicyFile,
+  file: PolicyFile,
   rule: Rule,
   asOf: AsOf,
   { mustWait }: SettledPace,
 ): Pick<PlanDetail, "window" | "waitWhile" | "vacuum"> {
+  const schedule = scheduleOf(file, rule.policy);
   const { window, timezone } = schedule;
   const { policy } = rule;
   const now = Date.parse(asOf.now);

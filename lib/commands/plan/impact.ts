@@ -56,6 +56,8 @@ export async function countKept(tx: Transaction, groupSet: GroupSet): Promise<nu
 export interface Impact {
   /** By each link's number. */
   rows: Record<string, number>;
+  /** The same, for the rows that also refer to somebody else. */
+  shared?: Record<string, number>;
   /** By each outside step's place in the rule. */
   resources: Record<string, number>;
   largest?: Census["largest"];
@@ -77,7 +79,7 @@ export async function countFamilies(
 }
 
 /** The links that lead to rows, each by a shortest way from the policy's table, and the largest branches first. */
-export function treeOf(rule: Rule, { rows, resources }: Impact): Relative[] {
+export function treeOf(rule: Rule, { rows, resources, shared = {} }: Impact): Relative[] {
   const rowsBy = (link: Link): number => rows[link.number] ?? 0;
   const places = placesOf(
     linksOf(rule).filter((link) => !restricts(link)),
@@ -95,6 +97,7 @@ export function treeOf(rule: Rule, { rows, resources }: Impact): Relative[] {
         effect: effectOf(link),
         rows: count,
         by: link.key?.name,
+        ...(shared[link.number] && { shared: shared[link.number] }),
       };
       return count > 0 || below.length > 0
         ? [{ ...relative, resources: resourcesOf(rule, resources, naming), below }]

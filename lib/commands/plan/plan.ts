@@ -1,77 +1,53 @@
 import { sql } from "drizzle-orm";
-import { isSlowWhole, suggestGradually } from "../../checks/families.ts";
-import type { OddRows } from "../../checks/odd-rows.ts";
-import { countOddRows, describeOddRows } from "../../checks/odd-rows.ts";
-import { asFailure, MOST_ERRORS, RetentionError, refused } from "../../core/errors.ts";
-import { addCounts, addUp, sum } from "../../core/lists.ts";
-import {
-  type PlanReport,
-  type PolicyPlan,
-  type Selection,
-  type Strategy,
-  statusFrom,
-} from "../../core/results.ts";
+import { asFailure, RetentionError, refused } from "../../core/errors.ts";
+import { type PlanReport, type PolicyPlan, type Selection, statusFrom } from "../../core/results.ts";
 import type { Engine } from "../../engine/engine.ts";
-import { chooseSource } from "../../engine/sources/index.ts";
 import type { AsOf } from "../../engine/survey.ts";
-import {
-  addBacklog,
-  addMatches,
-  describeFailure,
-  NO_BACKLOG,
-  noMatches,
-  survey,
-} from "../../engine/survey.ts";
-import { findDue, notToBeDropped, uncountedOf } from "../../jobs/partition/due.ts";
-import { previewPartitions } from "../../jobs/partition/preview.ts";
-import { describeKeep, describePolicy } from "../../policy/describe.ts";
+import { searchPerson } from "../../jobs/erasure/search.ts";
+import type { Sweep } from "../../jobs/orphans/compare.ts";
+import { sweepOf } from "../../jobs/orphans/compare.ts";
+import { describeMentions } from "../../jobs/orphans/mentions.ts";
+import { previewOrphans } from "../../jobs/orphans/preview.ts";
+import { describePolicy } from "../../policy/describe.ts";
 import type { Policy, PolicyFile } from "../../policy/types.ts";
 import { formatDuration } from "../../policy/values/duration.ts";
-import { displayName, readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
-import { type Database, type Transaction, withOptions } from "../../postgres/client/database.ts";
+import { readCatalog, type Table } from "../../postgres/catalog/catalog.ts";
+import { type Database, withOptions } from "../../postgres/client/database.ts";
 import { parseKey } from "../../postgres/keys.ts";
 import { tableNamed } from "../../rule/binder.ts";
-import { leavesDatabase, type Rule, reachesOutside } from "../../rule/rule.ts";
+import type { Rule } from "../../rule/rule.ts";
 import { settlePace } from "../../rule/settle.ts";
-import { holdOf, judge, tableSize } from "../../run/guard.ts";
+import { holdOf } from "../../run/guard.ts";
 import { emptyResult } from "../../run/report.ts";
-import { readRule, warningsOf } from "../../run/rules.ts";
+import { readRule } from "../../run/rules.ts";
 import { selectPolicies } from "../../run/select.ts";
-import { TABLE_BUDGET } from "../../state/budgets.ts";
-import { isAccepted, UNKNOWN_DATABASE } from "../../state/databases.ts";
-import { mayRead, schemaExists } from "../../state/migrate.ts";
-import { describeInherited, inheritedPause, isPaused, readLeftPauses } from "../../state/pauses.ts";
 import { warningOfDenials } from "./allowed.ts";
-import { conditionsOf } from "./conditions.ts";
 import { asIfAsked } from "./erasure.ts";
-import {
-  countFamilies,
-  countKept,
-  countResources,
-  type Impact,
-  reachedOf,
-  resourcesOf,
-  treeOf,
-  writtenKeeps,
-} from "./impact.ts";
 import { planRow } from "./row.ts";
-import { statementsOf } from "./statements.ts";
+import { planRule } from "./rule.ts";
+import type { Counted } from "./standing.ts";
+import { holdOnCopy, isPausedIfKnown } from "./standing.ts";
+import { fileAt } from "./time.ts";
 
 interface PlanRequest extends Selection {
   /** One row, as a user types its key. */
   key?: string;
   /** In place of the database's clock. */
   at?: string;
+  /** Looks through the whole database for a person's values, or for orphans. */
+  search?: boolean;
 }
 
-/** A policy's plan, before the words for the policy are added. */
-type Counted = Omit<PolicyPlan, "rule" | "undo">;
-
 /** What a run would do, from the same SQL. Each policy is counted as if it ran alone. Writes nothing. */
-export async function plan(engine: Engine, request: PlanRequest): Promise<PlanReport> {
-  const { file } = engine;
-  const { group, tenant, key, at } = request;
-  const selected = selectPolicies(file, request);
+export async function plan(given: Engine, request: PlanRequest): Promise<PlanReport> {
+  const { group, tenant, key, at, search } = request;
+  const file = at === undefined ? given.file : fileAt(given.file, at);
+  const engine = { ...given, file };
+  const selected = selectPolicies(file, request).filter(({ orphans, onRequest }) =>
+    key === undefined ? !search || orphans : search ? onRequest : !orphans,
+  );
+  if (search && selected.length === 0)
+    throw refused("A search needs a policy with orphans, or one with onRequest and the key of a row.");
   const database = withOptions(engine.database, { readOnly: true });
   if (key !== undefined) await requireOneTable(database, selected, request);
   const [clock] = await database.transaction((tx) => tx.rows<{ now: string }>(sql`select now()::text`));
@@ -82,9 +58,15 @@ export async function plan(engine: Engine, request: PlanRequest): Promise<PlanRe
     if (policy.enabled === false) return emptyResult(policy.name, "disabled");
     try {
       const rule = await readRule(engine, policy, asOf, true);
-      return await (key === undefined
-        ? planRule(database, file, rule, asOf)
-        : planKey(database, file, rule, asOf, key));
+      const onSearch = search
+        ? (share: number) => engine.observe({ type: "progress", runId: "", policy: policy.name, share })
+        : undefined;
+      const sweep = sweepOf(rule);
+      if (sweep) return await planOrphans({ ...engine, database }, sweep, asOf, onSearch);
+      if (key === undefined) return await planRule(database, file, rule, asOf);
+
+      const counted = await planKey(database, file, rule, asOf, key);
+      return onSearch ? { ...counted, search: await searchPerson(database, rule, key, onSearch) } : counted;
     } catch (thrown) {
       const { kind, message } = asFailure(thrown);
       return emptyResult(policy.name, kind === "refused" ? "refused" : "failed", [message]);
@@ -93,7 +75,10 @@ export async function plan(engine: Engine, request: PlanRequest): Promise<PlanRe
 
   const policies: PolicyPlan[] = [];
   for (const policy of selected) {
-    const words = { rule: describePolicy(policy), undo: policy.undo && formatDuration(policy.undo) };
+    const words = {
+      rule: describePolicy(given.file.policies.find(({ name }) => name === policy.name) ?? policy),
+      undo: policy.undo && formatDuration(policy.undo),
+    };
     policies.push({ ...(await planPolicy(policy)), ...words });
   }
   return { runId: null, at, policies };
@@ -116,19 +101,33 @@ async function requireOneTable(
     throw refused("A key names a row of one table, and these policies have several. Name the policy.");
 }
 
-async function isPausedIfKnown(
-  tx: Transaction,
-  file: PolicyFile,
-  policy: Policy,
-  warnings: Set<string>,
-): Promise<boolean> {
-  if (!(await schemaExists(tx))) return false;
-  const paused = await warningOfDenials(warnings)(tx, "whether it is paused", async (inner) => {
-    const inherited = await inheritedPause(inner, await readLeftPauses(inner, file), policy);
-    if (inherited) warnings.add(describeInherited(inherited));
-    return inherited !== undefined || isPaused(inner, policy.name);
-  });
-  return paused === true;
+async function planOrphans(
+  engine: Engine,
+  sweep: Sweep,
+  { now }: AsOf,
+  onSearch?: (share: number) => void,
+): Promise<Counted> {
+  const { database, file } = engine;
+  const { rule } = sweep;
+  const preview = await previewOrphans(engine, sweep, now, onSearch);
+  if (!preview) return emptyResult(rule.policy.name, "disabled");
+
+  const { orphans, search } = preview;
+  const warnings = new Set<string>();
+  const paused = await database.transaction((tx) => isPausedIfKnown(tx, file, rule.policy, warnings));
+  const holds = [...preview.holds, ...(await holdOnCopy(database, rule))].map(holdOf);
+  const errors = search && !search.ok ? [describeMentions(search)] : [];
+  const { rowsPerRun = Infinity } = await settlePace(database, rule.policy.pace);
+  return {
+    ...emptyResult(
+      rule.policy.name,
+      statusFrom({ refused: errors.length, paused, held: holds.length }),
+      errors,
+    ),
+    rows: paused || errors.length > 0 ? 0 : Math.min(orphans.due, rowsPerRun),
+    warnings: [...warnings],
+    ...{ holds, orphans, search },
+  };
 }
 
 function planKey(
@@ -154,89 +153,4 @@ function planKey(
       row,
     };
   });
-}
-
-async function planRule(database: Database, file: PolicyFile, rule: Rule, asOf: AsOf): Promise<Counted> {
-  const { policy, table } = rule;
-  const pace = await settlePace(database, policy.pace);
-  const warnings = new Set(await database.transaction((tx) => warningsOf(tx, file, rule)));
-  const ifAllowed = warningOfDenials(warnings);
-
-  const due = await findDue(database, rule, asOf);
-  const { narrowing, rows: estimated = 0 } = due ? uncountedOf(due) : {};
-  const matches = { ...noMatches(), estimated };
-  const impact: Impact = { rows: {}, resources: {} };
-  const keeps = writtenKeeps(rule);
-  let kept = keeps.map(() => 0);
-  const odd: OddRows[] = [];
-  let backlog = { ...NO_BACKLOG, rows: estimated };
-  let shown: { search: Strategy; statements: string[] } | undefined;
-  const { enabled, failures } = await survey(database, { ...rule, narrowing }, asOf, async (tx, groupSet) => {
-    const sample = { ...groupSet, groups: groupSet.groups.slice(0, 2) };
-    if (!shown) {
-      const search = await chooseSource(tx, groupSet, pace, due && (await notToBeDropped(tx, rule, due)));
-      shown = { search, statements: statementsOf(sample, { search, pace, due }) };
-    }
-    await addMatches(tx, groupSet, matches);
-    backlog = await addBacklog(tx, groupSet, backlog);
-    odd.push(...(await countOddRows(tx, groupSet)));
-    const held = await countKept(tx, groupSet);
-    kept = kept.map((rows, index) => rows + (held[index] ?? 0));
-    const families = await ifAllowed(tx, "what the delete cascades to", (inner) =>
-      countFamilies(inner, groupSet),
-    );
-    impact.rows = addCounts(impact.rows, families?.rows ?? {});
-    if ((families?.largest?.rows ?? 0) > (impact.largest?.rows ?? 0)) impact.largest = families?.largest;
-    impact.resources = addCounts(impact.resources, await countResources(tx, groupSet));
-  });
-  if (!enabled) return emptyResult(policy.name, "disabled");
-
-  const { largest } = impact;
-  if (largest && isSlowWhole(rule, largest.rows))
-    warnings.add(suggestGradually(`the family of row ${largest.key} has`, largest.rows));
-
-  const { guard } = rule;
-  const { budgets = [] } = guard ? await database.transaction((tx) => judge(tx, rule, guard, matches)) : {};
-  const mayBeCopy = async (tx: Transaction) => (await mayRead(tx, "databases")) && !(await isAccepted(tx));
-  if (reachesOutside(rule) && (await database.transaction(mayBeCopy))) budgets.push(UNKNOWN_DATABASE);
-  const tableBudget = budgets.find(({ group }) => group === TABLE_BUDGET);
-  const matched = estimated + sum(matches.groups.map((group) => group.matched));
-  const holds = budgets.filter(({ held }) => held).map(holdOf);
-  const rows = Math.min(backlog.rows, pace.rowsPerRun ?? Infinity);
-  const paused = await database.transaction((tx) => isPausedIfKnown(tx, file, policy, warnings));
-  return {
-    name: policy.name,
-    status: statusFrom({ paused, failed: failures.length, held: holds.length, behind: rows < backlog.rows }),
-    rows: paused ? 0 : rows,
-    blocked: backlog.blocked,
-    failed: 0,
-    blockers: backlog.blockers,
-    holds,
-    errors: failures.slice(0, MOST_ERRORS).map(describeFailure),
-    warnings: [...warnings, ...addUp("rows", odd).map(describeOddRows)],
-    detail: {
-      table: displayName(table),
-      tableRows: tableBudget?.size ?? (await database.transaction((tx) => tableSize(tx, table, 2 * matched))),
-      matched,
-      kept: kept.slice(0, policy.keep.length),
-      keptByTable: keeps
-        .map((keep, index) => ({ rule: describeKeep(keep), rows: kept[index] ?? 0 }))
-        .slice(policy.keep.length),
-      reached: reachedOf(rule, impact),
-      family: treeOf(rule, impact),
-      largest: impact.largest,
-      resources: resourcesOf(rule, impact.resources),
-      partitions: due && (await previewPartitions(database, rule, asOf.now, due)),
-      oldest: backlog.oldest,
-      guardLimit: tableBudget?.allowed,
-      ...conditionsOf(file, rule, asOf, pace),
-      strategy:
-        rule.requests && !leavesDatabase(rule)
-          ? "requests"
-          : leavesDatabase(rule)
-            ? "keys"
-            : (shown?.search ?? "groups"),
-      sql: shown?.statements ?? [],
-    },
-  };
 }

@@ -9,20 +9,12 @@ import { dueSince } from "../../rule/count.ts";
 import { blocksItself, stuck } from "../../rule/family/blockers.ts";
 import { blockerOf } from "../../rule/family/remedy.ts";
 import { groupColumns, readGroups } from "../../rule/groups.ts";
-import {
-  isInGroup,
-  isOverdue,
-  isPending,
-  matches,
-  notKept,
-  sourceOf,
-  whereOf,
-} from "../../rule/predicate.ts";
+import { isInGroup, isOverdue, isPending, matches, notKept, sourceOf } from "../../rule/predicate.ts";
 import { type GroupSet, hasSameSteps, type Rule } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
 import { runsThatTook } from "../../saved/search.ts";
 import type { IfAllowed } from "./allowed.ts";
-import { countRetained } from "./erasure.ts";
+import { countRetained, countShared } from "./erasure.ts";
 import { countFamilies, countResources, resourcesOf, treeOf, writtenKeeps } from "./impact.ts";
 
 /** What the rule makes of the row with this key, by the same SQL as a run. */
@@ -67,6 +59,7 @@ export async function planRow(
   );
   const impact = {
     rows: families?.rows ?? {},
+    shared: families && rule.policy.onRequest ? await countShared(tx, rule, key) : undefined,
     resources: await countResources(tx, groupSet, chosen),
   };
   const row = {
@@ -85,6 +78,7 @@ interface Facts {
   pending: boolean;
   matched: boolean;
   overdue: boolean;
+  ready: boolean;
   /** For each keep rule: it does not hold. */
   free: boolean[];
   expiresAt: string | null;
@@ -93,15 +87,16 @@ interface Facts {
 async function readFacts(tx: Transaction, groupSet: GroupSet, key: string): Promise<Facts | undefined> {
   const { rule } = groupSet;
   const [facts] = await tx.rows<Facts>(sql`
-    select (${isPending(groupSet)}) is true as pending, (${all([whereOf(rule)])}) is true as matched,
-      (${isOverdue(groupSet)}) is true as overdue, to_json(array[${list(notKept(groupSet))}]::boolean[]) as free,
+    select (${isPending(groupSet)}) is true as pending, (${all([rule.where])}) is true as matched,
+      (${isOverdue(groupSet)}) is true as overdue,
+      (${all([rule.isReady?.(groupSet.now)])}) is true as ready, to_json(array[${list(notKept(groupSet))}]::boolean[]) as free,
       to_json(nullif(${dueSince(groupSet)}, 'infinity')) as "expiresAt"
     from ${sourceOf(groupSet)} where ${all([hasKeyIn(rule.table, [key]), isInGroup(groupSet)])}`);
   return facts;
 }
 
 function verdictOf(
-  { pending, matched, overdue }: Facts,
+  { pending, matched, overdue, ready }: Facts,
   keptBy: string[],
   blockers: Blocker[],
 ): RowPlan["verdict"] {
@@ -109,7 +104,8 @@ function verdictOf(
   if (!matched) return "not-matched";
   if (!overdue) return "not-expired";
   if (keptBy.length > 0) return "kept";
-  return blockers.length > 0 ? "blocked" : "due";
+  if (blockers.length > 0) return "blocked";
+  return ready ? "due" : "awaits-notice";
 }
 
 /** A row is not blocked by what the same run takes. That needs all the expired rows, so it is tried alone first. */

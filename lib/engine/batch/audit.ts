@@ -4,14 +4,14 @@ import type { PolicyFile } from "../../policy/types.ts";
 import type { Counters, TableAccount } from "../../postgres/account.ts";
 import { readAccount } from "../../postgres/account.ts";
 import type { Table, TableName } from "../../postgres/catalog/catalog.ts";
-import { displayName } from "../../postgres/catalog/catalog.ts";
+import { displayName, overlapsOid } from "../../postgres/catalog/catalog.ts";
 import { haveChanged } from "../../postgres/catalog/definition.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { tableNamed } from "../../rule/binder.ts";
 import { deletes } from "../../rule/family/links.ts";
-import type { GroupSet } from "../../rule/rule.ts";
-import { isRecorded, linksOf, topOf } from "../../rule/rule.ts";
+import type { GroupSet, Rule } from "../../rule/rule.ts";
+import { changedTables, isRecorded, linksOf, topOf } from "../../rule/rule.ts";
 
 /*
  * A batch looks at what it did before it commits. Whatever its own statements do not explain is the work of a trigger or a
@@ -58,7 +58,7 @@ export async function audit(tx: Transaction, file: PolicyFile, intent: Intent): 
 
   const lines = linesOf(intent, entries);
   for (const line of lines) {
-    const fault = await faultIn(tx, file, intent, line);
+    const fault = (await faultIn(tx, file, intent, line)) ?? undecidedIn(rule, line);
     if (fault) throw new RowFault(fault);
   }
   // The rows of a part of a large family are not the policy's own.
@@ -156,5 +156,23 @@ async function faultIn(
   return (
     `${cause}, which ${isTruncated ? "no guard can count" : `${policy.undo ? "undo" : "the archive"} cannot record`}. ` +
     `If the table holds nothing to restore, add tables: { ${name}: { derived: true } }`
+  );
+}
+
+/** A trigger may have copied the person to a table of which the erasure knows nothing. */
+function undecidedIn(rule: Rule, { table, members, inserted, updated }: Line): string | undefined {
+  const own = topOf(rule)?.groupSet.rule ?? rule;
+  if (!own.policy.onRequest || inserted + updated <= 0) return undefined;
+  const decided = [
+    own.table,
+    ...changedTables(own),
+    ...own.graph.derived,
+    ...own.graph.retained.map((each) => each.table),
+  ];
+  if (members.every((member) => decided.some((each) => overlapsOid(each, member)))) return undefined;
+  const name = displayName(table);
+  return (
+    `a trigger writes to "${name}", and the erasure does not say what becomes of those rows. Add an action with related: ${name}, ` +
+    `or if the table holds nothing to erase, add tables: { ${name}: { derived: true } }`
   );
 }

@@ -27,7 +27,7 @@ import { deleteAfterthoughts } from "../../rule/family/watch.ts";
 import type { Method } from "../../rule/method.ts";
 import { methodOf } from "../../rule/method.ts";
 import { isPending } from "../../rule/predicate.ts";
-import type { Applied } from "../../rule/rule.ts";
+import type { AfterCommit, Applied } from "../../rule/rule.ts";
 import {
   type GroupSet,
   isDatabaseStep,
@@ -63,7 +63,7 @@ export interface Claim extends Claimed {
   act(
     options: StepOptions,
     within?: Transaction,
-  ): Promise<{ counts?: Record<string, number>; intent?: Intent }>;
+  ): Promise<{ counts?: Record<string, number>; intent?: Intent; afterCommit?: AfterCommit }>;
 }
 
 /**
@@ -93,6 +93,18 @@ export async function claim(
   for (const lock of method.locks) locked = await take(tx, lock, locked);
   let rows = await recheck(tx, groupSet, locked.rows);
   if (method.blocked && rows.length > 0) rows = await without(tx, rows, method.blocked(rowSetOf(rows)));
+
+  for (const { admit } of rows.length > 0 ? method.steps : []) {
+    const admitted =
+      admit &&
+      new Set(
+        await admit(
+          tx,
+          rows.map(({ key }) => key),
+        ),
+      );
+    if (admitted) rows = rows.filter(({ key }) => admitted.has(key));
+  }
 
   const had = new Set(locked.rows.map(({ key }) => key));
   return {
@@ -200,6 +212,7 @@ function claimOf(
       const before = readCounters(within);
       const families: (Doomed | undefined)[] = [];
       let updated = 0;
+      let afterCommit: AfterCommit | undefined;
       const steps = groupSet.steps.filter((step) => isDatabaseStep(step) || step.waits);
       for (const [index, step] of steps.entries()) {
         if (steps.slice(0, index).some(isDatabaseStep)) current = await relocate(within, table, current);
@@ -212,6 +225,7 @@ function claimOf(
         current = current.map((row, at) => ({ ...row, ...applied.moved?.get(at + 1) }));
         counts = addCounts(counts, applied.counts);
         updated += applied.moved?.size ?? 0;
+        afterCommit ??= applied.afterCommit;
         if (step.role === "remove") families.push(applied.doomed);
       }
       const parents = families.flatMap((each) => each?.parents ?? []);
@@ -224,17 +238,13 @@ function claimOf(
       if (ages && ages !== (await agesOf(within, await relocate(within, table, current)))) {
         throw new RowFault("the update changed the row's age, by which it would push out the newest rows");
       }
-      // Otherwise each later try would make another copy.
-      const isCopiedAndStays =
-        method.steps.some(({ role }) => role === "accompany") && !removesRows(groupSet);
-      if (
-        isCopiedAndStays &&
-        (await recheck(within, groupSet, await relocate(within, table, current))).length > 0
-      ) {
-        throw new RowFault("a trigger kept the values from being set");
-      }
+      const unfinished = removesRows(groupSet)
+        ? undefined
+        : method.steps.findLast(({ mustFinish }) => mustFinish)?.mustFinish;
+      if (unfinished && (await recheck(within, groupSet, await relocate(within, table, current))).length > 0)
+        throw new RowFault(unfinished);
       const deleted = removesRows(groupSet) ? rows.length : 0;
-      return { counts, intent: { groupSet, before: await before, deleted, updated, family } };
+      return { counts, afterCommit, intent: { groupSet, before: await before, deleted, updated, family } };
     },
   };
 }

@@ -1,6 +1,7 @@
 import { asFailure } from "../../core/errors.ts";
 import { addCounts, sum } from "../../core/lists.ts";
 import { toInterval } from "../../policy/values/duration.ts";
+import { fullName } from "../../postgres/catalog/catalog.ts";
 import { haveChanged } from "../../postgres/catalog/definition.ts";
 import type { Undo } from "../../postgres/change.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
@@ -9,12 +10,13 @@ import { qualified } from "../../postgres/sql.ts";
 import type { Counts } from "../../rule/count.ts";
 import { groupId, groupLabel } from "../../rule/groups.ts";
 import type { Recorders } from "../../rule/rule.ts";
-import { leavesDatabase, topOf } from "../../rule/rule.ts";
+import { leavesDatabase, subjectOfRule, topOf } from "../../rule/rule.ts";
 import { deferFor } from "../../saved/deferred.ts";
 import { archiveFor } from "../../saved/record-for-archive.ts";
 import { undoFor } from "../../saved/records.ts";
 import { hold, holdsAll, limitOfOther, spend, storingSpent, TABLE_BUDGET } from "../../state/budgets.ts";
 import { TABLE_EFFECTS, tableCount } from "../../state/counts.ts";
+import { addToHistory } from "../../state/history.ts";
 import { endJobs } from "../../state/jobs.ts";
 import { writeLog } from "../../state/log.ts";
 import type { RunningTotals } from "../../state/runs.ts";
@@ -65,6 +67,7 @@ export async function commitBatch(
       undo: interval ? undoFor(id, interval, rule.graph) : undefined,
       defer: interval ? deferFor(id, interval) : undefined,
       archive: archiveFor(id),
+      runId: id.runId,
     });
     const effect = { size: totalOf(done.rows), ...((await turn.amend?.(tx, done)) ?? done) };
     const verdict = await record(tx, turn, effect, performance.now() - started);
@@ -94,13 +97,20 @@ export async function commitBatch(
     intent: _intent,
     resources: _resources,
     counts: _counts,
+    removed: _removed,
+    afterCommit,
     size,
     ...outcome
   } = effect;
   const { rows, batch, counts } = verdict;
   const ms = performance.now() - started;
   if (rows > 0) engine.observe({ type: "batch", ...id, rows, batch, durationMs: Math.round(ms) });
-  return { ...outcome, batch: { rows, size, ms: Math.max(1, ms - networkMs()), counts } };
+  const done = { ...outcome, batch: { rows, size, ms: Math.max(1, ms - networkMs()), counts } };
+
+  const failures = (await afterCommit?.(engine.database, engine.memory.clients)) ?? [];
+  if (failures.length === 0) return done;
+  await engine.database.transaction((tx) => countBatch(tx, id, -failures.length));
+  return { ...done, failedRows: failures.map(({ key, error }) => ({ row: { key, group: [] }, error })) };
 }
 
 /** After a migration the rule is read again, and the job starts over from where it was. Any other error is thrown. */
@@ -140,7 +150,7 @@ export const rehearse = (turn: Turn, claimed: Claim): Promise<void> =>
 async function record(
   tx: Transaction,
   { engine, run, id, jobId, rule, pace, isPrepaid }: Turn,
-  { rows: byGroup = new Map(), booked, intent, resources, counts = {} }: Effect,
+  { rows: byGroup = new Map(), booked, intent, resources, removed = 0, counts = {} }: Effect,
   durationMs: number,
 ): Promise<Verdict> {
   const changed = [...byGroup].filter(([, count]) => count > 0);
@@ -167,6 +177,11 @@ async function record(
   const overdrawn = [...over, ...drawn.filter(({ held }) => held)];
   if (overdrawn.length > 0) return { overdrawn };
   if (draws && !isPrepaid && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
+  const own = rule.above ? undefined : intent;
+  addToHistory(tx, id.policy, [
+    { table: subjectOfRule(rule), deleted: removed + (own?.deleted ?? 0), changed: own?.updated ?? 0 },
+    ...touched.map(({ table, deleted, updated }) => ({ table: fullName(table), deleted, changed: updated })),
+  ]);
   const others = addCounts(...touched.map(countsOfTable));
   if (Object.keys(others).length > 0) tx.later(addingCounts(id, others));
   if (drawn.length > 0) tx.later(storingSpent(id, drawn));

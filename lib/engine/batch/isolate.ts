@@ -1,5 +1,6 @@
 import { asFailure } from "../../core/errors.ts";
 import { halves } from "../../core/lists.ts";
+import { namingTrigger } from "../../postgres/catalog/triggers.ts";
 import { troubleOf } from "../../postgres/client/errors.ts";
 import type { Candidate } from "../../postgres/rows.ts";
 import { halvesOf, rowSetByKey, runsOf } from "../../postgres/rows.ts";
@@ -55,7 +56,7 @@ export async function isolating<Input extends SomeRows>(
     // A restricting child may have arrived below a cascade, where no lock keeps it away.
     const free = await turn.engine.database.transaction((tx) => withoutBlocked(tx, groupSet, rows));
     if (free.length === 0) return { trouble };
-    const alone = asFailure(thrown);
+    const alone = await namingTrigger(turn.engine.database, groupSet.rule.tables, asFailure(thrown));
     return {
       trouble,
       alone,

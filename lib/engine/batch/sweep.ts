@@ -2,8 +2,9 @@ import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../core/lists.ts";
 import { readCounters } from "../../postgres/account.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
+import { RowFault } from "../../postgres/client/errors.ts";
 import { isAmong, rowSetFrom } from "../../postgres/rows.ts";
-import { list } from "../../postgres/sql.ts";
+import { list, name } from "../../postgres/sql.ts";
 import { type Counts, countsOf } from "../../rule/count.ts";
 import { methodOf } from "../../rule/method.ts";
 import { groupNumber } from "../../rule/predicate.ts";
@@ -23,8 +24,9 @@ export async function sweep(
 ): Promise<{ rows: Counts; intent?: Intent } | undefined> {
   const { sweep: statements, locks } = methodOf(groupSet);
   if (!statements || !(await claimAbove(tx, groupSet))) return undefined;
-  const undo = recorderOf(groupSet, groupSet.steps[0], recorders);
+  const undo = recorderOf(groupSet, statements.step, recorders);
   const { lock, act, recorded } = statements;
+  const companions = statements.companions.map((define, index) => define(sql`_done`, `_with_${index}`));
   const inSnapshot = tx.isRepeatable ? statements.inSnapshot : undefined;
   let statement = (inSnapshot ?? act)(within);
   if (lock && !inSnapshot) {
@@ -42,17 +44,20 @@ export async function sweep(
   const returning = list([
     sql`${groupNumber(groupSet)} as _n`,
     ...(undo && recorded ? [recorded.returning] : []),
+    ...(companions.length > 0 ? [sql`${name(groupSet.rule.table.name)}.*`] : []),
   ]);
   const [before, counted] = await Promise.all([
     readCounters(tx),
-    !undo && groupSet.groups.length === 1
-      ? tx.affect(statement).then((rows) => [{ n: 1, rows }])
+    !undo && companions.length === 0 && groupSet.groups.length === 1
+      ? tx.affect(statement).then((rows) => [{ n: 1, rows, fault: null }])
       : tx.rows<{
           n: number;
           rows: number;
-        }>(sql`with ${list([sql`_done as (${statement} returning ${returning})`, ...records])}
-          select _n as n, count(*) as rows from _done group by _n`),
+          fault: string | null;
+        }>(sql`with ${list([sql`_done as (${statement} returning ${returning})`, ...records, ...companions.flatMap(({ definitions }) => definitions)])}
+          select _n as n, count(*) as rows, coalesce(${list([...companions.map(({ fault }) => fault), sql`null`])}) as fault from _done group by _n`),
   ]);
+  if (counted[0]?.fault) throw new RowFault(counted[0].fault);
   const total = sum(counted.map(({ rows }) => rows));
   if (total === 0) {
     // This leaves no empty record behind, and nothing that a statement's trigger did.

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { asFailure, RetentionError } from "../../core/errors.ts";
 import { addCounts, chunks, groupBy } from "../../core/lists.ts";
+import { handlerOf } from "../../policy/action.ts";
 import { autocommit } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import type { Candidate } from "../../postgres/rows.ts";
@@ -183,6 +184,7 @@ export async function send({ engine }: Turn, groupSet: GroupSet, rows: RowTarget
       answers.resources[deletion] += 1;
       const told = { found: Number(deletion === "deleted"), missing: Number(deletion === "gone") };
       if (step.service.tellsMissing) answers.counts = addCounts(answers.counts, told);
+      if (handlerOf(step.action)) answers.counts = addCounts(answers.counts, { called: 1 });
     }
   }
   return answers;

@@ -1,13 +1,23 @@
+import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
+import type { SetStep } from "../../actions/set/step.ts";
 import { addCounts } from "../../core/lists.ts";
+import type { RowSet } from "../../postgres/rows.ts";
 import { countRows, isAt, rowsOf } from "../../postgres/rows.ts";
 import { aliased, atMost, list, name } from "../../postgres/sql.ts";
 import type { Claimed } from "../../rule/claimed.ts";
 import { deletes, type Family, numbersOf, restricts } from "../../rule/family/links.ts";
 import { reach, viaAny } from "../../rule/family/reach.ts";
 import { isToWrite } from "../../rule/predicate.ts";
-import { type DatabaseStep, isDatabaseStep, type Rule } from "../../rule/rule.ts";
-import { gone, type Marks } from "./marks.ts";
+import {
+  type DatabaseStep,
+  isDatabaseStep,
+  isOutsideStep,
+  type Rule,
+  removesRows,
+  stepsOn,
+} from "../../rule/rule.ts";
+import { called, gone, type Marks } from "./marks.ts";
 import { countOf } from "./receipts.ts";
 
 /** The same rule, whose steps count what they change and mark what they delete, in the transaction that does it. */
@@ -15,6 +25,24 @@ export const counting = (rule: Rule, marks: Marks): Rule => ({
   ...rule,
   steps: rule.steps.map((step) => (isDatabaseStep(step) ? countingStep(step, marks) : step)),
 });
+
+/** No stamp shows that a row's objects have gone. So a row that stays is pending until this request has made its calls. */
+export function owingCalls(rule: Rule, marks: Marks): Rule {
+  const last = rule.steps.findLast(isDatabaseStep);
+  if (!last || removesRows(rule) || !stepsOn(rule).some(isOutsideStep)) return rule;
+  const marking = (rows: RowSet): SQL => marks.add(called(rule.table), sql`from ${rowsOf(rule.table, rows)}`);
+  const step: DatabaseStep = {
+    role: "write",
+    action: { ...last.action, related: undefined },
+    path: last.path,
+    assignments: [],
+    pending: sql`not ${marks.isGiven(called(rule.table))}`,
+    needs: [],
+    statement: (_, rows) => marking(rows),
+    apply: ({ tx, rows }) => tx.affect(marking(rows)).then(() => ({})),
+  } as SetStep;
+  return { ...rule, steps: [...rule.steps, step] };
+}
 
 function countingStep(step: DatabaseStep, marks: Marks): DatabaseStep {
   const { role, family, apart } = step;

@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import type { RetentionError } from "../../core/errors.ts";
+import { asFailure } from "../../core/errors.ts";
 import { mustStop } from "../../core/limits.ts";
 import { addCounts } from "../../core/lists.ts";
 import type { ReceiptStatus } from "../../core/receipts.ts";
@@ -14,19 +15,27 @@ import type { Doing } from "../../engine/task.ts";
 import { task } from "../../engine/task.ts";
 import type { PolicyFile } from "../../policy/types.ts";
 import { isLookup } from "../../policy/values/setting.ts";
-import { DatabaseError, RowFault } from "../../postgres/client/errors.ts";
-import { integer } from "../../postgres/sql.ts";
+import type { Transaction } from "../../postgres/client/database.ts";
+import { DatabaseError, RowFault, troubleOf } from "../../postgres/client/errors.ts";
+import type { Address } from "../../postgres/rows.ts";
+import { addressOf, rowSetOf } from "../../postgres/rows.ts";
+import { aliased, integer } from "../../postgres/sql.ts";
+import { isAsked } from "../../rule/erasure/person.ts";
+import { lockProtections } from "../../rule/family/locks.ts";
 import { WHOLE_TABLE } from "../../rule/groups.ts";
 import { matches } from "../../rule/predicate.ts";
 import type { Rule } from "../../rule/rule.ts";
+import { protections } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
 import type { NewJob } from "../../state/jobs.ts";
 import { inPieces } from "../large-row/index.ts";
 import { conclude } from "./conclude.ts";
+import type { Sighting } from "./look.ts";
 import { findStrays, holdsOn, inSnapshot, look } from "./look.ts";
 import type { Search } from "./purge.ts";
 import { markTables, purge, trace } from "./purge.ts";
 import { addToReceipt, lockRequest, type Request } from "./requests.ts";
+import { deleteTakenOver, markFromKey, ownersOf, withMarksTakenOver } from "./resources.ts";
 import { ruleForStrays, tracingOf } from "./rules.ts";
 import type { Tracing } from "./trails.ts";
 import { isKeyReused, markIfVacant } from "./vacancy.ts";
@@ -87,17 +96,29 @@ async function doRequest(job: Job, slice: RequestSlice): Promise<void> {
     });
     if (tally.stop && tally.stop !== "failed") break;
     errors.push(...errorsOf(tally).map((error) => causeOf(error, file)));
-    status = await inSnapshot(database, async (tx) =>
-      (await lockRequest(tx, request.id))
-        ? conclude(tx, file, request, tracing, await look(tx, tracing), errors)
-        : undefined,
-    );
+    status = await inSnapshot(database, async (tx) => {
+      if (!(await lockRequest(tx, request.id))) return undefined;
+      const sighting = await look(tx, tracing).catch((error: unknown) => failedLook(error));
+      return conclude(tx, file, request, tracing, sighting, errors);
+    });
     const mayGain = errors.length === 0 && (round === 1 || tally.progress > progress);
     again = status === "incomplete" && mayGain && round < MOST_ROUNDS && !mustStop(limits);
   }
   // This is not done between the rounds: a row that comes back so soon is the application's doing, and still the person's.
   if (status !== "complete" && !mustStop(limits))
     await inSnapshot(database, (tx) => markIfVacant(tx, tracing));
+}
+
+/** A saved value that no longer fits its column, say. The receipt must still tell that a run has tried. */
+function failedLook(error: unknown): Sighting {
+  if (troubleOf(error) !== "faulty") throw error;
+  return {
+    isKnown: true,
+    left: [`The second look failed: ${asFailure(error).message}`],
+    holds: [],
+    kept: [],
+    staying: [],
+  };
 }
 
 /** The other actions would cut the way to the rows and objects of one that is off, and no look could find them again. */
@@ -146,8 +167,9 @@ async function act(job: Job, slice: RequestSlice, tracing: Tracing): Promise<voi
     for (const [group, failure] of done.failedGroups) tally.failedGroups.set(group, failure);
   }
 
-  if ((await database.transaction((tx) => isKeyReused(tx, tracing))) || (await isHeld())) return;
+  if (await database.transaction((tx) => isKeyReused(tx, tracing))) return;
   await database.transaction((tx) => markTables(tx, tracing));
+  if (await isHeld()) return;
   await carryOut(tracing.rule);
   if (tally.stop || (await isHeld())) return;
 
@@ -156,14 +178,36 @@ async function act(job: Job, slice: RequestSlice, tracing: Tracing): Promise<voi
     const rule = await database.transaction((tx) => ruleForStrays(tx, file, request, tracing, trail));
     if (rule && !tally.stop) await carryOut(rule);
   }
+  const owners = searches.length > 0 ? await database.transaction((tx) => ownersOf(tx, tracing)) : [];
   const purging: Doing<Search> = (_turn, search) =>
     database.transaction(async (tx) => {
       const started = performance.now();
-      const copies = await purge(tx, tracing, search);
+      if (await isHeldUnderLock(tx, tracing)) return {};
+      const copies = await withMarksTakenOver(tx, request.id, owners, search, () =>
+        purge(tx, tracing, search),
+      );
       addToReceipt(tx, request.id, { copies });
       return { batch: { rows: 0, size: copies, ms: performance.now() - started, counts: {} } };
     });
   for (const search of searches) await work({ ...job, isUnpaced: true }, task(purging, search));
+
+  await database.transaction((tx) => markFromKey(tx, request.id, tracing));
+  await deleteTakenOver(job, request.id, tracing);
+}
+
+/** A hold that is being placed is waited for, and a later one waits for this transaction. */
+async function isHeldUnderLock(tx: Transaction, tracing: Tracing): Promise<boolean> {
+  const {
+    rule: { table, keep },
+    key,
+  } = tracing;
+  if (keep.length === 0) return false;
+  const locked = await tx.rows<Address>(
+    sql`select ${addressOf(table.name)} from ${aliased(table)} where ${isAsked(table, [key])} for update`,
+  );
+  for (const { query } of lockProtections(protections(keep), (rows) => rows))
+    if ((await tx.rows<{ busy: number[] }>(query(rowSetOf(locked))))[0]?.busy.length) return true;
+  return (await holdsOn(tx, tracing)).length > 0;
 }
 
 const errorsOf = ({ error, failedRows, failedGroups }: Tally): RetentionError[] => [

@@ -6,7 +6,7 @@ import { describeKeep } from "../../policy/describe.ts";
 import { flowScalar } from "../../policy/scalar.ts";
 import { displayName, fullName } from "../../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
-import { aliased, all, any } from "../../postgres/sql.ts";
+import { aliased, all, any, name } from "../../postgres/sql.ts";
 import { readBacklog } from "../../rule/count.ts";
 import { isAsked } from "../../rule/erasure/person.ts";
 import { canBeBlocked } from "../../rule/family/blockers.ts";
@@ -15,11 +15,13 @@ import { isPending } from "../../rule/predicate.ts";
 import type { GroupSet, Rule } from "../../rule/rule.ts";
 import { stepsOn } from "../../rule/rule.ts";
 import { lostColumns, readCopies } from "../../saved/copies.ts";
+import { asRemembered } from "./marks.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
+import { stillWaiting } from "./resources.ts";
 import { stampedBefore } from "./stamps.ts";
 import type { Staying } from "./staying.ts";
-import { countEach, countStaying, everywhere, stayingOf } from "./staying.ts";
-import { type Tracing, type Trail, trailsOf } from "./trails.ts";
+import { countEach, countStaying, everywhere, keptFromActions, passedOver, stayingOf } from "./staying.ts";
+import { personOf, type Tracing, type Trail, trailsOf } from "./trails.ts";
 import { isKeyReused } from "./vacancy.ts";
 
 /* A receipt rests on these queries alone, and never on what a job believes that it did. */
@@ -31,6 +33,8 @@ export interface Sighting {
   left: string[];
   /** What keeps all that from being erased. */
   holds: Staying;
+  /** Kept rows that the actions pass over. The rest is erased, and these go when their hold is lifted. */
+  kept: Staying;
   /** What stays on purpose. */
   staying: Staying;
 }
@@ -69,14 +73,17 @@ export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
       ...own.left,
       ...(isReused ? [] : await unwritten(tx, tracing)),
       ...(await astray(tx, tracing)),
+      ...(isReused ? [] : await unmatched(tx, tracing)),
+      ...(await stillWaiting(tx, tracing.id)),
       ...(await inCopies(tx, tracing, searches)),
       ...(await beyondSearch(tx, tracing, traced)),
     ];
     if (isReused && left.length > 0) left.push(REUSED);
     const holds = left.length > 0 && !isReused ? await holdsOn(tx, tracing) : [];
     const staying = await stayingOf(tx, tracing, searches, copies);
+    const kept = isReused ? [] : await keptFromActions(tx, tracing, copies);
     await tx.rollback();
-    return { isKnown: own.exists || staying.length > 0, left, holds, staying };
+    return { isKnown: own.exists || staying.length > 0, left, holds, kept, staying };
   });
 }
 
@@ -108,6 +115,12 @@ async function unwritten(tx: Transaction, tracing: Tracing): Promise<string[]> {
   );
 }
 
+const unmatched = async (tx: Transaction, tracing: Tracing): Promise<string[]> =>
+  (await countStaying(tx, passedOver(tracing, false))).map(
+    ({ table, rows }) =>
+      `No action's where matches ${rowsOf(rows, table)}. Widen one, or add a retain for those rows.`,
+  );
+
 const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>
   canBeBlocked(groupSetOf(rule)) ? (await readBacklog(tx, groupSetOf(rule))).blockers : [];
 
@@ -127,7 +140,8 @@ function describeBlocker({ table, key, kept, cause, with: tables }: Blocker): st
 }
 
 /** The keep rules that hold the person's row, or its copy, or a row that the deletes would take. */
-export async function holdsOn(tx: Transaction, { rule, key }: Tracing): Promise<Staying> {
+export async function holdsOn(tx: Transaction, tracing: Tracing): Promise<Staying> {
+  const { rule, key, marks } = tracing;
   const { table, policy, graph, catalog } = rule;
   const own = policy.keep.flatMap((keep, index) => {
     const bound = rule.keep[index];
@@ -140,13 +154,16 @@ export async function holdsOn(tx: Transaction, { rule, key }: Tracing): Promise<
   const copies = keeps.length > 0 ? await readCopies(tx, catalog.within(tx)) : [];
   const held = await countStaying(
     tx,
-    keeps.flatMap(({ condition, reason }) =>
-      everywhere(table, all([isAsked(table, [key]), condition]), copies).map((from) => ({
-        table,
-        from,
-        reason,
-      })),
-    ),
+    keeps.flatMap(({ kind, condition, reason }) => {
+      const isGone = sql`not exists (select from ${aliased(table)} where ${isAsked(table, [key])})`;
+      // A hold in another table outlives the person's row.
+      const remembered = sql`(select * from ${asRemembered(marks, personOf(tracing))} as ${name(table.name)} where ${isGone} and ${condition} limit 1) as _held`;
+      const places = [
+        ...everywhere(table, all([isAsked(table, [key]), condition]), copies),
+        ...(kind === "related" ? [remembered] : []),
+      ];
+      return places.map((from) => ({ table, from, reason }));
+    }),
   );
   const blockers = graph.keeps.length > 0 ? await blockersOf(tx, rule) : [];
   const inFamily = graph.keeps.filter((each) =>
@@ -174,7 +191,7 @@ export async function findStrays(
 const astray = async (tx: Transaction, tracing: Tracing): Promise<string[]> =>
   (await findStrays(tx, tracing)).map(
     ({ trail, rows }) =>
-      `With no foreign key, ${rowsOf(rows, displayName(trail.table))} outlived the row referred to.`,
+      `${rowsOf(rows, displayName(trail.table))} outlived the row referred to, since no foreign key was enforced.`,
   );
 
 async function inCopies(tx: Transaction, tracing: Tracing, searches: Search[]): Promise<string[]> {

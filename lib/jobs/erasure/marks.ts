@@ -2,11 +2,12 @@ import { type SQL, sql } from "drizzle-orm";
 import type { Column, Table } from "../../postgres/catalog/catalog.ts";
 import { fullName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { asText, cast, list, name, text } from "../../postgres/sql.ts";
+import { asText, cast, constant, list, name, text } from "../../postgres/sql.ts";
+import { findColumn } from "../../rule/binder.ts";
 import { hangsOn, retainsOf } from "../../rule/erasure/person.ts";
 import { keysInto } from "../../rule/family/graph.ts";
-import { sideOf } from "../../rule/join.ts";
-import { linksOf, type Pair, type Rule } from "../../rule/rule.ts";
+import { areEqualities, columnsOn, sideOf } from "../../rule/pairs.ts";
+import { linksOf, type Pair, protections, type Rule } from "../../rule/rule.ts";
 import { valuesOf } from "../../saved/record-overwrites.ts";
 import { erasureMarks, partialResources, partialRows } from "../../state/schema.ts";
 import { isKeptOpen } from "./requests.ts";
@@ -43,18 +44,29 @@ export interface Marks {
   clear(mark: Mark): SQL;
   /** The table's key, and whatever else a link refers to. */
   columnsOf(table: Table): Column[];
+  /** A query for the marked rows, with those columns. */
+  rowsOf(mark: Mark): SQL;
   /** A query for every value of every marked row, as text in lower case. */
   values: SQL;
 }
 
 export function marksOf(requestId: string, rule: Rule): Marks {
-  const joins = [...linksOf(rule).filter(({ key }) => !key), ...retainsOf(rule).map(({ join }) => join)];
+  const joins = [
+    ...linksOf(rule)
+      .filter(({ key }) => !key)
+      .map(({ parent, pairs }) => ({ own: parent, pairs })),
+    ...retainsOf(rule).map(({ join }) => join),
+    ...protections(rule.keep),
+  ];
 
   function columnsOf(table: Table): Column[] {
     const wanted = [
       ...table.key,
       ...keysInto(rule.graph, table).flatMap(({ parentColumns }) => parentColumns),
-      ...(table === rule.table ? joins.flatMap(({ pairs }) => pairs.map(({ ours }) => ours)) : []),
+      ...joins.flatMap(({ own, pairs }) => (own === table ? columnsOn("ours", pairs) : [])),
+      ...(table === rule.table
+        ? (rule.policy.identifiers ?? []).map((each) => findColumn(table, each).name)
+        : []),
     ];
     return table.columns.filter((each) => wanted.includes(each.name));
   }
@@ -72,13 +84,14 @@ export function marksOf(requestId: string, rule: Rule): Marks {
 
   function refersTo(mark: Mark, child: Table, pairs: Pair[]): SQL {
     if (pairs.length === 0) return sql`false`;
-    if (pairs.some(({ isPeriod }) => isPeriod)) return hangsOn(child, pairs, rowsOf(mark));
+    if (!areEqualities(pairs)) return hangsOn(child, pairs, rowsOf(mark));
     return sql`(${list(pairs.map(({ theirs, theirsAs }) => sideOf(child.name, theirs, theirsAs)))})
       in (select ${list(pairs.map(({ ours, oursAs }) => sideOf("_marked", ours, oursAs)))} from (${rowsOf(mark)}) as _marked)`;
   }
 
   return {
     columnsOf,
+    rowsOf,
     refersTo,
     isGiven: (mark) => sql`exists (select ${under(mark)})`,
     clear: (mark) => sql`delete ${under(mark)}`,
@@ -112,4 +125,17 @@ export async function forgetProgressOnGone(tx: Transaction, requestId: string): 
             from json_array_elements_text(subject::json -> 2) with ordinality as parts (part, place)))
       returning id)
     delete from ${partialResources} where row_id in (table forgotten)`);
+}
+
+/** The calls for the person's own row have been made. */
+export const called = (table: Table): Mark => ({ name: "called", table });
+
+/** The person's row as far as the marks know it, under its table's name. The other columns are null. */
+export function asRemembered(marks: Marks, mark: Mark): SQL {
+  const known = marks.columnsOf(mark.table);
+  const values = mark.table.columns.map(
+    (each) =>
+      sql`${known.includes(each) ? name(each.name) : cast(sql`null`, each.type)} as ${name(each.name)}`,
+  );
+  return sql`(select ${constant(mark.table.oid, "oid")} as tableoid, ${list(values)} from (${marks.rowsOf(mark)}) as _marked)`;
 }

@@ -1,9 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
-import { differs, newValue } from "../../actions/set/values.ts";
+import { differs, isUnstamped, newValue } from "../../actions/set/values.ts";
+import { namesIn } from "../../policy/values/fragment.ts";
+import type { Column } from "../../postgres/catalog/catalog.ts";
 import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { ALWAYS, aliased, all, any, cast, column, list, name, text } from "../../postgres/sql.ts";
 import { anyKeeps, keepsOn } from "../../rule/family/graph.ts";
+import { columnsOn, matching } from "../../rule/pairs.ts";
 import { type Copies, isRenamed, type Overwrite, readCopies } from "../../saved/copies.ts";
 import type { Mark } from "./marks.ts";
 import { personOf, retainedOf, type Tracing, type Trail, trailsOf, withDropped } from "./trails.ts";
@@ -97,10 +100,31 @@ async function follow(tx: Transaction, tracing: Tracing, searches: Search[]): Pr
     const { trail, copies } = search;
     due.delete(search);
     if (!trail.mark || copies.written) continue;
-    const found = sql`from ${copies.matching(trail.table, reachedBy(tracing, trail))}`;
+    const found = trail.loop
+      ? wholeChains(tracing, search, trail.loop)
+      : sql`from ${copies.matching(trail.table, reachedBy(tracing, trail))}`;
     if ((await tx.affect(tracing.marks.add(trail.mark, found))) === 0) continue;
     for (const next of searches) if (next.trail.from?.name === trail.mark.name) due.add(next);
   }
+}
+
+/** A chain of copies is followed to its end in one statement, which reads the record once, and not once for each link. */
+function wholeChains(
+  tracing: Tracing,
+  { trail, copies }: Search,
+  { pairs, filter }: NonNullable<Trail["loop"]>,
+): SQL {
+  const { table } = trail;
+  const marked = tracing.marks.columnsOf(table).map((each) => each.name);
+  const columnsIn = (alias: string, names: string[]): SQL => list(names.map((each) => column(alias, each)));
+  return sql`from (
+    with recursive _saved_rows as materialized (
+      select ${columnsIn(table.name, [...new Set([...marked, ...columnsOn("theirs", pairs)])])}, ${trail.condition} as _is_first
+      from ${copies.matching(table, all([filter, sql`not ${mustStay(tracing, table)}`]))}),
+    _chain as (
+      select ${columnsIn("_saved_rows", marked)} from _saved_rows where _is_first
+      union select ${columnsIn("_saved_rows", marked)} from _chain join _saved_rows on ${matching(pairs, "_saved_rows", "_chain")})
+    table _chain) as ${name(table.name)}`;
 }
 
 /** What is due to some copies: these go, and those get new values. */
@@ -116,8 +140,14 @@ export function dueIn(tracing: Tracing, { trail, copies }: Search): Due {
     overwrite?.assignments.filter((each) => copies.columns.includes(each.column.name)) ?? [];
   const removal = removes ? all([condition, sql`not ${mustStay(tracing, table)}`]) : undefined;
   if (!overwrite || assignments.length === 0) return { removal };
-  const stamps = overwrite.assignments.filter(({ value }) => value.kind === "now");
-  const unstamped = all(stamps.map((each) => sql`${column(table.name, each.column.name)} is null`));
+  const unstamped = isUnstamped(table.name, overwrite.assignments);
+  // What waits for an archive has its generated columns too, which may repeat a value that is overwritten.
+  const derived = table.columns.filter(
+    (each) =>
+      each.generated &&
+      copies.columns.includes(each.name) &&
+      assignments.some(({ column: written }) => namesIn(each.default ?? "").includes(written.name)),
+  );
   // A column that the copy lacks could never be written, and so must not keep it pending.
   const pending =
     assignments.length < overwrite.assignments.length
@@ -127,7 +157,10 @@ export function dueIn(tracing: Tracing, { trail, copies }: Search): Due {
     removal,
     overwrite: {
       condition: all([condition, pending, sql`not ${isKeptIn(tracing, table)}`]),
-      values: assignments.map((each) => [each.column, newValue(table.name, each, unstamped)]),
+      values: [
+        ...assignments.map((each): [Column, SQL] => [each.column, newValue(table.name, each, unstamped)]),
+        ...derived.map((each): [Column, SQL] => [each, sql`null`]),
+      ],
     },
   };
 }

@@ -69,7 +69,12 @@ async function hasKey(tx: Transaction, typed: string): Promise<SQL> {
 }
 
 function receiptOf({ counts, findings, ...request }: Stored, paused: boolean): Receipt {
-  const { causes = ["No run has carried it out yet."], staying = [], archives = [] } = findings ?? {};
+  const {
+    causes = ["No run has carried it out yet."],
+    staying = [],
+    archives = [],
+    materializedViews = [],
+  } = findings ?? {};
   const { deleted = 0, gone = 0, spared = 0, copies = 0 } = counts;
   const counted = Object.keys(counts).flatMap((name) => COUNTED.exec(name)?.[1] ?? []);
   const tables = [...new Set([...counted, ...staying.map(({ table }) => table)])].sort().map((table) => {
@@ -90,5 +95,6 @@ function receiptOf({ counts, findings, ...request }: Stored, paused: boolean): R
     copies,
     resources: { deleted, gone, spared, reason: spared > 0 ? "A row that stays names them too" : null },
     archives,
+    materializedViews,
   };
 }

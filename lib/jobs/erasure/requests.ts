@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { and, desc, eq, type SQL, sql } from "drizzle-orm";
 import type { Findings, OpenRequests, ReceiptStatus } from "../../core/receipts.ts";
-import type { Policy } from "../../policy/types.ts";
+import type { Policy, PolicyFile } from "../../policy/types.ts";
 import type { Catalog, Table } from "../../postgres/catalog/catalog.ts";
+import { readCatalog } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { all, texts } from "../../postgres/sql.ts";
 import { tableNamed } from "../../rule/binder.ts";
@@ -135,11 +136,22 @@ export async function forgetTraces(tx: Transaction, policy: string, id: string):
 }
 
 /** Also of policies that the file no longer has, whose requests no run will take up. */
-export async function countOpen(tx: Transaction, policies?: string[]): Promise<OpenRequests[]> {
+export async function countOpen(
+  tx: Transaction,
+  file: PolicyFile,
+  policies?: string[],
+): Promise<OpenRequests[]> {
   if (!(await mayRead(tx, "erasures"))) return [];
+  const catalog = await readCatalog(tx);
+  const takenUp: string[] = [];
+  for (const { name, table, onRequest } of file.policies) {
+    const found = onRequest && (await tableNamed(catalog, table));
+    if (found) takenUp.push(name + subjectOf(found));
+  }
   return tx.rows(sql`
     select policy, count(*), count(*) filter (where status = 'held') as held,
-      count(findings) filter (where status = 'incomplete') as failing, ${iso(sql`min(requested_at)`)} as since
+      count(findings) filter (where status = 'incomplete') as failing,
+      count(*) filter (where policy || subject <> all(${texts(takenUp)})) as stranded, ${iso(sql`min(requested_at)`)} as since
     from ${erasures} where ${all([IS_OPEN, policies && sql`policy = any(${texts(policies)})`])}
     group by policy order by policy`);
 }

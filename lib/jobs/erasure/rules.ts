@@ -1,15 +1,16 @@
 import { sql } from "drizzle-orm";
 import { PolicyError } from "../../core/errors.ts";
+import type { Findings } from "../../core/receipts.ts";
 import { archiveOf } from "../../policy/action.ts";
 import type { Action, Policy, PolicyFile } from "../../policy/types.ts";
 import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { aliased, all } from "../../postgres/sql.ts";
+import { aliased, all, texts } from "../../postgres/sql.ts";
 import { bindPolicy } from "../../rule/bind.ts";
 import { deletedTables, isOutsideStep, type Rule, stepsOn } from "../../rule/rule.ts";
 import { archivesOf } from "../archive/files.ts";
 import { folderOf } from "../archive/folder.ts";
-import { counting } from "./counting.ts";
+import { counting, owingCalls } from "./counting.ts";
 import { straysOn } from "./look.ts";
 import { marksOf, vacant } from "./marks.ts";
 import { isStillOpen, type Request } from "./requests.ts";
@@ -32,7 +33,7 @@ export async function tracingOf(
       ? sql`(select count(*) from ${aliased(table)} where ${rule.asked}) = 1`
       : undefined;
   const asked = all([rule.asked, isSole, isStillOpen(id), sql`not ${marks.isGiven(vacant(rule.table))}`]);
-  return { key, marks, rule: counting({ ...rule, asked }, marks) };
+  return { id, key, marks, rule: owingCalls(counting({ ...rule, asked }, marks), marks) };
 }
 
 /**
@@ -59,6 +60,8 @@ export async function ruleForStrays(
   const policy: Policy = {
     ...own.policy,
     onRequest: undefined,
+    identifiers: undefined,
+    servesErasure: true,
     table: fullName(table),
     keep: table === own.table ? own.policy.keep : [],
     actions: [...outside.map(({ action }): Action => ({ ...action, related: undefined })), strays.action],
@@ -100,3 +103,30 @@ export async function archivesHolding(
     named.some((to) => [bare(to), folderOf(file, to)].includes(bare(place)));
   return [...new Set([...named, ...used.filter((place) => !isNamed(place))])];
 }
+
+/** They keep their rows until somebody refreshes them, which an erasure does not. */
+export async function viewsHolding(tx: Transaction, tracing: Tracing): Promise<string[]> {
+  const oids = trailsOf(tracing).flatMap(({ table }) => [
+    table.oid,
+    ...table.ancestors,
+    ...table.descendants,
+  ]);
+  const found = await tx.rows<{ name: string }>(sql`
+    with recursive reading (oid) as (
+      select unnest(${texts(oids)}::oid[])
+      union select ev_class from reading
+        join pg_depend on refclassid = 'pg_class'::regclass and refobjid = reading.oid and classid = 'pg_rewrite'::regclass
+        join pg_rewrite on pg_rewrite.oid = objid and ev_type = '1')
+    select nspname || '.' || relname as name from reading join pg_class using (oid) join pg_namespace n on n.oid = relnamespace
+    where relkind = 'm' and relispopulated order by 1`);
+  return found.map(({ name }) => name);
+}
+
+export const elsewhere = async (
+  tx: Transaction,
+  file: PolicyFile,
+  tracing: Tracing,
+): Promise<Pick<Findings, "archives" | "materializedViews">> => ({
+  archives: await archivesHolding(tx, file, tracing),
+  materializedViews: await viewsHolding(tx, tracing),
+});

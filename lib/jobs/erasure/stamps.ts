@@ -25,8 +25,8 @@ export function stampedBefore(tracing: Tracing): { table: Table; from: SQL }[] {
       .map(
         ({ column: { name, fullType } }) => sql`${column(table.name, name)} < ${cast(firstAsked, fullType)}`,
       );
-    const unwritten = assignments.flatMap(({ column: { name, fullType }, value }) =>
-      value.kind === "sql"
+    const unwritten = assignments.flatMap(({ column: { name, fullType }, value, dueBy }) =>
+      value.kind === "sql" && dueBy === "stamp"
         ? [
             sql`nullif(${column(table.name, name)}::text, ${cast(fragment(value.sql), fullType)}::text) is not null`,
           ]
@@ -41,7 +41,7 @@ export function stampedBefore(tracing: Tracing): { table: Table; from: SQL }[] {
     ...stepsOn(rule)
       .filter(isDatabaseStep)
       .filter(({ role, related }) => role === "write" && !related)
-      .flatMap((step) => passedOver(rule.table, isAsked(rule.table, [key]), assignmentsOf(step, rule.table))),
+      .flatMap((step) => passedOver(rule.table, isAsked(rule.table, [key]), assignmentsOf(tracing, step))),
     ...trailsOf(tracing).flatMap(({ table, condition, mark, overwrite }) =>
       overwrite && mark
         ? passedOver(table, table.key.length > 0 ? marks.includes(mark) : condition, overwrite.assignments)

@@ -4,13 +4,14 @@ import type { Findings } from "../../core/receipts.ts";
 import type { Table } from "../../postgres/catalog/catalog.ts";
 import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { aliased, all, any, fragment, unionAll } from "../../postgres/sql.ts";
+import { ALWAYS, aliased, all, any, fragment, unionAll } from "../../postgres/sql.ts";
 import { retainsOf } from "../../rule/erasure/person.ts";
 import { keepsOn } from "../../rule/family/graph.ts";
-import { relatedJoin, stepsOn } from "../../rule/rule.ts";
+import { isDatabaseStep, stepsOn } from "../../rule/rule.ts";
 import type { Copies } from "../../saved/copies.ts";
 import { inWholeCopies } from "../../saved/copies.ts";
 import type { Search } from "./purge.ts";
+import { isKeptIn } from "./purge.ts";
 import type { Tracing } from "./trails.ts";
 import { personOf, retainedOf, trailsOf } from "./trails.ts";
 
@@ -77,23 +78,52 @@ export function stayingOf(
     const sources = [inTable, ...inWholeCopies(table, all([any(ways), isKept]), everything)];
     return sources.map((from) => ({ table, from, reason: keep.words }));
   });
-  return countStaying(tx, [...retained, ...kept, ...passedOver(tracing)]);
+  return countStaying(tx, [...retained, ...kept]);
 }
 
-/** Rows that still refer to the person, because every action on their link has a `where` that leaves them out. */
-function passedOver(tracing: Tracing): Place[] {
+/** The kept rows, live or saved, for which an action still has work. */
+export async function keptFromActions(
+  tx: Transaction,
+  tracing: Tracing,
+  everything: Copies[],
+): Promise<Staying> {
+  const places = trailsOf(tracing).flatMap(({ table, condition, from, overwrite, removes }) =>
+    from && (overwrite || removes)
+      ? tracing.rule.graph.keeps.flatMap((keep) =>
+          keepsOn([keep], table).flatMap((own) =>
+            everywhere(table, all([condition, overwrite?.pending, own.condition]), everything).map(
+              (place) => ({ table, from: place, reason: keep.words }),
+            ),
+          ),
+        )
+      : [],
+  );
+  return countStaying(tx, [...places, ...passedOver(tracing, true)]);
+}
+
+/** Rows that still refer to the person, because every action on their link has a `where` that leaves them out: those that are kept, or the others. */
+export function passedOver(tracing: Tracing, areKept: boolean): Place[] {
   const { rule, marks } = tracing;
-  const acting = stepsOn(rule).flatMap((step) => relatedJoin(step) ?? []);
+  const acting = stepsOn(rule)
+    .filter(isDatabaseStep)
+    .flatMap(({ related, deletesRelated }) => (related ?? deletesRelated)?.join ?? []);
   const joins = [...acting, ...retainsOf(rule).map(({ join }) => join)].filter(({ ownFilter }) => !ownFilter);
   const links = groupBy(joins, ({ table, pairs }) => JSON.stringify([table.oid, pairs]));
   return [...links.values()].flatMap((onLink) => {
     const [first] = onLink;
-    if (!first || onLink.some(({ filter }) => !filter)) return [];
+    if (!first || onLink.some(({ unspared }) => unspared === ALWAYS)) return [];
     const { table, pairs, key } = first;
     const declared = key?.declared?.where ? fragment(key.declared.where) : undefined;
     const isLinked = all([marks.refersTo(personOf(tracing), table, pairs), declared]);
     const isMeant = any(onLink.map(({ unspared }) => sql`(${unspared})`));
     const from = sql`${aliased(table)} where ${isLinked} and (${isMeant}) is not true`;
-    return { table, from, reason: "no action's where matches them" };
+    if (!areKept) return { table, from: sql`${from} and not ${isKeptIn(tracing, table)}`, reason: "" };
+    return rule.graph.keeps.flatMap((keep) =>
+      keepsOn([keep], table).map((own) => ({
+        table,
+        from: sql`${from} and ${own.condition}`,
+        reason: keep.words,
+      })),
+    );
   });
 }

@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { SetDetails } from "../../actions/set/index.ts";
-import { type Assignment, differs } from "../../actions/set/values.ts";
+import type { SetStep } from "../../actions/set/step.ts";
+import type { Assignment } from "../../actions/set/values.ts";
+import { isToAssign, removing } from "../../actions/set/values.ts";
 import type { Action } from "../../policy/types.ts";
 import {
   type Catalog,
@@ -10,12 +11,12 @@ import {
   overlaps,
   type Table,
 } from "../../postgres/catalog/catalog.ts";
-import { ALWAYS, aliased, all, any, fragment } from "../../postgres/sql.ts";
-import { findColumn } from "../../rule/binder.ts";
-import { isAsked, retainsOf } from "../../rule/erasure/person.ts";
+import { ALWAYS, aliased, all, fragment } from "../../postgres/sql.ts";
+import { isAsked, retainedWith, retainsOf } from "../../rule/erasure/person.ts";
 import { type Graph, keysInto } from "../../rule/family/graph.ts";
 import { below, deletes, type Link, restricts } from "../../rule/family/links.ts";
-import { matching, pairsOf } from "../../rule/join.ts";
+import { columnsOn, matching, pairsOf } from "../../rule/pairs.ts";
+
 import {
   type DatabaseStep,
   isDatabaseStep,
@@ -34,6 +35,8 @@ export interface Trail {
   condition: SQL;
   /** The mark that `condition` reads. Absent where the key alone says it. */
   from?: Mark;
+  /** Where it leads from a table's rows to others of the same table: how those join. */
+  loop?: { pairs: Pair[]; filter?: SQL };
   /** Given to the copies that it finds. */
   mark?: Mark;
   /** The rows in the table itself get the mark too. */
@@ -48,6 +51,7 @@ export interface Trail {
 
 /** What is known of one request's person. */
 export interface Tracing {
+  /** The request's. */ id: string;
   rule: Rule;
   key: string;
   marks: Marks;
@@ -99,11 +103,9 @@ export const personOf = ({ rule }: Tracing): Mark => person(rule);
 
 /** The rule's `retained`, for when the person's row may be gone. */
 export const retainedOf = (tracing: Tracing): Graph["retained"] =>
-  retainsOf(tracing.rule).map(({ join, index, words }) => ({
-    table: join.table,
-    words,
-    rule: { kind: "where", condition: sql`(${retaining(tracing, join, index).condition})` },
-  }));
+  retainsOf(tracing.rule).flatMap((retain) =>
+    retainedWith(retain, retain.words, retaining(tracing, retain.join, retain.index).condition),
+  );
 
 /** Where the person's delete clears the link, the rows that stay can be counted afterwards only by their own keys. */
 function retaining(tracing: Tracing, join: Join, index: number): { condition: SQL; trails: Trail[] } {
@@ -118,39 +120,36 @@ function retaining(tracing: Tracing, join: Join, index: number): { condition: SQ
   };
 }
 
-export const assignmentsOf = ({ action }: DatabaseStep, table: Table): Assignment[] =>
-  Object.entries((action as Action & SetDetails).values).map(([wanted, value]) => ({
-    column: findColumn(table, wanted),
-    value,
-  }));
+/** A `without` takes out the person's value, which by then only the marks may know. */
+export const assignmentsOf = (tracing: Tracing, step: DatabaseStep): Assignment[] =>
+  removing(
+    (step as SetStep).assignments,
+    "_person",
+    sql`(${tracing.marks.rowsOf(person(tracing.rule))}) as _person`,
+  );
 
-/** A `set` that leaves the link in place is about rows that are the person's. One that cuts it, about rows that only mention them. */
+/** A copy of a row that a `set` writes gets the same values, and is otherwise kept as the row is. */
 function overwriting(tracing: Tracing, step: DatabaseStep, join: Join): Trail[] {
   const { table, pairs, own } = join;
   const { from, trails } = start(tracing, join.ownFilter, indexOf(step));
-  const assignments = assignmentsOf(step, table);
-  const pending = any(assignments.flatMap((each) => differs(table.name, each) ?? []));
+  const assignments = assignmentsOf(tracing, step);
+  const pending = isToAssign(table.name, assignments);
   const condition = all([tracing.marks.refersTo(from, table, pairs), join.unspared]);
-  const isOwned = !overlaps(table, own) && !pairs.some(({ theirs }) => step.writes?.[theirs]);
   const trail: Trail = {
     table,
     condition,
     from,
     mark: { name: `written by action ${indexOf(step)} in ${fullName(table)}`, table },
     marksTable: true,
-    removes: isOwned,
-    overwrite: { assignments, pending, link: pairs.map(({ theirs }) => theirs) },
+    removes: false,
+    overwrite: { assignments, pending, link: columnsOn("theirs", pairs) },
     strays: {
       condition: all([condition, pending, isOrphan(own, table, pairs)]),
       pairs,
-      action: { ...step.action, related: undefined },
+      action: assignments.some(({ removed }) => removed) ? undefined : { ...step.action, related: undefined },
     },
   };
-  return [
-    ...trails,
-    trail,
-    ...(isOwned ? [{ table, condition, from, mark: dropped(table), removes: true }] : []),
-  ];
+  return [...trails, trail];
 }
 
 function deleting(tracing: Tracing, step: DatabaseStep, link: Link): Trail[] {
@@ -162,12 +161,12 @@ function deleting(tracing: Tracing, step: DatabaseStep, link: Link): Trail[] {
   ];
   return sources.flatMap((from): Trail[] => {
     const condition = all([tracing.marks.refersTo(from, table, pairs), link.filter]);
-    const orphans = key?.enforced
-      ? undefined
-      : { condition: all([condition, isOrphan(link.parent, table, pairs)]), pairs };
+    // No foreign key is trusted: it may be NOT VALID, or have been switched off.
+    const orphans = { condition: all([condition, isOrphan(link.parent, table, pairs)]), pairs };
     if (deletes(link)) {
-      const strays = orphans && { ...orphans, action: deletionBelow(step, link) };
-      return [...own.trails, { table, condition, from, mark: gone(table), removes: true, strays }];
+      const strays = { ...orphans, action: deletionBelow(step, link) };
+      const loop = from.name === gone(table).name ? { pairs, filter: link.filter } : undefined;
+      return [...own.trails, { table, condition, from, loop, mark: gone(table), removes: true, strays }];
     }
     // Another action has decided such a link from the person's own row.
     if (!key || (restricts(link) && from === own.from)) return [];

@@ -87,6 +87,6 @@ export const isInRange = (value: SQL, { column }: Partitioning, { range }: Parti
 
 export const isIn = ({ table }: Rule, partitioning: Partitioning, partition: Partition): SQL =>
   all([
-    isInRange(partitioning.timing.value, partitioning, partition),
+    isInRange(partitioning.value, partitioning, partition),
     sql`${column(table.name, "tableoid")} = ${constant(partition.oid, "oid")}`,
   ]);

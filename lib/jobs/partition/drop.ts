@@ -3,21 +3,24 @@ import { asFailure } from "../../core/errors.ts";
 import { wait } from "../../core/limits.ts";
 import { sum } from "../../core/lists.ts";
 import { LOCK_RESTS_MS } from "../../core/retry.ts";
-import { commitBatch, leaveForNextRun } from "../../engine/batch/commit.ts";
+import { commitBatch } from "../../engine/batch/commit.ts";
 import type { Outcome, Turn } from "../../engine/task.ts";
 import { task } from "../../engine/task.ts";
+import type { TableName } from "../../postgres/catalog/catalog.ts";
 import { displayName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { troubleOf } from "../../postgres/client/errors.ts";
-import { qualified } from "../../postgres/sql.ts";
+import { qualified, text } from "../../postgres/sql.ts";
+import type { Rule } from "../../rule/rule.ts";
 import { partitioningOf } from "../../rule/timing.ts";
 import { detaching, isSetAside, setAside } from "../../saved/aside.ts";
 import { addWarning } from "../../state/runs.ts";
+import { asideTables } from "../../state/schema.ts";
 import type { Partition } from "./catalog.ts";
 import { readPartitions } from "./catalog.ts";
 import { neededByUndo } from "./needed.ts";
 import type { Verdict } from "./verdict.ts";
-import { SLOW_MS, testPartition } from "./verdict.ts";
+import { isQuickToTest, testPartition } from "./verdict.ts";
 
 export interface Dropping {
   oid: string;
@@ -28,28 +31,28 @@ export interface Dropping {
   tries?: number;
 }
 
-/** If the test of the rows takes at most this long, it is run again under the parent's lock, where no writer can deadlock with it. */
-const QUICK_MS = 100;
 const UNDEFINED_TABLE = "42P01";
 
 /** Drops a partition, or sets it aside, in the transaction that counts its rows. If it cannot, later jobs take the rows. */
 export async function takePartition(turn: Turn, input: Dropping): Promise<Outcome> {
   const { tries = 0 } = input;
-  let seen: { name: string; hasRows: boolean } | undefined;
+  let seen: string | undefined;
   try {
     return await commitBatch(turn, async (tx) => {
       const started = performance.now();
       const trial = await judgeNow(tx, turn, input);
       const ms = performance.now() - started;
-      if (!trial || (ms > SLOW_MS && !trial.isProven)) return {};
+      const isQuick = trial !== undefined && (await isQuickToTest(tx, trial.partition, ms));
+      if (!trial || !(isQuick || trial.isProven)) return {};
       const { partition } = trial;
-      seen = { name: displayName(partition), hasRows: trial.rows.size > 0 };
+      seen = displayName(partition);
 
-      const locksAll = trial.isProven || ms < QUICK_MS;
-      if (locksAll)
-        await tx.affect(sql`lock table only ${qualified(partition.parent)} in access exclusive mode`);
-      await tx.affect(sql`lock table ${qualified(partition)} in share mode`);
-      const verdict = await judgeNow(tx, turn, input, trial, ms < QUICK_MS);
+      // The parent first, as a writer takes them, so that none can deadlock with this.
+      await Promise.all([
+        tx.affect(sql`lock table only ${qualified(partition.parent)} in access exclusive mode`),
+        tx.affect(sql`lock table ${qualified(partition)} in share mode`),
+      ]);
+      const verdict = await judgeNow(tx, turn, input, trial, isQuick);
       if (!verdict) return {};
 
       const rows = sum([...verdict.rows.values()]);
@@ -60,8 +63,10 @@ export async function takePartition(turn: Turn, input: Dropping): Promise<Outcom
           tx.affect(detaching(partition)),
           tx.affect(sql`drop table ${qualified(partition)}`),
         ]);
+      if (partition.parent.name !== turn.rule.table.name) await dropEmptiedParents(tx, turn.rule, partition);
       return {
         rows: verdict.rows,
+        removed: rows,
         size: 1,
         counts: { partitions: 1, dropped: rows, estimated: verdict.isEstimate ? rows : 0 },
       };
@@ -106,12 +111,34 @@ async function judgeNow(
     : undefined;
 }
 
-/** Where it has rows, the jobs that would take them one by one are stopped too. */
-async function giveUp(turn: Turn, seen = { name: "a partition", hasRows: true }): Promise<Outcome> {
-  const warning = `${seen.name} was not dropped, because other transactions kept its table locked.`;
-  if (seen.hasRows) return leaveForNextRun(turn, warning);
-  await turn.engine.database.transaction((tx) =>
-    addWarning(tx, turn.id, `${warning} The next run tries again.`),
-  );
+/** The jobs for rows then take its rows, and a later run drops it empty. */
+async function giveUp({ engine, id }: Turn, name = "a partition"): Promise<Outcome> {
+  const warning = `${name} was not dropped, because other transactions kept its table locked. Its rows go one by one.`;
+  await engine.database.transaction((tx) => addWarning(tx, id, warning));
   return {};
+}
+
+/** A partition that had only this one left, and whose range of time ends with it, has nothing more to hold. */
+async function dropEmptiedParents(
+  tx: Transaction,
+  rule: Rule,
+  { parent, range }: Pick<Partition, "parent" | "range">,
+): Promise<void> {
+  const [above] = await tx.rows<Pick<TableName, "schema" | "name">>(sql`
+    select n.nspname as schema, p.relname as name
+    from pg_class c join pg_inherits on inhrelid = c.oid join pg_class p on p.oid = inhparent join pg_namespace n on n.oid = p.relnamespace
+    join pg_partitioned_table on partrelid = p.oid and partstrat = 'r'
+    join pg_attribute on attrelid = p.oid and attnum = partattrs[0] and attname = ${text(partitioningOf(rule)?.column.name ?? "")}
+    where c.oid = format('%I.%I', ${text(parent.schema)}, ${text(parent.name)})::regclass and c.oid <> ${text(rule.table.oid)}::oid
+      and substring(pg_get_expr(c.relpartbound, 0) from ' TO \\(''?(.*?)''?\\)$') = ${text(range?.to ?? null)}
+      and pg_has_role(c.relowner, 'USAGE') and pg_has_role(p.relowner, 'USAGE')
+      and not exists (select from pg_inherits where inhparent = c.oid)
+      and not exists (select from pg_depend where refobjid = c.oid and classid = 'pg_rewrite'::regclass)
+      and not exists (select from ${asideTables} where origin -> 'parent' = ${JSON.stringify(parent)}::jsonb)`);
+  if (!above) return;
+  await Promise.all([
+    tx.affect(sql`alter table ${qualified(above)} detach partition ${qualified(parent)}`),
+    tx.affect(sql`drop table ${qualified(parent)}`),
+  ]);
+  await dropEmptiedParents(tx, rule, { parent: above, range });
 }

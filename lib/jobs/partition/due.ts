@@ -42,7 +42,7 @@ export async function findDue(
 ): Promise<DuePartitions | undefined> {
   const partitioning = partitioningOf(rule);
   if (!partitioning || !dropsPartitions(rule)) return undefined;
-  const { timing } = partitioning;
+  const { timing, timeAt } = partitioning;
   const cutoffs = new Set<string | null>();
   const note = (groupSet: GroupSet): void => {
     for (const cutoff of removesRows(groupSet) ? cutoffsOf(groupSet, partitioning) : []) cutoffs.add(cutoff);
@@ -70,9 +70,9 @@ export async function findDue(
       isProven: boolean;
       isLast: boolean;
     }>(sql`
-      select coalesce(_from < any(${every}), true) as "hasBegun", _to <= any(${every}) as "isPast",
-        _to <= all(${every}) as "isPastAll", ${isProvenByBounds(rule, partitioning, sql`_from`)} as "isProven",
-        _to = max(_to) over () and count(*) filter (where _from is not null and _to is null) over () = 0 and exists (
+      select coalesce(${timeAt(sql`_from`)} < any(${every}), true) as "hasBegun",
+        ${timeAt(sql`_to`)} <= any(${every}) as "isPast", ${timeAt(sql`_to`)} <= all(${every}) as "isPastAll", ${isProvenByBounds(rule, partitioning, sql`_from`)} as "isProven",
+        _to is not null and rank() over (order by _to desc nulls last) = 1 and count(*) filter (where _from is not null and _to is null) over () = 0 and exists (
           select from pg_partitioned_table where partrelid = ${rule.table.oid}::text::oid and partstrat = 'r') as "isLast"
       from unnest(${boundsOf(partitioning, leaves)}) with ordinality as _bounds (_from, _to, _n) order by _n`);
     const past = leaves.filter((_, index) => places[index]?.isPast);
@@ -119,9 +119,7 @@ async function countBeside(
     where exists (
       select from unnest(${boundsOf(partitioning, estimated)}) as _large (_from, _to)
       where (_other._from < _large._to and _large._from < _other._to) is not false)`);
-  const isLeftOut = any(
-    estimated.map((each) => sql`(${isInRange(partitioning.timing.value, partitioning, each)})`),
-  );
+  const isLeftOut = any(estimated.map((each) => sql`(${isInRange(partitioning.value, partitioning, each)})`));
   const counts = overlapping
     .flatMap(({ n }) => others[n - 1] ?? [])
     .map((each) => countRows(tx, sql`${qualified(each)} as ${name(table.name)} where ${isLeftOut}`));
@@ -142,7 +140,7 @@ function reasonFor(
 
 /** True of the rows that lie in none of these. */
 function besides({ partitioning }: DuePartitions, some: Partition[]): SQL | undefined {
-  const { value } = partitioning.timing;
+  const { value } = partitioning;
   const ranges = some.map((each) => sql`(${isInRange(value, partitioning, each)})`);
   return some.length > 0 ? sql`(not ${any(ranges)} or ${value} is null)` : undefined;
 }

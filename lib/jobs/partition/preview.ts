@@ -6,7 +6,10 @@ import { troubleOf } from "../../postgres/client/errors.ts";
 import type { Rule } from "../../rule/rule.ts";
 import type { DuePartitions } from "./due.ts";
 import type { Verdict } from "./verdict.ts";
-import { SLOW_MS, STRADDLES, testPartition } from "./verdict.ts";
+import { isQuickToTest, SLOW_MS, STRADDLES, testPartition } from "./verdict.ts";
+
+const TOO_SLOW = { reason: "its rows cannot be tested quickly" };
+
 /** What would become of each partition that may hold expired rows. It takes no lock that a writer would wait for. */
 export async function previewPartitions(
   database: Database,
@@ -19,14 +22,21 @@ export async function previewPartitions(
     const verdict: Verdict = partition.reason
       ? { reason: partition.reason }
       : await database
-          .transaction((tx) => testPartition(tx, rule, now, due.partitioning, partition), {
-            statementTimeoutMs: SLOW_MS,
-          })
-          .catch((error: unknown) =>
-            troubleOf(error) === "slow"
-              ? { reason: "its rows cannot be tested quickly" }
-              : Promise.reject(error),
-          );
+          .transaction(
+            async (tx): Promise<Verdict> => {
+              const started = performance.now();
+              const tested = await testPartition(tx, rule, now, due.partitioning, partition);
+              return "reason" in tested ||
+                tested.isProven ||
+                (await isQuickToTest(tx, partition, performance.now() - started))
+                ? tested
+                : TOO_SLOW;
+            },
+            {
+              statementTimeoutMs: SLOW_MS,
+            },
+          )
+          .catch((error: unknown) => (troubleOf(error) === "slow" ? TOO_SLOW : Promise.reject(error)));
     const name = displayName(partition);
     if ("reason" in verdict) plans.push({ name, drop: false, reason: verdict.reason });
     else if (verdict.rows.size === 0 && !partition.mayGoEmpty)

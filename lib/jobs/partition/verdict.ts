@@ -9,7 +9,7 @@ import type { Counts } from "../../rule/count.ts";
 import { countMatches, estimateRows } from "../../rule/count.ts";
 import { readGroups, WHOLE_TABLE } from "../../rule/groups.ts";
 import type { GroupSet, Rule, Step } from "../../rule/rule.ts";
-import { isOutsideStep, isRanked, linksOf, protections, removesRows } from "../../rule/rule.ts";
+import { decidingJoins, isOutsideStep, isRanked, linksOf, removesRows } from "../../rule/rule.ts";
 import { settleGroups } from "../../rule/settle.ts";
 import type { Partitioning } from "../../rule/timing.ts";
 import type { Partition } from "./catalog.ts";
@@ -17,7 +17,8 @@ import { isIn } from "./catalog.ts";
 /** Why none of the rule's partitions can go while it has rows. */
 export function hindranceOf(rule: Rule): string | undefined {
   if (isRanked(rule)) return "the policy counts the newest rows";
-  if (protections(rule.keep).length > 0) return "rows of another table may keep its rows";
+  if (decidingJoins(rule).length > 0) return "rows of another table may keep its rows";
+  if (rule.isReady) return "each row needs its notice";
   if (rule.steps.some(isOutsideStep)) return "its rows name things outside the database";
   if (linksOf(rule).length > 0) return "other rows hang on its rows";
   const isDoneByDrop = (step: Step): boolean => step.role === "remove";
@@ -36,15 +37,24 @@ export function isProvenByBounds(
   { timing, column }: Partitioning,
   from: SQL,
 ): SQL {
-  if (policy.where || keep.length > 0 || groupBy.length > 0) return sql`false`;
+  if (!timing.column || policy.where || keep.length > 0 || groupBy.length > 0) return sql`false`;
   return sql`(select ${timing.moment} > '1971-01-01' from (select ${from} as ${name(column.name)}) as ${name(table.name)}) is true`;
 }
 
 /** About 100 MB. Counting more would take longer than a transaction should. */
 export const MOST_PAGES_COUNTED = 12_800;
 
-/** A partition whose test takes longer goes row by row, since writers must be locked out for as long. */
+/** No test of a partition goes on for longer. */
 export const SLOW_MS = 1_000;
+
+/** Writers wait while the rows are tested again under the lock. So a partition goes row by row unless it is small, or its test is quick. */
+export async function isQuickToTest(tx: Transaction, { oid }: Partition, ms: number): Promise<boolean> {
+  return (
+    ms < 150 ||
+    (ms < SLOW_MS &&
+      (await tx.rows(sql`select where pg_relation_size(${text(oid)}::oid) < 10000000`)).length > 0)
+  );
+}
 
 export type Verdict = { rows: Counts; isEstimate?: boolean; isProven?: boolean } | { reason: string };
 
@@ -78,7 +88,7 @@ export async function testPartition(
     cast(text(bound ?? null), column.type),
   );
   const [bounds] = await tx.rows<{ isPast: boolean; isProven: boolean }>(sql`
-    select ${to} <= all(${cast(texts(served.flatMap((each) => cutoffsOf(each, partitioning))), `${timing.type}[]`)}) as "isPast",
+    select ${partitioning.timeAt(to ?? sql`null`)} <= all(${cast(texts(served.flatMap((each) => cutoffsOf(each, partitioning))), `${timing.type}[]`)}) as "isPast",
       ${isProvenByBounds(rule, partitioning, from ?? sql`null`)} as "isProven"`);
   if (!bounds?.isPast) return { reason: STRADDLES };
 
@@ -110,7 +120,7 @@ async function isStillPast(
   const { groupSets } = await settleGroups(inside(tx), rule, now, [WHOLE_TABLE]);
   const [cutoff = null] = groupSets.filter(removesRows).flatMap((each) => cutoffsOf(each, partitioning));
   const past = await tx.rows(
-    sql`select where ${cast(text(range?.to ?? null), partitioning.column.type)} <= ${cast(text(cutoff), partitioning.timing.type)}`,
+    sql`select where ${partitioning.timeAt(cast(text(range?.to ?? null), partitioning.column.type))} <= ${cast(text(cutoff), partitioning.timing.type)}`,
   );
   return past.length > 0;
 }

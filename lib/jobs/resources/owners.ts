@@ -10,10 +10,11 @@ import { readCatalog } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { texts } from "../../postgres/sql.ts";
 import { bindPolicies } from "../../rule/bind-all.ts";
+import type { MarkSet } from "../../rule/row-marks.ts";
 import type { OutsideStep, Rule } from "../../rule/rule.ts";
 import { isOutsideStep, stepsOn } from "../../rule/rule.ts";
 import { deferredBy, readDeferred } from "../../saved/deferred.ts";
-import type { MarkSet } from "../../state/marks.ts";
+
 import { mayRead } from "../../state/migrate.ts";
 import { pauses } from "../../state/schema.ts";
 

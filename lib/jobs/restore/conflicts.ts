@@ -7,7 +7,8 @@ import { groupBy } from "../../core/lists.ts";
 import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { all, any, column, integer, only, text, texts, unionAll } from "../../postgres/sql.ts";
-import { matching, pairsOf } from "../../rule/join.ts";
+import { matching, pairsOf } from "../../rule/pairs.ts";
+
 import { isAnyOf } from "../../saved/records.ts";
 import type { UndoRecord } from "../../saved/restorable.ts";
 import { savedPart, savedWhere } from "../../saved/restorable.ts";

@@ -24,7 +24,8 @@ import {
   qualified,
   unionAll,
 } from "../../postgres/sql.ts";
-import { matching, pairsOf } from "../../rule/join.ts";
+import { matching, pairsOf } from "../../rule/pairs.ts";
+
 import type { SavedPart } from "../../saved/restorable.ts";
 import { savedPart } from "../../saved/restorable.ts";
 import type { Placed } from "./read-back.ts";

@@ -22,11 +22,19 @@ import { asideName, asideTable, changeOfAside, readAside, readAsideTable } from 
 import { moveAll } from "../../saved/empty-aside.ts";
 import { isAnyOf } from "../../saved/records.ts";
 import type { UndoRecord } from "../../saved/restorable.ts";
-import { countSaved, openRecords, prolong, readRecords, savedWhere } from "../../saved/restorable.ts";
+import {
+  countSaved,
+  openRecords,
+  prolong,
+  readRecords,
+  savedWhere,
+  shorten,
+} from "../../saved/restorable.ts";
 import { addEvent } from "../../state/history.ts";
 import { applyMigrations } from "../../state/migrate.ts";
 import { addPauses } from "../../state/pauses.ts";
 import { readRunPolicies, requireRun } from "../../state/runs.ts";
+import type { RunPolicyId } from "../../state/types.ts";
 import { attach, makePartition } from "./attach.ts";
 import type { Restoring } from "./attempt.ts";
 import { restoreBatch } from "./batches.ts";
@@ -46,6 +54,8 @@ interface Progress {
   /** By policy. */
   reports: Map<string, PolicyRestore>;
   batches: number;
+  /** When the records of each policy and run were to expire, before the restore prolonged them. */
+  expiries: [RunPolicyId, string | null][];
   observe(event: RunEvent): void;
 }
 
@@ -60,7 +70,7 @@ export async function restore(
     await applyMigrations(tx, "additive");
     return { runId: id, asked: await chooseWanted(tx, { ...request, runId: id }) };
   });
-  const progress: Progress = { database, wanted: [], reports: new Map(), batches: 0, observe };
+  const progress: Progress = { database, wanted: [], reports: new Map(), batches: 0, expiries: [], observe };
   await database.transaction((tx) => takeUp(tx, progress, asked));
 
   const partitions = (
@@ -106,7 +116,8 @@ function reportOf({ reports }: Progress, name: string): PolicyRestore {
 
 async function takeUp(tx: Transaction, progress: Progress, wanted: Wanted[]): Promise<void> {
   for (const id of wanted.filter((each) => !progress.wanted.some(isOfWanted(each)))) {
-    const [[part]] = await Promise.all([readRunPolicies(tx, id.runId, id.policy), prolong(tx, id)]);
+    const [[part], expiry] = await Promise.all([readRunPolicies(tx, id.runId, id.policy), prolong(tx, id)]);
+    progress.expiries.push([id, expiry]);
     await addPauses(tx, [{ name: id.policy, table: part?.details.table }], `restored run ${id.runId}`);
     reportOf(progress, id.policy).resourcesDeleted += part?.resourcesDeleted ?? 0;
   }
@@ -306,6 +317,10 @@ async function conclude(
       detail: wanted.roots ? `some keys; ${outcome}` : outcome,
     });
   }
+  // Where rows are left over, the longer time stays, in which to clear their way.
+  for (const [id, expiry] of progress.expiries)
+    if (expiry && reportOf(progress, id.policy).conflicts === 0) shorten(tx, id, expiry);
+
   const policies = [...progress.reports.values()];
   return { runId, ok: policies.every(({ conflicts }) => conflicts === 0), policies };
 }

@@ -62,12 +62,12 @@ function fitting<Item>(items: Item[], room: number, lengthOf: (item: Item) => nu
   });
 }
 
-function rowOf({ name, status, rows, blocked, undo, detail }: PolicyPlan): string[] {
+function rowOf({ name, status, rows, blocked, undo, detail, orphans }: PolicyPlan): string[] {
   const outcome =
     status === "done" && rows === 0 ? (blocked > 0 ? "all blocked" : "nothing to do") : OUTCOMES[status];
   const counts = detail
     ? [rows, sum(detail.reached.map((each) => each.rows)), blocked].map(number)
-    : ["", "", ""];
+    : [orphans ? number(rows) : "", "", ""];
   return [code(name), outcome, ...counts, undo ?? "off"];
 }
 
@@ -87,6 +87,17 @@ function detailsOf(plan: PolicyPlan): string {
     facts([
       labelled("Rule", [rule]),
       labelled("Expired", detail ? [expiredText(detail)] : []),
+      labelled("Notices", detail?.notice ? [`${number(detail.notice.toTell)} to give`] : []),
+      labelled(
+        "Store",
+        plan.orphans
+          ? [
+              (["listed", "unnamed", "due", "missing"] as const)
+                .map((each) => `${number(plan.orphans?.[each] ?? 0)} ${each}`)
+                .join(", "),
+            ]
+          : [],
+      ),
       labelled("Partitions dropped", firstFew(dropped)),
       labelled("Blocked", blockedTexts(blockers)),
       labelled("Outside", outsideTexts(detail?.matched ? detail.resources : [])),

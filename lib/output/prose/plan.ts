@@ -46,7 +46,8 @@ const UNKNOWN_DATABASE_TEXT =
   "this is not the database that the policies last ran in, or it is reached by another host. If it is a copy, its rows " +
   "name the original's objects. Approve only if what they name outside the database may be deleted from here";
 
-function holdText({ group, table, matched, size, limit, unknownDatabase }: Hold): string {
+function holdText({ group, table, matched, size, limit, unknownDatabase, reason }: Hold): string {
+  if (reason) return reason;
   if (unknownDatabase) return UNKNOWN_DATABASE_TEXT;
   const share = size > 0 ? ` (${percent(matched / size)})` : "";
   const place = table ? `table ${table}: ` : group === undefined ? "" : `group ${group}: `;
@@ -67,9 +68,7 @@ export function planTotal({ policies }: PlanReport): string {
 
 /** What a reader must know so as not to misread the counts. */
 export function planCaveats({ at, policies }: PlanReport): string[] {
-  const clock =
-    at &&
-    `This is as if it were ${moment(at)}, with the rows as they are today. In your own SQL, now() is unchanged.`;
+  const clock = at && `This is as if it were ${moment(at)}, with the rows as they are today.`;
   const alone = "Each policy is counted alone. In a run, an earlier one can leave less for a later one.";
   return [...(clock ? [clock] : []), ...(shareATable(policies.filter(isActive)) ? [alone] : [])];
 }

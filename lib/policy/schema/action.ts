@@ -2,7 +2,7 @@ import * as z from "zod";
 import { didYouMean, inWords, quote } from "../../core/words.ts";
 import type { ActionKind, ActionKinds } from "../action.ts";
 import { KIND } from "../action.ts";
-import type { Action } from "../types.ts";
+import type { Action, StorePart } from "../types.ts";
 import { expression, mapping, refuse } from "./fields.ts";
 import type { WrittenRelation } from "./relation.ts";
 import { relationKeys, relationOf } from "./relation.ts";
@@ -20,11 +20,7 @@ export function actionSchemaOf<Kinds extends ActionKinds>(given: Kinds) {
   const verbs = Object.fromEntries(
     names.map((kind) => [kind, kinds[kind]?.schema.optional()]),
   ) as Verbs<Kinds>;
-  const actionOf = (kind: string, details: Omit<Action, "kind">): Action => ({
-    kind,
-    ...details,
-    ...{ [KIND]: kinds[kind] },
-  });
+  const actionOf = (kind: string, details: Omit<Action, "kind">): Action => withKind(kinds, kind, details);
 
   const bareVerb = z
     .string()
@@ -41,6 +37,7 @@ export function actionSchemaOf<Kinds extends ActionKinds>(given: Kinds) {
       if: condition = true,
       related,
       join,
+      through,
       where,
       ...written
     } = item as z.output<z.ZodObject<typeof BESIDE>>;
@@ -51,8 +48,8 @@ export function actionSchemaOf<Kinds extends ActionKinds>(given: Kinds) {
       return refuse(context, `has ${several} in one item. Make each a list item of its own, in order.`);
     }
     // Some kinds take `related` among their details too.
-    const { related: _related, join: _join, ...details } = own;
-    const [inside, beside] = [relationOf(own, context), relationOf({ related, join }, context)];
+    const { related: _related, join: _join, through: _through, ...details } = own;
+    const [inside, beside] = [relationOf(own, context), relationOf({ related, join, through }, context)];
     if (inside && beside) return refuse(context, `is also given inside ${kind}.`, ["related"]);
     if (beside && !kinds[kind]?.takesRelated)
       return refuse(context, `does not go with ${kind}.`, ["related"]);
@@ -77,3 +74,20 @@ const BESIDE = {
   where: expression.optional().describe("With related: only the related rows that match."),
   if: switchSetting.optional().describe("Do this action only while this is true."),
 };
+
+const withKind = (kinds: ActionKinds, kind: string, details: Omit<Action, "kind">): Action => ({
+  kind,
+  ...details,
+  ...{ [KIND]: kinds[kind] },
+});
+
+/** The action that deletes from a part of a store. */
+export function sweeperOf(kinds: ActionKinds, part: StorePart): Action | undefined {
+  const [action] = Object.entries(kinds as Record<string, ActionKind<object>>).flatMap(
+    ([kind, { orphans }]) => {
+      const details = orphans?.details(part);
+      return details ? withKind(kinds, kind, { ...details, if: true }) : [];
+    },
+  );
+  return action;
+}

@@ -87,3 +87,10 @@ export const sql = z.string().transform(reading(parseFragment));
 
 /** SQL that YAML may have taken for a value of its own, as in `where: true`. */
 export const expression = scalar.transform(reading(parseFragment));
+
+export const handlerName = z
+  .string()
+  .regex(
+    /^[A-Za-z][\w.-]{0,62}$/,
+    'must be a handler\'s name: a letter, then letters, digits, "-", "_" and ".".',
+  );

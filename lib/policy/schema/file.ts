@@ -1,13 +1,13 @@
 import * as z from "zod";
 import { didYouMean, quote } from "../../core/words.ts";
 import type { ActionKinds } from "../action.ts";
-import type { Action, Schedule } from "../types.ts";
+import type { Action } from "../types.ts";
 import { badValue, isDecimal } from "../values/quantity.ts";
-import { DEFAULT_SCHEDULE, parseCron } from "../values/schedule.ts";
+import { DEFAULT_SCHEDULE } from "../values/schedule.ts";
 import { actionSchemaOf } from "./action.ts";
 import { mapping, reading, refuse } from "./fields.ts";
-import { policySchemaOf, timezone } from "./policy.ts";
-import { window } from "./settings.ts";
+import { policySchemaOf } from "./policy.ts";
+import { schedule, timezone } from "./schedule.ts";
 import { region } from "./store.ts";
 import { tablesSchemaOf } from "./tables.ts";
 
@@ -21,27 +21,6 @@ const version = number.transform(
     return 1;
   }),
 );
-
-const cron = z
-  .string()
-  .max(256, "is longer than the 256 characters that EventBridge takes.")
-  .transform(
-    reading((text) => {
-      parseCron(text);
-      return text.split(/\s+/).join(" ");
-    }),
-  );
-
-const schedule = z
-  .union([
-    cron.transform((cron) => ({ cron })),
-    mapping({
-      cron: cron.optional().describe("Minute, hour, day of the month, month, day of the week."),
-      timezone: timezone.optional().describe("An IANA name, such as Europe/Paris."),
-      window: window.optional().describe("The hours in which a full run may start batches."),
-    }),
-  ])
-  .transform((written): Schedule => ({ ...DEFAULT_SCHEDULE, ...written }));
 
 const rate = number.transform(
   reading((text) => {
@@ -59,8 +38,8 @@ const policyName = z
     'needs another name: up to 63 letters, digits, "-", "_" and ".", starting with a letter or digit, and not all digits.',
   );
 
-const policiesSchemaOf = <Input>(action: z.ZodType<Action, Input>) =>
-  z.record(policyName, policySchemaOf(action)).transform((written, context) => {
+const policiesSchemaOf = <Input>(action: z.ZodType<Action, Input>, kinds: ActionKinds) =>
+  z.record(policyName, policySchemaOf(action, kinds)).transform((written, context) => {
     for (const [name, { overrides = [] }] of Object.entries(written)) {
       for (const [index, other] of overrides.entries()) {
         const path = [name, "overrides", index];
@@ -74,11 +53,11 @@ const policiesSchemaOf = <Input>(action: z.ZodType<Action, Input>) =>
     return written;
   });
 
-export const fileSchemaOf = <Kinds extends ActionKinds>(kinds: Kinds) => fileOf(actionSchemaOf(kinds));
+export const fileSchemaOf = <Kinds extends ActionKinds>(kinds: Kinds) => fileOf(actionSchemaOf(kinds), kinds);
 
 export type FileSchema = z.ZodType<z.output<ReturnType<typeof fileOf>>>;
 
-const fileOf = <Input>(action: z.ZodType<Action, Input>) =>
+const fileOf = <Input>(action: z.ZodType<Action, Input>, kinds: ActionKinds) =>
   mapping({
     version: version.optional().describe("The version of this format: 1."),
     timezone: timezone
@@ -92,10 +71,10 @@ const fileOf = <Input>(action: z.ZodType<Action, Input>) =>
     tables: tablesSchemaOf(action)
       .optional()
       .describe("What the catalog cannot know, for each table. It is true for every policy."),
-    policies: policiesSchemaOf(action).describe("Each policy, under its name."),
-  }).transform(({ schedule = DEFAULT_SCHEDULE, rekognition, tables = [], policies, timezone }) => ({
+    policies: policiesSchemaOf(action, kinds).describe("Each policy, under its name."),
+  }).transform(({ schedule, rekognition, tables = [], policies, timezone }) => ({
     ...(timezone && { timezone }),
-    schedule,
+    schedule: { ...DEFAULT_SCHEDULE, ...schedule },
     tables,
     rekognition: { ...rekognition, callsPerSecond: rekognition?.callsPerSecond ?? DEFAULT_CALLS_PER_SECOND },
     policies: Object.entries(policies).map(([name, rest]) => ({ name, ...rest })),

@@ -16,12 +16,15 @@ export function* requestRefusals(policy: Unnamed): Generator<{ path: Path; messa
     if (!action.related) yield { path, message: "needs related beside it, to name the rows that stay." };
     if (action.if !== true) yield { path: [...path, "if"], message: "does not go with retain." };
   }
+  if (!onRequest && policy.identifiers)
+    yield { path: ["identifiers"], message: "belongs in a policy with onRequest." };
   if (!onRequest) return;
 
   if (retaining.length === actions.length)
     yield { path: ["actions"], message: "only retain, so nothing would be erased. Add a delete or a set." };
   const misfits: [Path, unknown, string][] = [
-    [["where"], policy.where, BY_REQUEST],
+    [["where"], policy.where ?? policy.whereRelated, BY_REQUEST],
+    [["notice"], policy.notice, "the person has asked already."],
     [["expire"], Object.keys(policy.expire).length, BY_REQUEST],
     [["age"], policy.age, BY_REQUEST],
     [["groupBy"], policy.groupBy.length, BY_REQUEST],

@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { quote } from "../../core/words.ts";
-import { resourceNamesOf, traitsOf, writesOf } from "../action.ts";
+import { kindOf, resourceNamesOf, traitsOf, writesOf } from "../action.ts";
 import type { Action, Path, Policy, Reference, Relation, ResourceName, Traits } from "../types.ts";
 import { namesIn } from "../values/fragment.ts";
 import { requestRefusals } from "./on-request.ts";
+import { joinedNames } from "./relation.ts";
 
 interface Refusal {
   path: Path;
@@ -21,7 +22,7 @@ export function* refusalsOf(policy: Unnamed): Generator<Refusal> {
     const later = policy.actions.slice(index + 1).filter((each) => roleOf(each) !== "retain");
     if (roleOf(action) === "retain") continue;
     const path = ["actions", index];
-    const message = orderFault(action, earlier, later);
+    const message = kindOf(action).fault?.(action, policy) ?? orderFault(action, earlier, later);
     if (message) yield { path, message };
     for (const column of Object.keys(writesOf(action))) {
       const message = columnFault(policy, action, column, earlier, later);
@@ -34,6 +35,8 @@ const roleOf = (action: Action): Traits["role"] => traitsOf(action).role;
 
 function* ruleRefusals({
   where,
+  whereRelated,
+  notice,
   expire,
   keep,
   age,
@@ -42,7 +45,19 @@ function* ruleRefusals({
   guard,
   onRequest,
 }: Unnamed): Generator<Refusal> {
-  if (!onRequest && where === undefined && Object.keys(expire).length === 0 && keep.length === 0) {
+  if (notice && !onRequest && !expire.after && !expire.at)
+    yield { path: ["notice"], message: "needs expire.after or expire.at, to know when a row will expire." };
+  for (const [index, { family }] of keep.entries())
+    if (family)
+      yield { path: ["keep", index, "family"], message: 'binds every policy, so it belongs under "tables".' };
+
+  if (
+    !onRequest &&
+    !whereRelated &&
+    where === undefined &&
+    Object.keys(expire).length === 0 &&
+    keep.length === 0
+  ) {
     yield { path: [], message: "has no where, expire or keep, so every row would expire." };
   }
   if (!age) {
@@ -63,7 +78,9 @@ function* ruleRefusals({
 
 function orderFault(action: Action, earlier: Action[], later: Action[]): string | undefined {
   const removal = earlier.find((each) => roleOf(each) === "remove" && !each.related);
-  if (removal) return `comes after ${removal.kind}, when the row is gone.`;
+  // A row that the family refers to may be deleted afterwards. Whether it is one is for the catalog to say.
+  if (removal && !(roleOf(action) === "remove" && action.related))
+    return `comes after ${removal.kind}, when the row is gone.`;
   if (roleOf(action) === "accompany" && later.length === 0) {
     return `is a ${action.kind} with no action after it, so the row would be copied on every run.`;
   }
@@ -97,9 +114,8 @@ function columnFault(
 ): string | undefined {
   const isAmong = (names: string[]) => names.some((name) => name.toLowerCase() === column.toLowerCase());
 
-  if (writesOf(set)[column] === "sql" && !Object.values(writesOf(set)).includes("now")) {
-    return "is SQL, so it needs a now() stamp in the same set to mark the row as done.";
-  }
+  if (writesOf(set)[column] === "without" && !set.related)
+    return "has without, which takes the policy row's value out of another table's array. Put related beside the set.";
   const writesItToo = (other: Action) =>
     sameTable(other.related, set.related) && isAmong(Object.keys(writesOf(other)));
   if (earlier.some(writesItToo)) return "is also written by an earlier set, so the row could never finish.";
@@ -122,17 +138,17 @@ function columnsRead(action: Action, table: Relation | undefined): string[] {
   const names = resourceNamesOf(action);
   const columnsOf = ({ reference }: ResourceName): string[] =>
     "row" in reference ? reference.row : namesOf(reference);
-  if (sameTable(table, related)) return [...names.flatMap(columnsOf), ...Object.keys(related?.join ?? {})];
+  if (sameTable(table, related)) return [...names.flatMap(columnsOf), ...joinedNames(related, "theirs")];
   if (table) return [];
   const reachBack = names.filter(({ reference, inEitherTable }) => "sql" in reference || inEitherTable);
-  return [...reachBack.flatMap(columnsOf), ...Object.values(related?.join ?? {})];
+  return [...reachBack.flatMap(columnsOf), ...joinedNames(related?.through?.[0] ?? related, "ours")];
 }
 
 function columnsOfRule({ where, age = [], expire, keep }: Unnamed): string[] {
   const conditions = [where, ...keep.map((rule) => (rule.kind === "where" ? rule.where : undefined))];
   return [
     ...conditions.flatMap((sql) => namesIn(sql ?? "")),
-    ...[...age, ...(expire.at ?? [])].flatMap(namesOf),
+    ...[...age, ...(expire.at ?? [])].filter((source) => !("related" in source)).flatMap(namesOf),
   ];
 }
 

@@ -4,7 +4,7 @@ import { UNITS, unitNamed } from "../values/duration.ts";
 import { refuseThousandsSeparator } from "../values/quantity.ts";
 import { COUNT, DURATION, type Measure, measure, PAUSE, SHARE, SWITCH } from "../values/setting.ts";
 import { parseTimeOfDay } from "../values/window.ts";
-import { attempt, type Context, mapping, oneOf, reading, refuse, sql } from "./fields.ts";
+import { attempt, type Context, listOf, mapping, oneOf, reading, refuse, sql } from "./fields.ts";
 
 const amount = z.union([z.string(), z.number()]);
 const flag = z.union([z.boolean(), z.string(), z.number()]);
@@ -63,6 +63,42 @@ export const shareSetting = z.union([
   mapping(bounded).transform(lookup(SHARE)),
 ]);
 
+const forever = listOf(z.union([amount, z.null()]))
+  .optional()
+  .describe("Values from the query that mean no limit, such as 0 or -1.");
+
+/** A lookup that may say that nothing expires. */
+function endlessLookup<T>(kind: Measure<T>) {
+  return (
+    { forever = [], ...written }: WrittenLookup & { forever?: (string | number | null)[] },
+    context: Context,
+  ): Lookup<T> => {
+    const { default: fallback, ...others } = written;
+    const isEndless = /^for ?ever$/i.test(String(fallback).trim());
+    const values = [
+      ...forever.map((value) => (value === null ? null : String(value).trim())),
+      ...(isEndless ? [null] : []),
+    ];
+    return {
+      ...lookup(kind)(isEndless ? others : written, context),
+      ...(values.length > 0 && { forever: values }),
+    };
+  };
+}
+
+export const periodSetting = z.union([
+  amount.transform(fixed(DURATION)),
+  mapping({ ...timed, forever }).transform(endlessLookup(DURATION)),
+]);
+
+export const newestSetting = z.union([
+  amount.transform(fixed(COUNT)),
+  mapping({ ...bounded, forever }).transform(endlessLookup(COUNT)),
+]);
+
+export const fixedDuration = amount.transform(fixed(DURATION));
+export const fixedCount = amount.transform(fixed(COUNT));
+
 export const fixedSwitch = flag.transform(fixed(SWITCH));
 
 export const switchSetting = z.union([
@@ -71,7 +107,7 @@ export const switchSetting = z.union([
 ]);
 
 /** A query that gives no row, or null, is not true. */
-export const condition = sql.transform((query): Lookup<boolean> => ({ query, default: false }));
+export const queryCondition = sql.transform((query): Lookup<boolean> => ({ query, default: false }));
 
 const timeOfDay = z.string().transform(reading(parseTimeOfDay));
 

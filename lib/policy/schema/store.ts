@@ -5,8 +5,14 @@ import { withVariables } from "./variable.ts";
 
 export const BUCKET_NAME = /^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$/;
 
+export const DIRECTORY_BUCKET =
+  "names a directory bucket, which has permissions and listings of another kind. Use a general purpose bucket.";
+
 export const bucketName = withVariables(
-  z.string().regex(BUCKET_NAME, "must be a bucket's bare name, such as my-uploads."),
+  z
+    .string()
+    .regex(BUCKET_NAME, "must be a bucket's bare name, such as my-uploads.")
+    .refine((name) => !name.endsWith("--x-s3"), DIRECTORY_BUCKET),
 );
 
 export const keyPrefix = withVariables(
@@ -32,3 +38,15 @@ export const placeKeys = {
   endpoint: endpoint.optional().describe("The URL of a store that speaks S3. Default: Amazon's."),
   region: region.optional().describe("The bucket's region. Default: that of the environment."),
 };
+
+export const collectionName = withVariables(
+  z
+    .string()
+    .regex(/^[\w.-]{1,255}$/, 'must be made of letters, digits, "_", "." and "-", as a collection\'s id is.'),
+);
+
+/** An erasure deletes every version, unless the file says `versions: current`. */
+export const takesAllVersions = (
+  { allVersions, onlyCurrent }: { allVersions: boolean; onlyCurrent?: true },
+  isErasing: boolean,
+): boolean => allVersions || (isErasing && !onlyCurrent);

@@ -7,6 +7,7 @@ interface Token {
   /** Words are in lower case, and names without their quotes. */
   text: string;
   start: number;
+  end: number;
 }
 
 /**
@@ -39,15 +40,19 @@ export function hasSubquery(sql: string): boolean {
 }
 
 /** Every name that could be a column or its table, once, spelt as PostgreSQL would look it up. */
-export function namesIn(sql: string): string[] {
-  const tokens = scan(sql);
-  const names = tokens.filter(({ kind, text }, index) => {
-    const before = tokens[index - 1];
-    const isType = isSymbol(before, "::") || (before?.kind === "word" && before.text === "as");
-    if (isType || isSymbol(tokens[index + 1], "(")) return false;
-    return kind === "quotedName" || (kind === "word" && (!RESERVED.has(text) || isSymbol(before, ".")));
-  });
-  return [...new Set(names.map(({ text }) => text))];
+export const namesIn = (sql: string): string[] => [
+  ...new Set(
+    scan(sql)
+      .filter(isName)
+      .map(({ text }) => text),
+  ),
+];
+
+function isName({ kind, text }: Token, index: number, tokens: Token[]): boolean {
+  const before = tokens[index - 1];
+  const isType = isSymbol(before, "::") || (before?.kind === "word" && before.text === "as");
+  if (isType || isSymbol(tokens[index + 1], "(")) return false;
+  return kind === "quotedName" || (kind === "word" && (!RESERVED.has(text) || isSymbol(before, ".")));
 }
 
 /** The reserved words that expressions use. None can be a bare column name. */
@@ -82,7 +87,8 @@ function scan(sql: string): Token[] {
       const text = pattern.exec(sql)?.[0];
       if (text === undefined) continue;
       if (kind === "unclosed") throw refused(`has a quote (${text}) that is never closed.`);
-      if (kind !== "space" && kind !== "comment") tokens.push({ kind, text: spell(kind, text), start });
+      if (kind !== "space" && kind !== "comment")
+        tokens.push({ kind, text: spell(kind, text), start, end: start + text.length });
       start = kind === "comment" ? endOfComment(sql, start) : start + text.length;
       break;
     }
@@ -108,21 +114,90 @@ function endOfComment(sql: string, start: number): number {
 export const describeReference = (from: Reference): string =>
   "column" in from ? from.column : oneLine(from.sql);
 
-export const describeRelated = ({ table, where }: Relation): string =>
-  where ? `${table} (${oneLine(where)})` : table;
+export const describeRelated = ({ table, through, where }: Relation): string =>
+  `${table}${through ? ` through ${through.map((each) => each.table).join(", ")}` : ""}${where ? ` (${oneLine(where)})` : ""}`;
 
-/** The keys under which a parsed policy holds SQL. */
-const SQL_KEYS = ["where", "sql", "query", "tenant", "columns"];
+/** The keys under which a parsed policy holds SQL, and those under which it maps columns to SQL. */
+const SQL_KEYS = ["where", "sql", "query", "tenant", "theirs", "ours"];
+const SQL_MAPS = ["columns", "by", "sum", "min", "max"];
+
+/** A copy of some part of a parsed policy, with all its SQL rewritten. */
+export function mapSql<Part>(part: Part, rewrite: (sql: string) => string, isMap = false): Part {
+  if (Array.isArray(part)) return part.map((item) => mapSql(item, rewrite)) as Part;
+  if (!isObject(part)) return part;
+  const entries = Object.entries(part).map(([key, value]) => {
+    if (typeof value === "string") return [key, isMap || SQL_KEYS.includes(key) ? rewrite(value) : value];
+    return [
+      key,
+      key === "join" && !Array.isArray(value) ? value : mapSql(value, rewrite, SQL_MAPS.includes(key)),
+    ];
+  });
+  return { ...part, ...Object.fromEntries(entries) };
+}
 
 /** All the SQL in some part of a parsed policy. */
-export function sqlIn(part: unknown, isSql = false): string[] {
-  if (typeof part === "string") return isSql ? [part] : [];
-  return Object.entries(isObject(part) ? part : {}).flatMap(([key, value]) =>
-    sqlIn(
-      value,
-      typeof value === "string"
-        ? isSql || SQL_KEYS.includes(key)
-        : key === "columns" && !Array.isArray(value),
-    ),
+export function sqlIn(part: unknown): string[] {
+  const found: string[] = [];
+  mapSql(part, (sql) => {
+    found.push(sql);
+    return sql;
+  });
+  return found;
+}
+
+/** The names of the functions that it calls. */
+export const callsIn = (sql: string): string[] =>
+  scan(sql).flatMap(({ kind, text }, index, tokens) =>
+    (kind === "word" || kind === "quotedName") && isSymbol(tokens[index + 1], "(") ? text : [],
   );
+
+/** The type that each reading of the clock has. */
+const CLOCK_WORDS = new Map([
+  ["current_timestamp", "timestamptz"],
+  ["current_date", "date"],
+  ["localtimestamp", "timestamp"],
+]);
+const CLOCK_CALLS = ["now", "clock_timestamp", "statement_timestamp", "transaction_timestamp"];
+
+/** The same SQL, whose clock stands at `time`, which is ISO 8601. */
+export function withClockAt(sql: string, time: string): string {
+  const tokens = scan(sql);
+  return tokens.reduceRight((rewritten, { kind, text, start, end }, index) => {
+    const [open, next, close] = tokens.slice(index + 1, index + 4);
+    const isCall = CLOCK_CALLS.includes(text) && isSymbol(open, "(") && isSymbol(next, ")");
+    const type = isCall ? "timestamptz" : CLOCK_WORDS.get(text);
+    const isQualified = isSymbol(tokens[index - 1], ".");
+    if (kind !== "word" || !type || (isQualified && tokens[index - 2]?.text !== "pg_catalog"))
+      return rewritten;
+
+    const last = isCall ? next : isSymbol(open, "(") ? close : undefined;
+    const from = isQualified ? tokens[index - 2]?.start : start;
+    return `${rewritten.slice(0, from)}('${time}'::timestamptz::${type})${rewritten.slice(last?.end ?? end)}`;
+  }, sql);
+}
+
+export const readsClock = (sql: string): boolean => withClockAt(sql, "") !== sql;
+
+/**
+ * An expression over one table, cut before each of the `columns` that it reads, so that any alias can be put in.
+ * It must have no subquery, in which a name could mean another table's column.
+ */
+export function cutAtColumns(
+  sql: string,
+  table: string,
+  columns: string[],
+): { pieces: string[]; read: string[] } {
+  const tokens = scan(sql);
+  const [pieces, read]: [string[], string[]] = [[], []];
+  let from = 0;
+  for (const [index, token] of tokens.entries()) {
+    const isQualified = isSymbol(tokens[index - 1], ".");
+    if (!isName(token, index, tokens) || !columns.includes(token.text) || isSymbol(tokens[index + 1], "."))
+      continue;
+    if (isQualified && tokens[index - 2]?.text !== table) continue;
+    pieces.push(sql.slice(from, isQualified ? tokens[index - 2]?.start : token.start));
+    read.push(token.text);
+    from = token.start;
+  }
+  return { pieces: [...pieces, sql.slice(from)], read };
 }

@@ -1,6 +1,6 @@
-import { CronPattern } from "croner";
+import { Cron as Croner, CronPattern } from "croner";
 import { didYouMean, inWords, quote } from "../../core/words.ts";
-import type { Schedule } from "../types.ts";
+import type { Policy, PolicyFile, Schedule } from "../types.ts";
 import { badValue } from "./quantity.ts";
 
 export const DEFAULT_SCHEDULE: Schedule = { cron: "0 3 * * *", timezone: "UTC" };
@@ -101,4 +101,17 @@ function isAlias(timeZone: string): boolean {
     if ((error as Error).name === "RangeError") return false;
     throw error;
   }
+}
+
+export const scheduleOf = (file: Pick<PolicyFile, "schedule">, policy?: Policy): Schedule => ({
+  ...file.schedule,
+  ...policy?.schedule,
+});
+
+/** The first time after `after` at which it fires. Both are ISO 8601. */
+export function nextDue({ cron, timezone }: Schedule, after: string): string | undefined {
+  // Spelt out as lists, so that no dialect of ranges and steps matters.
+  const { minutes, hours, daysOfMonth, months, daysOfWeek } = parseCron(cron);
+  const pattern = [minutes, hours, daysOfMonth, months, daysOfWeek].join(" ");
+  return new Croner(pattern, { timezone, domAndDow: true }).nextRun(new Date(after))?.toISOString();
 }

@@ -1,7 +1,7 @@
 import { RetentionError } from "../../core/errors.ts";
 import type { Duration, Lookup, Setting, Unit } from "../types.ts";
 import { parseDuration, parsePause, toMilliseconds } from "./duration.ts";
-import { badValue, parseCount, parseShare, parseSwitch } from "./quantity.ts";
+import { badValue, isDecimal, parseCount, parseShare, parseSwitch } from "./quantity.ts";
 
 /** One kind of value. The file and a lookup's answer are read by the same rules. */
 export interface Measure<T> {
@@ -9,9 +9,14 @@ export interface Measure<T> {
   /** Orders values, for `min`, `max` and the ceiling. */
   size(value: T): number;
   ceiling: { size: number; fault: string };
+  /** The value that is no limit, where there can be one. */
+  forever?: T;
 }
 
+export const FOREVER: Duration = { months: Infinity, days: 0, seconds: 0 };
+
 export const DURATION: Measure<Duration> = {
+  forever: FOREVER,
   parse: parseDuration,
   size: toMilliseconds,
   // PostgreSQL's calendar starts in 4713 BC, so a much earlier cut-off would be an error.
@@ -28,6 +33,7 @@ export const PAUSE: Measure<Duration> = {
 };
 
 export const COUNT: Measure<number> = {
+  forever: Number.MAX_SAFE_INTEGER,
   parse: parseCount,
   size: Number,
   ceiling: { size: Number.MAX_SAFE_INTEGER, fault: "is too large." },
@@ -71,15 +77,25 @@ export const readSwitch = reader(SWITCH);
 export function reader<T>(kind: Measure<T>): (lookup: Lookup<T>, text: string | null) => T {
   return (lookup, text) => {
     // A jsonb value arrives as its text: null is spelt out, and a string keeps its quotes.
-    if (text === null || text === "null") {
+    const value = text === null || text === "null" ? null : text.replace(/^"(.*)"$/, "$1").trim();
+    if (kind.forever !== undefined && lookup.forever?.some((each) => isSameValue(each, value)))
+      return kind.forever;
+    if (value === null) {
       if (lookup.default !== undefined) return lookup.default;
       throw new RetentionError("permanent", "the lookup found no value, and has no default.");
     }
     try {
-      return measure(kind, text.replace(/^"(.*)"$/, "$1"), lookup);
+      return measure(kind, value, lookup);
     } catch (error) {
       if (!(error instanceof RetentionError)) throw error;
       throw new RetentionError("permanent", `the lookup's value ${error.message}`);
     }
   };
+}
+
+/** 0, 0.0 and an interval of no length are one value. */
+function isSameValue(written: string | null, found: string | null): boolean {
+  if (written === null || found === null) return written === found;
+  const [a = "", b = ""] = [written, found].map((text) => text.toLowerCase().replace(/^pt0s$/, "0"));
+  return a === b || (isDecimal(a) && isDecimal(b) && Number(a) === Number(b));
 }

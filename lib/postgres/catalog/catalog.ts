@@ -1,3 +1,4 @@
+import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { RetentionError } from "../../core/errors.ts";
 import type { Transaction } from "../client/database.ts";
@@ -51,7 +52,15 @@ export interface ForeignKey {
   /** Its last columns are periods, which join by overlap. */
   temporal: boolean;
   /** Of a `belongsTo`: which of the child's rows it is about, and the type to which each parent's column is cast. */
-  declared?: { where?: string; casts: (string | undefined)[] };
+  declared?: { where?: string; casts: (string | undefined)[]; tests: (JoinTest | undefined)[] };
+}
+
+/** How two rows join where equal values do not say it, and the columns that this reads on each side. */
+export interface JoinTest {
+  text: string;
+  theirs: string[];
+  ours: string[];
+  test(their: string, our: string): SQL;
 }
 
 export type KeyAction = "cascade" | "restrict" | "set null" | "set default";
@@ -318,3 +327,7 @@ export const overlaps = (a: Table, b: Table): boolean =>
 /** The same, where only the oid of the second table is known. */
 export const overlapsOid = (table: Table, oid: string): boolean =>
   table.oid === oid || table.descendants.includes(oid) || table.ancestors.includes(oid);
+
+/** Within each of these kinds, PostgreSQL compares by itself, where a cast could overflow. */
+export const kindOfType = ({ baseType }: Column): string =>
+  baseType.replace(/^int[248]$/, "integer").replace(/^varchar$/, "text");

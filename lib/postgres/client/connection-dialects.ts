@@ -16,7 +16,8 @@ const TUNING = new Set(
     jdbc: `tcpKeepAlive socketTimeout loginTimeout prepareThreshold preparedStatementCacheQueries
       reWriteBatchedInserts defaultRowFetchSize stringtype binaryTransfer assumeMinServerVersion autosave
       useUnicode characterEncoding ssl=false sslfactory=org.postgresql.ssl.DefaultJavaSSLFactory sslfactory=${TRUSTING}`,
-    others: "prepared_statement_cache_size prepare_threshold uselibpqcompat supa",
+    others:
+      "prepared_statement_cache_size prepare_threshold uselibpqcompat supa workaround TimeZone timezone serverVersion charset",
   }).flatMap((names) => names.split(/\s+/)),
 );
 

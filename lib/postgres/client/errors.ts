@@ -9,12 +9,13 @@ interface ServerError extends Error {
   hint?: string;
   routine?: string;
   constraint_name?: string;
+  where?: string;
 }
 
 /** Something is wrong with a row of the batch, though the database raised no error. */
 export class RowFault extends RetentionError {
-  constructor(message: string) {
-    super("permanent", message);
+  constructor(message: string, code?: string) {
+    super("permanent", message, code);
   }
 }
 
@@ -40,14 +41,26 @@ export const isCancellation = (error: unknown): boolean =>
 export class DatabaseError extends RetentionError {
   readonly trouble: RowTrouble | undefined;
   readonly constraint: string | undefined;
+  /** The functions without arguments that it arose in, the outermost last. */
+  readonly functions: string[];
   readonly #server: ServerError;
 
   constructor(server: ServerError) {
     const raised = server.routine === "exec_stmt_raise";
-    const { kind, trouble, cause } = raised ? RAISED : classify(server.code);
+    const { kind, trouble, cause } = raised
+      ? RAISED
+      : isAboutConnection(server)
+        ? NO_CONNECTION
+        : classify(server.code);
     super(kind, `${cause ?? server.message} (SQLSTATE ${server.code})`, server.code);
     this.trouble = trouble;
     this.constraint = server.constraint_name;
+    this.functions =
+      trouble === "faulty"
+        ? [...(server.where ?? "").matchAll(/^PL\/pgSQL function (?:\S+\.)?"?([^"(\n]+)"?\(\) line/gm)].map(
+            ([, name = ""]) => name,
+          )
+        : [];
     this.#server = server;
   }
 
@@ -100,6 +113,12 @@ const MEANINGS: Record<string, Meaning> = {
   "57P01": { kind: "transient" },
   "58": { kind: "transient" },
 };
+
+/** A pooler reports a full pool, or a tenant that it does not know, as a FATAL error with a code that means nothing. */
+const isAboutConnection = ({ severity, code }: ServerError): boolean =>
+  (severity === "FATAL" || severity === "PANIC") && classify(code).trouble === "faulty";
+
+const NO_CONNECTION: Meaning = { kind: "throttled" };
 
 function classify(code: string): Meaning {
   return MEANINGS[code] ?? MEANINGS[code.slice(0, 2)] ?? faulty("the database raised an error");

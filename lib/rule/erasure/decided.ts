@@ -1,10 +1,12 @@
 import { formatNumber, inWords } from "../../core/words.ts";
 import { displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { BindError, type Binder } from "../binder.ts";
-import { restricts } from "../family/links.ts";
+import type { Link } from "../family/links.ts";
+import { deletes, restricts } from "../family/links.ts";
 import type { Reference } from "../family/lookalikes.ts";
-import { referencesTo } from "../family/lookalikes.ts";
-import { isDatabaseStep, type Pair, type Rule, relatedJoin, removesRows, stepsOn } from "../rule.ts";
+import { isUnrelated, referencesTo } from "../family/lookalikes.ts";
+import { columnsOn } from "../pairs.ts";
+import { isDatabaseStep, linksOf, type Pair, type Rule, removesRows, stepsOn } from "../rule.ts";
 import { retainsOf } from "./person.ts";
 import type { Erasing } from "./suggest.ts";
 import { actionFor, factsFor, fitOf, labelOf } from "./suggest.ts";
@@ -16,7 +18,7 @@ const MOST_NAMED = 4;
 /** Refuses a policy that leaves a link or a lookalike undecided, or that both retains rows and takes their parent. */
 export async function requireDecided(binder: Binder, rule: Rule): Promise<void> {
   const { tx, catalog, graph, table: people, part } = binder;
-  const references = await referencesTo(tx, catalog, graph, people);
+  const references = await referencesTo(tx, catalog, graph, people, rule.policy.identifiers ?? []);
   const erasing = { people, graph, references };
 
   for (const { join, index } of removesRows({ steps: stepsOn(rule) }) ? retainsOf(rule) : []) {
@@ -40,6 +42,50 @@ export async function requireDecided(binder: Binder, rule: Rule): Promise<void> 
       if (some.length > 0) throw refusal(erasing, some);
     });
   }
+
+  // A row that the erasure deletes or blanks can be referred to without a key as well.
+  const below: Lookalike[] = [];
+  const further = new Set(
+    linksOf({ steps: stepsOn(rule) }).flatMap((link) =>
+      isTheirs(link) && !overlaps(link.child, people) ? link.child : [],
+    ),
+  );
+  for (const parent of further) {
+    const found = (await referencesTo(tx, catalog, graph, parent)).filter(
+      (each) =>
+        !each.key &&
+        !isUnrelated(graph, each) &&
+        !isNamedBy(rule, each) &&
+        !references.some((own) => isSameColumn(own, each)),
+    );
+    below.push(...found.map((each) => ({ ...each, parent })));
+  }
+  await part(["actions"], () => refuseLookalikes(below, "an erasure would leave those rows behind"));
+}
+
+/** The rows are the person's, and not ones that only mention them. */
+const isTheirs = (link: Link): boolean =>
+  deletes(link) ||
+  (link.effect === "write" && !columnsOn("theirs", link.pairs).some((each) => link.writes.includes(each)));
+
+export const isSameColumn = (a: Reference, b: Reference): boolean =>
+  a.table === b.table && a.pairs.at(-1)?.theirs === b.pairs.at(-1)?.theirs;
+
+/** A column that is named like a link to `parent`. */
+export type Lookalike = Reference & { parent: Table };
+
+export function refuseLookalikes(undecided: Lookalike[], consequence: string): void {
+  if (undecided.length === 0) return;
+  const parents = [...new Set(undecided.map(({ parent }) => `"${displayName(parent)}"`))];
+  const isLink = (each: Lookalike): boolean => fitOf({ people: each.parent }, each) !== "never";
+  throw new BindError(
+    `${subjectOf(undecided, "is named like a link", "are named like links")} to ${parents.length > MOST_NAMED ? `${parents.length} tables` : inWords(parents, "or")} ` +
+      `but without a foreign key, so ${consequence}. Say under "tables" what each is: a belongsTo if it is a link, and otherwise unrelated.`,
+    factsFor(
+      undecided.filter(isLink),
+      undecided.filter((each) => !isLink(each)),
+    ).join("\n"),
+  );
 }
 
 /** `with: all` promises to take all that hangs on a row, so a column that only looks like a link must be decided too. */
@@ -48,48 +94,42 @@ export async function requireLookalikesDecided(binder: Binder, rule: Rule): Prom
   const step = rule.steps.filter(isDatabaseStep).find(({ takesAll, action }) => takesAll && !action.related);
   if (!step) return;
   const references = await referencesTo(tx, catalog, graph, table);
-  const undecided = references.filter((each) => !each.key && !isDecided(rule, each));
-  const isLink = (each: Reference): boolean => fitOf({ people: table, graph, references }, each) !== "never";
-  await part(step.path ?? [], () => {
-    if (undecided.length === 0) return;
-    throw new BindError(
-      `${subjectOf(undecided, "is named like a link", "are named like links")} to "${displayName(table)}" but without a foreign key, ` +
-        'so with: all would leave those rows behind. Say under "tables" what each is: a belongsTo if it is a link, and otherwise unrelated.',
-      factsFor(
-        table,
-        undecided.filter(isLink),
-        undecided.filter((each) => !isLink(each)),
-      ).join("\n"),
-    );
-  });
+  const undecided = references
+    .filter((each) => !each.key && !isDecided(rule, each))
+    .map((each) => ({ ...each, parent: table }));
+  await part(step.path ?? [], () => refuseLookalikes(undecided, "with: all would leave those rows behind"));
 }
 
 const follows = (way: { table: Table; pairs: Pair[] }, { table, pairs, key }: Reference): boolean =>
   (way.table === table || way.table.descendants.includes(table.oid)) &&
   (key ? pairs : pairs.slice(-1)).every(({ theirs, ours }) =>
-    way.pairs.some((pair) => pair.theirs === theirs && (!key || pair.ours === ours)),
+    way.pairs.some((pair) => columnsOn("theirs", [pair]).includes(theirs) && (!key || pair.ours === ours)),
   );
 
-function isDecided(rule: Rule, reference: Reference): boolean {
-  const { table, key, pairs } = reference;
-  const steps = stepsOn(rule);
-  const links = steps.filter(isDatabaseStep).flatMap(({ family }) => family?.links ?? []);
-  const related = [
-    ...steps.flatMap((step) => relatedJoin(step) ?? []),
-    ...links.filter((link) => !link.key).map((link) => ({ table: link.child, pairs: link.pairs })),
+/** An action that deletes, overwrites or retains rows joins by these columns. An outside action decides nothing. */
+function isNamedBy(rule: Rule, reference: Reference): boolean {
+  const steps = stepsOn(rule).filter(isDatabaseStep);
+  const joins = [
+    ...steps.flatMap(({ related, deletesRelated }) => (related ?? deletesRelated)?.join ?? []),
     ...retainsOf(rule).map(({ join }) => join),
   ];
-  if (related.some((way) => follows(way, reference))) return true;
-  if (!key)
-    return rule.graph.unrelated.some(
-      (each) => overlaps(each.table, table) && each.column === pairs.at(-1)?.theirs,
-    );
-  return links.some(
-    (link) =>
-      link.key === key &&
-      link.on === "delete" &&
-      link.causes.includes(0) &&
-      (!restricts(link) || key.onDelete === "cascade"),
+  return joins.some((join) => follows(join, reference));
+}
+
+function isDecided(rule: Rule, reference: Reference): boolean {
+  const { key, behind } = reference;
+  const links = linksOf({ steps: stepsOn(rule) }).filter(({ on }) => on === "delete");
+  const isFollowed = (link: Link): boolean => !restricts(link) || link.key?.onDelete === "cascade";
+  if (isNamedBy(rule, reference)) return true;
+  if (key) return links.some((link) => link.key === key && link.causes.includes(0) && isFollowed(link));
+
+  const isCovered = links.some(
+    (link) => link.key?.name === behind?.name && link.key?.child === behind?.child && isFollowed(link),
+  );
+  return (
+    isUnrelated(rule.graph, reference) ||
+    (behind !== undefined &&
+      (isCovered || retainsOf(rule).some(({ join }) => join.table.oid === behind.parent)))
   );
 }
 
@@ -127,7 +167,7 @@ function undecidedLookalikes(erasing: Erasing, lookalikes: Reference[]): BindErr
     [
       ...actionsFor(erasing, lookalikes),
       '# Where a column means something else, say so under "tables" instead:',
-      ...factsFor(people, [], lookalikes).map((line) => `# ${line}`),
+      ...factsFor([], lookalikes).map((line) => `# ${line}`),
     ].join("\n"),
   );
 }
@@ -136,8 +176,11 @@ function lookalikesOfOtherTypes(erasing: Erasing, lookalikes: Reference[]): Bind
   const having = (fit: string): Reference[] => lookalikes.filter((each) => fitOf(erasing, each) === fit);
   return new BindError(
     `${subjectOf(lookalikes, "is named like a link", "are named like links")} to "${displayName(erasing.people)}" but ` +
-      'of another type. Say under "tables" what each is: a belongsTo if it refers to a person, and otherwise unrelated.',
-    factsFor(erasing.people, having("casts"), having("never")).join("\n"),
+      'of another type, or lacks a part of its key. Say under "tables" what each is: a belongsTo if it refers to a person, and otherwise unrelated.',
+    factsFor(
+      having("casts").map((each) => ({ ...each, parent: erasing.people })),
+      having("never"),
+    ).join("\n"),
   );
 }
 

@@ -1,9 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import { traitsOf } from "../../policy/action.ts";
-import { columnsNamed, displayName, type Table } from "../../postgres/catalog/catalog.ts";
-import { aliased, all, cast, column, integer, list, texts } from "../../postgres/sql.ts";
-import { BindError, type Binder } from "../binder.ts";
-import { bindJoin, matching } from "../join.ts";
+import { columnsNamed, displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { aliased, all, cast, column, fragment, integer, list, texts } from "../../postgres/sql.ts";
+import { BindError, type Binder, oidNamed } from "../binder.ts";
+import type { Below, Graph } from "../family/graph.ts";
+import { keysInto } from "../family/graph.ts";
+import { bindJoin } from "../join.ts";
+import { matching, pairsOf } from "../pairs.ts";
 import type { Join, Pair } from "../rule.ts";
 
 /** The row has one of these keys. Unlike `hasKeyIn`, it reads nothing but the key's columns, so it fits a copy too. */
@@ -35,13 +38,52 @@ export async function bindPeople(binder: Binder, keys: string[]): Promise<SQL> {
     if (traits.role !== "retain" || !related) continue;
     await part(["actions", index], async () => {
       const join = await bindJoin(binder, related);
-      const rule = { kind: "where", condition: sql`(${isRelatedTo(join, people)})` } as const;
-      graph.retained.push({ table: join.table, rule, words: traits.reason, source: { join, index } });
+      const source = { join, index, below: await hangingOn(binder, join.table) };
+      const [own, ...others] = retainedWith(source, traits.reason, isRelatedTo(join, people));
+      if (own) graph.retained.push({ ...own, source }, ...others);
     });
   }
   return people;
 }
 
 /** The policy's `retain` actions. */
-export const retainsOf = ({ graph }: Pick<Binder, "graph">): { join: Join; index: number; words: string }[] =>
+export const retainsOf = ({ graph }: Pick<Binder, "graph">): (Retain & { words: string })[] =>
   graph.retained.flatMap(({ source, words }) => (source ? [{ ...source, words }] : []));
+
+type Retain = NonNullable<Graph["retained"][number]["source"]>;
+
+/** The rows that meet the condition, and then those that hang on them. */
+export const retainedWith = ({ join, below }: Retain, words: string, condition: SQL): Graph["retained"] =>
+  [{ table: join.table, when: (own: SQL) => own }, ...below].map(({ table, when }) => ({
+    table,
+    words,
+    rule: { kind: "where", condition: sql`(${when(condition)})` },
+  }));
+
+/** The tables below a retained one, but for those that an action names. A key that sets null makes no row a part of another. */
+async function hangingOn({ catalog, graph, policy, table: people }: Binder, top: Table): Promise<Below[]> {
+  const named = policy.actions.flatMap((action) => [
+    action.related?.table,
+    ...((action as { with?: string[] }).with ?? []),
+  ]);
+  const isNamed = (table: Table): boolean =>
+    overlaps(table, people) || named.some((each) => oidNamed(catalog, each ?? "") === table.oid);
+  const found: Below[] = [];
+  const ways = new Map<Table, Below["when"]>([[top, (own) => own]]);
+
+  for (const [parent, above] of ways) {
+    for (const key of keysInto(graph, parent).filter(({ onDelete }) => !onDelete.startsWith("set"))) {
+      const table = await catalog.table(key.child);
+      if (isNamed(table) || table === parent) continue;
+      const declared = key.declared?.where ? fragment(key.declared.where) : undefined;
+      const when = (own: SQL): SQL =>
+        all([
+          hangsOn(table, pairsOf(key), sql`select * from ${aliased(parent)} where ${above(own)}`),
+          declared,
+        ]);
+      found.push({ table, when });
+      if (!ways.has(table)) ways.set(table, when);
+    }
+  }
+  return found;
+}

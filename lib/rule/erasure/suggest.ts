@@ -1,11 +1,18 @@
 import { printable } from "../../core/words.ts";
 import { flowScalar } from "../../policy/scalar.ts";
-import { columnsNamed, displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import {
+  columnsNamed,
+  displayName,
+  kindOfType,
+  overlaps,
+  type Table,
+} from "../../postgres/catalog/catalog.ts";
 import { type Graph, keysFrom } from "../family/graph.ts";
 import type { Reference } from "../family/lookalikes.ts";
 import { isNamedAfter } from "../family/lookalikes.ts";
-import { kindOfType } from "../family/tables.ts";
-import { joinText } from "../join.ts";
+
+import { joinsByPartOfKey } from "../join.ts";
+import { joinText } from "../pairs.ts";
 
 /* A first decision for each reference, as YAML. Each is one line in flow style, so that it can be pasted at any depth. */
 
@@ -29,20 +36,25 @@ export function labelOf(reference: Reference): string {
 
 const joinOf = ({ pairs }: Reference): string => joinText(pairs);
 
-const ARRAY_OR_JSON = /^_|^jsonb?$/;
-
 /** `fits`: PostgreSQL can compare the two sides. `casts`: only a `belongsTo` can. */
-export function fitOf({ people }: Erasing, { table, pairs, key }: Reference): "fits" | "casts" | "never" {
-  const kindsIn = (home: Table, names: string[]): string[] => columnsNamed(home, names).map(kindOfType);
+export function fitOf(
+  { people }: Pick<Erasing, "people">,
+  { table, pairs, key }: Reference,
+): "fits" | "casts" | "never" {
+  const kindsIn = (home: Table, names: string[]): string[] =>
+    columnsNamed(home, names).map((each) =>
+      kindOfType({ ...each, baseType: each.baseType.replace(/^_/, "").replace("citext", "text") }),
+    );
   const ours = kindsIn(
     people,
     pairs.map((pair) => pair.ours),
   );
   const unlike = kindsIn(table, columnsOf({ table, pairs })).filter((kind, index) => kind !== ours[index]);
+  if (!key && joinsByPartOfKey(people, table, pairs)) return "never";
   if (key || unlike.length === 0) return "fits";
   const isNumber = (kind: string): boolean => ["integer", "numeric"].includes(kind);
   const isHopeless = (kind: string): boolean =>
-    ARRAY_OR_JSON.test(kind) ||
+    /^jsonb?$/.test(kind) ||
     (isNumber(kind) && ours.includes("uuid")) ||
     (kind === "uuid" && ours.some(isNumber));
   return unlike.some(isHopeless) ? "never" : "casts";
@@ -56,8 +68,12 @@ export function actionFor({ people, graph, references }: Erasing, reference: Ref
   );
   const isPerson = overlaps(table, people);
   const mentions = isPerson || key?.onDelete.startsWith("set") || !isNamedAfter(people, reference);
-  const verb =
-    clearable && mentions && (isPerson || key?.onDelete !== "cascade")
+  const [array] = columnsNamed(table, columnsOf(reference).slice(-1)).filter(({ baseType }) =>
+    baseType.startsWith("_"),
+  );
+  const verb = array
+    ? `set: { ${flowScalar(array.name)}: { without: ${flowScalar(reference.pairs.at(-1)?.ours ?? "")} } }`
+    : clearable && mentions && (isPerson || key?.onDelete !== "cascade")
       ? `set: { ${flowScalar(clearable.name)}: null }`
       : isPerson
         ? "retain: Other people's rows"
@@ -69,11 +85,11 @@ export function actionFor({ people, graph, references }: Erasing, reference: Ref
 }
 
 /** The lines for `tables`, one for each table, since YAML takes a key only once. */
-export function factsFor(people: Table, linked: Reference[], unrelated: Reference[]): string[] {
+export function factsFor(linked: (Reference & { parent: Table })[], unrelated: Reference[]): string[] {
   return [...new Set([...linked, ...unrelated].map(tableOf))].map((table) => {
     const links = linked
       .filter((each) => tableOf(each) === table)
-      .map((each) => `{ table: ${flowScalar(displayName(people))}, ${joinOf(each)} }`);
+      .map((each) => `{ table: ${flowScalar(displayName(each.parent))}, ${joinOf(each)} }`);
     const columns = unrelated
       .filter((each) => tableOf(each) === table)
       .flatMap((each) => columnsOf(each).slice(-1).map(flowScalar));

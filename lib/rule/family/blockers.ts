@@ -8,6 +8,7 @@ import { isKept, matchesWithin, sourceOf } from "../predicate.ts";
 import {
   deletedTables,
   type GroupSet,
+  guardedLinksOf,
   isDatabaseStep,
   linksOf,
   type Rule,
@@ -125,11 +126,11 @@ export function obstaclesOf(groupSet: GroupSet): Obstacle[] {
 const stageOfRemoval = ({ steps }: GroupSet): number | undefined =>
   steps.filter(isDatabaseStep).find((step) => removesRows({ steps: [step] }))?.family?.links[0]?.stage;
 
-/** The links to the rows in which an earlier `set` clears this link's reference. */
+/** The links to the rows in which an earlier `set` clears this link's reference, or hands it to a placeholder. */
 const clearingOf = (groupSet: GroupSet, link: Link): Link[] =>
   groupSet.steps
     .filter(isDatabaseStep)
-    .filter(({ writes = {} }) => link.pairs.some(({ theirs }) => writes[theirs] === "null"))
+    .filter(({ writes = {} }) => link.pairs.some(({ theirs }) => writes[theirs]))
     .flatMap(({ family }) => family?.links ?? [])
     .filter(
       ({ effect, stage, child }) => effect === "write" && stage <= link.stage && overlaps(child, link.child),
@@ -183,7 +184,7 @@ export const canBeBlocked = (groupSet: GroupSet): boolean => obstaclesOf(groupSe
 /** The links that are read to tell whether a row is blocked. */
 export const blockingLinks = (groupSet: GroupSet): Link[] =>
   towards(
-    linksOf(groupSet),
+    guardedLinksOf(groupSet),
     obstaclesOf(groupSet).flatMap(({ links }) => links),
   );
 

@@ -61,12 +61,7 @@ const isCleared = (groupSet: GroupSet, { stage, child, pairs }: Link): boolean =
     const isSameWay =
       related?.join.table === child && JSON.stringify(related.join.pairs) === JSON.stringify(pairs);
     const isEarlier = family?.links.some((own) => own.stage < stage);
-    return (
-      isSameWay &&
-      isEarlier &&
-      !action.related?.where &&
-      pairs.some(({ theirs }) => writes[theirs] === "null")
-    );
+    return isSameWay && isEarlier && !action.related?.where && pairs.some(({ theirs }) => writes[theirs]);
   });
 
 /** How many rows each table of the family would lose, by its oid. A table that the role may not read is left to the batches. */

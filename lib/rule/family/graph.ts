@@ -16,7 +16,7 @@ export interface Graph {
   /** Tables that triggers maintain, and that hold nothing to restore or erase. */
   derived: Table[];
   /** The rows that an erasure keeps from its deletes, and the `retain` that says so, with its place among the actions. */
-  retained: (TableKeep & { words: string; source?: { join: Join; index: number } })[];
+  retained: (TableKeep & { words: string; source?: { join: Join; index: number; below: Below[] } })[];
 }
 
 export const emptyGraph = (): Graph => ({
@@ -62,7 +62,9 @@ function forRow(condition: SQL, home: Table, table: Table): SQL {
 export const keepsOn = (keeps: TableKeep[], table: Table): RowKeep[] =>
   keeps
     .filter((each) => overlaps(each.table, table))
-    .map(({ rule, table: home }) => ({ ...rule, condition: forRow(rule.condition, home, table) }));
+    .map(({ rule, table: home }) =>
+      home === table ? rule : { ...rule, free: undefined, condition: forRow(rule.condition, home, table) },
+    );
 
 export const anyKeeps = (rules: RowKeep[]): SQL =>
   any(rules.map(({ condition }) => sql`${condition} is true`));
@@ -71,4 +73,10 @@ export const anyKeeps = (rules: RowKeep[]): SQL =>
 export function notRetained({ retained }: Graph, table: Table): SQL | undefined {
   const rules = keepsOn(retained, table);
   return rules.length > 0 ? sql`not ${anyKeeps(rules)}` : undefined;
+}
+
+/** Rows of a table that hang on some others. `when` is given the condition for those, and gives that for these. */
+export interface Below {
+  table: Table;
+  when(condition: SQL): SQL;
 }

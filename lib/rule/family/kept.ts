@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import { isKept } from "../predicate.ts";
-import { type GroupSet, type Join, linksOf, protections, topOf } from "../rule.ts";
+import { type GroupSet, guardedLinksOf, type Join, protections, topOf } from "../rule.ts";
 import { deletes, type Link, restricts } from "./links.ts";
 
 /** A keep rule, and the links by which a step could reach the rows that it keeps. */
@@ -25,7 +25,7 @@ export function keptSites(groupSet: GroupSet): KeptSite[] {
   const { table, keep } = top.rule;
   const { graph } = groupSet.rule;
   const into = (home: Table): Link[] =>
-    linksOf(groupSet).filter(
+    guardedLinksOf(groupSet).filter(
       (link) => !restricts(link) && link.effect !== "write" && overlaps(link.child, home),
     );
   const sites: KeptSite[] = graph.keeps.map(({ table: home, rule, words }) => ({

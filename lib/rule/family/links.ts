@@ -1,7 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type ForeignKey, type KeyAction, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
-import { all, only, qualified } from "../../postgres/sql.ts";
-import { filtered, matching } from "../join.ts";
+import { aliased, all, any, only, qualified } from "../../postgres/sql.ts";
+import { filtered, matching } from "../pairs.ts";
+
 import type { Pair } from "../rule.ts";
 
 /** A way from rows that a statement deletes or overwrites to other rows: a foreign key, a `belongsTo` or `related`. */
@@ -32,6 +33,8 @@ export interface Link {
   writes: string[];
   /** A child can have several parents by it, and is left while one of them survives. */
   isShareable?: boolean;
+  /** It leads up, to a row that the family refers to. These are all the ways in which a row of `parent` can refer to that. */
+  referrers?: Pair[][];
   /** Where `with: all` follows it and could come to somebody else's row: the child's keys into the policy's table. */
   owners?: OwnerKey[];
 }
@@ -117,7 +120,7 @@ export const parentOf = (link: Link, alias = "_parent"): SQL =>
 
 /** The row `child` has no parent by this link but those, as `_sharer`, of which `goes` is true. */
 export const hasOnlyParents = (link: Link, child: string, goes: SQL): SQL =>
-  sql`not exists (select from ${parentOf(link, "_sharer")} where ${matching(link.pairs, child, "_sharer")} and not ${goes})`;
+  sql`not exists (select from ${link.referrers && link.referrers.length > 1 ? aliased(link.parent, "_sharer") : parentOf(link, "_sharer")} where ${any((link.referrers ?? [link.pairs]).map((pairs) => matching(pairs, child, "_sharer")))} and not ${goes})`;
 
 /** Joins `_child` to `_parent`. A row is not related to itself. */
 export function linkMatches({ key, pairs, child, parent, effect }: Link): SQL {

@@ -4,7 +4,9 @@ import { asRowSet, isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { aliased, all, atMost, column, list, name, qualified, unionAll } from "../../postgres/sql.ts";
 import { groupSettings, isInGroup, newestFirst } from "../predicate.ts";
 import {
+  decidingJoins,
   type GroupSet,
+  guardedLinksOf,
   isDatabaseStep,
   isOutsideStep,
   isRecorded,
@@ -73,7 +75,7 @@ export function locksOf(groupSet: GroupSet, limit?: number): Lock[] {
   const { rule, steps } = groupSet;
   const newest = lock("the newest rows, which are kept", rule.table, (rows) => lockNewest(groupSet, rows));
   return [
-    ...lockProtections(protections(rule.keep), (rows) => rows),
+    ...lockProtections([...decidingJoins(rule), ...steps.flatMap(stopsOf)], (rows) => rows),
     ...(keepsNewest(rule) ? [newest] : []),
     ...steps.flatMap((step) => lockRelated(rule, step, limit)),
     ...lockFamily(groupSet),
@@ -81,11 +83,19 @@ export function locksOf(groupSet: GroupSet, limit?: number): Lock[] {
   ];
 }
 
+/** The rows between the policy's own and those that a step acts on. None may pass to another owner meanwhile. */
+const stopsOf = (step: Step): Join[] =>
+  (relatedJoin(step) ?? (isDatabaseStep(step) ? step.deletesRelated?.join : undefined))?.through?.stops ?? [];
+
 const PROTECTORS = "the rows that could protect them";
 
 /** All the related rows, not just those that protect now: an update can turn any of them into a star. */
 const lockProtectors = (join: Join, rows: RowSet): SQL =>
-  lockWanted(join.table, "share", relatedRows({ ...join, from: aliased(join.table, join.alias) }, rows));
+  lockWanted(
+    join.table,
+    join.hasRowsBelow ? "update" : "share",
+    relatedRows({ ...join, from: aliased(join.table, join.alias) }, rows),
+  );
 
 export const lockProtections = (joins: Join[], protectedRows: (rows: RowSet) => RowSet): Lock[] =>
   joins.map((join) => lock(PROTECTORS, join.table, (rows) => lockProtectors(join, protectedRows(rows))));
@@ -157,7 +167,7 @@ export function lockedLinks(groupSet: GroupSet): Link[] {
     // PostgreSQL would cascade where we say that a row blocks, so no such row may arrive.
     ...all.filter((link) => restricts(link) && link.key?.onDelete === "cascade"),
   ];
-  return towards(all, wanted).filter((link) => !restricts(link));
+  return towards(guardedLinksOf(groupSet), wanted).filter((link) => !restricts(link));
 }
 
 function lockFamily(groupSet: GroupSet): Lock[] {

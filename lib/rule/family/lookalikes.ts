@@ -1,9 +1,18 @@
 import { sql } from "drizzle-orm";
 import { groupBy } from "../../core/lists.ts";
-import { type Catalog, type ForeignKey, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import type { Column } from "../../postgres/catalog/catalog.ts";
+import {
+  type Catalog,
+  columnsNamed,
+  type ForeignKey,
+  kindOfType,
+  overlaps,
+  type Table,
+} from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { texts } from "../../postgres/sql.ts";
-import { pairsOf } from "../join.ts";
+import { columnOf } from "../binder.ts";
+import { pairsOf } from "../pairs.ts";
 import type { Pair } from "../rule.ts";
 import { type Graph, keysFrom, keysInto } from "./graph.ts";
 
@@ -14,6 +23,8 @@ export interface Reference {
   pairs: Pair[];
   /** Absent from a lookalike, which has only its name to go by. */
   key?: ForeignKey;
+  /** Of a lookalike that has a key of its own, to a row that in turn names the person. */
+  behind?: ForeignKey;
 }
 
 /** `createdBy`, `created_by` and `Created By` are one name. */
@@ -40,17 +51,19 @@ export function idNamesOf({ name }: Table): string[] {
 export const isNamedAfter = (people: Table, { pairs }: Reference): boolean =>
   pairs.some(({ theirs }) => idNamesOf(people).includes(fold(theirs)));
 
-/** Every foreign key and `belongsTo` into the table, and every lookalike, in the order of their tables' names. */
+/** Every foreign key and `belongsTo` into the table, and every lookalike, in the order of their tables' names.
+ * `identifiers` is given for the person's own table in an erasure, where more names are suspect. */
 export async function referencesTo(
   tx: Transaction,
   catalog: Catalog,
   graph: Graph,
   people: Table,
+  identifiers?: string[],
 ): Promise<Reference[]> {
   const links: Reference[] = [];
   for (const key of keysInto(graph, people))
     links.push({ key, table: await catalog.table(key.child), pairs: pairsOf(key) });
-  const all = [...links, ...(await lookalikes(tx, catalog, graph, people, links))];
+  const all = [...links, ...(await lookalikes(tx, catalog, graph, people, links, identifiers))];
   const nameOf = ({ table, pairs }: Reference): string =>
     [table.schema, table.name, ...pairs.map(({ theirs }) => theirs)].join("\0");
   return all.sort((a, b) => Number(nameOf(a) > nameOf(b)) - Number(nameOf(a) < nameOf(b)));
@@ -62,42 +75,122 @@ async function lookalikes(
   graph: Graph,
   people: Table,
   links: Reference[],
+  identifiers?: string[],
 ): Promise<Reference[]> {
-  // Of a key such as (tenant_id, id), a link has the other parts under their own names, if it has them at all.
-  const parts = people.key.filter((part) => people.key.length === 1 || !people.rangeColumns.includes(part));
-  const last = parts.includes("id") ? "id" : parts.at(-1);
-  const others = parts.filter((part) => part !== last).map((part) => ({ theirs: part, ours: part }));
-  const byName = (last ? idNamesOf(people) : []).flatMap((theirs) => {
-    const own = { theirs, ours: last ?? "" };
-    return [[...others, own], [own]];
-  });
-  // A profile that shares its user's `id` does not make every `id` suspect.
-  const patterns = [...links.map(({ pairs }) => pairs), ...byName]
-    .map((pairs) => pairs.map(({ theirs, ours }) => ({ theirs: fold(theirs), ours })))
-    .filter((pairs) => pairs.at(-1)?.theirs !== "id");
-  const wanted = new Set(patterns.flat().map(({ theirs }) => theirs));
-
+  const patternsFor = patternsOf(people, links, identifiers);
+  const byName = groupBy(await applicationColumns(tx, catalog), ({ name }) => name);
+  const suspects = [...byName].flatMap(([name, alike]) => (patternsFor(name).length > 0 ? alike : []));
   const found: Reference[] = [];
-  const columns = (await applicationColumns(tx)).filter(({ name }) => wanted.has(fold(name)));
-  for (const [oid, suspects] of groupBy(columns, (each) => each.oid)) {
-    const table = await catalog.table(oid);
-    const explained = new Set([
-      ...keysFrom(graph, table).flatMap(({ childColumns }) => childColumns),
-      ...(overlaps(table, people)
-        ? [...people.key, ...links.flatMap(({ pairs }) => pairs.map(({ ours }) => ours))]
-        : []),
-    ]);
-    for (const { name } of suspects) {
-      const pairs = patterns
-        .filter((pattern) => pattern.at(-1)?.theirs === fold(name))
+
+  for (const table of await catalog.tables([...new Set(suspects.map(({ oid }) => oid))])) {
+    const isOwn = overlaps(table, people);
+    const ownNames = isOwn
+      ? [...people.key, ...links.flatMap(({ pairs }) => pairs.map(({ ours }) => ours))]
+      : [];
+    for (const suspect of table.columns.filter(({ name }) =>
+      suspects.some((each) => each.oid === table.oid && each.name === name),
+    )) {
+      const { name } = suspect;
+      const pairs = patternsFor(name, suspect)
         .map((pattern) => pairsIn(table, pattern, name))
         .find((each) => each !== undefined);
-      if (!pairs) continue;
-      const homes = explained.has(name) ? await leftOut(catalog, links, table, name) : [table];
-      found.push(...homes.map((home) => ({ table: home, pairs })));
+      if (!pairs || (isOwn && pairs.at(-1)?.ours === name)) continue;
+
+      const keys = keysFrom(graph, table).filter(({ childColumns }) => childColumns.includes(name));
+      const leadsOn = (key: ForeignKey): boolean =>
+        links.some(
+          (link) =>
+            link.table.oid === key.parent &&
+            !overlaps(link.table, people) &&
+            link.pairs.at(-1)?.theirs === key.parentColumns[key.childColumns.indexOf(name)],
+        );
+      const behind =
+        identifiers &&
+        !keys.some((key) => links.some((link) => link.key?.name === key.name && link.key.child === key.child))
+          ? keys.find(leadsOn)
+          : undefined;
+      const homes =
+        (keys.length > 0 && !behind) || ownNames.includes(name)
+          ? await leftOut(catalog, links, table, name)
+          : [table];
+      found.push(...homes.map((home) => ({ table: home, pairs, behind })));
     }
   }
   return found;
+}
+
+/** `created_by`, `last_editor_id` and the like name a person by what they did. */
+const ROLE =
+  /(^|_)((owner|author|actor|creator|editor|updater|modifier|deleter|sender|recipient|receiver|assignee|assigner|reporter|reviewer|approver|requester|inviter|invitee|uploader|follower|moderator|manager|admin)_ids?|[a-z]+ed_(by|to)(_ids?)?)$/;
+const CONTACT = /(^|_)(e_?mail(_address)?|phone(_number)?|mobile|user_?name|login|handle)$/;
+
+/** `createdAt` and `Created At` as `created_at`. */
+export const snakeCase = (name: string): string =>
+  name.replace(/(?<=[a-z\d])(?=[A-Z])|\s+/g, "_").toLowerCase();
+
+/** The unique columns that are named like an email, a phone or a username. An index on an expression may be on any of them. */
+export const contactsOf = ({ columns, indexes }: Table): string[] =>
+  columns
+    .map(({ name }) => name)
+    .filter(
+      (name) =>
+        CONTACT.test(snakeCase(name)) &&
+        indexes.some(
+          (index) => index.unique && (index.columns.includes(name) || index.columns.includes(null)),
+        ),
+    );
+
+/** For a column's name: the ways in which it could join the table, the fullest first. A role counts only with the key's type. */
+function patternsOf(
+  people: Table,
+  links: Reference[],
+  identifiers?: string[],
+): (name: string, column?: Column) => Pair[][] {
+  // Of a key such as (tenant_id, id), a link has the other parts under their own names, if it has them at all.
+  const parts = people.key.filter((part) => people.key.length === 1 || !people.rangeColumns.includes(part));
+  const [last] = columnsNamed(people, [parts.includes("id") ? "id" : (parts.at(-1) ?? "")]);
+  const others = parts
+    .filter((part) => part !== last?.name)
+    .map((part) => ({ theirs: fold(part), ours: part }));
+
+  // A profile that shares its user's `id` does not make every `id` suspect.
+  const linked = groupBy(
+    links
+      .map(({ pairs }) => pairs.map(({ theirs, ours }) => ({ theirs: fold(theirs), ours })))
+      .filter((pairs) => pairs.at(-1)?.theirs !== "id"),
+    (pairs) => pairs.at(-1)?.theirs ?? "",
+  );
+  const endings = idNamesOf(people).flatMap((each) => [each, `${each}s`]);
+  const isOwnKey =
+    last &&
+    fold(last.name) !== "id" &&
+    !people.references.some(({ childColumns }) => childColumns.includes(last.name));
+  const keyNames = isOwnKey ? [fold(last.name), `${fold(last.name)}s`] : [];
+  const contacts = identifiers
+    ? [...identifiers.flatMap((each) => columnOf(people, each)?.name ?? []), ...contactsOf(people)]
+    : [];
+
+  return (name, column) => {
+    const [folded, words] = [fold(name), snakeCase(name).split("_")];
+    const hasKeyType =
+      !column ||
+      !last ||
+      kindOfType(column)
+        .replace(/^_int[248]$/, "integer")
+        .replace(/^_/, "") === kindOfType(last);
+    const isByName =
+      words.some((_, index) => endings.includes(fold(words.slice(index).join("")))) ||
+      keyNames.includes(folded) ||
+      (identifiers !== undefined && ROLE.test(words.join("_")) && hasKeyType);
+    const own = { theirs: folded, ours: last?.name ?? "" };
+    return [
+      ...(linked.get(folded) ?? []),
+      ...(last && isByName ? [[...others, own], [own]] : []),
+      ...contacts
+        .filter((each) => [fold(each), `${fold(each)}s`].includes(folded))
+        .map((ours) => [{ theirs: folded, ours }]),
+    ];
+  };
 }
 
 /** A foreign key covers no inheritance child, and one partition's covers no other. These members have the column and no link. */
@@ -123,15 +216,26 @@ function pairsIn(table: Table, pattern: Pair[], suspect: string): Pair[] | undef
   return pairs.length === pattern.length ? pairs : undefined;
 }
 
+const columnsRead = new WeakMap<Catalog["names"], { oid: string; name: string }[]>();
+
 /** Not an extension's, nor ours. An inherited column counts once, with its parent. */
-function applicationColumns(tx: Transaction): Promise<{ oid: string; name: string }[]> {
-  return tx.rows(sql`
+async function applicationColumns(
+  tx: Transaction,
+  { names }: Catalog,
+): Promise<{ oid: string; name: string }[]> {
+  const columns =
+    columnsRead.get(names) ??
+    (await tx.rows<{ oid: string; name: string }>(sql`
     select c.oid::text, attname as name
-    from pg_class c
-    join pg_namespace n on n.oid = c.relnamespace
+    from pg_class c join pg_namespace n on n.oid = c.relnamespace
     join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped and attinhcount = 0
-    where c.relkind in ('r', 'p') and c.relpersistence <> 't'
-      and n.nspname <> all(${texts(["pg_catalog", "information_schema", "retention"])})
+    where c.relkind in ('r', 'p') and c.relpersistence <> 't' and n.nspname <> all(${texts(["pg_catalog", "information_schema", "retention"])})
       and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = c.oid and deptype = 'e')
-    order by c.oid, attnum`);
+    order by c.oid, attnum`));
+  columnsRead.set(names, columns);
+  return columns;
 }
+
+export const isUnrelated = ({ unrelated, derived }: Graph, { table, pairs }: Reference): boolean =>
+  derived.some((each) => overlaps(each, table)) ||
+  unrelated.some((each) => overlaps(each.table, table) && each.column === pairs.at(-1)?.theirs);

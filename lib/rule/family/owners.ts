@@ -3,7 +3,8 @@ import { columnsNamed, type ForeignKey, overlaps, type Table } from "../../postg
 import { type Candidate, hasKeyIn, isAt, type RowSet } from "../../postgres/rows.ts";
 import { aliased, all, any, fragment, integer, paired, unionAll } from "../../postgres/sql.ts";
 import type { Binder } from "../binder.ts";
-import { matching, pairsOf } from "../join.ts";
+import { matching, pairsOf } from "../pairs.ts";
+
 import { type GroupSet, linksOf, removesRows, topOf } from "../rule.ts";
 import { keysFrom, keysInto, projected } from "./graph.ts";
 import { childOf, deletes, type Link, numbersOf, type OwnerKey, towards } from "./links.ts";

@@ -11,7 +11,8 @@ import {
   rowsOf,
 } from "../../postgres/rows.ts";
 import { aliased, all, column, constant, integer, unionAll } from "../../postgres/sql.ts";
-import { sideOf } from "../join.ts";
+import { sideOf } from "../pairs.ts";
+
 import { isKept } from "../predicate.ts";
 import {
   type DatabaseStep,
@@ -53,7 +54,7 @@ export const gradualLinks = (groupSet: GroupSet): Link[] =>
 export function partsOf(groupSet: GroupSet, row: Candidate): GroupSet[] {
   return gradualSteps(groupSet).flatMap(({ family, apart }) =>
     (family?.links ?? [])
-      .filter((link) => deletes(link) && link.causes.includes(0))
+      .filter((link) => deletes(link) && link.causes.includes(0) && !link.referrers)
       .flatMap((link) => (apart ? [partOf(groupSet, row, link, apart(link))] : [])),
   );
 }
@@ -87,6 +88,9 @@ function partOf(groupSet: GroupSet, row: Candidate, link: Link, deletion: Databa
       ...rule,
       policy: { ...rule.policy, where: undefined, expire: {} },
       table: link.child,
+      where: undefined,
+      reads: [],
+      isReady: undefined,
       age: undefined,
       at: undefined,
       groupBy: [],
@@ -119,11 +123,19 @@ function protectors(groupSet: GroupSet, row: Candidate): Graph["keeps"] {
     const isAside = (join: Join): boolean =>
       !path.some(({ from }) => overlaps(from, join.table)) && join.alias === join.table.name;
     return joins.filter(isAside).map((join) => {
-      const back = { ...join, own: join.table, table, alias: table.name, from: aliased(table) };
+      const back = {
+        ...join,
+        through: undefined,
+        hasRowsBelow: false,
+        own: join.table,
+        table,
+        alias: table.name,
+        from: aliased(table),
+      };
       const protects = sql`exists (select from ${back.from} where ${all([join.on, condition, isInFamily])})`;
       return {
         table: join.table,
-        rule: { kind: "related" as const, condition: protects, join: back },
+        rule: { kind: "related" as const, condition: protects, joins: [back] },
         words,
       };
     });
@@ -145,9 +157,10 @@ function hangsOn(link: Link, { table }: Rule, row: Candidate): SQL {
   const parent = sql`from ${rowSetByKey(table, [row]).relation} join ${parentOf(link)} on ${isAt("_parent", "_batch")}`;
   const isOnly = key && !key.declared && !child.partitioned && child.descendants.length > 0;
   return all([
-    ...pairs.map(
-      ({ theirs, theirsAs, ours, oursAs, isPeriod }) =>
-        sql`${sideOf(child.name, theirs, theirsAs)} ${sql.raw(isPeriod ? "&&" : "=")} (select ${sideOf("_parent", ours, oursAs)} ${parent})`,
+    ...pairs.map(({ theirs, theirsAs, ours, oursAs, isPeriod, custom }) =>
+      custom
+        ? sql`exists (select ${parent} where ${custom.test(child.name, "_parent")})`
+        : sql`${sideOf(child.name, theirs, theirsAs)} ${sql.raw(isPeriod ? "&&" : "=")} (select ${sideOf("_parent", ours, oursAs)} ${parent})`,
     ),
     link.filter,
     link.isShareable

@@ -1,10 +1,19 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
 import { groupBy } from "../../core/lists.ts";
+
 import { namesIn } from "../../policy/values/fragment.ts";
-import { type ForeignKey, isUnique, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
-import { all, fragment } from "../../postgres/sql.ts";
+import {
+  displayName,
+  type ForeignKey,
+  isUnique,
+  overlaps,
+  type Table,
+} from "../../postgres/catalog/catalog.ts";
+import { all, fragment, qualified } from "../../postgres/sql.ts";
 import { BindError, type Binder } from "../binder.ts";
-import { pairsOf } from "../join.ts";
-import type { Join } from "../rule.ts";
+import { filtered, matching, mayMatchSeveral, pairsOf, reversed } from "../pairs.ts";
+import type { Join, Pair } from "../rule.ts";
 import { keysInto, notRetained } from "./graph.ts";
 import { deletes, type Family, type Link, numbersOf, refersTo } from "./links.ts";
 import { readOwners } from "./owners.ts";
@@ -65,26 +74,70 @@ export interface AlongWith {
   tables: Table[];
 }
 
+/** Rows that the family refers to, such as a blob, and that go with the last row to do so. `join` leads from those rows. */
+export interface Referred {
+  join: Join;
+  alongWith: AlongWith;
+}
+
+/** Its dependants go with it. Any other row that refers to it, and that the same link does not take, makes it stay. */
+async function addReferred(draft: Draft, family: Set<Table>, { join, alongWith }: Referred): Promise<void> {
+  const { catalog, graph } = draft.binder;
+  const { own, table } = join;
+  if (!family.has(own))
+    throw new BindError(
+      `rows of "${displayName(own)}" refer to those of "${displayName(table)}", and no delete takes them. Add them to its with.`,
+    );
+
+  const [referrers, unreferred]: [Pair[][], SQL[]] = [[join.pairs], []];
+  for (const key of keysInto(graph, table).filter(
+    (each) => each.name !== join.key?.name || each.child !== join.key.child,
+  )) {
+    const child = await catalog.table(key.child);
+    const isDependant =
+      !family.has(child) && (key.onDelete === "cascade" || alongWith.all || alongWith.tables.includes(child));
+    const rows = filtered(
+      qualified(child),
+      "_referrer",
+      key.declared?.where ? fragment(key.declared.where) : undefined,
+    );
+    if (child === own) referrers.push(pairsOf(key).map(reversed));
+    else if (!isDependant)
+      unreferred.push(
+        sql`not exists (select from ${rows} where ${matching(pairsOf(key), "_referrer", table.name)})`,
+      );
+  }
+  const filter = unreferred.length > 0 ? all([join.filter, ...unreferred]) : join.filter;
+  addRelated(
+    draft,
+    { ...join, filter, isShareable: true },
+    { on: "delete", effect: "with", writes: [] },
+  ).referrers = referrers;
+  family.add(table);
+}
+
 /** What deleting the policy's row reaches, or with `related`, deleting those rows. */
 export async function readDeleted(
   binder: Binder,
   stage: number,
   alongWith: AlongWith,
   related?: Join,
+  referred: Referred[] = [],
 ): Promise<Family> {
   const root = binder.table;
   const draft: Draft = { binder, stage, links: [] };
   const { links } = draft;
   if (related) addRelated(draft, related, { on: "delete", effect: "with", writes: [] });
   const first = related?.table ?? root;
-  const listed = (table: Table): boolean => alongWith.tables.some((each) => overlaps(each, table));
+  let along = alongWith;
+  const listed = (table: Table): boolean => along.tables.some((each) => overlaps(each, table));
   const [tables, visited] = [new Set([first]), new Set<Table>()];
 
   function effectOf({ from, child, effect }: Link): Link["effect"] {
     if (effect !== "restrict" && effect !== "cascade") return effect;
     // Another row of the policy's table goes only in its own right, unless `with` says otherwise. An erasure takes none.
     if (overlaps(child, root) && (binder.policy.onRequest || !listed(child))) return "restrict";
-    if (alongWith.all) return effect === "restrict" ? "with" : effect;
+    if (along.all) return effect === "restrict" ? "with" : effect;
     // A key from a listed table to itself, such as `duplicate_of`, can lead to another owner's rows.
     const isSideways = from !== first && overlaps(from, child);
     return effect === "restrict" && listed(child) && !isSideways ? "with" : effect;
@@ -99,7 +152,9 @@ export async function readDeleted(
         link.effect = effectOf(link);
         if (!deletes(link)) continue;
         tables.add(link.child);
-        if (key.declared) link.isShareable = !isUnique(link.parent, key.parentColumns);
+        if (key.declared)
+          link.isShareable =
+            mayMatchSeveral(link.child, link.pairs) || !isUnique(link.parent, key.parentColumns);
         else if (link.effect === "with" && !listed(link.child)) link.owners = await readOwners(binder, link);
       }
     }
@@ -120,6 +175,12 @@ export async function readDeleted(
     tables.add(link.child);
     await follow();
   }
+  for (const each of referred) {
+    await addReferred(draft, tables, each);
+    along = each.alongWith;
+    await follow();
+  }
+
   for (const link of [...links]) await followUpdates(draft, link.child, link.writes);
   return withCauses(root, links, (link) => !related && link.on === "delete");
 }
@@ -156,9 +217,9 @@ function withCauses(root: Table, links: Link[], followsRoot: (link: Link) => boo
   const into = groupBy(links, ({ child }) => child.oid);
   function causesOf(link: Link): number[] {
     const { key, from, on } = link;
-    if (!key) return [0];
+    if (!key && !link.referrers) return [0];
     const causes = (into.get(from.oid) ?? []).filter((each) =>
-      on === "delete" ? deletes(each) : refersTo(key, each.writes),
+      on === "delete" || !key ? deletes(each) : refersTo(key, each.writes),
     );
     return [...(from === root && followsRoot(link) ? [0] : []), ...numbersOf(causes)];
   }

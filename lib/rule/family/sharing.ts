@@ -1,7 +1,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import { isAt, type RowSet, rowsOf } from "../../postgres/rows.ts";
 import { aliased, column, list, name, paired } from "../../postgres/sql.ts";
-import { sideOf } from "../join.ts";
+import { columnsOn } from "../pairs.ts";
+
 import { isToWrite, isUnshared } from "../predicate.ts";
 import type { RelatedWrite } from "../rule.ts";
 import { type GroupSet, isDatabaseStep, type Join, linksOf, removesRows } from "../rule.ts";
@@ -18,8 +19,9 @@ import { GIVEN, parentsIn, reachOnce, viaAny } from "./reach.ts";
  * is locked it cannot go, so two batches cannot each leave a child for the other's sake.
  */
 export function otherParents(groupSet: GroupSet, link: Link, rows: RowSet): SQL {
-  const values = list(link.pairs.map(({ ours, oursAs }) => sideOf("_parent", ours, oursAs)));
-  const names = list(link.pairs.map((_, index) => name(`_value_${index}`)));
+  const shared = columnsOn("ours", link.pairs);
+  const values = list(shared.map((each) => column("_parent", each)));
+  const names = list(shared.map((_, index) => name(`_value_${index}`)));
   const above = towards(linksOf(groupSet), [link]).filter(
     (each) => each !== link || link.causes.includes(link.number),
   );

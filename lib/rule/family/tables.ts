@@ -1,12 +1,14 @@
 import { sql } from "drizzle-orm";
 import { describeKeep } from "../../policy/describe.ts";
 import type { TableFacts } from "../../policy/types.ts";
-import { type Column, displayName, type ForeignKey } from "../../postgres/catalog/catalog.ts";
+import { displayName, type ForeignKey, kindOfType } from "../../postgres/catalog/catalog.ts";
 import { aliased, fragment } from "../../postgres/sql.ts";
 import { type Binder, bindAction, compiles, findColumn, findTable } from "../binder.ts";
-import { matching, pairsOf, requireWholeKey } from "../join.ts";
+import { requireWholeKey } from "../join.ts";
 import { bindKeep } from "../keep.ts";
+import { columnSide, matching, pairsOf, specialTest } from "../pairs.ts";
 import type { Graph } from "./graph.ts";
+import { holdsBelow } from "./holds.ts";
 
 /** Resolves the file's `tables` into `binder.graph`. A mistake in any stops every policy, since it may bear on each. */
 export async function bindTables(binder: Omit<Binder, "table">): Promise<void> {
@@ -23,7 +25,12 @@ export async function bindTables(binder: Omit<Binder, "table">): Promise<void> {
     if (derived) graph.derived.push(own.table);
     for (const [index, wanted] of unrelated.entries()) {
       await part(["tables", name, "unrelated", index], () =>
-        graph.unrelated.push({ table: own.table, column: findColumn(own.table, wanted).name }),
+        graph.unrelated.push(
+          ...(wanted === "all" ? own.table.columns : [findColumn(own.table, wanted)]).map((each) => ({
+            table: own.table,
+            column: each.name,
+          })),
+        ),
       );
     }
     for (const [index, link] of belongsTo.entries()) {
@@ -38,8 +45,9 @@ export async function bindTables(binder: Omit<Binder, "table">): Promise<void> {
       await part(path, async () => {
         const rule = await bindKeep(own, each);
         const words = each.reason ?? describeKeep(each);
-        if (rule.kind !== "newest")
-          graph.keeps.push({ table: own.table, rule, words, source: { written: each, path } });
+        if (rule.kind === "newest") return;
+        for (const held of [{ table: own.table, rule }, ...(each.family ? await holdsBelow(own, rule) : [])])
+          graph.keeps.push({ ...held, words, source: { written: each, path } });
       });
     }
     for (const [index, action] of resources.entries()) {
@@ -81,13 +89,10 @@ async function bindLink(
     declared: {
       where,
       casts: pairs.map(([ours, theirs]) => (kindOfType(ours) === kindOfType(theirs) ? undefined : ours.type)),
+      tests: pairs.map(([ours, theirs]) => specialTest(columnSide(ours), columnSide(theirs))),
     },
   };
   const sides = sql`${aliased(parent, "_parent")}, ${aliased(child, "_child")}`;
   await compiles(binder, sides, matching(pairsOf(key), "_child", "_parent"), "the join does not compile");
   return { key, parent, child };
 }
-
-/** Within each of these kinds, PostgreSQL compares by itself, where a cast could overflow. */
-export const kindOfType = ({ baseType }: Column): string =>
-  baseType.replace(/^int[248]$/, "integer").replace(/^varchar$/, "text");

@@ -11,9 +11,9 @@ import { asTexts, isAtAny } from "../../postgres/rows.ts";
 import { aliased, all, cast, integer, list, qualified } from "../../postgres/sql.ts";
 import { findColumn } from "../binder.ts";
 import type { Claimed } from "../claimed.ts";
-import { sideOf } from "../join.ts";
+import { mayMatchSeveral, sideOf } from "../pairs.ts";
 import type { GroupSet, Rule } from "../rule.ts";
-import { isOutsideStep, linksOf, protections, relatedJoin, wholeRule } from "../rule.ts";
+import { decidingJoins, isOutsideStep, linksOf, relatedJoin, wholeRule } from "../rule.ts";
 import { anyKeeps, keepsOn } from "./graph.ts";
 import { keptSites } from "./kept.ts";
 import type { Doomed, Family, Link } from "./links.ts";
@@ -41,7 +41,13 @@ export const hasTriggers = ({ tables }: Rule): boolean => tables.some((table) =>
 export async function readDoomed({ tx, rows }: Claimed, family: Family, takesRoot: boolean): Promise<Doomed> {
   const links = family.links.filter(deletes);
   if (links.length === 0) return { rows: {}, parents: [] };
-  const loose = links.filter((link) => isLoose(link) && !overlaps(link.child, family.root));
+  const loose = links.filter(
+    (link) =>
+      isLoose(link) &&
+      !link.referrers &&
+      !overlaps(link.child, family.root) &&
+      !mayMatchSeveral(link.child, link.pairs),
+  );
   const valuesOf = (link: Link): SQL => {
     const values = asTexts(link.pairs.map(({ ours, oursAs }) => sideOf("_parent", ours, oursAs)));
     return sql`(select coalesce(json_agg(${values}), '[]')::text from _reach ${parentsIn(link, "_reach")})`;
@@ -93,8 +99,9 @@ export async function deleteAfterthoughts(
 /** The tables in which a protection or a child can be written without a lock on any row of ours. */
 export function keylessTables(rule: Rule): (TableName & { descendants?: string[] })[] {
   const whole = wholeRule(rule);
+  if (rule.orphans) return rule.tables;
   const joins = [
-    ...protections(rule.keep),
+    ...decidingJoins(rule),
     ...keptSites(whole).flatMap((site) => site.joins),
     ...rule.steps.flatMap((step) => relatedJoin(step) ?? []),
   ];

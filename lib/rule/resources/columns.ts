@@ -5,6 +5,7 @@ import { type Column, displayName, type Table } from "../../postgres/catalog/cat
 import { aliased, cast, column, fragment, text } from "../../postgres/sql.ts";
 import { BindError, type Binder, columnOf, findColumn, typeOf } from "../binder.ts";
 import { bindJoin } from "../join.ts";
+import { columnsOn } from "../pairs.ts";
 import { type DatabaseStep, type Join, needsToLock, type OutsideStep } from "../rule.ts";
 import { recordOf } from "./records.ts";
 import type { Service } from "./service.ts";
@@ -48,7 +49,7 @@ export async function bindOutside(
   const holder = join?.table ?? own;
   for (const { related, writes = {} } of earlier) {
     const side = !related ? "ours" : related.join.table === holder ? "theirs" : undefined;
-    const cut = side && Object.keys(writes).find((name) => join?.pairs.some((pair) => pair[side] === name));
+    const cut = side && Object.keys(writes).find((name) => columnsOn(side, join?.pairs ?? []).includes(name));
     if (cut)
       throw new BindError(
         `an earlier action sets "${cut}", by which ${action.kind} finds its rows. Swap them.`,

@@ -1,8 +1,9 @@
 import { sql } from "drizzle-orm";
-import { resourceNamesOf } from "../../policy/action.ts";
-import type { Warning } from "../../policy/types.ts";
+import { isErasure, resourceNamesOf } from "../../policy/action.ts";
+import type { Action, PolicyFile, Warning } from "../../policy/types.ts";
 import { rowSetOf } from "../../postgres/rows.ts";
 import { BindError, type Binder, findTable, probe } from "../binder.ts";
+import { keysFrom } from "../family/graph.ts";
 import type { Step } from "../rule.ts";
 import { deletedTables, isOutsideStep, type OutsideStep, type Rule, wholeRule } from "../rule.ts";
 import { bindResourceColumns, type ResourceColumn } from "./columns.ts";
@@ -13,13 +14,11 @@ import { survivorsQuery } from "./survivors.ts";
 export async function readResourceColumns(
   binder: Binder,
   rule: Rule,
-): Promise<Pick<Rule, "resourceColumns" | "warnings" | "steps">> {
+): Promise<Pick<Rule, "resourceColumns" | "warnings" | "steps"> & { unknown: Map<string, string> }> {
   const steps = rule.steps.filter(isOutsideStep);
   const isWanted = (store: string): boolean => steps.some((step) => step.store === store);
-  const everyName = [
-    ...binder.file.policies.flatMap(({ actions }) => actions),
-    ...binder.file.tables.flatMap(({ resources }) => resources),
-  ].flatMap(resourceNamesOf);
+  const declarations = declarationsIn(binder.file);
+  const everyName = declarations.flatMap(({ actions }) => actions).flatMap(resourceNamesOf);
   const sources: ResourceColumn[] = [];
   const warnings: Warning[] = [];
   /** By store: why it is not known what the rows of some table name there. */
@@ -57,17 +56,7 @@ export async function readResourceColumns(
     if (source.isRecord) await binder.part(["actions"], () => add(binder, source));
   }
 
-  const others = [
-    ...binder.file.tables.map(({ name, resources }) => ({
-      who: `"${name}"`,
-      table: name,
-      actions: resources,
-    })),
-    ...binder.file.policies
-      .filter(({ name }) => name !== rule.policy.name)
-      .map((each) => ({ ...each, who: `policy "${each.name}"` })),
-  ];
-  for (const { who, table, actions } of others) {
+  for (const { who, table, actions } of declarations.filter(({ policy }) => policy !== rule.policy.name)) {
     for (const action of actions.filter((each) =>
       resourceNamesOf(each).some(({ store }) => isWanted(store)),
     )) {
@@ -77,9 +66,20 @@ export async function readResourceColumns(
           // The rule's own view of a column wins, or the rows whose resources it deletes would count as survivors.
           const twins = listed.filter((own) => isSameColumn(own, source));
           if (twins.length > 0 && (!source.join || twins.some((own) => isSameJoin(own, source)))) continue;
-          await add(theirs, { ...source, other: { needsOwner: twins.length > 0 } });
           const isKeyed = ({ store, columns }: OutsideStep): boolean =>
             store === source.store && !columns[0]?.folders;
+          // A person's own object goes, though it lies in the folder of their organisation.
+          const isAbove = keysFrom(rule.graph, rule.table).some(
+            ({ parent }) => parent === holderOf(source).oid && parent !== rule.table.oid,
+          );
+          if (
+            isErasure(rule.policy) &&
+            source.folders &&
+            isAbove &&
+            steps.every((step) => step.store !== source.store || isKeyed(step))
+          )
+            continue;
+          await add(theirs, { ...source, other: { needsOwner: twins.length > 0 } });
           if (source.folders && steps.some(isKeyed) && !deletedTables(rule).includes(holderOf(source))) {
             const message = `an object stays while it lies in the folder of a row of ${who}, though the row that names it goes.`;
             warnings.push({ path: ["actions"], message });
@@ -100,7 +100,7 @@ export async function readResourceColumns(
     isOutsideStep(step) && unknown.has(step.store)
       ? { ...step, service: { ...step.service, objection: () => unknown.get(step.store) } }
       : step;
-  return { resourceColumns: sources, warnings, steps: rule.steps.map(failing) };
+  return { resourceColumns: sources, warnings, unknown, steps: rule.steps.map(failing) };
 }
 
 async function binderFor(binder: Binder, table: string): Promise<Binder> {
@@ -118,3 +118,12 @@ const isSameColumn = (a: ResourceColumn, b: ResourceColumn): boolean =>
 
 const isSameJoin = (a: ResourceColumn, b: ResourceColumn): boolean =>
   a.table === b.table && JSON.stringify(a.join?.pairs) === JSON.stringify(b.join?.pairs);
+
+/** Every list of actions in the file, with the table that it is for. */
+export const declarationsIn = ({
+  tables,
+  policies,
+}: PolicyFile): { who: string; table: string; actions: Action[]; policy?: string }[] => [
+  ...tables.map(({ name, resources }) => ({ who: `"${name}"`, table: name, actions: resources })),
+  ...policies.map(({ name, table, actions }) => ({ who: `policy "${name}"`, table, actions, policy: name })),
+];

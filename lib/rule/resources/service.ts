@@ -46,6 +46,22 @@ export interface Service {
    * asked. A request that fails whole throws a `RetentionError`.
    */
   remove(clients: Clients, container: string, items: Item[]): Promise<Deletion[]>;
+  /** Where the store can be swept of orphans. */
+  inventory?: Inventory;
+}
+
+export interface Inventory {
+  /** All that starts with the prefix and lies beyond `after`, in the order of the names' bytes. */
+  list(clients: Clients, prefix: string, after?: string): AsyncIterable<Listed[]>;
+  /** One thing as it is now, with its `version`. Undefined where it is not there. */
+  look(clients: Clients, name: string): Promise<Listed | undefined>;
+}
+
+export interface Listed {
+  name: string;
+  bytes: number;
+  /** Absent where only `look` tells it. `tag` changes whenever the thing does, and `at` is when it was written. */
+  version?: { tag: string; at: string };
 }
 
 /** Of rows that each stand for many related rows, or for a listing. */

@@ -29,7 +29,12 @@ export async function nextTry(
 }
 
 export async function noteClosing(engine: Engine, id: RunPolicyId, limits: Limits): Promise<void> {
-  const reason = isClosed(limits) && closedWindow(engine.file);
+  const reason =
+    isClosed(limits) &&
+    closedWindow(
+      engine.file,
+      engine.file.policies.find(({ name }) => name === id.policy),
+    );
   if (reason) await noteWaiting(engine, id, reason);
 }
 

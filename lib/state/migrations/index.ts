@@ -5,13 +5,15 @@ import { chunks } from "./0004-undo-chunks.ts";
 import { aside } from "./0005-set-aside.ts";
 import { erasures } from "./0006-erasures.ts";
 import { archives } from "./0007-archives.ts";
-import { marksAndHistory } from "./0008-marks-and-history.ts";
+import { historyFromLog, marksAndHistory } from "./0008-marks-and-history.ts";
 
 export interface Migration {
   name: string;
   /** Code from before it still works after it. */
   additive: boolean;
   statements: string[];
+  /** Statements that fill its tables. A subscriber is sent their rows instead. */
+  seeds?: string[];
 }
 
 /**
@@ -26,5 +28,5 @@ export const MIGRATIONS: Migration[] = [
   { name: "0005-set-aside", additive: true, statements: aside },
   { name: "0006-erasures", additive: true, statements: erasures },
   { name: "0007-archives", additive: true, statements: archives },
-  { name: "0008-marks-and-history", additive: true, statements: marksAndHistory },
+  { name: "0008-marks-and-history", additive: true, statements: marksAndHistory, seeds: historyFromLog },
 ];

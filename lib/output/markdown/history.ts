@@ -1,0 +1,64 @@
+import type { HistoryReport, HistoryTotal } from "../../core/history.ts";
+import { number } from "../prose/amounts.ts";
+import { short } from "../prose/coverage.ts";
+import { byPeriod, byTable, eventCells, historyTotal } from "../prose/history.ts";
+import { code, document, fenced, table, text } from "./syntax.ts";
+
+/** More bars than this have no room for their labels. */
+const MOST_BARS = 14;
+
+/** For an auditor. It holds no key and no value of a row. */
+export function historyMarkdown({ totals, events }: HistoryReport): string {
+  const figures = ["Deleted", "Changed"];
+  const amounts = ({ deleted, changed }: Pick<HistoryTotal, "deleted" | "changed">): string[] => [
+    number(deleted),
+    number(changed),
+  ];
+  const ofRows = [
+    chartOf(totals),
+    "## By table",
+    table(
+      ["Policy", "Table", ...figures],
+      byTable(totals).map((each) => [code(each.policy), code(each.table), ...amounts(each)]),
+      figures,
+    ),
+    "## By period",
+    table(
+      ["Period", "Policy", "Table", ...figures],
+      totals.map((each) => [each.period, code(each.policy), code(short(each.table)), ...amounts(each)]),
+      figures,
+    ),
+  ];
+  const ofEvents = [
+    "## Events",
+    table(
+      ["When", "Policy", "Event", "Detail"],
+      events.map((each) => eventCells(each).map(text)),
+    ),
+  ];
+  return document([
+    "# Retention history",
+    historyTotal(totals),
+    ...(totals.length > 0 ? ofRows : []),
+    ...(events.length > 0 ? ofEvents : []),
+  ]);
+}
+
+/** Days become months, and months years, until they fit. */
+function chartOf(totals: HistoryTotal[]): string {
+  const cut = [10, 7, 4].map((length) =>
+    byPeriod(totals.map((each) => ({ ...each, period: each.period.slice(0, length) }))),
+  );
+  const bars = cut.find(({ length }) => length <= MOST_BARS) ?? cut.at(-1) ?? [];
+  const heights = bars.map(({ deleted, changed }) => deleted + changed);
+  return fenced(
+    "mermaid",
+    [
+      "xychart-beta",
+      '  title "Rows deleted or changed"',
+      `  x-axis [${bars.map(({ period }) => `"${period.length > 7 ? period.slice(5) : period}"`).join(", ")}]`,
+      `  y-axis "Rows" 0 --> ${Math.max(...heights)}`,
+      `  bar [${heights.join(", ")}]`,
+    ].join("\n"),
+  );
+}
