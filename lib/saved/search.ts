@@ -49,8 +49,7 @@ export const sampleSavedValues = (table: Table, column: Column, bounds: SQL, sin
         and (change ->> 'kind' = 'delete' or jsonb_exists(change -> 'written', ${text(column.name)}))
         and not exists (select from ${asideTables} as _aside where _aside.id = (change ->> 'aside')::bigint)
     )
-      select min(_value) as _value
-      from _changes, lateral (select ${cast(sql`before[_place]`, column.type)} as _value from ${SAVED_ROWS} where change_id = id offset 0) as _saved
+      select ${column.baseType === "uuid" ? sql`min(_value::text)::uuid` : sql`min(_value)`} as _value from _changes, lateral (select ${cast(sql`before[_place]`, column.type)} as _value from ${SAVED_ROWS} where change_id = id offset 0) as _saved
       group by width_bucket(_value, array(select distinct _bound from unnest(${bounds}) as _bound where _bound is not null order by 1))`;
 
 /** False before the first run, and for a role that may only plan. */

@@ -85,7 +85,8 @@ describe("the oracle", () => {
     "a surviving row names a resource that is gone": () => ({
       resources: after.resources.filter((name) => !name.includes("shared")),
     }),
-    "a resource is orphaned": () => ({ resources: before.resources }),
+    "a row that can be restored names a resource that is gone": () => ({ resources: [] }),
+    "a resource is orphaned": () => ({ resources: [...before.resources, "object stray"] }),
     "the log's total is not exact": () => withRun({ logged: due.length + 1 }),
     "stats disagrees with the log": () => ({ statsRows: 0 }),
     "a result disagrees with the log": () => withRun({ rows: 0 }),

@@ -89,7 +89,12 @@ function copyFaults(shape, ledger, { copies }, states) {
   const differs = (copy) => columns?.some((column) => copy[column] !== ledger.items.get(copy.id)?.[column]);
   return {
     "a row went without its copy": idsOf(states.finished.filter(({ id }) => columns && !copied.has(id))),
-    "a row is copied twice": idsOf(copies.filter((copy) => copied.get(copy.id) !== copy)),
+    "a row is copied twice": idsOf(
+      copies.filter(
+        (copy) =>
+          copied.get(copy.id) !== copy || (shape.actions.some(({ counts }) => counts) && copy.hits !== 1),
+      ),
+    ),
     "an untouched row is copied": idsOf(states.untouched.filter(({ id }) => copied.has(id))),
     "a copy differs from its row": idsOf(copies.filter(differs)),
   };
@@ -128,9 +133,13 @@ function resourceFaults(shape, ledger, { resources }, states) {
   const keptLate = namedBy(
     states.finished.flatMap(({ id }) => (ledger.protections.has(id) && states.found.get(id)) || []),
   );
+  // With undo, all but a handler's records stay for as long as their rows can come back.
+  const waits = shape.policy.undo && !shape.hasUndoEnded;
+  const saved = waits ? [...namedBy(states.touched)].filter((name) => !name.startsWith("record")) : [];
   return {
     "a surviving row names a resource that is gone": without(needed, new Set(resources)),
-    "a resource is orphaned": without(resources, new Set([...live, ...halfLive, ...keptLate])),
+    "a row that can be restored names a resource that is gone": without(saved, new Set(resources)),
+    "a resource is orphaned": without(resources, new Set([...live, ...halfLive, ...keptLate, ...saved])),
   };
 }
 

@@ -1,8 +1,10 @@
 // All that touches the product: its public functions and its log.
+
 import { restore, run, stats } from "../../lib/index.ts";
+import { endUndo } from "../support/undo.ts";
 import { observe } from "./application.ts";
 import { dueItems, faultsAfterRestore, faultsAfterRun, faultsAtRest } from "./oracle.ts";
-import { whileBusy } from "./writers.ts";
+import { whileBusy, whileLocking } from "./writers.ts";
 
 const optionsOf = ({ shape, url, records }) => ({
   handlers: { forget: (rows) => rows.map(({ id, token = `note-${id}` }) => records.delete(token)) },
@@ -46,7 +48,7 @@ async function restoreAll(app, results) {
   return conflicts;
 }
 
-/** A busy run, quiet ones until nothing is due, and a restore of them all. Yields the faults after each. */
+/** A busy run, quiet ones until nothing is due, and a restore of them all or the end of their undo. Yields the faults after each. */
 export async function* play(app) {
   const { shape, ledger } = app;
   const results = [];
@@ -68,6 +70,15 @@ export async function* play(app) {
   yield ["the last run", faultsAtRest(shape, ledger, seen)];
 
   if (!shape.policy.undo) return;
-  const conflicts = await restoreAll(app, results);
+  if (app.random.chance(0.3)) {
+    await endUndo(app.sql);
+    results.push(await runPolicy(app));
+    yield [
+      "the end of the undo",
+      faultsAfterRun({ ...shape, hasUndoEnded: true }, ledger, await observeRuns(app, results), []),
+    ];
+    return;
+  }
+  const conflicts = await whileLocking(app, () => restoreAll(app, results));
   yield ["restore", faultsAfterRestore(ledger, await observe(app), conflicts)];
 }

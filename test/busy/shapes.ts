@@ -22,6 +22,8 @@ function isLegal(order) {
   const actions = order.map((name) => ACTIONS[name]);
   if (actions.at(-1).drops && actions.some(({ needsKey, names }) => needsKey || names)) return false;
   if (new Set(order).size < order.length || actions.filter(({ copies }) => copies).length > 1) return false;
+  if (actions.filter(({ masks }) => masks).length > 1) return false;
+  if (actions.some(({ counts }) => counts) && !actions.at(-1).deletes) return false;
   return actions.every((action, index) => {
     const later = actions.slice(index + 1);
     if (action.deletes) return later.length === 0;
@@ -39,8 +41,11 @@ export function mayStopHalfway(actions) {
   return firstCall > 0 && actions.slice(0, firstCall).some(({ apply }) => apply);
 }
 
-function fits({ order, keep, table }) {
+function fits({ order, keep, table, undo }) {
   const actions = order.map((name) => ACTIONS[name]);
+  if (undo === "undo" && actions.some(({ counts }) => counts)) return false;
+  // The newest rows are counted among those that match the policy's where, which the oracle does not follow.
+  if (keep.includes("newest") && keep.includes("not chosen by its album")) return false;
   // A kept note saves its item only from a delete, and from what commits with that.
   if (keep.includes("flagged note") && (!actions.at(-1).deletes || mayStopHalfway(actions))) return false;
   if (actions.at(-1).drops && !TABLES[table].isByTime) return false;
@@ -68,7 +73,9 @@ function drawChoice(random, fixed = {}) {
   const order = drawOrder(random);
   const draw = () => ({
     order,
-    keep: Object.keys(KEEPS).filter((name) => random.chance(name === "newest" ? 0.25 : 0.6)),
+    keep: Object.keys(KEEPS).filter((name) =>
+      random.chance(name === "newest" || KEEPS[name].like ? 0.2 : 0.6),
+    ),
     ...Object.fromEntries(Object.entries(CHOICES).map(([key, of]) => [key, random.pick(Object.keys(of))])),
     ...fixed,
   });
@@ -112,11 +119,18 @@ export function shapeOf(choice) {
     expire: { after: `${EXPIRY_DAYS} days` },
     ...(ownKeeps.length > 0 && { keep: ownKeeps.map((keep) => keep.write(shape)) }),
     ...search.policy,
+    ...Object.assign({}, ...keeps.map((keep) => keep.policy)),
     ...PACES[choice.pace](oldRows),
     ...actions.at(-1).policy,
     ...UNDOS[choice.undo],
     guard: { maxRows: 1_000_000 },
     actions: actions.map((action, index) => action.write(actions.slice(0, index))),
   };
-  return { ...shape, policy, tables: { notes }, isGradual: actions.at(-1).isGradual };
+  return {
+    ...shape,
+    policy,
+    tables: { notes, albums: Object.assign({}, ...keeps.map(({ ofAlbums }) => ofAlbums)) },
+    honours: (name) => choice.keep.some((each) => each === name || KEEPS[each].like === name),
+    isGradual: actions.at(-1).isGradual,
+  };
 }

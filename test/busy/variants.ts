@@ -63,9 +63,15 @@ export const ACTIONS = {
   stamp: {
     write: () => ({ set: { status: "archived", email: { sql: "md5(email)" }, archived_at: "now()" } }),
     stamps: true,
+    masks: true,
     apply: (item) =>
       item.archived_at ? item : { ...item, status: "archived", email: md5(item.email), archived_at: true },
     finishes: () => true,
+  },
+  "mask without a stamp": {
+    write: () => ({ set: { email: { sql: "'gone-' || id" } } }),
+    masks: true,
+    apply: (item) => ({ ...item, email: `gone-${item.id}` }),
   },
   clear: {
     write: (earlier) => ({ set: cleared(earlier) }),
@@ -94,6 +100,12 @@ export const ACTIONS = {
     write: () => ({ copy: { into: "copies", onConflict: "ignore" } }),
     schema: "create unique index on copies (id);",
     copies: UNCHANGING,
+  },
+  rollup: {
+    write: () => ({ rollup: { into: "copies", by: { id: "id" }, max: { title: "title" }, count: "hits" } }),
+    schema: "create unique index on copies (id);",
+    copies: ["id", "title"],
+    counts: true,
   },
   archive: { write: () => ({ archive: { to: `s3://${ARCHIVE}` } }), archives: true },
   "objects by key": {
@@ -165,7 +177,8 @@ export const OPENINGS = [
   { ...EVERYDAY, order: ["delete"], keep: ["starred"], pace: "unpaced", undo: "no undo", search: "pages" },
 ];
 
-/** `holds(world)` gives a test of an item, where `world` has every item there has been and the held albums. */
+/** `holds(world)` gives a test of an item, and `like` names the rule whose writers protect under this one too.
+ * There, `world` has every item there has been and the held albums. */
 export const KEEPS = {
   pinned: { write: () => ({ where: "pinned" }), holds: () => (item) => item.pinned },
   starred: {
@@ -175,6 +188,28 @@ export const KEEPS = {
   },
   "on hold": {
     write: () => ({ related: "albums", where: "on_hold" }),
+    holds: (world) => (item) => world.heldAlbums.has(item.album_id),
+  },
+  referenced: {
+    write: ({ table }) => ({ referenced: { except: ["notes", ...(table.blocks ? ["invoices"] : [])] } }),
+    like: "starred",
+    needsKey: true,
+    holds: () => (item) => item.star !== null,
+  },
+  "starred through a stop": {
+    write: () => ({ related: "stars", through: { related: "items", join: { id: "id" } }, where: "active" }),
+    like: "starred",
+    needsKey: true,
+    holds: () => (item) => item.star === true,
+  },
+  "held as a family": {
+    ofAlbums: { keep: [{ where: "on_hold", family: true }] },
+    like: "on hold",
+    holds: (world) => (item) => world.heldAlbums.has(item.album_id),
+  },
+  "not chosen by its album": {
+    policy: { where: { related: "albums", where: "not on_hold" } },
+    like: "on hold",
     holds: (world) => (item) => world.heldAlbums.has(item.album_id),
   },
   "flagged note": {

@@ -24,7 +24,7 @@ const reaching = (share: number) => (shape) => 1000 / (share * Math.max(shape.ol
  */
 async function protect({ sql, shape, ledger }, keep: string, write, condition) {
   const items = await sql.begin(async (tx) => ((await write(tx)).count > 0 ? readItems(tx, condition) : []));
-  for (const item of shape.choice.keep.includes(keep) ? items : []) {
+  for (const item of shape.honours(keep) ? items : []) {
     if (!ledger.protections.has(item.id)) ledger.protections.set(item.id, item);
   }
   return items.map(({ id }) => ledger.items.get(id));
@@ -116,7 +116,7 @@ const WRITERS = {
       const item = newItem(app, { isOld: app.random.chance(0.7) });
       createResources(app, item);
       const { shape, ledger } = app;
-      const isHeld = shape.choice.keep.includes("on hold") && ledger.heldAlbums.has(item.album_id);
+      const isHeld = shape.honours("on hold") && ledger.heldAlbums.has(item.album_id);
       await app.sql.begin((tx) => insertItems(tx, [item]));
       ledger.items.set(item.id, item);
       ledger.asInserted.set(item.id, { ...item });
@@ -172,4 +172,27 @@ export async function whileBusy(app, work) {
   const failure = outcomes.find(({ status }) => status === "rejected");
   if (failure) throw failure.reason;
   return outcomes[0].value;
+}
+
+/** Transactions that hold one restored row while they wait for another. None may be a deadlock's victim, or wait long. */
+export async function whileLocking({ sql, random, oldIds }, work) {
+  let isOver = false;
+  async function lockPairs() {
+    while (!isOver) {
+      const [first, second] = [random.pick(oldIds), random.pick(oldIds)];
+      await sql.begin(async (tx) => {
+        await tx`select from items where id = ${first} for update`;
+        await sleep(5);
+        await tx`select from albums where id = ${1 + (second % ALBUMS)} for update`;
+      });
+      await sleep(20);
+    }
+  }
+  const [result] = await Promise.all([
+    work().finally(() => {
+      isOver = true;
+    }),
+    lockPairs(),
+  ]);
+  return result;
 }

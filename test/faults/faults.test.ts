@@ -1,8 +1,10 @@
 // FAULT_SEEDS=200 runs that many seeds, and FAULT_FIRST_SEED=17 starts at that one.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import postgres from "postgres";
 import { startPostgres } from "../../local/postgres.ts";
 import { assemble, useStack } from "../support/stack.ts";
+import { endUndo } from "../support/undo.ts";
 import { FAULTS, seeded } from "./faults.ts";
 import { handlers, policies, populate, rowsLeft, SCHEMA, variables, violations, WRITES } from "./world.ts";
 
@@ -58,11 +60,18 @@ async function startCounting() {
 
 test("the checks pass after one run without faults, and fail before it", async () => {
   await populate(scene, 1);
-  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(9);
-
+  expect(Object.keys(await violations(scene, ARTICLE_DAYS.before))).toHaveLength(12);
   await scene.run();
-
   expect(await violations(scene, ARTICLE_DAYS.before)).toEqual({});
+
+  // What had to wait goes with the next run.
+  await endUndo(scene.sql);
+  await scene.run(new Date(Date.now() + 86_400_000));
+  expect(await violations(scene, ARTICLE_DAYS.before)).toEqual({});
+  expect(scene.aws.s3.buckets.get("media").keys()).toHaveLength(5);
+  expect([
+    ...(await scene.sql`select from members union all select from retention.marks where kind in ('resource', 'orphan')`),
+  ]).toHaveLength(2);
 });
 
 /** Two kinds in turn, so that a short run meets them all, and a few more by chance. */
@@ -90,6 +99,7 @@ test.each(cases)("seed %i: %j", async (seed, kinds) => {
       await scene.sql`select policy, status, error from retention.jobs where status in ('queued', 'failed')`;
     expect([...lost]).toEqual([]);
     scene.aws.lambda.abandoned.length = 0;
+    await endUndo(scene.sql);
     await scene.run(new Date(Date.now() + 86_400_000));
 
     expect(await violations(scene, storm.articleDays())).toEqual({});

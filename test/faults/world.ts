@@ -22,7 +22,13 @@ export const SCHEMA = `
   create table files (id int primary key, folder_id int not null references folders, pinned boolean not null);
 
   create table readings (id int, day date not null, pinned boolean not null) partition by range (day);
-  create schema ever;
+  create table hits (id int primary key, page int not null, expires_at timestamptz not null);
+create table daily (page int primary key, views bigint not null);
+create table members (id int primary key, expires_at timestamptz not null);
+create table tickets (id int primary key, expires_at timestamptz not null);
+create table media (id int primary key, object_key text);
+
+create schema ever;
   create table ever.readings (like readings);
   create table ever.teams (like teams);
   create table ever.kept_files (id int);
@@ -38,17 +44,41 @@ export const SCHEMA = `
 const NEWEST = 4;
 
 /** The name of each handler's function. */
-export const handlers = { search: "unindex" };
+export const handlers = { search: "unindex", mail: "mail", destroy: "destroy" };
 export const variables = { UPLOADS: "uploads" };
 
 export const policies = (articleDays: number) => ({
   version: 1,
   rekognition: { callsPerSecond: 500 },
   tables: {
+    media: { resources: [{ deleteObjects: { bucket: "media", key: "object_key" } }] },
     profiles: { resources: [{ call: { handler: "search", batchSize: 12 } }] },
     files: { keep: [{ where: "pinned" }], resources: [{ deleteObjects: { bucket: "files", key: "id" } }] },
   },
   policies: {
+    hits: {
+      table: "hits",
+      expire: { at: "expires_at" },
+      pace: { batchSize: 20 },
+      actions: [{ rollup: { into: "daily", by: { page: "page" }, count: "views" } }, "delete"],
+    },
+    members: {
+      table: "members",
+      expire: { at: "expires_at" },
+      notice: { call: "mail", before: "1 ms" },
+      actions: ["delete"],
+    },
+    tickets: {
+      table: "tickets",
+      expire: { at: "expires_at" },
+      actions: [{ handOff: { handler: "destroy", again: "1 ms" } }],
+    },
+    strays: {
+      orphans: { bucket: "media", prefix: "m/" },
+      expire: { after: "1 ms" },
+      guard: false,
+      actions: ["delete"],
+    },
     teams: {
       table: "teams",
       expire: { at: "expires_at" },
@@ -148,6 +178,10 @@ export async function populate({ sql, aws }, seed: number) {
     insert into files select id, id / 10 * 2 + (id % 10 > 7)::int, id = 29 from generate_series(0, 39) id;
 
     insert into readings select id, current_date - 40 * (id % 4), id = 1 from generate_series(1, 20) id;
+    insert into hits select id, id % 3, now() + sign(id - 50.5) * interval '1 day' from generate_series(1, 60) id;
+    insert into members select id, now() + sign(id - 3.5) * interval '1 day' from generate_series(1, 5) id;
+    insert into tickets select id, now() + sign(id - 3.5) * interval '1 day' from generate_series(1, 5) id;
+    insert into media select id, 'm/' || id from generate_series(1, 5) id;
     insert into ever.readings table readings;
     insert into ever.teams table teams;
     insert into ever.kept_files select id from files where id >= 20;
@@ -166,6 +200,20 @@ export async function populate({ sql, aws }, seed: number) {
   for (const { object_key } of await sql`table uploads`) bucket.put(object_key);
   aws.s3.createBucket("files").put(...(await sql`select id::text from files`.values()).flat());
   aws.s3.createBucket("vault");
+  Object.assign(aws.s3.createBucket("media"), { clock: new Date(2020, 0) }).put(
+    ...[1, 2, 3, 4, 5, 6, 7].map((id) => `m/${id}`),
+  );
+  const mails = aws.s3.createBucket("mails");
+  aws.lambda.functions.set(handlers.mail, async ({ rows }) => {
+    mails.put(rows[0].id);
+    return { failed: false };
+  });
+  aws.lambda.functions.set(handlers.destroy, ({ rows }) =>
+    sql`delete from tickets where id = any(${rows.map(({ id }) => id)}::int[])`.then(
+      () => ({ failed: false }),
+      () => ({ failed: true }),
+    ),
+  );
   const index = aws.s3.createBucket("index");
   for (const { id } of await sql`table profiles`) index.put(`${id}`);
   aws.lambda.functions.set(handlers.search, async ({ rows }) => {
@@ -278,6 +326,14 @@ export async function violations({ sql, aws }, articleDays: number) {
       except select team_id from folders join files on folder_id = folders.id where pinned`,
     "a live account is lost": `select id from ever.accounts where expires_at > now() and id in ${gone("accounts")}`,
     "an expired account is left": "select id from accounts where expires_at < now()",
+    "an expired hit is left": "select id from hits where expires_at < now()",
+    "the totals of the hits are not exact":
+      "select where (select count(*) from hits) + (select coalesce(sum(views), 0) from daily) <> 60",
+    "an expired ticket is left": "select id from tickets where expires_at < now()",
+    "a live member or ticket is lost":
+      "select generate_series(4, 5) except (select id from members intersect select id from tickets)",
+    "the history is not exact": `select policy from (${acted}) acted (policy, actual) where actual <> (
+      select coalesce(sum(deleted + changed), 0) from retention.daily_totals t where t.policy = acted.policy and table_name = 'public.' || t.policy)`,
     "the log's total is not exact": miscounted("cleanup_log"),
     "the runs' total is not exact": miscounted("run_policies"),
   };
@@ -303,7 +359,19 @@ export async function violations({ sql, aws }, articleDays: number) {
     await named(sql`select id::text from files where id >= 20`),
     stored,
   );
-  found["a file went without its object"] = without(stored, await named(sql`select id::text from files`));
+  found["a file went without its object"] = without(
+    stored,
+    await named(
+      sql`select id::text from files union select name from retention.marks where kind = 'resource'`,
+    ),
+  );
+  const told = aws.s3.buckets.get("mails").keys();
+  found["an expired member is not told"] = without(["1", "2", "3"], told);
+  found["a live member is told"] = without(told, ["1", "2", "3"]);
+  found["a named object went as an orphan"] = without(
+    await named(sql`select object_key from media`),
+    aws.s3.buckets.get("media").keys(),
+  );
   const [profiles, indexed] = [
     await named(sql`select id::text from profiles`),
     aws.s3.buckets.get("index").keys(),

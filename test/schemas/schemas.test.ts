@@ -1,5 +1,4 @@
 import { expect, test } from "@jest/globals";
-
 // SCHEMA_SEEDS=300 runs that many seeds, and SCHEMA_FIRST_SEED=17 starts at that one.
 import { createDatabase } from "../support/database.ts";
 import { range } from "../support/engine.ts";
@@ -7,6 +6,7 @@ import { mend } from "./file.ts";
 import { difference } from "./observe.ts";
 import { faultsOf } from "./oracle.ts";
 import { playRun } from "./play.ts";
+import { restoreRuns } from "./restore.ts";
 import { describeWorld, SHORT_RUN, worldOf } from "./world.ts";
 
 const FIRST_SEED = Number(process.env.SCHEMA_FIRST_SEED ?? 0);
@@ -38,7 +38,11 @@ test.each(range(FIRST_SEED, FIRST_SEED + SEEDS - 1))("seed %i", async (seed) => 
     runs.flatMap(({ result }) => result.policies.map(({ name, status }) => [name, status])),
   );
   const changes = runs.flatMap(({ steps }) => steps.map(({ before, after }) => difference(before, after)));
+  const { restored, faults } = await restoreRuns(db, runs, seed % 2 === 1);
+  if (faults.length > 0) throw new Error([...faults, "", describeWorld(world)].join("\n"));
+
   outcomes.push({
+    restored,
     isUnrefused: ![...lastStatus.values()].includes("refused"),
     deletedFrom: new Set(changes.flatMap(({ gone }) => gone.map(({ table }) => table))).size,
     workedAfterMigration: runs.some(({ steps }) =>
@@ -55,6 +59,7 @@ if (SEEDS >= SHORT_RUN) {
     const shareThat = (holds) => outcomes.filter(holds).length / SEEDS;
 
     expect(shareThat(({ isUnrefused, deletedFrom }) => isUnrefused && deletedFrom > 0)).toBeGreaterThan(0.7);
+    expect(shareThat(({ restored }) => restored > 0)).toBeGreaterThan(0.15);
     expect(shareThat(({ deletedFrom }) => deletedFrom > 1)).toBeGreaterThan(0.6);
     expect(shareThat(({ workedAfterMigration }) => workedAfterMigration)).toBeGreaterThan(0.2);
   });

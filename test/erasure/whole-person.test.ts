@@ -1,0 +1,197 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { parse } from "yaml";
+import { initErasure } from "../../lib/commands/init/erasure.ts";
+import { check, erase } from "../../lib/index.ts";
+import { databaseOn } from "../../lib/postgres/client/database.ts";
+import { fileOf, oldItems, range, setup } from "../support/engine.ts";
+import { checked, saying } from "../support/guarantees.ts";
+
+const PEOPLE = `create table people (id int primary key, email text unique, name text, hold bool);
+  insert into people values (1, 'Zoë@example.com', 'Zoë'), (2, 'bob@example.com', 'Bob');`;
+const erasing = (actions, more = {}) => ({ table: "people", onRequest: true, actions, ...more });
+const BLANK = { set: { name: null } };
+
+async function scene(schema, rest = {}) {
+  const db = await setup(`${PEOPLE} ${schema}`, rest);
+  return {
+    ...db,
+    erase: async (policy, key = 1) =>
+      (await erase({ config: fileOf(policy, rest), database: db.url, keys: [key] })).receipts[0],
+  };
+}
+
+test.each([
+  ["a name that ends in the table's", "create table t (previous_person_id int)", /t.previous_person_id/],
+  ["an array of keys", "create table t (person_ids int[])", /without: id/],
+  [
+    "a role of the key's type",
+    "create table t (created_by int, resource_owner_id int)",
+    /t.created_by and t.resource_owner_id/,
+  ],
+  ["the person's unique email", "create table t (email text)", /t.email/],
+  [
+    "a link to a table further down",
+    "create table orders (id int primary key, p int references people on delete cascade); create table t (order_id int)",
+    /t.order_id.*belongsTo/s,
+  ],
+])("%s must be decided, and the draft of init decides it", async (_, schema, message) => {
+  const db = await scene(schema);
+  expect(await checked(db, erasing(["delete"]), "error")).toEqual([saying(message)]);
+  const { text } = await initErasure(databaseOn(db.sql), "people");
+  expect(await check({ config: parse(text), database: db.url })).toMatchObject({ ok: true });
+});
+
+test("a role of another type is no lookalike", async () => {
+  const db = await scene("create table t (created_by text, sort_by int)");
+  expect(await checked(db, erasing(["delete"]), "error")).toEqual([]);
+});
+
+test("rows that have outlived the person under a key that is NOT VALID go too", async () => {
+  const db = await scene(
+    "create table posts (id int primary key, p int); insert into posts values (1, 9); alter table posts add foreign key (p) references people on delete cascade not valid",
+  );
+  expect([(await db.erase(erasing(["delete"]), 9)).status, await db.count("posts")]).toEqual(["complete", 0]);
+});
+
+test("a row that no where matches keeps the request open, and is named", async () => {
+  const db = await scene(
+    "create table posts (id int primary key, p int references people, state text); insert into posts values (1, 1, 'draft'), (2, 1, null)",
+  );
+  const receipt = await db.erase(
+    erasing([{ delete: {}, related: "posts", where: "state = 'draft'" }, BLANK]),
+  );
+  expect(receipt).toMatchObject({
+    status: "incomplete",
+    causes: [saying(/No action's where matches 1 row of public.posts/)],
+  });
+});
+
+test("a kept row that a set passes over leaves the request held, with the rest erased, until its hold is lifted", async () => {
+  const db = await scene(
+    "create table notes (id int primary key, p int references people, body text, held bool); insert into notes values (1, 1, 'a', true), (2, 1, 'b', false)",
+    {
+      tables: { notes: { keep: [{ where: "held" }] } },
+    },
+  );
+  const policy = erasing([{ set: { body: null }, related: "notes" }, BLANK]);
+  expect([(await db.erase(policy)).status, await db.count("notes where body is null")]).toEqual(["held", 1]);
+  await db.sql`update notes set held = false`;
+  expect([(await db.erase(policy)).status, await db.count("notes where body is null")]).toEqual([
+    "complete",
+    2,
+  ]);
+});
+
+test("what hangs on a retained row stays", async () => {
+  const db =
+    await scene(`create table orders (id int primary key, p int references people); create table homes (id int primary key, p int references people);
+    create table lines (o int references orders, h int references homes); insert into orders values (1, 1); insert into homes values (1, 1); insert into lines values (1, 1)`);
+  const receipt = await db.erase(
+    erasing([{ delete: { with: "all" }, related: "homes" }, { retain: "Tax law", related: "orders" }, BLANK]),
+  );
+  expect([receipt.status, await db.count("lines")]).toEqual(["incomplete", 1]);
+});
+
+describe("a trigger", () => {
+  const versioned = (
+    body,
+  ) => `create table versions (id int, was text); create function keep_it() returns trigger language plpgsql as $$ begin ${body}; return new; end $$;
+    create trigger keeper after update on people for each row execute function keep_it();`;
+
+  test("that copies the person elsewhere stops the erasure until that table is decided", async () => {
+    const db = await scene(versioned("insert into versions values (old.id, old.name)"));
+    expect(await db.erase(erasing([BLANK]))).toMatchObject({
+      status: "incomplete",
+      causes: expect.arrayContaining([saying(/a trigger writes to "versions"/)]),
+    });
+    const decided = erasing([BLANK, { delete: {}, related: "versions", join: { id: "id" } }]);
+    expect([(await db.erase(decided)).status, await db.count("versions")]).toEqual(["complete", 0]);
+  });
+
+  test("that refuses is named with its table, and its message is not", async () => {
+    const db = await scene(versioned("raise exception 'not %', old.name"));
+    const { causes } = await db.erase(erasing([BLANK]));
+    expect(causes).toContainEqual(saying(/in trigger "keeper" on people/));
+    expect(causes.join()).not.toContain("Zoë");
+  });
+});
+
+test("the person's address leaves our log, and a materialized view is named", async () => {
+  const db = await scene(
+    "create table mails (id int primary key, email text, at timestamptz); insert into mails values (1, 'Zoë@example.com', '2020-01-01'); create materialized view board as table people",
+  );
+  await db.run({ ...oldItems, table: "mails", groupBy: "email" });
+  const receipt = await db.erase(
+    erasing([{ delete: {}, related: "mails", join: { email: "email" } }, "delete"]),
+  );
+  expect(receipt).toMatchObject({ status: "complete", materializedViews: ["public.board"] });
+  expect(
+    await db.count(
+      "(select l::text from retention.cleanup_log l union all select j::text from retention.jobs j) t (line) where line like '%example.com%'",
+    ),
+  ).toBe(0);
+});
+
+describe("the search by value", () => {
+  const SCHEMA = `create table posts (id int primary key, p int references people, body text); insert into posts values (1, 1, 'zoë@example.com'), (2, 2, 'cc ZOË@EXAMPLE.COM.');
+    create table orders (p int references people, to_whom varchar[]); insert into orders values (1, '{Zoë@example.com}');
+    create table jobs (args jsonb, url text); insert into jobs values ('{"to": "x\\nzoë@example.com"}', '?to=Zo%C3%AB%40example.com'), ('"chloezoë@example.com"', null);`;
+  const policy = erasing(
+    [{ delete: {}, related: "posts" }, { retain: "Tax law", related: "orders" }, { set: { email: null } }],
+    { identifiers: ["email"] },
+  );
+
+  test("lists where the erasure would leave the person, in any spelling, and shows no value", async () => {
+    const db = await scene(SCHEMA);
+    const { search } = await db.plan(policy, { key: 1, search: true });
+    expect(search).toEqual({
+      ok: false,
+      tables: 4,
+      unread: [],
+      columns: [
+        { table: "posts", column: "body", rows: 1 },
+        { table: "orders", column: "to_whom", rows: 1, retained: true },
+        { table: "jobs", column: "args", rows: 1 },
+        { table: "jobs", column: "url", rows: 1 },
+      ],
+    });
+  });
+
+  test("says which tables it could not read", async () => {
+    const db = await scene(SCHEMA);
+    const database = await db.role("grant select on people, posts, orders to :role");
+    expect((await db.plan(policy, { key: 2, search: true, database })).search).toMatchObject({
+      ok: false,
+      unread: ["jobs"],
+    });
+  });
+});
+
+test("beside writers that place holds, no person whose hold was acknowledged is erased", async () => {
+  const db = await scene(
+    "insert into people select n, 'p' || n, 'name' from generate_series(10, 21) n; create table holds (p int references people on delete cascade)",
+  );
+  const application = db.connect();
+  const policy = erasing(["delete"], { keep: [{ where: "hold" }, { related: "holds" }] });
+  const acknowledged = [];
+  async function placeHolds() {
+    for (const id of range(10, 21).reverse()) {
+      const write =
+        id % 2
+          ? application`update people set hold = true where id = ${id}`
+          : application`insert into holds select id from people where id = ${id}`;
+      if ((await write.catch(() => ({ count: 0 }))).count > 0) acknowledged.push(id);
+      await sleep(60);
+    }
+  }
+  const [{ receipts }] = await Promise.all([
+    erase({ config: fileOf(policy), database: db.url, keys: range(10, 21) }),
+    placeHolds(),
+  ]);
+  const left = await db.ids("people");
+  expect(acknowledged.filter((id) => !left.includes(id))).toEqual([]);
+  expect(receipts.filter(({ key, status }) => status === "complete" && left.includes(Number(key)))).toEqual(
+    [],
+  );
+  expect(acknowledged.length).toBeGreaterThan(0);
+});

@@ -1,0 +1,109 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { restore, run } from "../../lib/index.ts";
+import { items, oldItems, setup } from "../support/engine.ts";
+import { oldTenants, saying, tenants, WITH_ALL } from "../support/guarantees.ts";
+
+const undoable = (more = {}) => ({ ...oldItems, undo: "1 day", ...more });
+const trigger = (
+  when,
+  table,
+  body,
+) => `create function on_${table}() returns trigger language plpgsql as $$ begin ${body}; return new; end $$;
+  create trigger on_${table} ${when} on ${table} for each row execute function on_${table}();`;
+
+test.each([
+  [
+    "hashes a password on the way in",
+    `${items(2, 0, "secret text default 'hash'")} ${trigger("before insert", "items", "new.secret := md5(new.secret)")}`,
+  ],
+  [
+    "adds each child to its parent's balance",
+    `${items(2, 0, "balance int default 5")} create table entries (id int primary key, item_id int references items on delete cascade, amount int);
+    insert into entries values (1, 1, 5); ${trigger("after insert", "entries", "update items set balance = balance + new.amount where id = new.item_id")}`,
+  ],
+  [
+    "gives a new row default children",
+    `${items(2)} create table settings (item_id int references items on delete cascade, theme text); insert into settings values (1, 'dark');
+    ${trigger("after insert", "items", "insert into settings values (new.id, 'light')")}`,
+  ],
+])("rows come back exactly though a trigger %s", async (_, schema) => {
+  const db = await setup(schema);
+  const before = await db.snapshot();
+  const { runId } = await db.run(undoable());
+  expect((await restore({ database: db.url, runId })).ok).toBe(true);
+  expect(await db.snapshot()).toEqual(before);
+});
+
+test("a row that cannot be made exact is a conflict, and its record is kept", async () => {
+  const db = await setup(
+    `${items(1, 0, "secret text default 'hash'")} ${trigger("before insert or update", "items", "new.secret := md5(new.secret)")}`,
+  );
+  const url = await db.role("grant all on items to :role");
+  const { runId } = await db.run(undoable(), { database: url });
+  expect(await restore({ database: url, runId })).toMatchObject({
+    ok: false,
+    policies: [{ conflicts: 1, conflictDetails: [saying(/keeps changing "secret"/)] }],
+  });
+  expect(await db.count("items")).toBe(0);
+
+  await db.sql`alter table items disable trigger on_items`;
+  await restore({ database: url, runId });
+  expect(await db.column("select secret from items")).toEqual(["hash"]);
+});
+
+test("a family is not given to a stranger who has its parent's key by now, and the others come back", async () => {
+  const db = await setup(tenants({ old: 2 }));
+  const { runId } = await db.run({ ...oldTenants(WITH_ALL), undo: "1 day" });
+  await db.sql`insert into tenants values (1, now())`;
+  expect((await restore({ database: db.url, runId })).ok).toBe(false);
+  expect(await db.column("select distinct tenant from albums order by 1")).toEqual([2, 3]);
+});
+
+test("it brings the parent that a later run took, and pauses that policy too", async () => {
+  const db = await setup(tenants({ albums: 1, photos: 0 }));
+  const config = {
+    policies: {
+      albums: { table: "albums", where: "tenant = 1", undo: "1 day", actions: ["delete"] },
+      tenants: undoable({ table: "tenants", keep: [{ related: "albums" }] }),
+    },
+  };
+  const before = await db.snapshot();
+  const { runId } = await run({ config, database: db.url, policies: ["albums"] });
+  await run({ config, database: db.url });
+  expect((await restore({ database: db.url, runId })).ok).toBe(true);
+  expect([await db.snapshot(), await db.column("select policy from retention.pauses order by 1")]).toEqual([
+    before,
+    ["albums", "tenants"],
+  ]);
+});
+
+test("it gives way to the application, which is no deadlock's victim", async () => {
+  const db = await setup(`create table owners (id int primary key); insert into owners values (1), (2);
+    ${items(2, 0, "owner int references owners")} update items set owner = id`);
+  const { runId } = await db.run(undoable());
+  let restoring;
+  await db.connect().begin(async (tx) => {
+    await tx`select from owners where id = 2 for update`;
+    restoring = restore({ database: db.url, runId });
+    await sleep(300);
+    await tx`select from owners where id = 1 for update`;
+  });
+  expect([(await restoring).ok, await db.ids("items")]).toEqual([true, [1, 2]]);
+});
+
+test("a partition that is set aside comes back by key, and then whole after a migration", async () => {
+  const db = await setup(`create table items (id int, at date, primary key (id, at)) partition by range (at);
+    create table old partition of items for values from ('2020-01-01') to ('2021-01-01');
+    create table new partition of items for values from ('2021-01-01') to (maxvalue); insert into items select n, '2020-05-05' from generate_series(1, 3) n`);
+  const { runId, partitionsDropped } = await db.run(
+    undoable({ actions: [{ delete: { partitions: "drop" } }] }),
+  );
+  await restore({ database: db.url, runId, keys: ['["2", "2020-05-05"]'] });
+  expect([partitionsDropped, await db.ids("items")]).toEqual([1, [2]]);
+
+  await db.sql`alter table items alter id type bigint, add note text default 'x'`;
+  expect([(await restore({ database: db.url, runId })).ok, await db.ids("items")]).toEqual([
+    true,
+    ["1", "2", "3"],
+  ]);
+});
