@@ -28,6 +28,8 @@ export interface Change {
   follows?: boolean;
   /** The set-aside partition that these rows were moved out of, and which a restore attaches for them. */
   aside?: number;
+  /** Of such rows: the last record that had been made when the partition was set aside, which gives their place in time. */
+  since?: number;
   /** Columns that a migration took from that partition while it was aside. Without them, the rows are not restored. */
   lost?: string[];
   /** Of rows that wait for an archive: the type of each column, and the day on which they were deleted. */

@@ -11,7 +11,8 @@ import { isDatabaseStep } from "../rule/rule.ts";
 import { isOf } from "../state/runs.ts";
 import { asideTables } from "../state/schema.ts";
 import type { IndexDefinition, PartitionOrigin, RunPolicyId } from "../state/types.ts";
-import { changeTo, withDeclaredLinks } from "./change.ts";
+import { changeTo, storedColumns, withDeclaredLinks } from "./change.ts";
+import { lastRecord } from "./waiting.ts";
 /* A partition that undo or an archive still needs waits, detached, in the retention schema. */
 
 export type AsideRecord = typeof asideTables.$inferSelect;
@@ -30,10 +31,6 @@ export const isSetAside = (rule: Rule): boolean => rule.policy.undo !== undefine
 export const detaching = (partition: Attached): SQL =>
   sql`alter table ${qualified(partition.parent)} detach partition ${qualified(partition)}`;
 
-/**
- * Detaches the partition. It loses its foreign keys, which would block deletes in other tables, and the checks that it
- * inherits. Only its own keys are recorded, since its table may have others by the time of a restore.
- */
 export const asideName = ({ id }: Pick<AsideRecord, "id">): string => `retention.aside_${id}`;
 
 /** `table` is a `regclass`. */
@@ -75,7 +72,8 @@ export async function setAside(
     policy: { undo },
   } = rule;
   const self = sql`${oid}::text::oid`;
-  const [keys, indexes, [own]] = await Promise.all([
+  const [since, keys, indexes, [own]] = await Promise.all([
+    lastRecord(tx),
     tx.rows<
       PartitionOrigin["keys"][number]
     >(sql`select conname as name, pg_get_constraintdef(oid) as definition
@@ -96,7 +94,7 @@ export async function setAside(
       origin: {
         table: { schema: table.schema, name: table.name },
         ...{ schema, name: oldName, parent, bound, keys, ...own },
-        change: withDeclaredLinks(graph, changeTo(table, "delete", table.columns)),
+        change: { ...withDeclaredLinks(graph, changeTo(table, "delete", storedColumns(table))), since },
         key: table.key,
         indexes: indexes.map((index) => index.name),
         dropped: indexes.map(({ name: _name, ...index }) => index),

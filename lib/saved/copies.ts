@@ -45,7 +45,7 @@ export async function readCopies(
     return found && catalog.table(found.oid);
   }
   const layouts = await tx.rows<{ change: Change; ids: string[] }>(sql`
-    select change - '{root,follows,archive,source,belongsTo}'::text[] as change, json_agg(id::text) as ids from ${undoChanges}
+    select change - '{root,follows,archive,source,belongsTo,since}'::text[] as change, json_agg(id::text) as ids from ${undoChanges}
     where ${isWanted} and ${HAS_ROWS}
     group by 1`);
   const partitions = await tx.rows<AsidePartition>(sql`

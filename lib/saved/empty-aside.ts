@@ -104,7 +104,7 @@ async function move(
   which: SQL,
 ): Promise<void> {
   if ((await countUpTo(tx, table, which, 1)) === 0) return;
-  const swept = sweptDeletion(table, true);
+  const swept = sweptDeletion(table, isArchived);
   const [{ types = [] } = {}] = await layoutsOf(tx, [swept.change]);
   const change = changeOfAside(record, swept.change.columns);
   const { kind, schema, table: name, columns } = change;

@@ -22,9 +22,10 @@ const IS_LIVE = sql`expires_at > now()`;
 
 /** Of every run: those that have not expired and still have rows, the latest first. */
 export const readRecords = (tx: Transaction): Promise<UndoRecord[]> =>
-  tx.rows(sql`select id, run_id as "runId", policy, change, place as batch
-    from (select *, max(id) over (partition by run_id, batch) as place from ${undoChanges} where ${IS_LIVE}) as live
-    where ${HAS_ROWS} order by place desc, id desc`);
+  tx.rows(sql`select id, run_id as "runId", policy, change, dense_rank() over (
+      order by coalesce((change ->> 'since')::bigint, case when change -> 'aside' is null then last else 0 end), last) as batch
+    from (select *, max(id) over (partition by run_id, batch) as last from ${undoChanges} where ${IS_LIVE}) as live
+    where ${HAS_ROWS} order by 5 desc, id desc`);
 
 /** Each policy of the run that can be restored, with a record of its own table if it has one. */
 export const restorablePolicies = (

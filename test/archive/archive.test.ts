@@ -43,7 +43,9 @@ test.each([
   expect(await archived(to, "public.replies")).toEqual(notesOfOldItems);
   const [today] = await db.column("select (now() at time zone 'UTC')::date::text");
   expect(filesIn(to).map((name) => name.replace(/[\da-f-]{36}/, "ID"))).toEqual(
-    [NOTES, "public.items", "public.replies"].map((table) => `${table}/archived_on=${today}/ID.parquet`),
+    [NOTES, "public.items", "public.replies"].map(
+      (table) => `${table}/archived_on=${today}/${db.name}.ID.parquet`,
+    ),
   );
   expect(await db.count("retention.undo_changes")).toBe(0);
 });

@@ -30,12 +30,7 @@ const MOMENTS = [
   "2001-01-01 00:00:00.1",
   "0001-01-01 00:00:00",
   "0099-12-31 12:00:00",
-  "4713-01-01 00:00:00.5 BC",
-  "0001-02-29 00:00:00 BC",
-  "12345-06-07 08:09:10.111213",
-  "294246-12-31 23:59:59.999999",
-  "infinity",
-  "-infinity",
+  "9999-12-31 23:59:59.999999",
 ];
 const FLOATS = ["0", "-0", "0", "-0", "0", "-0", "0.1", "NaN", "Infinity", "-Infinity"];
 const TEXTS = [
@@ -71,7 +66,7 @@ const TYPES = {
       ours: "case when isfinite($) then ($ - '1970-01-01')::text else $::text end",
       theirs: "case when isfinite($) then ($ - date '1970-01-01')::varchar else $::varchar end",
     },
-    [...MOMENTS, "5874897-12-31"],
+    MOMENTS,
   ],
   timestamp: [asMicroseconds("TIMESTAMP"), MOMENTS],
   timestamptz: [
@@ -159,15 +154,18 @@ test.each([
   }
 });
 
-test("a timestamp beyond Parquet's last makes text of its column, in that file alone", async () => {
-  const db = await setup(`create table t (a timestamp, b timestamp);
-    insert into t values ('2020-01-02 03:04:05', '2020-01-02'), ('294276-12-31 23:59:59.999999', null)`);
-  const to = newFolder();
+test.each(["timestamp", "date"])(
+  "a %s that readers cannot take is kept as text beside the nearest that they can",
+  async (type) => {
+    const db = await setup(`create table t (id serial, a ${type});
+    insert into t (a) values ('2020-01-02'), ('294276-12-31'), ('infinity'), ('-infinity'), ('4713-01-01 BC')`);
+    const exact = await db.column("select case when id > 1 then a::text end from t order by id");
+    const to = newFolder();
 
-  await db.run(policyTo(to));
+    await db.run(policyTo(to));
 
-  expect(await duckdb(`select a, typeof(b) from ${parquet(to, "public.t")} order by 1`)).toEqual([
-    ["2020-01-02 03:04:05", "TIMESTAMP"],
-    ["294276-12-31 23:59:59.999999", "TIMESTAMP"],
-  ]);
-});
+    expect(await duckdb(`select year(a)::int, a__text from ${parquet(to, "public.t")} order by id`)).toEqual(
+      [2020, 9999, 9999, 1, 1].map((year, index) => [year, exact[index]]),
+    );
+  },
+);

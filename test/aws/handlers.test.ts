@@ -322,7 +322,9 @@ test("under a publication, neither a consumer nor a deployment migrates until th
       kind: "refused",
       cause: expect.stringMatching(/everything/),
     });
-    await expect(migrate({ RequestType: "Update" }, context())).rejects.toThrow('MigratedTo: "9999-note"');
+    await expect(migrate({ RequestType: "Create" }, context())).rejects.toThrow('MigratedTo: "9999-note"');
+    // An update may be part of a rollback, so it must not fail.
+    await expect(migrate({ RequestType: "Update" }, context())).resolves.toBeDefined();
 
     jest.replaceProperty(process, "env", { ...process.env, SUBSCRIBERS_MIGRATED_TO: "9999-note" });
     await migrate({ RequestType: "Update" }, context());

@@ -18,7 +18,7 @@ export function readable(value) {
   return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, readable(inner)]));
 }
 
-const withoutHash = (id) => id.replace(/[0-9A-F]{8}$/, "");
+const withoutHash = (id) => id.replace(/[0-9A-F]{8}$/, "").replace(/(?<=Schema)[0-9a-f]+$/, "");
 
 /** A synthesised stack, whose resources are found by their logical ids without the hash. */
 export function inspect(assembly, stack) {

@@ -30,11 +30,11 @@ test("odd names, partitions, other schemas and epoch numbers all pass check", as
     create schema audit;
     create table audit.events ("createdAt" bigint, view_count bigint);
     insert into audit.events values (1700000000000, 1700000000);
-    create table "Order" ("select" timestamptz, "null" date);
-    create table "1e3" ("true" timestamptz);
-    create table "a: {b}, #c'""" ("x\ny: }" timestamp, "z\n#" date);
-    create table "dotted.name" (at date);
-    create table "日本語" ("作成" timestamptz);
+    create table "Order_log" ("select" timestamptz, "null" date);
+    create table "1e3_log" ("true" timestamptz);
+    create table "a: {b}, #c'""_log" ("x\ny: }" timestamp, "z\n#" date);
+    create table "dotted.name_log" (at date);
+    create table "日本語_log" ("作成" timestamptz);
     create table undated (id int, response_time int);
     insert into undated values (1, 250);
     create table schema_migrations (inserted_at timestamptz);
@@ -44,7 +44,15 @@ test("odd names, partitions, other schemas and epoch numbers all pass check", as
 
   expect(json.policies[0]).toMatchObject({ name: "events", table: "events", column: "created_at" });
   expect([...json.policies, ...json.skipped].map(({ table }) => table).sort()).toEqual(
-    ["1e3", "Order", `a: {b}, #c'"`, "audit.events", "dotted.name", "events", "日本語"].sort(),
+    [
+      "1e3_log",
+      "Order_log",
+      `a: {b}, #c'"_log`,
+      "audit.events",
+      "dotted.name_log",
+      "events",
+      "日本語_log",
+    ].sort(),
   );
   expect(json.policies.length).toBeGreaterThanOrEqual(6);
   expect(readFileSync(config, "utf8")).toContain("age: { column: createdAt, unit: milliseconds }");
@@ -62,10 +70,9 @@ test("a database with no suitable table gets a file that passes too", async () =
 
 test("a role that may only read gets a file that passes, less the tables that hide rows from it", async () => {
   const project = await createProject(`${sessions(5, 5)}
-    create table secrets (created_at timestamptz);
-    alter table secrets enable row level security`);
+    create table tokens (created_at timestamptz); alter table tokens enable row level security`);
   const reader = await project.asRole("grant select on all tables in schema public to ROLE");
-  expect((await reader("init")).stdout).toMatch(/Left out secrets: .*row-level security/i);
+  expect((await reader("init")).stdout).toMatch(/Left out tokens: .*row-level security/i);
   expect((await reader("check")).code).toBe(0);
 });
 

@@ -115,12 +115,8 @@ test("for an erasure it shows what would go, change, stay or hold it, and asks f
 
   expect(code).toBe(0);
   expect(stdout).toContain("erase: id = 1 of users would be erased on request");
-  expect(stdout).toContain(`
-  also       2 rows of posts deleted
-             └ 2 rows of comments deleted
-             1 row of orders updated
-  retained   1 row of invoices: Tax law
-`);
+  expect(stdout).toMatch(/comments +deleted +2 .*\n.*orders +changed +1 .*\n.*posts +deleted +2 /);
+  expect(stdout).toMatch(/retained +1 row of invoices: Tax law/);
   expect((await cli("plan", "--key", "2")).stdout).toMatch(/would be held[\s\S]*on_hold \(Litigation\)/);
   expect(await count("posts")).toBe(4);
   expect(await count("pg_namespace where nspname = 'retention'")).toBe(0);
@@ -160,14 +156,14 @@ test.each([
   expect(await cli("plan", ...flags)).toMatchObject({ code: 2, stderr: expect.stringContaining(cause) });
 });
 
-test("--at moves the policy's clock and not the now() of its SQL, says so, and suggests no run", async () => {
+test("--at moves the policy's clock and the now() of its SQL, says so, and suggests no run", async () => {
   const { cli, config, url } = await createProject(
     sessions(2, 5),
     sessionsPolicy("where: id <> -1 or now() > '2100-01-01'"),
   );
   const { stdout } = await cli("plan", "--at", "2200-01-31 07:00+07:00");
-  expect(stdout).toContain("6 rows to delete");
-  expect(stdout).toMatch(/as if it were 2200-01-31 00:00 UTC.*now\(\) is unchanged/);
+  expect(stdout).toContain("7 rows to delete");
+  expect(stdout).toContain("as if it were 2200-01-31 00:00 UTC");
   expect(stdout).not.toContain("pg-retention run");
 
   const options = { config, database: url };

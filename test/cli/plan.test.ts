@@ -74,14 +74,13 @@ test("--sql prints the statements", async () => {
   expect((await cli("plan", "--sql")).stdout).toMatch(/delete from .*"sessions"/i);
 });
 
-test("--sql prints no lock for a protected batch that takes none", async () => {
+test("--sql prints the statement that takes no lock before those that stand in for it", async () => {
   const { cli } = await createProject(
-    `${sessions(5, 5)}; create table pins (session int references sessions on delete cascade)`,
+    `${sessions(5, 5)}; create table pins (session int references sessions on delete cascade); analyze`,
     sessionsPolicy("keep: [{ related: pins }]"),
   );
   const { stdout } = await cli("plan", "--sql");
-  expect(stdout).toMatch(/REPEATABLE READ[\s\S]*delete from/);
-  expect(stdout).not.toContain("for update");
+  expect(stdout.slice(0, stdout.indexOf("for update"))).toMatch(/repeatable read[\s\S]*delete from/i);
 });
 
 test("a disabled policy can be previewed without switching it on", async () => {

@@ -58,7 +58,8 @@ test("init --erasure prints a file that passes check and erases, by a key of sev
   expect((await cli("erase", "[1, 1]", "--json")).json.receipts).toMatchObject([
     { key: '["1","1"]', status: "complete" },
   ]);
-  expect(await Promise.all(['"People"', "notes", "keys", "log", "mail"].map(count))).toEqual([1, 1, 1, 1, 1]);
+  // `mail` has only a part of the key, so its rows could be those of another organisation.
+  expect(await Promise.all(['"People"', "notes", "keys", "log", "mail"].map(count))).toEqual([1, 1, 1, 1, 2]);
   expect(await cli("init", "--erasure", "log")).toMatchObject({
     code: 2,
     stderr: expect.stringContaining("no primary key"),

@@ -78,12 +78,17 @@ describe("undo records that no longer fit their table", () => {
     expect(statuses).toEqual(["complete", "incomplete", "not-found"]);
   });
 
-  test.each([
-    ["a link that was dropped", "delete", "drop user_id"],
-    ["a key that was renamed", { set: { address: null } }, "rename id to number"],
-  ])("leave it incomplete where the person is behind %s", async (_, action, change) => {
-    const { options, sql } = await afterRun(SHOP, DELETE_ALL, { table: "orders", actions: [action] });
-    await sql.unsafe(`alter table orders ${change}`);
+  test("lose the old values of a row whose key was renamed, since the link still finds them", async () => {
+    const other = { table: "orders", actions: [{ set: { address: null } }] };
+    const { options, sql, count } = await afterRun(SHOP, DELETE_ALL, other);
+    await sql`alter table orders rename id to number`;
+    expect(await eraseOne(options, 1)).toMatchObject({ status: "complete", copies: 1 });
+    expect(await count("retention.undo_rows where before::text like '%Ann%'")).toBe(0);
+  });
+
+  test("leave it incomplete where the person is behind a link that was dropped", async () => {
+    const { options, sql } = await afterRun(SHOP, DELETE_ALL, { table: "orders" });
+    await sql`alter table orders drop user_id`;
     expect(await eraseOne(options, 1)).toMatchObject({
       causes: [expect.stringContaining("cannot be searched")],
     });
@@ -198,7 +203,7 @@ test("another policy's progress on a large row goes with the row, since it names
 
 test.each([
   ["users", { set: { note: { sql: "md5(note)" }, erased_at: "now()" } }],
-  ["orders", { set: { note: { sql: "'erased'" }, erased_at: "now()" }, related: "orders" }],
+  ["orders", { set: { note: { sql: "md5(note)" }, erased_at: "now()" }, related: "orders" }],
 ])("a stamp in %s from before the request is no sign that a { sql } value was set", async (table, action) => {
   const { options, sql, count } = await project(
     `create table users (id int primary key, note text, erased_at date);
@@ -245,7 +250,7 @@ test("a retained row keeps its object, also one that a deleted row names", async
   }
 });
 
-test("the receipt lists rows that still refer to the person because no action's where matches them", async () => {
+test("rows that no action's where matches keep the request open, and are named", async () => {
   const { options, ids } = await project(
     `create table users (id int primary key, name text);
     create table posts (id int primary key, user_id int references users, state text);
@@ -260,13 +265,7 @@ test("the receipt lists rows that still refer to the person because no action's 
       ],
     },
   );
-  const { status, tables } = await eraseOne(options, 1);
-  expect([status, await ids("posts")]).toEqual(["complete", [2, 3, 4, 5]]);
-  expect(tables).toContainEqual(
-    expect.objectContaining({
-      deleted: 1,
-      retained: 3,
-      reason: expect.stringMatching(/Tax law.*no action's where/),
-    }),
-  );
+  const { status, causes } = await eraseOne(options, 1);
+  expect([status, await ids("posts")]).toEqual(["incomplete", [2, 3, 4, 5]]);
+  expect(causes).toEqual([expect.stringContaining("No action's where matches 2 rows of public.posts")]);
 });

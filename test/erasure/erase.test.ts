@@ -205,7 +205,7 @@ describe("rows with no foreign key", () => {
       { tables },
     );
     const receipt = await eraseOne(options, 1);
-    expect(receipt.status).toBe("complete");
+    expect(receipt).toMatchObject({ status: "complete", causes: [] });
     expect(receipt.tables).toEqual(
       expect.arrayContaining([
         row("events", { deleted: 2 }),
@@ -237,7 +237,7 @@ describe("undo records", () => {
   async function afterRun(erasure, other, rest = {}, schema = SHOP) {
     const db = await project(schema, erasure, {
       ...rest,
-      policies: { other: { ...OLD, overrides: ["p"], ...other } },
+      policies: { other: { ...OLD, overrides: ["erase"], ...other } },
     });
     const { runId } = await run(db.options);
     const restored = async () => {

@@ -114,6 +114,6 @@ test("importing the library loads neither the CDK nor an AWS client", () => {
     encoding: "utf8",
   });
   expect(output.trim()).toBe(
-    "RetentionError,approve,check,coverage,coverageMarkdown,erase,migrate,pause,plan,planMarkdown,receipts,restore,resume,run,stats,status,toPrometheus",
+    "RetentionError,approve,check,coverage,coverageMarkdown,erase,history,historyMarkdown,migrate,pause,plan,planMarkdown,receipts,restore,resume,run,stats,status,toPrometheus",
   );
 });

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { jest } from "@jest/globals";
 import { parsePolicyObject } from "../../lib/actions/index.ts";
 import { approve, restore, resume, run } from "../../lib/index.ts";
 import { AwsError } from "../../local/aws/service.ts";
@@ -94,7 +95,9 @@ describe("it stays", () => {
     await ageMarks(db.sql, "8 days");
     let acting;
     await db.runWith(sweep(), async (statement) => {
-      if (statement.includes("pg_try_advisory_xact_lock_shared")) await (acting ??= act(db));
+      if (!statement.includes("pg_try_advisory_xact_lock_shared")) return;
+      acting ??= act(db);
+      await acting;
     });
     expect([acting !== undefined, db.strays()]).toEqual([true, ["up/stray"]]);
   });

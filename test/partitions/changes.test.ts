@@ -1,6 +1,5 @@
 import { run } from "../../lib/index.ts";
 import { oldItems, setup } from "../support/engine.ts";
-import { saying } from "../support/guarantees.ts";
 
 const dropping = (more = {}) => ({ ...oldItems, actions: [{ delete: { partitions: "drop" } }], ...more });
 const undoable = dropping({ undo: "1 day" });
@@ -68,14 +67,12 @@ describe("a partition that is set aside", () => {
     expect(await db.count("p0")).toBe(10);
   });
 
-  test("stays aside while a column has another name, and restore names it", async () => {
-    const db = await setup(partitioned());
+  test("comes back row by row where a column has another name", async () => {
+    const db = await setup(partitioned("update items set size = 3"));
     const { runId } = await db.run(undoable);
     await db.sql`alter table items rename size to weight`;
-    expect(await db.restore(runId)).toMatchObject({
-      conflicts: 10,
-      conflictDetails: [saying('column "size"')],
-    });
+    expect(await db.restore(runId)).toMatchObject({ conflicts: 0 });
+    expect(await db.count("p0 where weight = 3")).toBe(10);
   });
 });
 

@@ -136,16 +136,17 @@ test("a large partition counts by its estimate, against the guard too", async ()
   expect(await db.run(dropping({ guard: false }))).toMatchObject({ rows: 1016, rowsEstimated: 1000 });
 });
 
-test("while the table stays locked the run is behind, and says why", async () => {
+test("while the table stays locked its rows go one by one, and the run says why", async () => {
   const db = await setup(partitioned());
   await db.sql.begin(async (reader) => {
     await reader`select from items limit 1`;
     expect(await db.run(dropping())).toMatchObject({
-      status: "behind",
-      warnings: [saying("p0 was not dropped.*locked")],
+      status: "done",
+      rows: 26,
+      warnings: expect.arrayContaining([saying("p0 was not dropped.*locked")]),
     });
   });
-  expect(await db.run(dropping())).toMatchObject({ status: "done", rows: 26 });
+  expect(await db.run(dropping())).toMatchObject({ status: "done", rows: 0, partitionsDropped: 2 });
 });
 
 describe("with undo", () => {
@@ -176,14 +177,15 @@ describe("with undo", () => {
     expect(await db.count("items")).toBe(42);
   });
 
-  test("one that cannot come back stays aside, and restore says why", async () => {
+  test("one that cannot be attached comes back row by row, and restore names the rows that cannot", async () => {
     const db = await setup(partitioned());
     const { runId } = await db.run(undoable);
     await db.sql.unsafe("delete from items where owner = 1; delete from owners where id = 1");
-    expect((await db.restore(runId)).conflictDetails[0]).toMatch(
-      /partition p0, now retention.aside_1.*foreign key/,
-    );
-    expect(await db.count("retention.aside_1")).toBe(10);
+    expect((await db.restore(runId)).conflictDetails[0]).toMatch(/for the row with key.*foreign key/);
+    expect(await db.count("p0")).toBe(5);
+    await db.sql`insert into owners values (1)`;
+    expect(await db.restore(runId)).toMatchObject({ conflicts: 0 });
+    expect(await db.count("p0")).toBe(10);
   });
 
   test("it is dropped when the undo period is over", async () => {

@@ -131,7 +131,7 @@ test.each([
 
 test("a flood of problems is cut short", () => {
   const problems = problemsIn(
-    `policies:\n${Array.from({ length: 100 }, (_, n) => `  p${n}: {}`).join("\n")}`,
+    `policies:\n${Array.from({ length: 100 }, (_, n) => `  p${n}: { a: 1 }`).join("\n")}`,
   );
 
   expect([problems.length, problems.at(-1)]).toEqual([101, "and 100 more problems."]);

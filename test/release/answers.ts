@@ -10,6 +10,8 @@ const VARYING =
   /At$|[dD]urationMs$|^(now|at|since|date|overdueSeconds|message|remedy|warnings|sql|strategy)$/;
 
 function steady(key, value) {
+  // An error now begins with the name of its trigger.
+  if (typeof value === "string" && value.includes("in trigger")) return value.replace(/in trigger .*?, /, "");
   const isNewId =
     typeof value === "string" && /^[0-9a-f-]{36}$/.test(value) && !Object.values(RUNS).includes(value);
   if (value === null || value === undefined || !(isNewId || VARYING.test(key))) return value;

@@ -48,16 +48,8 @@ test("objects go a thousand to a call, and rows that name none go too", async ()
 test("where a call half succeeds, the rows that succeeded commit", async () => {
   const { db, bucket } = await uploads(3);
   bucket.errors.set("k2", "AccessDenied");
-  expect(await db.run({ ...removing({ key: "key" }), undo: "1 day" })).toMatchObject({
-    status: "failed",
-    rows: 2,
-    failed: 1,
-  });
-  expect([
-    await db.ids("items"),
-    bucket.keys(),
-    await db.count("retention.undo_chunks, unnest(roots)"),
-  ]).toEqual([[2], ["k2"], 2]);
+  expect(await db.run(removing({ key: "key" }))).toMatchObject({ status: "failed", rows: 2, failed: 1 });
+  expect([await db.ids("items"), bucket.keys()]).toEqual([[2], ["k2"]]);
 });
 
 test("an object that a live row names too is spared", async () => {

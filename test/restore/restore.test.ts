@@ -38,14 +38,17 @@ test("restore pauses the policy, survives an added column, and can be run twice"
   expect(await db.column("select kind from items")).toEqual(["new", "new"]);
 });
 
-test("a renamed column is refused rather than lost", async () => {
-  const db = await setup(items(1, 0, "note text default 'mine'"));
+test("a renamed column is followed, and a dropped one is a conflict until it is back", async () => {
+  const db = await setup(items(1, 0, "note text default 'mine', size int default 7"));
   const { runId } = await db.run(undoable);
-  await db.sql`alter table items rename note to remark`;
-  await expect(db.restore(runId)).rejects.toThrow(/Column "note" of "items" no longer exists/);
-  await db.sql`alter table items rename remark to note`;
+  await db.sql.unsafe("alter table items rename note to remark; alter table items drop size");
+  expect(await db.restore(runId)).toMatchObject({
+    conflicts: 1,
+    conflictDetails: [expect.stringContaining('column "size" of "items" no longer exists')],
+  });
+  await db.sql`alter table items add size int`;
   await db.restore(runId);
-  expect(await db.column("select note from items")).toEqual(["mine"]);
+  expect(await db.column("select remark || size from items")).toEqual(["mine7"]);
 });
 
 test("a newer row is not overwritten, nor handed the old one's children, until it is out of the way", async () => {

@@ -2,9 +2,10 @@
  * Draws a policy file for a schema. It is written as a newcomer would write it, with no `overrides`, `timezone` or
  * `derived`. `mend` adds those only once a run has asked for them, so a run that fails to ask is caught losing rows.
  */
+
 import { range } from "../support/engine.ts";
 import { EXPIRY_DAYS, restricts } from "./schema.ts";
-import { atticOf } from "./sql.ts";
+import { atticOf, totalsOf } from "./sql.ts";
 
 export const CONDITIONS = { pinned: "pinned", held: "held_until > now()", closed: "closed" };
 
@@ -78,6 +79,25 @@ function drawActions(random, schema, { name, layout }) {
       },
     },
   ];
+}
+
+export const rollupOf = ({ actions }) => actions.find((action) => action.rollup)?.rollup;
+
+/** Has some policies choose or date their rows by related ones, or add them up before they go. */
+export function withForms(random, schema, file) {
+  for (const policy of Object.values(file.policies)) {
+    const related = drawRelated(random, schema, policy.table);
+    const deletion = deleteOf(policy);
+    if (related && !deletion?.gradually && !deletion?.partitions && random.chance(0.3)) {
+      if (random.chance(0.5)) policy.where = { ...related, where: CONDITIONS.closed };
+      else policy.age = { ...related, column: "at" };
+    }
+    if (deletion && !policy.undo && ![deletion.with].flat().includes(policy.table) && random.chance(0.25))
+      policy.actions.splice(-1, 0, {
+        rollup: { into: totalsOf(policy.table), by: { uid: "uid" }, count: "n" },
+      });
+  }
+  return file;
 }
 
 const cascadesIntoItself = ({ links }, table: string) =>

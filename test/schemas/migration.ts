@@ -48,7 +48,8 @@ function relink({ random, schema, table }, fits, onDelete: string) {
   };
 }
 
-export function drawMigration(random, schema, file) {
+/** The kinds take turns by `number`, where the schema allows. */
+export function drawMigration(random, schema, file, number: number) {
   const policy = Object.keys(file.policies).find((name) => deleteOf(file.policies[name]));
   if (!policy) return undefined;
   const { table, pace } = file.policies[policy];
@@ -56,9 +57,11 @@ export function drawMigration(random, schema, file) {
     const change = MIGRATIONS[kind]({ random, schema, file, table });
     return change ? { kind, schema: change.schema, sql: script(change.statements) } : [];
   });
-  // Few schemas have a column that lacks its key, so that chance is always taken.
+  const wanted = Object.keys(MIGRATIONS)[number % Object.keys(MIGRATIONS).length];
   const chosen =
-    possible.find(({ kind }) => kind === "a new cascade") ?? random.pick([...possible.slice(2), ...possible]);
+    possible.find(({ kind }) => kind === wanted) ??
+    possible.find(({ kind }) => kind === "a new cascade") ??
+    random.pick(possible);
   // Without a batch size, these few rows would all go in the first batch.
   return { ...chosen, policy, after: pace ? "its first batch" : "it has counted" };
 }

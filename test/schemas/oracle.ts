@@ -2,8 +2,9 @@
  * Judges a run by the tables before and after it, the file, and the run's report. It knows nothing of the engine.
  * Each check gives the rows or tables that break it, so a new promise is one more entry in a list.
  */
+
 import { COUNT_CHECKS } from "./counts.ts";
-import { copyOf, deleteOf } from "./file.ts";
+import { copyOf, deleteOf, rollupOf } from "./file.ts";
 import { difference, JUST_STAMPED } from "./observe.ts";
 import {
   bindingKeeps,
@@ -45,6 +46,14 @@ const STEP_CHECKS = {
   "a row went without its copy": (step) =>
     step.gone.filter((row) => copiesOwed(step, row).some((copy) => !isCopied(step, row, copy))),
 
+  "a row went, and is not in the totals just once": ({ policy, gone, reasons, after }) =>
+    gone.filter(
+      ({ id, values }) =>
+        rollupOf(policy) &&
+        reasons.get(id) === "expired" &&
+        after.get(`${rollupOf(policy).into} ${values.uid}`)?.values.n !== "1",
+    ),
+
   "a row refers to one that went": ({ schema, before, after }) =>
     [...after.values()].filter((row) =>
       referencesOf(schema, row, before).some(
@@ -82,7 +91,10 @@ function mayChange({ file, policy, schema, before, after }, { row, now }, column
 
 function mayInsert({ policy, schema, before, after, changed }, { table, values }) {
   const went = (id) => before.has(id) && !after.has(id);
-  if (table !== "history") return table === copyOf(policy)?.into && went(`${policy.table} ${values.uid}`);
+  if (table !== "history")
+    return (
+      [copyOf(policy)?.into, rollupOf(policy)?.into].includes(table) && went(`${policy.table} ${values.uid}`)
+    );
   const source = `${values.source} ${values.source_uid}`;
   return (
     schema.triggers.some(

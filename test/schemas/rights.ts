@@ -56,13 +56,24 @@ export const bindingKeeps = (file, name: string, table: string) => [
   ...rivalsOf(file, name, table).flatMap((rival) => rival.keep ?? []),
 ];
 
-export const isExpired = (policy, row: Row) =>
-  row.table === policy.table &&
-  row.facts.includes(EXPIRED) &&
-  (!policy.where || row.facts.includes(policy.where));
+export function isExpired({ table, where, age }, row: Row, rows: Rows, excused = new Map()) {
+  const relatedBy = ({ related, join }) => rowsOf(rows, related).filter((other) => joins(join, other, row));
+  const dated = age?.related ? relatedBy(age).filter(({ values }) => values.at !== null) : [row];
+  const isOld = ({ facts }) => facts.includes(EXPIRED);
+  const isChosen = () =>
+    where.related
+      ? relatedBy(where).some(({ facts }) => facts.includes(where.where))
+      : row.facts.includes(where);
+  return (
+    row.table === table &&
+    dated.some(isOld) &&
+    dated.every((each) => isOld(each) || (each !== row && excused.has(each.id))) &&
+    (!where || isChosen())
+  );
+}
 
 export const isDue = (file, policy, row: Row, rows: Rows) =>
-  isExpired(policy, row) && !isKept(ownKeeps(file, policy, row.table), row, rows);
+  isExpired(policy, row, rows) && !isKept(ownKeeps(file, policy, row.table), row, rows);
 
 /**
  * Why each row may go, by its id: `expired`, as `family`, or by a `trigger`. A row has a reason only if the row above it
@@ -89,7 +100,7 @@ export function reasonsToGo(file, step: Step, mayBePartial: boolean) {
 
 function reasonFor(file, step: Step, row: Row, reasons) {
   const policy = file.policies[step.policy];
-  if (isExpired(policy, row)) return "expired";
+  if (isExpired(policy, row, step.before, reasons)) return "expired";
 
   const references = referencesOf(step.schema, row, step.before);
   const going = references.filter(({ parent }) => reasons.has(parent.id));
@@ -125,7 +136,7 @@ function isRelatedToExpired(file, { policy: name, before }: Step, row: Row, reas
   const policy = file.policies[name];
   const action = policy.actions.find(({ related }) => related === row.table);
   const isOwner = (owner) =>
-    isExpired(policy, owner) &&
+    isExpired(policy, owner, before, reasons) &&
     joins(action.join, row, owner) &&
     !isKept(ownKeeps(file, policy, owner.table), owner, before, reasons);
   return action !== undefined && rowsOf(before, policy.table).some(isOwner);

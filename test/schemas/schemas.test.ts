@@ -1,5 +1,4 @@
 import { expect, test } from "@jest/globals";
-// SCHEMA_SEEDS=300 runs that many seeds, and SCHEMA_FIRST_SEED=17 starts at that one.
 import { createDatabase } from "../support/database.ts";
 import { range } from "../support/engine.ts";
 import { mend } from "./file.ts";
@@ -7,10 +6,7 @@ import { difference } from "./observe.ts";
 import { faultsOf } from "./oracle.ts";
 import { playRun } from "./play.ts";
 import { restoreRuns } from "./restore.ts";
-import { describeWorld, SHORT_RUN, worldOf } from "./world.ts";
-
-const FIRST_SEED = Number(process.env.SCHEMA_FIRST_SEED ?? 0);
-const SEEDS = Number(process.env.SCHEMA_SEEDS ?? SHORT_RUN);
+import { describeWorld, FIRST_SEED, SEEDS, SHORT_RUN, worldOf } from "./world.ts";
 
 const outcomes = [];
 

@@ -5,6 +5,8 @@ import { cascadingTriggerSql, triggerSql } from "./triggers.ts";
 export const heirOf = (table: string) => `${table}_heir`;
 export const atticOf = (table: string) => `${table}_attic`;
 
+export const totalsOf = (table: string) => `${table}_totals`;
+
 export const script = (statements: string[]) => statements.map((statement) => `${statement};\n`).join("");
 
 /** `copied` names the tables that need an attic. */
@@ -19,6 +21,7 @@ export function schemaSql(schema, copied: string[]) {
     "create table history (uid serial, source text, source_uid int)",
     ...tables.flatMap((table) => [...tableSql(schema, table), ...rowsSql(table)]),
     ...copied.flatMap(atticSql),
+    ...tables.map(({ name }) => `create table ${totalsOf(name)} (uid int unique, n int)`),
     ...links.flatMap((link) => linkSql(schema, link)),
     ...triggers.flatMap((trigger) => triggerSql(schema, trigger)),
     ...tables

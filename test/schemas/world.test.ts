@@ -19,6 +19,8 @@ const featuresOf = (seeds: number[]) =>
         ...schema.triggers.map(({ kind, isDisabled }) => (isDisabled ? "disabled trigger" : kind)),
         ...Object.values(file.policies).flatMap((policy) => [
           ...Object.keys(policy),
+          policy.age.related && "dated by related rows",
+          policy.where?.related && "chosen by related rows",
           ...policy.actions.flatMap((action) => [
             ...Object.keys(action),
             ...Object.keys(action.delete ?? {}),

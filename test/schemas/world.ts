@@ -1,6 +1,6 @@
 import { stringify } from "yaml";
 import { seeded } from "../busy/shapes.ts";
-import { copiedTables, drawFile } from "./file.ts";
+import { copiedTables, drawFile, withForms } from "./file.ts";
 import { drawMigration } from "./migration.ts";
 import { drawSchema } from "./schema.ts";
 import { schemaSql } from "./sql.ts";
@@ -8,11 +8,16 @@ import { schemaSql } from "./sql.ts";
 /** The number of seeds in an ordinary test run. */
 export const SHORT_RUN = 24;
 
+// SCHEMA_SEEDS=300 runs that many seeds, and SCHEMA_FIRST_SEED=17 starts at that one.
+export const FIRST_SEED = Number(process.env.SCHEMA_FIRST_SEED ?? 0);
+export const SEEDS = Number(process.env.SCHEMA_SEEDS ?? SHORT_RUN);
+
 /** All that a seed fixes. Each part has a stream of its own, so a new part leaves the others as they were. */
 export function worldOf(seed: number) {
   const schema = drawSchema(seeded(`schema ${seed}`));
-  const file = drawFile(seeded(`file ${seed}`), schema);
-  const migration = seed % 2 === 1 ? drawMigration(seeded(`migration ${seed}`), schema, file) : undefined;
+  const file = withForms(seeded(`forms ${seed}`), schema, drawFile(seeded(`file ${seed}`), schema));
+  const migration =
+    seed % 2 === 1 ? drawMigration(seeded(`migration ${seed}`), schema, file, seed >> 1) : undefined;
   return { schema, file, migration, sql: schemaSql(schema, copiedTables(file)) };
 }
 

@@ -164,8 +164,11 @@ async function actOnRows(turn: Turn, groupSet: GroupSet, input: Taking): Promise
       const missed = sum([...(swept?.rows.values() ?? [])]) < rows.length;
       return { ...swept, ...(missed && { busy: rows, trouble: "busy" }) };
     }
-    const { claimed, busy } = await claim(tx, groupSet, rows);
-    return { ...(await claimed.act(recorders)), rows: claimed.counts(), busy };
+    const { claimed, busy, waiting } = await claim(tx, groupSet, rows);
+    // What this batch does may make room for the others.
+    const next =
+      claimed.size > 0 && waiting.length > 0 ? [task(takeRows, { ...input, rows: waiting })] : undefined;
+    return { ...(await claimed.act(recorders)), rows: claimed.counts(), busy, next };
   });
 }
 

@@ -69,13 +69,14 @@ export interface Claim extends Claimed {
 /**
  * Locks the rows and all that decides their fate, then tests the whole rule again in a new statement, which sees
  * every protection committed so far. `busy` are the candidates that could not be locked, or are gone.
+ * `waiting` are those for which a step has no room just now.
  */
 export async function claim(
   tx: Transaction,
   groupSet: GroupSet,
   candidates: Candidate[],
   limit?: number,
-): Promise<{ claimed: Claim; busy: Candidate[] }> {
+): Promise<{ claimed: Claim; busy: Candidate[]; waiting: Candidate[] }> {
   const method = methodOf(groupSet, limit);
   const { table, above } = groupSet.rule;
   // The parts of a large family are many and seldom move, and one that has moved is simply found again.
@@ -94,23 +95,35 @@ export async function claim(
   let rows = await recheck(tx, groupSet, locked.rows);
   if (method.blocked && rows.length > 0) rows = await without(tx, rows, method.blocked(rowSetOf(rows)));
 
-  for (const { admit } of rows.length > 0 ? method.steps : []) {
-    const admitted =
-      admit &&
-      new Set(
-        await admit(
-          tx,
-          rows.map(({ key }) => key),
-        ),
-      );
-    if (admitted) rows = rows.filter(({ key }) => admitted.has(key));
-  }
+  const waiting = await withoutRoom(tx, method, candidates, rows);
+  const left = new Set(waiting.map(({ key }) => key));
+  rows = rows.filter(({ key }) => !left.has(key));
 
   const had = new Set(locked.rows.map(({ key }) => key));
   return {
     claimed: claimOf(tx, groupSet, method, rows, locked.looseChildren),
     busy: candidates.filter(({ key }) => !had.has(key)),
+    waiting,
   };
+}
+
+async function withoutRoom(
+  tx: Transaction,
+  { steps }: Method,
+  candidates: Candidate[],
+  rows: Locked[],
+): Promise<Candidate[]> {
+  const admit = steps.find((step) => step.admit)?.admit;
+  if (!admit || rows.length === 0) return [];
+  const keys = new Set(rows.map(({ key }) => key));
+  const due = candidates.filter(({ key }) => keys.has(key));
+  const admitted = new Set(
+    await admit(
+      tx,
+      due.map(({ key }) => key),
+    ),
+  );
+  return due.filter(({ key }) => !admitted.has(key));
 }
 
 /** The same rule, for a claim that locks and tests the row but not its family, and does not act. */

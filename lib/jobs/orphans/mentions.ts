@@ -7,7 +7,7 @@ import { flowScalar } from "../../policy/scalar.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import type { Needles, Searched, Searching } from "../../postgres/search.ts";
 import { readSearched } from "../../postgres/search.ts";
-import { text, texts } from "../../postgres/sql.ts";
+import { integer, text, texts } from "../../postgres/sql.ts";
 import type { Sweep } from "./compare.ts";
 
 /* Looks for orphans in columns that nobody declared: a URL in a post, a key in a job's payload, another feature's table. */
@@ -17,6 +17,9 @@ export const MOST_NEEDLES = 20_000;
 
 /** Without its prefix, a shorter name could be anything. */
 const SHORTEST_BARE_NAME = 8;
+
+/** A key has at most 1,024 bytes, and percent-encoding makes three characters of each. */
+const LONGEST_SPELLING = 3_100;
 
 /** A name ends where the text does, or at a character that could not continue it. */
 const CONTINUES = String.raw`^([\w/%-]|\.\w)`;
@@ -39,8 +42,11 @@ export function needlesFor(prefix: string, names: string[]): Needles {
     start === ""
       ? sql`exists (select from _needles where strpos(${value}, _rest) > 0)`
       : sql`exists (
-        select from regexp_matches(${value}, ${text(`${start.replaceAll(".", "\\.")}(?=(.{1,255}.{0,255}.{0,255}.{0,255}))`)}, 'g') as _after (_tail), _lengths
-        where _length <= length(_tail[1]) and left(_tail[1], _length) in (select _rest from _needles) and substr(_tail[1], _length + 1, 2) !~ ${text(CONTINUES)})`;
+        select from (
+            select substr(${value}, (sum(length(_part) + ${integer(start.length)}) over (order by _place))::int + 1, ${integer(LONGEST_SPELLING)}) as _tail
+            from unnest(string_to_array(${value}, ${text(start)})) with ordinality as _parts (_part, _place)) as _after, _lengths
+          where _length <= length(_tail) and left(_tail, _length) in (select _rest from _needles)
+            and substr(_tail, _length + 1, 2) !~ ${text(CONTINUES)})`;
 
   return {
     definitions: [

@@ -19,6 +19,7 @@ import { RowFault, troubleOf } from "../../postgres/client/errors.ts";
 import { image } from "../../postgres/sql.ts";
 import type { AsideRecord } from "../../saved/aside.ts";
 import { asideName, asideTable, changeOfAside, readAside, readAsideTable } from "../../saved/aside.ts";
+import { storedColumns } from "../../saved/change.ts";
 import { moveAll } from "../../saved/empty-aside.ts";
 import { isAnyOf } from "../../saved/records.ts";
 import type { UndoRecord } from "../../saved/restorable.ts";
@@ -271,11 +272,12 @@ async function tableIfAttachable(
   const catalog = await readCatalog(tx);
   const aside = await readAsideTable(catalog, record);
   if (!aside) throw new RowFault("its table in the retention schema has been dropped");
-  const names = aside.columns.map(({ name }) => name);
+  const stored = storedColumns(aside);
+  const names = stored.map(({ name }) => name);
   const reversal = await reversalOf(catalog, changeOfAside(record, names));
   if (reversal.columns.some(({ name }, index) => name !== names[index])) return undefined;
 
-  const rows = sql`(select 0 as _record, 0 as _position, '' as _root, ${image("_row", aside.columns)} as _before from ${asideTable(record)} as _row)`;
+  const rows = sql`(select 0 as _record, 0 as _position, '' as _root, ${image("_row", stored)} as _before from ${asideTable(record)} as _row)`;
   const orphans = layoutsAmong((await readEntries(tx, progress, catalog)).entries).flatMap(
     ({ reversal: parent, records }) =>
       linksBetween(reversal, parent).map(

@@ -11,13 +11,13 @@ import { asTexts, isAtAny } from "../../postgres/rows.ts";
 import { aliased, all, cast, integer, list, qualified } from "../../postgres/sql.ts";
 import { findColumn } from "../binder.ts";
 import type { Claimed } from "../claimed.ts";
-import { mayMatchSeveral, sideOf } from "../pairs.ts";
+import { matching, mayMatchSeveral, sideOf } from "../pairs.ts";
 import type { GroupSet, Rule } from "../rule.ts";
 import { decidingJoins, isOutsideStep, linksOf, relatedJoin, wholeRule } from "../rule.ts";
 import { anyKeeps, keepsOn } from "./graph.ts";
 import { keptSites } from "./kept.ts";
 import type { Doomed, Family, Link } from "./links.ts";
-import { deletes, isLoose } from "./links.ts";
+import { childOf, deletes, isLoose } from "./links.ts";
 import { parentsIn, reachOnce } from "./reach.ts";
 
 /*
@@ -87,6 +87,12 @@ export async function deleteAfterthoughts(
       sql`(${list(theirs)}) in (select ${list(ours)} from json_array_elements(${values}::json) as _values)`,
       filter,
       sql`not ${anyKeeps(keepsOn([...keeps, ...retained], child))}`,
+      ...linksOf(groupSet)
+        .filter((below) => below.from === child && below.key?.enforced && below.key.onDelete === "restrict")
+        .map(
+          (below) =>
+            sql`not exists (select from ${childOf(below)} where ${matching(below.pairs, "_child", child.name)})`,
+        ),
     ]);
     const count = await tx.affect(sql`
       with _left (_oid, _tid, _xmin) as materialized (select tableoid, ctid, xmin from ${aliased(child)} where ${children})
