@@ -1,10 +1,23 @@
-import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { sum } from "../lib/core/lists.ts";
 import type { ReceiptsReport } from "../lib/core/receipts.ts";
-import { type Bench, CLI, execute, inSeconds, median, printTable, seconds, withTemplate } from "./harness.ts";
+import type { CliRun } from "./harness.ts";
+import {
+  type Bench,
+  compared,
+  execute,
+  inMegabytes,
+  inSeconds,
+  medianSeconds,
+  printTable,
+  runCli,
+  seconds,
+  withTemplate,
+} from "./harness.ts";
 
 /** Of each of the four tables below `users`. The person has a quarter of their 1,000 rows in each. */
 const ROWS = Number(process.env.ERASURE_ROWS ?? 1_000_000);
+const PEOPLE = Number(process.env.ERASURE_PEOPLE ?? 1_000);
 const OWNER = `1 + n % ${ROWS / 250}`;
 const SERIES = `generate_series(1, ${ROWS}) as n`;
 
@@ -30,6 +43,7 @@ const SCHEMA = `
 const erasure = {
   table: "users",
   onRequest: true,
+  identifiers: ["email"],
   actions: [
     { delete: { with: "all" }, related: "posts" },
     { delete: {}, related: "events", join: { user_id: "id" } },
@@ -40,32 +54,56 @@ const erasure = {
 /** A tenth of the events, none of them the person's, which the erasure must read through all the same. */
 const expiry = { table: "events", where: "id % 10 = 5", undo: "7 days", actions: ["delete"] };
 
-/** One person with 1,000 rows, by the whole command, start-up and first migration included. */
-export async function erase(bench: Bench): Promise<void> {
-  const config = join(bench.folder, "erasure.json");
-  writeFileSync(config, JSON.stringify({ policies: { erasure, expiry } }));
-  const cli = (url: string, ...words: string[]) =>
-    execute(process.execPath, [CLI, ...words, "--config", config, "--database-url", url, "--json"]);
+const CONFIG = { policies: { erasure, expiry } };
 
-  async function timed(url: string, withUndo: boolean): Promise<number> {
-    if (withUndo) await cli(url, "run");
-    return seconds(async () => {
-      const { receipts }: ReceiptsReport = JSON.parse((await cli(url, "erase", "1")).stdout);
-      const rows = receipts
-        .flatMap(({ tables }) => tables)
-        .reduce((total, each) => total + each.deleted + each.changed, 0);
-      if (rows !== 1_001) throw new Error(`The erasure reached ${rows} rows.`);
-    });
+/** Each of the people has 1,000 rows. It is the whole command, start-up and first migration included. */
+export async function erase(bench: Bench): Promise<void> {
+  async function timed(url: string, withUndo: boolean, people: number): Promise<CliRun> {
+    if (withUndo) await runCli(bench, url, CONFIG, []);
+    // The events of these people are not among those that the other policy has saved.
+    const keys = Array.from({ length: people }, (_, index) => String(1 + 2 * index));
+    const run = await runCli(bench, url, CONFIG, keys, "erase");
+    const { receipts }: ReceiptsReport = JSON.parse(run.stdout);
+    const rows = sum(receipts.flatMap(({ tables }) => tables).map((each) => each.deleted + each.changed));
+    if (rows !== 1_001 * people) throw new Error(`The erasure reached ${rows} rows.`);
+    return run;
   }
 
   const rows: string[][] = [];
   await withTemplate(bench, SCHEMA, async (onCopy) => {
-    for (const withUndo of [false, true]) {
-      const times: number[] = [];
-      for (let round = 0; round < bench.rounds; round++)
-        times.push(await onCopy(({ url }) => timed(url, withUndo)));
-      rows.push([withUndo ? `${ROWS / 10}` : "0", inSeconds(median(times))]);
+    for (const [withUndo, people] of [
+      [false, 1],
+      [true, 1],
+      [true, PEOPLE],
+    ] as const) {
+      const runs: CliRun[] = [];
+      for (let round = 0; round < (people > 1 ? 1 : bench.rounds); round++)
+        runs.push(await onCopy(({ url }) => timed(url, withUndo, people)));
+      rows.push([
+        `${people}`,
+        withUndo ? `${ROWS / 10}` : "0",
+        inSeconds(medianSeconds(runs)),
+        inMegabytes(runs),
+      ]);
     }
   });
-  printTable(["Rows in undo records", `To erase 1,000 rows from tables of ${ROWS}`], rows);
+  printTable(["People", "Rows in undo records", `To erase them from tables of ${ROWS}`, "Peak memory"], rows);
+}
+
+export async function search(bench: Bench): Promise<void> {
+  const [baselines, runs]: [number[], CliRun[]] = [[], []];
+  await withTemplate(bench, SCHEMA, (onCopy) =>
+    onCopy(async ({ url }) => {
+      for (let round = 0; round < bench.rounds; round++) {
+        const line = '"$0" --data-only "$1" | grep -ci 777777@example.com';
+        baselines.push(
+          await seconds(() => execute("sh", ["-c", line, join(bench.server.bin, "pg_dump"), url])),
+        );
+        runs.push(
+          await runCli(bench, url, CONFIG, ["--policy", "erasure", "--key", "777777", "--search"], "plan"),
+        );
+      }
+    }),
+  );
+  printTable(["pg_dump and grep", "plan --search", "Ratio", "Peak memory"], [compared(baselines, runs)]);
 }

@@ -66,7 +66,7 @@ const CASES: Case[] = [
     ) => `create table items (id int primary key, parent int references items on delete cascade, at timestamptz, pinned boolean);
       insert into items select n, nullif(n - 1, 0), '2020-01-01' from generate_series(1, ${size}) n;
       create index on items (parent);`,
-    policy: { ...OLD, undo: "1 day", keep: [{ where: "pinned" }] },
+    policy: { ...OLD, undo: "1 day", keep: [{ where: "pinned" }], actions: [{ delete: { with: "items" } }] },
   },
   {
     name: "Partitions of 200 rows, with `undo`",

@@ -70,6 +70,7 @@ export const median = (values: number[]): number => percentile(values, 0.5);
 
 export interface CliRun {
   seconds: number;
+  stdout: string;
   peakMegabytes: number;
   /** Of the policies' own tables. */
   rows: number;
@@ -89,6 +90,7 @@ export async function runCli(
   url: string,
   config: string | object,
   flags: string[],
+  verb = "run",
 ): Promise<CliRun> {
   const path = typeof config === "string" ? config : join(bench.folder, "retention.json");
   if (typeof config !== "string") writeFileSync(path, JSON.stringify(config));
@@ -96,7 +98,7 @@ export async function runCli(
     "--import",
     TELL_PEAK,
     CLI,
-    "run",
+    verb,
     "--config",
     path,
     "--database-url",
@@ -104,12 +106,18 @@ export async function runCli(
     "--json",
     ...flags,
   ];
-  let log = "";
+  let [log, stdout] = ["", ""];
   const took = await seconds(async () => {
-    log = (await execute(process.execPath, command, { maxBuffer: 2 ** 26 })).stderr;
+    // A held run and a search that finds something end with other codes, and the caller judges their answers.
+    const done = await execute(process.execPath, command, { maxBuffer: 2 ** 26 }).catch(
+      (error: { code: number; stdout: string; stderr: string }) =>
+        error.code !== 2 && verb !== "run" ? error : Promise.reject(error),
+    );
+    [log, stdout] = [done.stderr, done.stdout];
   });
   return {
     seconds: took,
+    stdout,
     peakMegabytes: Number(/VmHWM:\s+(\d+)/.exec(log)?.[1]) / 1024,
     rows: sum([...log.matchAll(/ total=(\d+)/g)].map(([, rows]) => Number(rows))),
     batchMs: [...log.matchAll(/batch=\d+ rows=\d+ ms=(\d+)/g)].map(([, ms]) => Number(ms)),
@@ -124,3 +132,16 @@ export function printTable(header: string[], rows: string[][]): void {
 export const inSeconds = (value: number): string => `${value.toFixed(value < 10 ? 2 : 0)} s`;
 
 export const inMs = (value: number): string => `${value.toFixed(value < 10 ? 1 : 0)} ms`;
+
+export const inMegabytes = (runs: CliRun[]): string =>
+  `${median(runs.map(({ peakMegabytes }) => peakMegabytes)).toFixed(0)} MB`;
+
+export const medianSeconds = (runs: CliRun[]): number => median(runs.map((run) => run.seconds));
+
+/** Cells for a baseline's time, ours, their ratio and our peak memory. */
+export const compared = (baselines: number[], runs: CliRun[]): string[] => [
+  inSeconds(median(baselines)),
+  inSeconds(medianSeconds(runs)),
+  `${(medianSeconds(runs) / median(baselines)).toFixed(2)}×`,
+  inMegabytes(runs),
+];

@@ -8,15 +8,17 @@ import { createScratch } from "../local/scratch.ts";
 import { archive } from "./archive.ts";
 import { catalog } from "./catalog.ts";
 import { deletes } from "./deletes.ts";
-import { erase } from "./erasure.ts";
+import { erase, search } from "./erasure.ts";
 import { growth } from "./growth.ts";
 import { type Bench, inSeconds, printTable } from "./harness.ts";
 import { latency } from "./latency.ts";
 import { network } from "./network.ts";
+import { orphans } from "./orphans.ts";
 import { measureQueue } from "./queue.ts";
 import { reader } from "./reader.ts";
 import { startup } from "./startup.ts";
 import { LOG_SETTINGS } from "./transactions.ts";
+import { restore, waiting } from "./undo.ts";
 import { WORKLOADS } from "./workloads.ts";
 
 /* npm run bench -- [--rounds N] [--no-loops] [PART...]. GROWTH=WORD picks some of the part "growth". */
@@ -33,7 +35,21 @@ async function queue({ server }: Bench): Promise<void> {
   printTable(["Single-row jobs", "SendMessageBatch calls", "To queue", "To consume"], rows);
 }
 
-const OTHER_PARTS = { growth, network, archive, erase, catalog, reader, latency, queue, startup };
+const OTHER_PARTS = {
+  restore,
+  waiting,
+  orphans,
+  search,
+  growth,
+  network,
+  archive,
+  erase,
+  catalog,
+  reader,
+  latency,
+  queue,
+  startup,
+};
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

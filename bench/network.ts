@@ -11,7 +11,7 @@ const TERMINATE = "X".charCodeAt(0);
 async function runThrough(
   bench: Bench,
   url: string,
-  policy: object,
+  config: object,
   flags: string[],
   delayMs = 0,
 ): Promise<CliRun & { trips: number }> {
@@ -35,7 +35,7 @@ async function runThrough(
     client.on("close", () => server.destroy());
   });
   address.port = String(await listen(relay));
-  const run = await runCli(bench, address.href, { version: 1, policies: { bench: policy } }, flags);
+  const run = await runCli(bench, address.href, config, flags);
   await once(relay.close(), "close");
   return { ...run, trips };
 }
@@ -44,30 +44,53 @@ const SMALL = `create table events (id int primary key, feed int, created_at tim
   insert into events select n, n % 10, '2020-01-01' from generate_series(1, 1000) n;
   create index on events (created_at);`;
 
+const FILE_TABLES = Array.from({ length: 8 }, (_, n) => `files_${n}`);
+const FILES = `create table owners (id int primary key); insert into owners select generate_series(1, 100);
+  ${FILE_TABLES.map(
+    (table) => `create table ${table} (owner int references owners on delete cascade, key text);
+    insert into ${table} select id, '${table}/' || id from owners;`,
+  ).join("")}`;
+
+const familyOf = (tables: number): object => ({
+  tables: Object.fromEntries(
+    FILE_TABLES.slice(0, tables).map((table) => [
+      table,
+      { resources: [{ deleteObjects: { bucket: "bench", key: "key" } }] },
+    ]),
+  ),
+  policies: { bench: { table: "owners", where: "true", guard: false, actions: ["delete"] } },
+});
+
 /** Round trips, and what they cost a backlog when the database is far away. */
 export async function network(bench: Bench): Promise<void> {
   const { policy } = backlog;
-  await withTemplate(bench, SMALL, (onCopy) =>
-    onCopy(async ({ url }) => {
-      const never = { ...policy, expire: { after: "100 years" } };
-      await runThrough(bench, url, never, []);
-      const idle = await runThrough(bench, url, never, []);
-      const scoped = await runThrough(bench, url, { ...policy, groupBy: "feed" }, ["--group", "1"]);
-      printTable(
-        ["Run", "Round trips"],
-        [
-          ["Idle", `${idle.trips}`],
-          ["One group, one batch", `${scoped.trips}`],
-        ],
-      );
-    }),
-  );
+  const fileOf = (its: object): object => ({ policies: { bench: its } });
+  const never = { ...policy, expire: { after: "100 years" } };
+  const forty = { policies: Object.fromEntries(Array.from({ length: 40 }, (_, n) => [`p${n}`, never])) };
+  const cases: [name: string, config: object, flags: string[]][] = [
+    ["Idle", fileOf(never), []],
+    ["--due, with 40 policies and none due", forty, ["--due"]],
+    ["One group, one batch", fileOf({ ...policy, groupBy: "feed" }), ["--group", "1"]],
+    ["Resources in four tables", familyOf(4), []],
+    ["Resources in eight tables", familyOf(8), []],
+  ];
+  const trips: string[][] = [];
+  for (const [name, config, flags] of cases) {
+    bench.aws.s3.createBucket("bench");
+    await withTemplate(bench, SMALL + FILES, (onCopy) =>
+      onCopy(async ({ url }) => {
+        await runThrough(bench, url, forty, []);
+        trips.push([name, `${(await runThrough(bench, url, config, flags)).trips}`]);
+      }),
+    );
+  }
+  printTable(["Run", "Round trips"], trips);
 
   const [near, far]: [(CliRun & { trips: number })[], CliRun[]] = [[], []];
   await withTemplate(bench, backlog.schema, async (onCopy) => {
     for (let round = 0; round < bench.rounds; round++) {
-      near.push(await onCopy(({ url }) => runThrough(bench, url, policy, ["--approve"])));
-      far.push(await onCopy(({ url }) => runThrough(bench, url, policy, ["--approve"], DELAY_MS)));
+      near.push(await onCopy(({ url }) => runThrough(bench, url, fileOf(policy), ["--approve"])));
+      far.push(await onCopy(({ url }) => runThrough(bench, url, fileOf(policy), ["--approve"], DELAY_MS)));
     }
   });
   const [none, delayed] = [median(near.map((run) => run.seconds)), median(far.map((run) => run.seconds))];

@@ -173,6 +173,51 @@ function family(
   };
 }
 
+const datedByChild: Workload = {
+  name: "dated-by-child",
+  schema: `
+    create table threads (id bigint primary key, title text);
+    insert into threads select n, md5(n::text) from generate_series(1, 1000000) n;
+    create table posts (thread_id bigint not null, created_at timestamptz not null);
+    insert into posts select n, ${dated(`${oneIn(2)} or reply = 1`)} from generate_series(1, 1000000) n, generate_series(1, 2) reply;
+    create index on posts (thread_id, created_at);
+    alter table posts add foreign key (thread_id) references threads on delete cascade;`,
+  table: "threads",
+  policy: {
+    table: "threads",
+    age: { related: "posts", column: "created_at" },
+    expire: { after: "30 days" },
+    actions: ["delete"],
+  },
+  expired: "",
+  raw: "delete from threads where (select max(created_at) from posts where thread_id = threads.id) < now() - interval '30 days'",
+  hasNoLoop: true,
+};
+
+const ROLLED = events("rollup", 2_000_000, oneIn(2));
+const rollup: Workload = {
+  ...ROLLED,
+  schema: `${ROLLED.schema} create table daily (day date primary key, events bigint, bytes bigint);`,
+  policy: {
+    ...ROLLED.policy,
+    actions: [
+      {
+        rollup: {
+          into: "daily",
+          by: { day: "created_at::date" },
+          count: "events",
+          sum: { bytes: "length(payload)" },
+        },
+      },
+      "delete",
+    ],
+  },
+  raw: `with gone as (${ROLLED.raw} returning *)
+    insert into daily select created_at::date, count(*), sum(length(payload)) from gone group by 1
+    on conflict (day) do update set events = daily.events + excluded.events, bytes = daily.bytes + excluded.bytes`,
+  hasNoLoop: true,
+};
+
 const withUndo = (workload: Workload): Workload => ({
   ...workload,
   policy: { ...workload.policy, undo: "7 days" },
@@ -182,8 +227,11 @@ const withUndo = (workload: Workload): Workload => ({
 export const backlog = events("backlog", 4_000_000, oneIn(2));
 export const smallBacklog = events("small-backlog", 400_000, oneIn(2));
 
+export const undoable = withUndo(events("undo", 2_000_000, oneIn(2)));
+
 export const WORKLOADS: Workload[] = [
   backlog,
+  { ...events("ordered", 4_000_000, "n <= 2000000"), hasNoLoop: true },
   {
     ...backlog,
     name: "guarded",
@@ -196,7 +244,9 @@ export const WORKLOADS: Workload[] = [
   newest,
   { ...events("steady", 400_000, "n % 20 = 0"), guarded: true },
   { ...events("steady-large", 4_000_000, "n % 200 = 0"), guarded: true },
-  withUndo(events("undo", 2_000_000, oneIn(2))),
+  undoable,
+  datedByChild,
+  rollup,
   partitions,
   family("family", 1, 10_000, {}),
   family("family-gradually", 1, 10_000, {

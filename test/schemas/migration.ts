@@ -57,11 +57,9 @@ export function drawMigration(random, schema, file, number: number) {
     const change = MIGRATIONS[kind]({ random, schema, file, table });
     return change ? { kind, schema: change.schema, sql: script(change.statements) } : [];
   });
-  const wanted = Object.keys(MIGRATIONS)[number % Object.keys(MIGRATIONS).length];
-  const chosen =
-    possible.find(({ kind }) => kind === wanted) ??
-    possible.find(({ kind }) => kind === "a new cascade") ??
-    random.pick(possible);
+  const kinds = Object.keys(MIGRATIONS);
+  const inTurn = [...kinds.slice(number % kinds.length), ...kinds];
+  const [chosen] = inTurn.flatMap((wanted) => possible.filter(({ kind }) => kind === wanted));
   // Without a batch size, these few rows would all go in the first batch.
   return { ...chosen, policy, after: pace ? "its first batch" : "it has counted" };
 }

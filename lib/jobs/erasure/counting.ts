@@ -58,7 +58,9 @@ function countingStep(step: DatabaseStep, marks: Marks): DatabaseStep {
             ? await countWritten(claim, step, options.limit)
             : {};
       const applied = await step.apply(claim, options);
-      return { ...applied, counts: addCounts(applied.counts, counts) };
+      // Children that a trigger writes for the deleted rows are left to the second look, which marks and counts them.
+      const doomed = applied.doomed && { ...applied.doomed, parents: [] };
+      return { ...applied, doomed, counts: addCounts(applied.counts, counts) };
     },
   };
 }

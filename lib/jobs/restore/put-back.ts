@@ -235,7 +235,7 @@ async function revert(tx: Transaction, _catalog: Catalog, portion: Portion): Pro
   }>(sql`
     with ${asLeft(entry, savedOf(portion), written)},
     _wanted as materialized (
-      select _pairs._position, _oid, _tid, array[${list(entry.columns.map(wanted))}] as _before
+      select _pairs._position, _pairs._oid, _pairs._tid, array[${list(entry.columns.map(wanted))}] as _before
       from _pairs join ${aliased(table, "_row")} on ${isAt("_row", "_pairs")}),
     _reverted as (
       update ${aliased(table, "_row")} set ${list(written.map((each) => sql`${name(each.name)} = ${savedValue(sql`_wanted._before`, entry, each)}`))}
