@@ -15,7 +15,7 @@ import { readYaml } from "./yaml.ts";
 
 type Locate = PolicyFile["locate"];
 
-interface PolicyReader {
+export interface PolicyReader {
   loadPolicyFile(file: string, variables?: Variables): PolicyFile;
   parsePolicyText(text: string, file?: string, variables?: Variables): PolicyFile;
   parsePolicyObject(object: unknown, variables?: Variables): PolicyFile;

@@ -28,6 +28,6 @@ test("status --prometheus follows a policy from never run, through behind, to he
   expect(await scrape()).toMatchObject({ healthy: 1, backlog_rows: 0, 'concern{concern="behind"}': 0 });
   expect((await cli("status", "--prometheus", "--json")).code).toBe(2);
 
-  const alerted = readFileSync("docs/without-aws.md", "utf8").match(/(?<=expr: .*pg_retention_)\w+/g);
+  const alerted = readFileSync("docs/production.md", "utf8").match(/(?<=expr: .*pg_retention_)\w+/g);
   expect(Object.keys(behind).map((series) => series.split("{")[0])).toEqual(expect.arrayContaining(alerted));
 });

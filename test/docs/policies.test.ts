@@ -27,6 +27,7 @@ afterAll(() => aws.stop());
 beforeEach(() => {
   aws.rekognition.createCollection("site-lobby", [idOf("left"), idOf("here")]);
   aws.s3.createBucket("my-archive");
+Object.assign(aws.s3.createBucket("my-media"), { clock: new Date("2020-01-01") }).put("photos/named", "photos/stray");
   aws.s3
     .createBucket("my-uploads", { versioned: true })
     .put("uploads/a", "uploads/a.small", "uploads/b", "exports/1/x", "exports/1/x", "exports/10/x");
@@ -77,7 +78,9 @@ const OUTCOMES = {
   },
   "removed-posts": { [ids("reactions")]: ["to post 2", "to reply 1"] },
   "abandoned-uploads": { [ids("uploads")]: ["confirmed"], [ids("exports", "purged_at is not null")]: ["1"] },
-  "old-builds": {
+  "page-views": { "select views::int from daily_views": [2], "select count(*)::int from page_views": [1] },
+"unused-tags": { [ids("tags")]: ["new", "used"] },
+"old-builds": {
     [ids("builds", "branch = 'quiet'")]: ["quiet 1", "quiet 2", "quiet 3", "quiet 60"],
     "select count(*)::int from builds where branch = 'busy'": [51],
   },
@@ -85,7 +88,48 @@ const OUTCOMES = {
 
 const counts = ({ policies }) => policies.map(({ name, status, rows }) => ({ name, status, rows }));
 
-test.each(shown)("the policy at $place does what its plan says, once", async ({ place, code }) => {
+const waits = ({ code }) => /\b(orphans|notice|handOff):/.test(code);
+
+async function recipe(name, handlers = () => ({})) {
+  const { document: config } = parsePolicyText(shown.find(({ code }) => code.includes(`${name}:`)).code);
+  const { url, sql } = await databaseFor(config);
+  const left = async (table) => (await sql.unsafe(ids(table)).values()).flat();
+  return { sql, left, run: (more = {}) => run({ config, database: url, handlers: handlers(sql), ...more }) };
+}
+
+test("each recipe that waits has a test below", () => {
+  expect(shown.filter(waits)).toHaveLength(3);
+});
+
+test("stray-photos marks first, is then held, and deletes only what no row names", async () => {
+  const { sql, run } = await recipe("stray-photos");
+  expect((await run()).policies).toMatchObject([{ status: "done", rows: 0 }]);
+  await ageMarks(sql, "8 days");
+  expect((await run()).policies).toMatchObject([{ status: "held" }]);
+  await run({ approve: true });
+  expect(aws.s3.buckets.get("my-media").keys()).toEqual(["photos/named"]);
+});
+
+test("idle-members tells those who have lapsed, and a month later deletes those who have not come back", async () => {
+  const told = [];
+  const { sql, run, left } = await recipe("idle-members", () => ({ "warn-by-mail": ([{ email }]) => told.push(email) }));
+  await run();
+  expect([told.sort(), (await left("members")).length]).toEqual([["lapsed@example.com", "never came@example.com"], 3]);
+  await sql`insert into logins values ('lapsed', now())`;
+  await ageMarks(sql, "31 days");
+  await run();
+  expect(await left("members")).toEqual(["active", "lapsed"]);
+});
+
+test("cancelled-organisations has the handler delete the expired rows", async () => {
+  const { run, left } = await recipe("cancelled-organisations", (sql) => ({
+    "destroy-organisation": (rows) => sql`delete from organisations where id in ${sql(rows.map(({ id }) => id))}`,
+  }));
+  await run();
+  expect(await left("organisations")).toEqual(["paying"]);
+});
+
+test.each(shown.filter((block) => !waits(block)))("the policy at $place does what its plan says, once", async ({ place, code }) => {
   const { document: config, policies } = parsePolicyText(code, place);
   const { url, sql } = await databaseFor(config);
   const options = { config, database: url, approve: true, ignoreWindow: true };

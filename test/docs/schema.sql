@@ -115,6 +115,26 @@ insert into replies values (1, 2), (2, 1);
 insert into reactions
 select format('to %s %s', lower(type), id), type, id from unnest(array['Post', 'Reply']) as type, generate_series(1, 2) as id;
 
+create table photos (id text primary key, object_key text not null);
+insert into photos values ('named', 'photos/named');
+
+create table members (id text primary key, email text not null, created_at timestamptz not null);
+create table logins (member_id text not null references members on delete cascade, created_at timestamptz not null);
+insert into members select id, id || '@example.com', ago('5 years') from unnest(array['active', 'lapsed', 'never came']) as id;
+insert into logins values ('active', ago('4 years')), ('active', ago('1 day')), ('lapsed', ago('3 years'));
+
+create table organisations (id text primary key, cancelled_at timestamptz);
+insert into organisations values ('cancelled', ago('1 year')), ('paying', null);
+
+create table page_views (path text not null, seen_at timestamptz not null);
+create table daily_views (day date, path text, views bigint not null, primary key (day, path));
+insert into page_views values ('/', '2020-06-01 10:00Z'), ('/', '2020-06-01 11:00Z'), ('/', now());
+
+create table tags (id text primary key, created_at timestamptz not null);
+create table taggings (tag_id text not null references tags on delete cascade);
+insert into tags values ('used', ago('1 year')), ('unused', ago('1 year')), ('new', now());
+insert into taggings values ('used');
+
 create table readings (taken_at timestamptz not null, disputed boolean not null) partition by range (taken_at);
 create table readings_2020 partition of readings for values from ('2020-01-01') to ('2021-01-01');
 create table readings_since partition of readings default;
