@@ -47,7 +47,7 @@ const SMALL = `create table events (id int primary key, feed int, created_at tim
 const FILE_TABLES = Array.from({ length: 8 }, (_, n) => `files_${n}`);
 const FILES = `create table owners (id int primary key); insert into owners select generate_series(1, 100);
   ${FILE_TABLES.map(
-    (table) => `create table ${table} (owner int references owners on delete cascade, key text);
+    (table) => `create table ${table} (owner int primary key references owners on delete cascade, key text);
     insert into ${table} select id, '${table}/' || id from owners;`,
   ).join("")}`;
 

@@ -256,6 +256,8 @@ export interface DatabaseStep extends AnyStep {
   fromDeleted?(rows: SQL, label: string): { definitions: SQL[]; fault: SQL };
   /** It finds rows in one statement and changes them by address, so these must be locked. */
   mustLock?: Link[];
+  /** Its own statement returns all that it deletes, so undo needs no lock on its family. */
+  recordsItself?: boolean;
   /** It drops a partition in which every row has expired. */
   dropsPartitions?: boolean;
   /** What it deletes goes to the policy's archive. */

@@ -94,7 +94,7 @@ function hasGrown({ groupSet, rows, looseChildren = rowSetOf([]) }: Claimed, lin
 }
 
 /** Its children can be found from the values of their parent's row alone. */
-const isPlainKey = ({ parent, from, pairs, parentFilter, isShareable }: Link): boolean =>
+export const isPlainKey = ({ parent, from, pairs, parentFilter, isShareable }: Link): boolean =>
   !isShareable &&
   parent === from &&
   (parent.partitioned || parent.descendants.length === 0) &&

@@ -10,9 +10,12 @@ import { below, deletes, type Family, restricts } from "../../rule/family/links.
 import { readDeleted } from "../../rule/family/read.ts";
 import { isWatched, readDoomed } from "../../rule/family/watch.ts";
 import { bindJoin } from "../../rule/join.ts";
+import type { GroupSet } from "../../rule/rule.ts";
 import { type DatabaseStep, isRecorded, type Need, needsToLock } from "../../rule/rule.ts";
 import { type Homes, readHomes, recordDeletion, sweptDeletion } from "../../saved/record-deletion.ts";
 import type { DeleteDetails } from "./index.ts";
+import type { RecordedDeletion } from "./on-record.ts";
+import { deletionOnRecord } from "./on-record.ts";
 import { alongWithOf, guestsOf } from "./referred.ts";
 import { deletionOf } from "./statement.ts";
 
@@ -90,11 +93,16 @@ function stepFor(
   const { root, links } = family;
   const takesRoot = !action.related;
   const { statement, run, isPlain, mustLock, needs } = deletionOf(family, takesRoot);
+  const onRecord = takesRoot ? deletionOnRecord(family, isArchived) : undefined;
+  const recording = (groupSet: GroupSet): RecordedDeletion | undefined =>
+    isRecorded(groupSet) && !isWatched(groupSet) ? onRecord : undefined;
+  const kept = (): RowFault => new RowFault("a trigger or rule kept the row from being deleted");
   return {
     role: "remove",
     action,
     family,
     mustLock,
+    recordsItself: onRecord !== undefined,
     isArchived,
     pending: ALWAYS,
     needs: [...(takesRoot ? [{ table: root, privilege: "DELETE" as const }] : []), ...needs],
@@ -116,18 +124,23 @@ function stepFor(
           homes,
           isArchived,
         )),
-    statement: (_, rows) => statement(rows),
+    statement: (groupSet, rows) =>
+      recording(groupSet)?.statement(rows, sql`unnest(:keys) with ordinality as _keys (_key, _root)`) ??
+      statement(rows),
 
     async apply(claim, { undo }) {
       const { groupSet, size } = claim;
+      const counted = await recording(groupSet)?.run(claim, undo);
+      if (counted && counted.own < size) throw kept();
+      if (counted) return { doomed: { rows: counted.others, parents: [] } };
+
       const recorded = undo && (await recordDeletion(claim, family, takesRoot, homes, undo, isArchived));
       const mustCount = isWatched(groupSet) || (!recorded && isRecorded(groupSet));
       const doomed = mustCount
         ? await readDoomed(claim, family, takesRoot)
         : recorded && { rows: recorded, parents: [] };
       // Otherwise a row that stays would get a tombstone, or lose its files.
-      if ((await run(claim)) < size && takesRoot)
-        throw new RowFault("a trigger or rule kept the row from being deleted");
+      if ((await run(claim)) < size && takesRoot) throw kept();
       return { doomed };
     },
   };

@@ -158,8 +158,11 @@ function lockSharers(groupSet: GroupSet): Lock[] {
 export function lockedLinks(groupSet: GroupSet): Link[] {
   const { steps } = groupSet;
   const all = linksOf(groupSet);
+  const copied = steps.filter(isDatabaseStep).filter(({ recordsItself }) => !recordsItself);
   const wanted = [
-    ...(isRecorded(groupSet) ? all.filter(({ effect }) => effect !== "write" && effect !== "restrict") : []),
+    ...(isRecorded(groupSet)
+      ? linksOf({ steps: copied }).filter(({ effect }) => effect !== "write" && effect !== "restrict")
+      : []),
     ...(isWatched(groupSet) ? all.filter(deletes) : []),
     ...keptSites(groupSet).flatMap(({ links }) => links),
     ...ownershipLinks(groupSet),
