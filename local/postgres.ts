@@ -33,7 +33,7 @@ export interface LocalPostgres {
 }
 
 /** PostgreSQL refuses to run as root, so root's server runs as nobody. */
-const SERVER_USER = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
+export const SERVER_USER = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
 const NOT_DURABLE = { fsync: "off", full_page_writes: "off" };
 const PORT_ATTEMPTS = 3;
 

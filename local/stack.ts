@@ -17,7 +17,7 @@ export interface LocalStack {
   deadLetterQueue: string;
   /** What a function asked of AWS that its role does not allow. It was refused. */
   denied: (Permission & { caller: string })[];
-  /** Delivers the schedule's event for that time, and waits for the producer, but not for its jobs. */
+  /** Delivers each schedule's event for that time, and waits for the producer, but not for its jobs. */
   fireSchedule(scheduledTime?: Date): Promise<void>;
   /** What the console's "Start DLQ redrive" does. Returns the number of messages moved. */
   redrive(): Promise<number>;
@@ -156,9 +156,9 @@ function keyNeeds(template: Template, { action, resource }: Permission): Permiss
 }
 
 async function fireSchedule(template: Template, { lambda }: LocalAws, scheduledTime: Date): Promise<void> {
-  const { State, Target } = template.one("AWS::Scheduler::Schedule");
-  if (State === "DISABLED") return;
-  const input = Target.Input.replaceAll("<aws.scheduler.scheduled-time>", scheduledTime.toISOString());
-  lambda.invokeLater(nameOf(Target.Arn), JSON.parse(input));
+  for (const { State, Target } of template.all("AWS::Scheduler::Schedule")) {
+    const input = Target.Input.replaceAll("<aws.scheduler.scheduled-time>", scheduledTime.toISOString());
+    if (State !== "DISABLED") lambda.invokeLater(nameOf(Target.Arn), JSON.parse(input));
+  }
   await lambda.settled();
 }

@@ -30,3 +30,9 @@ policies:
       - { delete: {}, related: searches, join: { guest_id: id } }
       - { retain: Tax law, related: purchases }
       - set: { name: null, email: null, erased_at: now() }
+
+  # A crash between creating a collection and its event leaves faces that no policy above can reach.
+  stray-collections:
+    orphans: { collections: event- }
+    expire: { after: 7 days }
+    actions: [delete]

@@ -42,7 +42,7 @@ export interface SearchPlace {
 
 export interface Searching {
   table: Searched;
-  /** By column: the ctids of the rows that have a needle in it. Undefined where the table could not be read. */
+  /** The ctids of rows that have a needle in a column. Undefined where the table could not be read. */
   hits?: { column: string; tids: string[] }[];
   /** Where to go on. */
   next: SearchPlace;
@@ -70,7 +70,8 @@ export const readSearched = (tx: Transaction): Promise<Searched[]> =>
       and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = c.oid and deptype = 'e')
     order by c.oid`);
 
-const BYTES_PER_STATEMENT = 16_000_000;
+/** They are read in two halves at once, where there is a second connection. */
+const BYTES_PER_STEP = 32_000_000;
 
 export async function* search(
   database: Database,
@@ -84,12 +85,23 @@ export async function* search(
 
   for (const table of wanted) {
     const { oid, pages, bytes, isReadable } = table;
-    const stride = Math.max(1, Math.floor((pages * BYTES_PER_STATEMENT) / Math.max(bytes, 1)));
+    const stride = Math.max(1, Math.floor((pages * BYTES_PER_STEP) / Math.max(bytes, 1)));
     let page = Number(oid) < Number(from?.oid ?? 0) ? Infinity : oid === from?.oid ? from.page : 0;
 
     while (page <= pages) {
       const to = page + stride < pages ? page + stride : undefined;
-      const hits = isReadable ? await hitsIn(database, table, needles, { from: page, to }) : undefined;
+      const middle = Math.ceil((page + (to ?? pages)) / 2);
+      const halves =
+        middle > page + 1
+          ? [
+              { from: page, to: middle },
+              { from: middle, to },
+            ]
+          : [{ from: page, to }];
+      const found = isReadable
+        ? await Promise.all(halves.map((half) => hitsIn(database, table, needles, half)))
+        : [undefined];
+      const hits = found.includes(undefined) ? undefined : found.flatMap((each) => each ?? []);
       page = hits && to ? to : pages + 1;
       const next = page > pages ? { oid: String(Number(oid) + 1), page: 0 } : { oid, page };
       yield { table, hits, next, share: (behind + bytes * Math.min(1, page / Math.max(pages, 1))) / total };

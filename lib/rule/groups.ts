@@ -3,7 +3,7 @@ import { refused } from "../core/errors.ts";
 import { indexable } from "../core/indexable.ts";
 import type { Database } from "../postgres/client/database.ts";
 import { autocommit } from "../postgres/client/database.ts";
-import { DatabaseError } from "../postgres/client/errors.ts";
+import { DatabaseError, troubleOf } from "../postgres/client/errors.ts";
 import { asTexts, type GroupValues } from "../postgres/rows.ts";
 import { aliased, all, cast, column, fragment, list, text } from "../postgres/sql.ts";
 import type { Rule } from "./rule.ts";
@@ -56,13 +56,16 @@ export async function readGroups(
     order by ${list(columns)}`;
 
   return autocommit(database, async (tx) => {
-    // Planned first without reading a row, so that the server's words can quote nothing but the scope.
-    if (scope.group !== undefined || tenant) {
-      await tx.rows(sql`${groups} limit 0`).catch((error: unknown) => {
-        throw scopeError(error, scope);
-      });
+    try {
+      return await tx.rows<Group>(groups);
+    } catch (error) {
+      // Planned again without reading a row, so that the server's words can quote nothing but the scope.
+      if (troubleOf(error) === "faulty")
+        await tx
+          .rows(sql`${groups} limit 0`)
+          .catch((again: unknown) => Promise.reject(scopeError(again, scope)));
+      throw error;
     }
-    return tx.rows<Group>(groups);
   });
 }
 

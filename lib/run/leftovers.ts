@@ -173,7 +173,7 @@ export async function addLeftovers(
     await addBudgets(tx, id, (await judge(tx, rule, rule.guard, { groups, family: {} })).budgets);
   if (leavesDatabase(rule)) await pickRows(tx, run, rule, [rows], Infinity, round);
   else
-    await addJobs(
+    addJobs(
       tx,
       id,
       runsOf(rows, ROWS_PER_SEARCH).map((some) => jobFor(rule, sliceOf(some, round))),

@@ -55,7 +55,7 @@ export async function pickRows(
 
     const jobs = runsOf([...picked, ...allowed], rowsPerJob);
     picked = (!isLast && jobs.pop()) || [];
-    await addJobs(
+    addJobs(
       tx,
       id,
       jobs.map((some) => jobFor(rule, sliceOf(some, round))),

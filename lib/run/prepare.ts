@@ -33,6 +33,7 @@ import {
   type RunPolicy,
   readRunPolicies,
   updateRunPolicy,
+  updatingRunPolicy,
   withDetails,
 } from "../state/runs.ts";
 import type { Budget } from "../state/schema.ts";
@@ -73,9 +74,9 @@ export async function prepare(
     database.transaction(async (tx) => {
       const [, part] = await Promise.all([takeLock(tx, run.id, policy.name), partToPrepare(tx)]);
       if (!part) return;
-      if (wasPrepared(part)) await endJobs(tx, id, "replaced");
+      if (wasPrepared(part)) endJobs(tx, id, "replaced");
       const { warnings = [], rowSizes, shareOfOthers = null, pausedAs, ...prepared } = await plan(tx, part);
-      await updateRunPolicy(tx, id, {
+      const update = updatingRunPolicy(tx, id, {
         status: "running",
         error: null,
         finishedAt: null,
@@ -94,6 +95,7 @@ export async function prepare(
         startedAt,
         ...prepared,
       });
+      tx.later(update);
     });
 
   const [part, paused, left, [{ startedAt } = {}]] = await autocommit(engine.database, (tx) =>
@@ -240,7 +242,7 @@ async function guardAndSplit(
       ? await sourceFor({ kind: source }).split(tx, rule, free, share.region)
       : [];
   const { before = [], after = [], isSequential = false } = [...held].some(holdsAll) ? {} : share;
-  await addJobs(tx, id, before);
+  addJobs(tx, id, before);
   if (leavesDatabase(rule) && !share.isEverything) {
     await pickRows(
       tx,
@@ -251,7 +253,7 @@ async function guardAndSplit(
     );
   } else if (slices.length > 0) {
     const stop = await lastStop(tx, run, policy.name, fingerprintOf(file, policy));
-    await addJobs(tx, id, [...startingAt(stop, slices).map((slice) => jobFor(rule, slice)), ...after]);
+    addJobs(tx, id, [...startingAt(stop, slices).map((slice) => jobFor(rule, slice)), ...after]);
   }
 
   await writeLog(tx, run, policy.name, failures.map(failureEntry));

@@ -4,7 +4,6 @@ import type { PolicyReport, RunReport, RunRequest } from "../core/results.ts";
 import type { Engine } from "../engine/engine.ts";
 import type { Policy } from "../policy/types.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { autocommit } from "../postgres/client/database.ts";
 import { isScoped } from "../rule/scope.ts";
 import { acceptIfFirst } from "../state/databases.ts";
 import { takeLock } from "../state/lock.ts";
@@ -41,7 +40,7 @@ export async function startRun(runner: Runner, request: RunRequest): Promise<Run
   if (request.due && isScoped(request))
     throw refused("A run of the policies that are due is a full one, so it takes no group or tenant.");
 
-  if (!(await autocommit(database, isMigrated))) {
+  if (!(await isMigrated(database))) {
     const refusals = await refusalsOfFirstRun(engine, selected);
     if (refusals) return { runId: null, policies: refusals };
     await database.transaction((tx) => applyMigrations(tx, "additive"));

@@ -14,13 +14,12 @@ export const TABLE_BUDGET = "[]";
 
 export async function replaceBudgets(tx: Transaction, id: RunPolicyId, granted: Budget[]): Promise<void> {
   await tx.delete(budgets).where(isOf(budgets, id));
-  await addBudgets(tx, id, granted);
+  addBudgets(tx, id, granted);
 }
 
 /** A budget that the run has already stays as it is. */
-export async function addBudgets(tx: Transaction, id: RunPolicyId, granted: Budget[]): Promise<void> {
-  if (granted.length === 0) return;
-  await tx.affect(sql`${inserting(id, granted)} on conflict do nothing`);
+export function addBudgets(tx: Transaction, id: RunPolicyId, granted: Budget[]): void {
+  if (granted.length > 0) tx.later(sql`${inserting(id, granted)} on conflict do nothing`);
 }
 
 const inserting = (id: RunPolicyId, some: Budget[]): SQL => sql`

@@ -16,13 +16,9 @@ const OPEN: JobStatus[] = ["new", "queued"];
 /** A failed job stays workable, for its retries and a redrive. */
 export const WORKABLE: JobStatus[] = [...OPEN, "failed"];
 
-export async function addJobs(
-  tx: Transaction,
-  { runId, policy }: RunPolicyId,
-  added: NewJob[],
-): Promise<void> {
+export function addJobs(tx: Transaction, { runId, policy }: RunPolicyId, added: NewJob[]): void {
   if (added.length === 0) return;
-  await tx.affect(sql`
+  tx.later(sql`
     insert into ${jobs} (run_id, policy, slice, label)
     select ${runId}::uuid, ${policy}::text, job -> 'slice', job ->> 'label'
     from jsonb_array_elements(${JSON.stringify(added)}::text::jsonb) as job`);
@@ -62,12 +58,15 @@ export async function updateJob(
     .where(and(eq(jobs.id, jobId), inArray(jobs.status, WORKABLE)));
 }
 
-export async function endJobs(tx: Store, id: RunPolicyId, status: "stopped" | "replaced"): Promise<void> {
+export function endJobs(tx: Transaction, id: RunPolicyId, status: "stopped" | "replaced"): void {
   const affected = status === "stopped" ? inArray(jobs.status, OPEN) : ne(jobs.status, "done");
-  await tx
-    .update(jobs)
-    .set({ status })
-    .where(and(isOf(jobs, id), affected));
+  tx.later(
+    tx
+      .update(jobs)
+      .set({ status })
+      .where(and(isOf(jobs, id), affected))
+      .getSQL(),
+  );
 }
 
 /** The next jobs to send. Of a sequential policy there is one, and none while another is out. */

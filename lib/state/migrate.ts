@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
-import { refused } from "../core/errors.ts";
-import type { Transaction } from "../postgres/client/database.ts";
+import { asFailure, refused } from "../core/errors.ts";
+import type { Database, Transaction } from "../postgres/client/database.ts";
+import { autocommit } from "../postgres/client/database.ts";
 import { DatabaseError } from "../postgres/client/errors.ts";
 import { takeLock } from "./lock.ts";
 import { MIGRATIONS, type Migration } from "./migrations/index.ts";
@@ -58,9 +59,14 @@ export async function mayRead(tx: Transaction, name: string): Promise<boolean> {
 }
 
 /** This role can use the schema, and it is just as this release has it. */
-export async function isMigrated(tx: Transaction): Promise<boolean> {
-  return (await mayRead(tx, "migrations")) && (await unapplied(tx, MIGRATIONS)).length === 0;
-}
+export const isMigrated = (database: Database): Promise<boolean> =>
+  autocommit(database, (tx) => unapplied(tx, MIGRATIONS)).then(
+    (pending) => pending.length === 0,
+    (error: unknown) => (UNREADABLE.includes(asFailure(error).code ?? "") ? false : Promise.reject(error)),
+  );
+
+/** There is no such schema or table, or the role may not read it. */
+const UNREADABLE = ["3F000", "42P01", "42501"];
 
 export async function pendingOf(tx: Transaction, known: Migration[] = MIGRATIONS): Promise<Migration[]> {
   return (await schemaExists(tx)) ? unapplied(tx, known) : known;

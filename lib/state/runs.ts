@@ -87,8 +87,11 @@ export function readRunPolicies(
 
 type Changes = { [Key in keyof RunPolicy]?: RunPolicy[Key] | SQL };
 
+export const updatingRunPolicy = (tx: Store, id: RunPolicyId, changes: Changes): SQL =>
+  tx.update(runPolicies).set(changes).where(isOf(runPolicies, id)).getSQL();
+
 export async function updateRunPolicy(tx: Store, id: RunPolicyId, changes: Changes): Promise<void> {
-  await tx.update(runPolicies).set(changes).where(isOf(runPolicies, id));
+  await tx.execute(updatingRunPolicy(tx, id, changes));
 }
 
 export const withDetails = (details: RunDetails): SQL =>

@@ -30,7 +30,7 @@ export async function eraseGuests(scene: Scene): Promise<void> {
 
   aws.rekognition.associated.clear();
   paragraph(
-    `Somebody deletes that user. The next night the producer queues ${counted(await fire(scene), "job")}, one a request.`,
+    `Somebody deletes that user. The next night the producer queues ${counted(await fire(scene), "job")}: one a request, and the listing.`,
   );
   await stack.poller.drain();
   await showReceipts(scene, "--key", asking[0]?.guest ?? "");

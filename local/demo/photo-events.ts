@@ -1,5 +1,6 @@
 import { createCollections } from "../example.ts";
 import { eraseGuests } from "./erasure.ts";
+import { sweepCollections } from "./orphans.ts";
 import { counted, fire, paragraph, type Scene, say, table } from "./story.ts";
 
 const THROTTLED = "event-marathon";
@@ -16,7 +17,7 @@ export async function photoEvents(scene: Scene): Promise<void> {
   aws.fail(THROTTLED, "ThrottlingException", 1);
   const allow = aws.fail(DENIED, "AccessDeniedException");
   paragraph(
-    `The schedule fires, and the producer queues ${counted(await fire(scene), "job")}, one an event.`,
+    `The schedule fires, and the producer queues ${counted(await fire(scene), "job")}: one an event, and one to list the collections.`,
   );
   say(`Rekognition is about to throttle ${THROTTLED} once, and to deny ${DENIED}.`);
   await stack.poller.drain();
@@ -40,6 +41,7 @@ export async function photoEvents(scene: Scene): Promise<void> {
     from retention.run_policies where policy = 'expired-events' order by started_at`);
 
   await eraseGuests(scene);
+  await sweepCollections(scene);
 }
 
 async function showEvents({ sql, aws }: Scene): Promise<void> {

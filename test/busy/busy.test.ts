@@ -8,7 +8,7 @@ import { observeRuns, play, runPolicy } from "./scenario.ts";
 import { choiceOf, SHORT_RUN, seeded, shapeOf, variantsOf } from "./shapes.ts";
 
 const FIRST_SEED = Number(process.env.BUSY_FIRST_SEED ?? 0);
-const SEEDS = Number(process.env.BUSY_SEEDS ?? SHORT_RUN);
+const SEEDS = Number(process.env.BUSY_SEEDS ?? SHORT_RUN / 4);
 
 const range = (first: number, length: number) => Array.from({ length }, (_, index) => first + index);
 

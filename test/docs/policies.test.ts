@@ -5,6 +5,7 @@ import { check, plan, run } from "../../lib/index.ts";
 import { startAws } from "../../local/aws.ts";
 import { exampleFile, idOf } from "../examples/support.ts";
 import { createDatabase } from "../support/database.ts";
+import { ageMarks } from "../support/undo.ts";
 import { blocksIn } from "./pages.ts";
 
 const SCHEMAS = [
@@ -27,7 +28,10 @@ afterAll(() => aws.stop());
 beforeEach(() => {
   aws.rekognition.createCollection("site-lobby", [idOf("left"), idOf("here")]);
   aws.s3.createBucket("my-archive");
-Object.assign(aws.s3.createBucket("my-media"), { clock: new Date("2020-01-01") }).put("photos/named", "photos/stray");
+  Object.assign(aws.s3.createBucket("my-media"), { clock: new Date("2020-01-01") }).put(
+    "photos/named",
+    "photos/stray",
+  );
   aws.s3
     .createBucket("my-uploads", { versioned: true })
     .put("uploads/a", "uploads/a.small", "uploads/b", "exports/1/x", "exports/1/x", "exports/10/x");
@@ -79,8 +83,8 @@ const OUTCOMES = {
   "removed-posts": { [ids("reactions")]: ["to post 2", "to reply 1"] },
   "abandoned-uploads": { [ids("uploads")]: ["confirmed"], [ids("exports", "purged_at is not null")]: ["1"] },
   "page-views": { "select views::int from daily_views": [2], "select count(*)::int from page_views": [1] },
-"unused-tags": { [ids("tags")]: ["new", "used"] },
-"old-builds": {
+  "unused-tags": { [ids("tags")]: ["new", "used"] },
+  "old-builds": {
     [ids("builds", "branch = 'quiet'")]: ["quiet 1", "quiet 2", "quiet 3", "quiet 60"],
     "select count(*)::int from builds where branch = 'busy'": [51],
   },
@@ -112,9 +116,14 @@ test("stray-photos marks first, is then held, and deletes only what no row names
 
 test("idle-members tells those who have lapsed, and a month later deletes those who have not come back", async () => {
   const told = [];
-  const { sql, run, left } = await recipe("idle-members", () => ({ "warn-by-mail": ([{ email }]) => told.push(email) }));
+  const { sql, run, left } = await recipe("idle-members", () => ({
+    "warn-by-mail": ([{ email }]) => told.push(email),
+  }));
   await run();
-  expect([told.sort(), (await left("members")).length]).toEqual([["lapsed@example.com", "never came@example.com"], 3]);
+  expect([told.sort(), (await left("members")).length]).toEqual([
+    ["lapsed@example.com", "never came@example.com"],
+    3,
+  ]);
   await sql`insert into logins values ('lapsed', now())`;
   await ageMarks(sql, "31 days");
   await run();
@@ -123,33 +132,39 @@ test("idle-members tells those who have lapsed, and a month later deletes those 
 
 test("cancelled-organisations has the handler delete the expired rows", async () => {
   const { run, left } = await recipe("cancelled-organisations", (sql) => ({
-    "destroy-organisation": (rows) => sql`delete from organisations where id in ${sql(rows.map(({ id }) => id))}`,
+    "destroy-organisation": (rows) =>
+      sql`delete from organisations where id in ${sql(rows.map(({ id }) => id))}`,
   }));
   await run();
   expect(await left("organisations")).toEqual(["paying"]);
 });
 
-test.each(shown.filter((block) => !waits(block)))("the policy at $place does what its plan says, once", async ({ place, code }) => {
-  const { document: config, policies } = parsePolicyText(code, place);
-  const { url, sql } = await databaseFor(config);
-  const options = { config, database: url, approve: true, ignoreWindow: true };
-  const expected = (rows) =>
-    policies.map(({ name, enabled }, index) =>
-      enabled ? { name, status: "done", rows: rows(index) } : { name, status: "disabled", rows: 0 },
-    );
+test.each(shown.filter((block) => !waits(block)))(
+  "the policy at $place does what its plan says, once",
+  async ({ place, code }) => {
+    const { document: config, policies } = parsePolicyText(code, place);
+    const { url, sql } = await databaseFor(config);
+    const options = { config, database: url, approve: true, ignoreWindow: true };
+    const expected = (rows) =>
+      policies.map(({ name, enabled }, index) =>
+        enabled ? { name, status: "done", rows: rows(index) } : { name, status: "disabled", rows: 0 },
+      );
 
-  const planned = (await plan({ config, database: url })).policies;
-  expect(
-    planned.filter(({ status, rows }, at) => status !== "disabled" && rows === 0 && !policies[at].onRequest),
-  ).toEqual([]);
-  expect(counts(await run(options))).toEqual(expected((index) => planned[index].rows));
-  expect(counts(await run(options))).toEqual(expected(() => 0));
+    const planned = (await plan({ config, database: url })).policies;
+    expect(
+      planned.filter(
+        ({ status, rows }, at) => status !== "disabled" && rows === 0 && !policies[at].onRequest,
+      ),
+    ).toEqual([]);
+    expect(counts(await run(options))).toEqual(expected((index) => planned[index].rows));
+    expect(counts(await run(options))).toEqual(expected(() => 0));
 
-  if (!place.startsWith("docs/recipes.md")) return;
-  for (const [query, values] of Object.entries(OUTCOMES[policies[0].name])) {
-    expect([query, (await sql.unsafe(query).values()).flat()]).toEqual([query, values]);
-  }
-});
+    if (!place.startsWith("docs/recipes.md")) return;
+    for (const [query, values] of Object.entries(OUTCOMES[policies[0].name])) {
+      expect([query, (await sql.unsafe(query).values()).flat()]).toEqual([query, values]);
+    }
+  },
+);
 
 test.each([
   ["abandoned-uploads", () => aws.s3.buckets.get("my-uploads").keys(), ["exports/10/x", "uploads/b"]],

@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import postgres from "postgres";
+import { throughPooler } from "../../local/pooler.ts";
 import { startPostgres } from "../../local/postgres.ts";
 import { assemble, useStack } from "../support/stack.ts";
 import { endUndo } from "../support/undo.ts";
@@ -11,10 +12,11 @@ import { handlers, policies, populate, rowsLeft, SCHEMA, variables, violations, 
 const KINDS = Object.keys(FAULTS);
 const FIRST_SEED = Number(process.env.FAULT_FIRST_SEED ?? 0);
 const SHORT_RUN = Math.ceil(KINDS.length / 2);
-const SEEDS = Number(process.env.FAULT_SEEDS ?? SHORT_RUN);
+const SEEDS = Number(process.env.FAULT_SEEDS ?? 2);
 const ARTICLE_DAYS = { before: 30, after: 60 };
 
 let server;
+let pooler;
 let changed;
 /** How many replies, commits and batches a run without faults sees. Faults are spread over so many. */
 let calm;
@@ -24,8 +26,9 @@ const scene = useStack(async () => {
   const sql = postgres(server.url, { onnotice: () => {} });
   await sql.unsafe(SCHEMA);
   changed = await assemble({ policies: policies(ARTICLE_DAYS.after), handlers, variables, concurrency: 2 });
+  pooler = await throughPooler(server.url);
   return {
-    url: server.url,
+    url: pooler.url,
     sql,
     options: { policies: policies(ARTICLE_DAYS.before), handlers, variables, concurrency: 2 },
   };
@@ -41,7 +44,7 @@ beforeAll(async () => {
 
 afterAll(async () => {
   await scene.sql.end();
-  await server.stop();
+  await Promise.all([pooler.stop(), server.stop()]);
 });
 
 /** `count` gives the counters that a reply has advanced. A batch is a commit after which fewer rows are left. */

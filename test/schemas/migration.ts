@@ -57,7 +57,8 @@ export function drawMigration(random, schema, file, number: number) {
     const change = MIGRATIONS[kind]({ random, schema, file, table });
     return change ? { kind, schema: change.schema, sql: script(change.statements) } : [];
   });
-  const kinds = Object.keys(MIGRATIONS);
+  // The kinds that few schemas allow come first.
+  const kinds = Object.keys(MIGRATIONS).reverse();
   const inTurn = [...kinds.slice(number % kinds.length), ...kinds];
   const [chosen] = inTurn.flatMap((wanted) => possible.filter(({ kind }) => kind === wanted));
   // Without a batch size, these few rows would all go in the first batch.

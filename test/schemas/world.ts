@@ -5,12 +5,12 @@ import { drawMigration } from "./migration.ts";
 import { drawSchema } from "./schema.ts";
 import { schemaSql } from "./sql.ts";
 
-/** The number of seeds in an ordinary test run. */
+/** So many seeds have every feature. `npm test` runs a quarter of them, and `.ci/run` all. */
 export const SHORT_RUN = 24;
 
 // SCHEMA_SEEDS=300 runs that many seeds, and SCHEMA_FIRST_SEED=17 starts at that one.
 export const FIRST_SEED = Number(process.env.SCHEMA_FIRST_SEED ?? 0);
-export const SEEDS = Number(process.env.SCHEMA_SEEDS ?? SHORT_RUN);
+export const SEEDS = Number(process.env.SCHEMA_SEEDS ?? SHORT_RUN / 4);
 
 /** All that a seed fixes. Each part has a stream of its own, so a new part leaves the others as they were. */
 export function worldOf(seed: number) {

@@ -1,5 +1,6 @@
 import { Key } from "aws-cdk-lib/aws-kms";
 import { arn } from "../../local/aws/service.ts";
+import { DATABASE_SECRET } from "../../local/stack/template.ts";
 import { createDatabase } from "../support/database.ts";
 import { assemble, useStack } from "../support/stack.ts";
 
@@ -43,6 +44,18 @@ test("with a key on the queues and a producer of their own, applications still s
   expect(await left()).toEqual([]);
   expect(scene.stack.producer.logs).toEqual([]);
   expect(verdict()).toMatch(/^check passed/);
+});
+
+test("with the database down, a deployment that fails still rolls back", async () => {
+  scene.aws.secrets.put(DATABASE_SECRET, new URL("no_such_database", scene.url).href);
+  try {
+    await expect(deploy(KEEPING, { check: "fail" })).rejects.toThrow(
+      "The Create of Custom::PgRetentionCheck failed",
+    );
+    expect(events()).toEqual(["Update Schema", "Create Check", "Update Schema", "Delete Check"]);
+  } finally {
+    scene.aws.secrets.put(DATABASE_SECRET, scene.proxy.url);
+  }
 });
 
 test("by default a policy that does not fit deploys, and says so then and through the producer", async () => {

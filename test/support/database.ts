@@ -13,17 +13,19 @@ let ofTest: typeof ofFile | undefined;
  * A fresh database, which is dropped after the test that made it, or after the file if `beforeAll` did.
  * `connect` opens another client, which is closed then too. A transaction left open fails the test.
  */
-export async function createDatabase(schemaSql?: string) {
+export async function createDatabase(schemaSql?: string, { migrated = false } = {}) {
   const name = `test_${randomUUID().replaceAll("-", "")}`;
-  const url = new URL(name, process.env.TEST_CLUSTER_URL).href;
+  const [url, direct] = [process.env.TEST_POOLED_URL, process.env.TEST_CLUSTER_URL].map(
+    (base) => new URL(name, base).href,
+  );
   const clients = [];
   const connect = (options = {}) => {
-    const client = postgres(url, { ...quiet, ...options });
+    const client = postgres(direct, { ...quiet, ...options });
     clients.push(client);
     return client;
   };
 
-  await cluster`create database ${cluster(name)}`;
+  await cluster`create database ${cluster(name)} template ${cluster(migrated ? "migrated" : "template1")}`;
   (ofTest ?? ofFile).push({ name, clients });
   if (schemaSql) {
     // A connection of its own, so that a script's `set` and `begin` stay out of the test's pool.

@@ -11,8 +11,9 @@ import { createDatabase } from "./database.ts";
 export const fileOf = (policy, rest = {}) => ({ version: 1, ...rest, policies: { p: policy } });
 
 /** A database with `schema` in it, and the library aimed at it with one policy, named `p`, beside the keys of `rest`. */
-export async function setup(schema: string, rest = {}) {
-  const db = await createDatabase(schema);
+export async function setup(schema: string, rest = {}, { migrated = true } = {}) {
+  const db = await createDatabase(schema, { migrated });
+  const database = process.env.PGBOUNCER_BIN ? db.url : db.sql;
   const only = (report) => {
     if (report.error) throw report.error;
     return { runId: report.runId, ...report.policies[0] };
@@ -34,11 +35,10 @@ export async function setup(schema: string, rest = {}) {
     ids: (table: string) => column(`select id from ${table} order by id`),
     count: async (from: string) => Number((await column(`select count(*) from ${from}`))[0]),
     run: async (policy, options = {}) =>
-      only(await run({ config: fileOf(policy, rest), database: db.sql, ...options })),
+      only(await run({ config: fileOf(policy, rest), database, ...options })),
     plan: async (policy, options = {}) =>
-      only(await plan({ config: fileOf(policy, rest), database: db.sql, ...options })),
-    restore: async (runId) =>
-      only(await restore({ config: { version: 1, policies: {} }, database: db.sql, runId })),
+      only(await plan({ config: fileOf(policy, rest), database, ...options })),
+    restore: async (runId) => only(await restore({ config: { version: 1, policies: {} }, database, runId })),
 
     /** Runs a policy, and awaits `hook` with the text of each statement of a batch before it is sent. */
     async runWith(policy, hook, { handlers, ...request } = {}) {
@@ -82,6 +82,9 @@ export async function setup(schema: string, rest = {}) {
     /** The URL of a new role. `:role` in `grants` is its name. */
     async role(grants: string) {
       const name = `role_${randomUUID().slice(0, 8)}`;
+      // The role makes its own schema, unless some run has used this one.
+      if (migrated && (await column("select from retention.runs").catch(() => [0])).length === 0)
+        await db.sql`drop schema retention cascade`;
       await db.sql.unsafe(`create role ${name} login; grant create on database ${db.name} to ${name};
         ${grants.replaceAll(":role", name)}`);
       return Object.assign(new URL(db.url), { username: name }).href;

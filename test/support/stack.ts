@@ -11,8 +11,8 @@ import { startProxy } from "./proxy.ts";
 /** An example's policies, without the Rekognition quota that would only make a test wait. */
 export function examplePolicies(example: string, { erasures = false } = {}) {
   const policies = parse(readFileSync(examplePath(example, "retention.yaml"), "utf8"), { merge: true });
-  for (const [name, { onRequest }] of Object.entries(policies.policies))
-    if (onRequest && !erasures) delete policies.policies[name];
+  for (const [name, { onRequest, orphans }] of Object.entries(policies.policies))
+    if (orphans || (onRequest && !erasures)) delete policies.policies[name];
   return { ...policies, rekognition: { callsPerSecond: 500 } };
 }
 

@@ -58,7 +58,7 @@ export const archive: JobKind = {
         whatWaits(tx, id),
       ]);
       if (before.some((status) => status !== "done") || !(before.length === 0 ? any : own)) return false;
-      await addJobs(tx, id, [{ slice: THE_REST, label: "what waits for the archive" }]);
+      addJobs(tx, id, [{ slice: THE_REST, label: "what waits for the archive" }]);
       return true;
     });
   },

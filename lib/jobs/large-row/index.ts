@@ -44,7 +44,7 @@ export const putOff =
       const slice: LargeSlice = { ...keysSlice([row.key]), large: true };
       const before = await statusesOfSlice(tx, turn.id, slice);
       if (!before.some((status) => WORKABLE.includes(status)))
-        await addJobs(tx, turn.id, [jobFor(turn.rule, slice)]);
+        addJobs(tx, turn.id, [jobFor(turn.rule, slice)]);
       const own = groups.filter(
         ({ values }) => before.length === 0 && groupId(values) === groupId(row.group),
       );

@@ -123,11 +123,22 @@ export async function outnumbers(
 ): Promise<boolean> {
   const changing = links.filter((link) => !restricts(link));
   if (changing.length === 0) return false;
-  return (
-    (
-      await tx.rows(
-        sql`with recursive ${reach(changing, rows)} select from _reach offset ${integer(most)} limit 1`,
-      )
-    ).length > 0
-  );
+  const family = byValues(changing, rows) ?? sql`with recursive ${reach(changing, rows)} select from _reach`;
+  return (await tx.rows(sql`${family} offset ${integer(most)} limit 1`)).length > 0;
+}
+
+/** A query with a row for each of a tree's, which reads the leaves from their indexes alone. */
+function byValues(links: Link[], rows: RowSet): SQL | undefined {
+  if (!isTree(links) || links.some(({ parent, from }) => parent !== from)) return undefined;
+  const levelOf = (link: Link): SQL => {
+    const above = links.find(({ number }) => link.causes.includes(number));
+    const parents = above
+      ? levelOf(above)
+      : sql`select _parent.* from ${rows.relation} join ${parentOf(link)} on ${isAt("_parent", "_batch")}`;
+    return sql`select _child.* from (${parents}) as _parent join ${childOf(link)} on ${linkMatches(link)}`;
+  };
+  return unionAll([
+    sql`select from ${rows.relation}`,
+    ...links.map((link) => sql`select from (${levelOf(link)}) as _level`),
+  ]);
 }

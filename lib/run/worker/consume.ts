@@ -1,4 +1,5 @@
 import { asFailure, RetentionError } from "../../core/errors.ts";
+import type { Limits } from "../../core/limits.ts";
 import { mustStop } from "../../core/limits.ts";
 import type { Engine } from "../../engine/engine.ts";
 import type { Job, JobLimits } from "../../engine/job.ts";
@@ -56,7 +57,7 @@ export async function consume(
   const engine = withinLimits(unlimited, given);
   let outcome: JobOutcome = { status: "skipped", rows: 0 };
   try {
-    const { run, job } = await lookUp(engine, message);
+    const { run, job } = await lookUp(engine, message, given);
     const limits = withClosing(given, engine.file, run, job.policy, job.details);
     throwIfNewerJob(job, engine);
     let queue = prompt;
@@ -76,9 +77,15 @@ export async function consume(
   }
 }
 
-async function lookUp({ database }: Engine, message: JobMessage): Promise<{ run: Run; job: StoredJob }> {
+/** A run in one process has seen to the schema when it began. */
+async function lookUp(
+  { database }: Engine,
+  message: JobMessage,
+  { isLocal }: Limits,
+): Promise<{ run: Run; job: StoredJob }> {
   const isOurs =
-    (await autocommit(database, isMigrated)) ||
+    isLocal ||
+    (await isMigrated(database)) ||
     (await database.transaction(async (tx) => (await schemaExists(tx)) && applyMigrations(tx, "additive")));
   const id = { runId: message.run, policy: message.policy };
   const [run, job, isInAcceptedDatabase] = isOurs
@@ -158,7 +165,7 @@ async function storeEnding(
         );
         // The retries of this job start at its failures. What lies beyond them must not wait for that.
         if (status === "stopped" && !runaway && job.failures === 0)
-          await addJobs(tx, id, [{ slice: rest, label: job.label }]);
+          addJobs(tx, id, [{ slice: rest, label: job.label }]);
       } else {
         const isLeft =
           status === "stopped"

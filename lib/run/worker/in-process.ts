@@ -54,7 +54,7 @@ export function inProcess(
     // Jobs that turn up now have nobody to do them.
     do {
       const { counts } = await autocommit(engine.database, async (tx) => {
-        await endJobs(tx, id, "stopped");
+        endJobs(tx, id, "stopped");
         return summariseJobs(tx, id);
       });
       // The database may have been away just when the job tried to record why it failed.
