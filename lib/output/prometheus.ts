@@ -1,6 +1,5 @@
 import { CONCERNS, type PolicyHealth, type StatusReport } from "../commands/health.ts";
 import { addUp } from "../core/lists.ts";
-import type { WaitingResources } from "../core/results.ts";
 import { STATUSES } from "../core/results.ts";
 
 interface Sample {
@@ -40,7 +39,7 @@ const labelled = <Value extends string>(
 const seconds = (time: string | undefined): number | undefined =>
   time ? Date.parse(time) / 1000 : undefined;
 
-const totalsByPolicy = (waiting: WaitingResources[]): Sample[] =>
+const totalsByPolicy = (waiting: { policy: string; count: number }[]): Sample[] =>
   addUp(
     "value",
     waiting.map(({ policy, count }) => ({ policy, value: count })),
@@ -122,8 +121,11 @@ const GAUGES: Record<string, Gauge> = {
   },
   stranded_resources: {
     help: "Those of them that no run will delete, because no enabled policy has an action for them.",
-    samples: ({ waitingResources = [] }) =>
-      totalsByPolicy(waitingResources.map((each) => ({ ...each, count: each.stranded ? each.count : 0 }))),
+    samples: ({ policies, waitingResources = [] }) =>
+      totalsByPolicy([
+        ...policies.map(({ name }) => ({ policy: name, count: 0 })),
+        ...waitingResources.filter(({ stranded }) => stranded),
+      ]),
   },
   last_error_timestamp_seconds: gauge("When any run last logged an error.", ({ lastError }) =>
     seconds(lastError?.at),

@@ -209,7 +209,7 @@ describe("refusals", () => {
     ],
     ["a resource's", ["delete"], ofNotes({ call: "toString" }), /no handler "toString". Give it/],
   ])("%s missing handler: run changes nothing, and plan needs none", async (_, actions, rest, message) => {
-    const db = await setup(`${items(1, 0, "n int")} ${NOTES}`);
+    const db = await setup(`${items(1, 0, "n int")} ${NOTES}`, {}, { migrated: false });
     const options = { config: fileOf({ ...oldItems, actions }, rest), database: db.sql };
     const [before, { handlers }] = [await db.snapshot(), recording()];
     expect(await run({ ...options, handlers })).toMatchObject({

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { setup } from "../support/engine.ts";
 import { duckdb, newFolder, parquet } from "./duckdb.ts";
 
@@ -106,10 +107,17 @@ const policyTo = (to) => ({
   actions: [{ archive: { to } }, "delete"],
 });
 
+/** Has pyarrow read each file and write it anew, so that what is compared is what pyarrow understood. */
+const REWRITE = `
+import pathlib, sys, pyarrow.parquet as parquet
+for path in pathlib.Path(sys.argv[1]).rglob("*.parquet"):
+    parquet.write_table(parquet.ParquetFile(path).read(), path)`;
+
 test.each([
-  ["in one statement", {}],
-  ["under a lock, beside undo", { undo: "1 day", pace: { batchSize: 4 } }],
-])("DuckDB reads every type back exactly, when rows go %s", async (_, more) => {
+  ["DuckDB", "in one statement", {}],
+  ["DuckDB", "under a lock, beside undo", { undo: "1 day", pace: { batchSize: 4 } }],
+  ...(process.env.PYTHON_BIN ? [["pyarrow", "in one statement", {}]] : []),
+])("%s reads every type back exactly, when rows go %s", async (reader, _, more) => {
   const types = Object.entries(TYPES);
   const rows = Array.from(
     { length: 16 },
@@ -142,6 +150,7 @@ test.each([
 
   expect(await db.run({ ...policyTo(to), ...more })).toMatchObject({ status: "done", rows: 16 });
 
+  if (reader === "pyarrow") execFileSync(process.env.PYTHON_BIN, ["-c", REWRITE, to]);
   const from = parquet(to, "public.t");
   const read = await duckdb(`select ${each(({ theirs }) => theirs)} from ${from} order by id`);
   const [duckTypes] = await duckdb(`select ${each(() => "typeof($)")} from ${from}`);

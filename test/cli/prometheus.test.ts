@@ -29,5 +29,6 @@ test("status --prometheus follows a policy from never run, through behind, to he
   expect((await cli("status", "--prometheus", "--json")).code).toBe(2);
 
   const alerted = readFileSync("docs/production.md", "utf8").match(/(?<=expr: .*pg_retention_)\w+/g);
-  expect(Object.keys(behind).map((series) => series.split("{")[0])).toEqual(expect.arrayContaining(alerted));
+  const { stdout } = await cli("status", "--prometheus");
+  expect(stdout.match(/(?<=^# TYPE pg_retention_)\w+/gm)).toEqual(expect.arrayContaining(alerted));
 });

@@ -82,6 +82,7 @@ const OUTCOMES = {
   },
   "removed-posts": { [ids("reactions")]: ["to post 2", "to reply 1"] },
   "abandoned-uploads": { [ids("uploads")]: ["confirmed"], [ids("exports", "purged_at is not null")]: ["1"] },
+  "departed-visitors": { "select count(*)::int from visitors": [1] },
   "page-views": { "select views::int from daily_views": [2], "select count(*)::int from page_views": [1] },
   "unused-tags": { [ids("tags")]: ["new", "used"] },
   "old-builds": {

@@ -65,7 +65,7 @@ test("a key that is nowhere closes its request, even under a pause, and never er
 });
 
 test("one bad key refuses them all, and leaves not even a schema", async () => {
-  const { options, count } = await project(SHOP, DELETE_ALL);
+  const { options, count } = await project(`${SHOP}; drop schema retention cascade`, DELETE_ALL);
   for (const bad of [{ keys: [1, "x"] }, { keys: [1, " "] }, { keys: [] }, { keys: [1], policy: "eras" }])
     await expect(erase({ ...options, ...bad })).rejects.toMatchObject({ kind: "refused" });
   expect([await count("users"), await count("pg_namespace where nspname = 'retention'")]).toEqual([2, 0]);

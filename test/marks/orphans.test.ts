@@ -58,6 +58,7 @@ test("plan is an audit of both directions, and writes nothing", async () => {
   const db = await scene({
     schema: "insert into items values (9, null, 'up/lost'), (10, null, 'elsewhere/lost')",
   });
+  await db.sql`drop schema retention cascade`;
   expect((await db.plan(sweep())).orphans).toMatchObject({
     unnamed: 1,
     named: 4,

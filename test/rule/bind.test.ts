@@ -3,17 +3,21 @@ import { items, oldItems, setup } from "../support/engine.ts";
 
 let db;
 beforeAll(async () => {
-  db = await setup(`${items(
-    2,
-    0,
-    `name varchar(3), pinned bool, epoch bigint, made timestamptz not null default now(), doc json,
+  db = await setup(
+    `${items(
+      2,
+      0,
+      `name varchar(3), pinned bool, epoch bigint, made timestamptz not null default now(), doc json,
     "Twin" int, "twIN" int, parent int references items`,
-  )}
+    )}
     create table marks (item int references items, other int references items, starred bool);
     create table loose (id int, kind text not null);
     create table keyless (at timestamptz, key text);
     create schema elsewhere; create table elsewhere.hidden (at timestamptz);
-    create table elsewhere.items (id int, pinned bool);`);
+    create table elsewhere.items (id int, pinned bool);`,
+    {},
+    { migrated: false },
+  );
 });
 
 const set = (values) => ({ actions: [{ set: values }] });

@@ -50,17 +50,18 @@ function relink({ random, schema, table }, fits, onDelete: string) {
 
 /** The kinds take turns by `number`, where the schema allows. */
 export function drawMigration(random, schema, file, number: number) {
-  const policy = Object.keys(file.policies).find((name) => deleteOf(file.policies[name]));
-  if (!policy) return undefined;
-  const { table, pace } = file.policies[policy];
-  const possible = Object.keys(MIGRATIONS).flatMap((kind) => {
-    const change = MIGRATIONS[kind]({ random, schema, file, table });
-    return change ? { kind, schema: change.schema, sql: script(change.statements) } : [];
-  });
+  const deleting = Object.keys(file.policies).filter((name) => deleteOf(file.policies[name]));
+  const possible = deleting.flatMap((policy) =>
+    Object.keys(MIGRATIONS).flatMap((kind) => {
+      const { table, pace } = file.policies[policy];
+      const change = MIGRATIONS[kind]({ random, schema, file, table });
+      // Without a batch size, these few rows would all go in the first batch.
+      const after = pace ? "its first batch" : "it has counted";
+      return change ? { kind, policy, after, schema: change.schema, sql: script(change.statements) } : [];
+    }),
+  );
   // The kinds that few schemas allow come first.
   const kinds = Object.keys(MIGRATIONS).reverse();
   const inTurn = [...kinds.slice(number % kinds.length), ...kinds];
-  const [chosen] = inTurn.flatMap((wanted) => possible.filter(({ kind }) => kind === wanted));
-  // Without a batch size, these few rows would all go in the first batch.
-  return { ...chosen, policy, after: pace ? "its first batch" : "it has counted" };
+  return inTurn.flatMap((wanted) => possible.filter(({ kind }) => kind === wanted))[0];
 }

@@ -72,7 +72,7 @@ test("a waiting deletion that keeps failing ends in the dead-letter queue, and a
   await endUndo(scene.sql);
   const allow = scene.fail("event-over", "AccessDeniedException");
   await scene.run(new Date(Date.now() + 1));
-  expect(await scene.dead()).toHaveLength(1);
+  expect(await scene.dead()).toContainEqual(expect.stringContaining('"policy":"events"'));
 
   allow();
   await scene.stack.redrive();

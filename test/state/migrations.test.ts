@@ -14,13 +14,15 @@ const shapeOf = (db) =>
     union select conrelid::regclass || ' ' || pg_get_constraintdef(oid) from pg_constraint
     where connamespace = 'retention'::regnamespace) as shape (line) where line !~ 'migrations' order by 1`);
 
+const unmigrated = (schema = "") => setup(schema, {}, { migrated: false });
+
 test("the migrations, applied or printed, build what the drizzle schema describes", async () => {
   const { generateDrizzleJson, generateMigration } = createRequire(import.meta.url)("drizzle-kit/api");
   const statements = await generateMigration(generateDrizzleJson({}), generateDrizzleJson({ ...schema }));
-  const described = await shapeOf(await setup(`create schema retention; ${statements.join("\n")}`));
+  const described = await shapeOf(await unmigrated(`create schema retention; ${statements.join("\n")}`));
   expect(described.length).toBeGreaterThan(50);
 
-  const [applied, printed] = [await setup(""), await setup(migrationSql())];
+  const [applied, printed] = [await unmigrated(), await unmigrated(migrationSql())];
   await migrate({ database: applied.sql });
   expect(await shapeOf(applied)).toEqual(described);
   expect(await shapeOf(printed)).toEqual(described);
@@ -28,7 +30,7 @@ test("the migrations, applied or printed, build what the drizzle schema describe
 });
 
 test("of several that migrate at once, one does", async () => {
-  const db = await setup("");
+  const db = await unmigrated();
   const results = await Promise.all([1, 2, 3].map(() => migrate({ database: db.sql })));
   expect(results.flatMap(({ applied }) => applied)).toEqual(MIGRATIONS.map(({ name }) => name));
 });

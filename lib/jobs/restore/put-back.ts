@@ -184,7 +184,7 @@ function asLeft(reversal: Reversal, saved: Saved, columns: Column[]): SQL {
   if (keyColumns(reversal).length > 0) {
     return sql`_saved as materialized ${saved}, _pairs as materialized (
       select _saved.*, _row.tableoid as _oid, _row.ctid as _tid from _saved join ${aliased(reversal.table, "_row")}
-      on ${all([hasKeyOf(reversal, sql`_after`), ...columns.map((each) => agrees(reversal, sql`_after`, each))])})`;
+      on ${all([hasKeyOf(reversal, sql`_saved._after`), ...columns.map((each) => agrees(reversal, sql`_saved._after`, each))])})`;
   }
   // Without a key, rows can be alike. Numbering both sides pairs them off.
   const [now, left] = [image("_row", reversal.columns), retyped(reversal, sql`_after`)];
@@ -205,7 +205,7 @@ function isBack(reversal: Reversal, columns: Column[]): SQL {
   if (keyColumns(reversal).length === 0)
     return sql`(${retyped(reversal, sql`_before`)} in (select ${image("_row", reversal.columns)} from ${rows})) is true`;
   return sql`exists (select from ${rows}
-    where ${all([hasKeyOf(reversal, sql`_before`), ...columns.map((each) => agrees(reversal, sql`_before`, each))])})`;
+    where ${all([hasKeyOf(reversal, sql`_saved._before`), ...columns.map((each) => agrees(reversal, sql`_saved._before`, each))])})`;
 }
 
 /** Puts overwritten values back, unless any has been written since. What a trigger wrote beside them goes back too, where it still stands. */
@@ -273,7 +273,7 @@ async function withdraw(tx: Transaction, catalog: Catalog, portion: Portion): Pr
   }
   const present =
     keyColumns(entry).length > 0
-      ? sql`_saved join ${aliased(entry.table, "_row")} on ${hasKeyOf(entry, sql`_after`)}`
+      ? sql`_saved join ${aliased(entry.table, "_row")} on ${hasKeyOf(entry, sql`_saved._after`)}`
       : sql`_pairs`;
   const [done] = await tx.rows<{ rows: number; isChanged: boolean }>(sql`with ${pairs},
     _withdrawn as (delete from ${aliased(entry.table, "_row")} using _pairs where ${isAt("_row", "_pairs")} returning 1)

@@ -1,50 +1,27 @@
-// With MINIO_BIN=/path/to/minio, an archive is written to that server, on the loopback address.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { CreateBucketCommand, GetObjectCommand, ListObjectsV2Command, S3Client } from "@aws-sdk/client-s3";
-import { freePort } from "../../local/listen.ts";
-import { offlineEnvironment } from "../../local/offline.ts";
+import { GetObjectCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
+import { download, duckdb, newFolder, parquet } from "../archive/duckdb.ts";
 import { built } from "../support/built.ts";
 import { fileOf, setup } from "../support/engine.ts";
 import { startProxy } from "../support/proxy.ts";
-import { until } from "../support/until.ts";
-import { download, duckdb, newFolder, parquet } from "./duckdb.ts";
+import { testOnMinio, useMinio } from "./server.ts";
 
-const KEYS = { accessKeyId: "archivist", secretAccessKey: "only-for-this-test" };
+const minio = useMinio();
 const ROW = "concat_ws('|', id, amount, note)";
 
-(process.env.MINIO_BIN ? test : test.skip)(
+testOnMinio(
   "DuckDB reads from MinIO exactly the rows that went, after runs that were killed",
   async () => {
-    const address = `127.0.0.1:${await freePort()}`;
-    const endpoint = `http://${address}`;
-    const server = spawn(
-      process.env.MINIO_BIN,
-      ["server", "--quiet", "--address", address, "--certs-dir", newFolder(), newFolder()],
-      {
-        stdio: "ignore",
-        env: {
-          HOME: newFolder(),
-          ...{ MINIO_ROOT_USER: KEYS.accessKeyId, MINIO_ROOT_PASSWORD: KEYS.secretAccessKey },
-          ...{ MINIO_UPDATE: "off", MINIO_CALLHOME_ENABLE: "off", MINIO_BROWSER: "off" },
-        },
-      },
-    );
-    const env = {
-      ...offlineEnvironment(endpoint, KEYS.accessKeyId),
-      AWS_SECRET_ACCESS_KEY: KEYS.secretAccessKey,
-    };
-    Object.assign(process.env, env);
-    const s3 = new S3Client({ endpoint, forcePathStyle: true });
+    const { endpoint, env, s3 } = minio;
     const db =
       await setup(`create table "the log" (id bigint primary key, at timestamptz, amount numeric, note text);
       insert into "the log" select n, now() - n * interval '1.000001 s', n / 7.0, md5(n::text) || ' é'
       from generate_series(1, 250000) n; analyze "the log"`);
     const proxy = await startProxy(db.url);
     try {
-      await until(() => s3.send(new CreateBucketCommand({ Bucket: "vault" })).catch(() => false));
       const expected = await db.sql
         .unsafe(
           `select md5(string_agg(${ROW} || (extract(epoch from at) * 1000000)::bigint, '' order by id)) from "the log"`,
@@ -91,9 +68,6 @@ const ROW = "concat_ws('|', id, amount, note)";
       expect(await db.count('"the log"')).toBe(0);
     } finally {
       proxy.stop();
-      s3.destroy();
-      server.kill();
-      await once(server, "exit");
     }
   },
   300_000,
