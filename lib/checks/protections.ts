@@ -1,5 +1,5 @@
 import type { Keep, Path, Warning } from "../policy/types.ts";
-import { hasSubquery } from "../policy/values/fragment.ts";
+import { hasSubquery, sqlIn } from "../policy/values/fragment.ts";
 import { displayName, overlaps } from "../postgres/catalog/catalog.ts";
 import { restricts } from "../rule/family/links.ts";
 import { linksOf, protections, type Rule, withStops } from "../rule/rule.ts";
@@ -16,13 +16,14 @@ export function openRaces(rule: Rule): Warning[] {
   const ofTables = graph.keeps.flatMap(({ source, ...keep }) =>
     source && changed.some((other) => overlaps(other, keep.table)) ? [{ ...keep, ...source }] : [],
   );
-  const conditions: [Path, string | undefined][] = [
-    [["where"], policy.where],
-    ...policy.keep.map((each, index): [Path, string | undefined] => [["keep", index], conditionOf(each)]),
-    ...ofTables.map(({ path, written }): [Path, string | undefined] => [path, conditionOf(written)]),
+  const conditions: [Path, unknown][] = [
+    [["where"], [{ where: policy.where }, policy.whereRelated]],
+    [["age"], policy.age],
+    ...policy.keep.map((each, index): [Path, unknown] => [["keep", index], conditionOf(each)]),
+    ...ofTables.map(({ path, written }): [Path, unknown] => [path, conditionOf(written)]),
   ];
   const subqueries = conditions
-    .filter(([, condition]) => condition && hasSubquery(condition))
+    .filter(([, part]) => sqlIn(part).some(hasSubquery))
     .map(([path]) => ({
       path,
       message:
@@ -42,7 +43,7 @@ export function openRaces(rule: Rule): Warning[] {
     const kept = join.through?.last.own ?? join.own;
     const message =
       `no foreign key joins "${displayName(join.table)}" and "${displayName(kept)}" on these columns, ` +
-      "so a protection that is written during a batch can be missed. Add the key.";
+      "so a protection that is written during a batch can be missed. Add the key if you can.";
     const alike = {
       subject: `${displayName(join.table)} and ${displayName(kept)} (${join.pairs.map(({ theirs }) => theirs).join(", ")})`,
       summary:
@@ -53,5 +54,5 @@ export function openRaces(rule: Rule): Warning[] {
   return [...subqueries, ...keyless];
 }
 
-const conditionOf = (keep: Keep | undefined): string | undefined =>
-  keep && "where" in keep ? keep.where : undefined;
+const conditionOf = (keep: Keep | undefined): Keep | undefined =>
+  keep?.kind === "newest" ? undefined : keep;

@@ -89,6 +89,8 @@ export interface Share {
 }
 
 export interface Review {
+  /** This kind had to leave work for a later run. */
+  isBehind?: boolean;
   error?: string;
   settle?(tx: Transaction): Promise<unknown>;
 }

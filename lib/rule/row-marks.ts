@@ -41,7 +41,7 @@ export function rowMarks(
   const set = { policy: policy.name, kind, subject: JSON.stringify([table.schema, table.name, table.key]) };
   const marks = findByName(catalog, "retention", "marks")
     ? sql`retention.marks`
-    : sql`(select '' as policy, '' as kind, '' as subject, null::uuid as digest, '' as name, '' as state, 0 as times, now() as marked_at, now() as due_at)`;
+    : sql`(select '' as policy, '' as kind, '' as subject, null::uuid as digest, null::text as name, '' as state, 0 as times, now() as marked_at, now() as due_at)`;
   const from = sql`${marks} as _mark where _mark.policy = ${text(set.policy)} and _mark.kind = ${text(kind)} and _mark.subject = ${text(set.subject)}`;
   const digest = markDigest(sql`''`, keyOf(table));
   return {

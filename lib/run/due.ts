@@ -18,7 +18,7 @@ export async function duePolicies(
   policies: Policy[],
   request: RunRequest,
 ): Promise<Policy[]> {
-  // A run that found its window closed never began, and has no fingerprint.
+  // A run that found its window closed never began, and has no fingerprint. Nor did one that was refused.
   const runsOfPolicies = await tx.rows<{
     policy: string;
     startedAt: string;
@@ -32,7 +32,7 @@ export async function duePolicies(
       select run_id, run.started_at, part.started_at as active_at, finished_at
       from ${runPolicies} as part join ${runs} as run on run.id = run_id
       where part.policy = wanted.policy and group_key is null and tenant is null
-        and (fingerprint <> '' or status <> 'behind')
+        and (fingerprint <> '' or status <> 'behind') and status <> 'refused'
       order by part.started_at desc limit 1) as last`);
 
   return policies.filter((policy) => {

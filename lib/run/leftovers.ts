@@ -92,7 +92,13 @@ export async function lookBack(
     const reviews: Review[] = [];
     for (const { review } of JOB_KINDS) if (review) reviews.push(await review(database, run, rule));
     const error = reviews.flatMap((each) => each.error ?? []).join("\n") || undefined;
-    return { ...(await countBacklog(database, run, rule, held, mayBeBehind)), reviews, error };
+    const counted = await countBacklog(database, run, rule, held, mayBeBehind);
+    return {
+      ...counted,
+      isBehind: counted.isBehind || reviews.some(({ isBehind }) => isBehind),
+      reviews,
+      error,
+    };
   } catch (thrown) {
     const error = asFailure(thrown);
     if (error.kind !== "permanent") throw error;

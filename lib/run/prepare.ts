@@ -3,7 +3,8 @@ import type { OddRows } from "../checks/odd-rows.ts";
 import { countOddRows, describeOddRows } from "../checks/odd-rows.ts";
 import { asFailure, MOST_ERRORS, refused } from "../core/errors.ts";
 import type { Limits } from "../core/limits.ts";
-import { addUp } from "../core/lists.ts";
+import { addUp, sum } from "../core/lists.ts";
+import { formatNumber } from "../core/words.ts";
 import type { Engine } from "../engine/engine.ts";
 import type { Share } from "../engine/job.ts";
 import { chooseSource, jobFor, sourceFor, startingAt } from "../engine/sources/index.ts";
@@ -133,7 +134,10 @@ export async function prepare(
         addEvent(tx, {
           kind: "approval",
           ...id,
-          detail: mode === "lifted" ? "the guard was lifted for this run" : null,
+          detail:
+            mode === "lifted"
+              ? "the guard was lifted for this run"
+              : `for up to ${formatNumber(sum(approved.map(({ matched }) => matched)))} rows that the guard had held`,
         });
       return guardAndSplit(tx, file, run, rule, current, count);
     }).catch(async (error: unknown) => Promise.reject(await blame(database, rule, error)));

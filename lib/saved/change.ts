@@ -1,8 +1,11 @@
+import { namesIn } from "../policy/values/fragment.ts";
 import type { Column, Table } from "../postgres/catalog/catalog.ts";
-import { overlapsOid } from "../postgres/catalog/catalog.ts";
+import { overlaps, overlapsOid } from "../postgres/catalog/catalog.ts";
 import type { Change } from "../postgres/change.ts";
 import type { Graph } from "../rule/family/graph.ts";
 import { refersTo } from "../rule/family/links.ts";
+import type { ResourceColumn } from "../rule/resources/columns.ts";
+import { holderOf } from "../rule/resources/keys-named.ts";
 
 export function changeTo(table: Table, kind: Change["kind"], columns: Column[]): Change {
   const source = { oid: table.oid, numbers: columns.map(({ number }) => number) };
@@ -31,14 +34,14 @@ export const deletedColumns = (table: Table, isArchived: boolean): Column[] =>
 
 export const storedColumns = (table: Table): Column[] => table.columns.filter(({ generated }) => !generated);
 
-/**
- * What an update's record holds: the columns written, and enough to find the row and its children again. It holds the
- * whole row where there is no key, or where `mayBeRewritten` says that a trigger could write other columns too.
+/* * What an update's record holds: the columns written, and enough to find the row, its children and its resources again.
+ * It holds the whole row where there is no key, or where `mayBeRewritten` says that a trigger could write other columns too.
  */
 export function updateOf(
   table: Table,
   written: string[],
   mayBeRewritten = false,
+  resources: ResourceColumn[] = [],
 ): { change: Change; columns: Column[] } {
   const referred = table.referencedBy
     .filter((key) => refersTo(key, written))
@@ -47,7 +50,12 @@ export function updateOf(
   const links = table.columns
     .filter(({ name, generated }) => !generated && /(_id|[a-z]Id)$/.test(name))
     .map(({ name }) => name);
+  const naming = resources
+    .filter((source) => overlaps(holderOf(source), table))
+    .map((source) => [source.written, source.writtenContainer].flatMap((each) => [each, ...namesIn(each)]))
+    .filter((names) => written.some((each) => names.includes(each)));
   const wanted = [
+    ...naming.flat(),
     ...table.key,
     ...written,
     ...referred,

@@ -1,21 +1,36 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Catalog, Column, Table } from "../postgres/catalog/catalog.ts";
-import { findByName, overlaps } from "../postgres/catalog/catalog.ts";
+import { overlaps } from "../postgres/catalog/catalog.ts";
 import type { Change } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
-import { ALWAYS, cast, column, constant, fragment, integer, list, name, texts } from "../postgres/sql.ts";
+import {
+  ALWAYS,
+  all,
+  cast,
+  column,
+  constant,
+  fragment,
+  integer,
+  list,
+  name,
+  texts,
+} from "../postgres/sql.ts";
 import { takeLock } from "../state/lock.ts";
 import { asideTables, undoChanges, undoRows } from "../state/schema.ts";
 import { asideTable } from "./aside.ts";
+import { columnsNow, isNumberedLike, tableNow } from "./layout.ts";
 import { HAS_ROWS, SAVED_ROWS, unpack } from "./records.ts";
 
 /** Rows of one table, all of one layout, that lie in the `retention` schema. Conditions have `as` in scope. */
 export interface Copies {
   schema: string;
   name: string;
-  /** Absent where it has since been dropped or renamed. */
+  /** Absent where it has since been dropped, or renamed in a way that cannot be followed. */
   table?: Table;
+  /** By the names that they have now. */
   columns: string[];
+  /** Those of them that a migration is known to have dropped. */
+  dropped: string[];
   /** Where they are not whole rows but the record of an update or an insert: the columns that it wrote. */
   written?: string[];
   /** A from list and a where. The rows have the columns that `as` has now, and its name. */
@@ -28,7 +43,7 @@ export interface Copies {
 
 export interface Overwrite {
   condition: SQL;
-  values: [Column, SQL][];
+  values: [Pick<Column, "name" | "type">, SQL][];
   /** Of the record of an update: the row itself has got these values, and a restore must find it as the record says. */
   isInRow?: boolean;
 }
@@ -37,15 +52,14 @@ export interface Overwrite {
 export async function readCopies(
   tx: Transaction,
   catalog: Catalog,
-  { onlyRestorable = false } = {},
+  { onlyRestorable = false, policies }: { onlyRestorable?: boolean; policies?: string[] } = {},
 ): Promise<Copies[]> {
-  const isWanted = onlyRestorable ? sql`expires_at > now()` : ALWAYS;
-  async function tableAt(schema: string, wanted: string): Promise<Table | undefined> {
-    const found = findByName(catalog, schema, wanted);
-    return found && catalog.table(found.oid);
-  }
+  const isWanted = all([
+    onlyRestorable ? sql`expires_at > now()` : ALWAYS,
+    policies && sql`policy = any(${texts(policies)})`,
+  ]);
   const layouts = await tx.rows<{ change: Change; ids: string[] }>(sql`
-    select change - '{root,follows,archive,source,belongsTo,since}'::text[] as change, json_agg(id::text) as ids from ${undoChanges}
+    select change - '{root,follows,archive,belongsTo,since}'::text[] as change, json_agg(id::text) as ids from ${undoChanges}
     where ${isWanted} and ${HAS_ROWS}
     group by 1`);
   const partitions = await tx.rows<AsidePartition>(sql`
@@ -56,9 +70,13 @@ export async function readCopies(
 
   const copies: Copies[] = [];
   for (const { change, ids } of layouts)
-    copies.push(savedCopies(change, ids, await tableAt(change.schema, change.table)));
-  for (const each of partitions)
-    copies.push(asideCopies(each, await tableAt(each.origin.schema, each.origin.name)));
+    copies.push(savedCopies(change, ids, await tableNow(catalog, change)));
+  for (const each of partitions) {
+    const { origin, columns } = each;
+    copies.push(
+      asideCopies(each, await tableNow(catalog, { schema: origin.schema, table: origin.name, columns })),
+    );
+  }
   return copies;
 }
 
@@ -74,7 +92,7 @@ export const lostColumns = ({ table, columns }: Copies): string[] =>
 
 /** They have a column that the table lacks, and lack one that it has. */
 export const isRenamed = (copies: Copies): boolean =>
-  lostColumns(copies).length > 0 &&
+  lostColumns(copies).length > copies.dropped.length &&
   (copies.table?.columns ?? []).some((each) => !each.generated && !copies.columns.includes(each.name));
 
 /**
@@ -114,6 +132,7 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
     ...origin,
     table,
     columns,
+    dropped: [],
     matching,
     having: (some, values) =>
       amongValues(
@@ -143,7 +162,14 @@ function asideCopies({ id, origin, columns }: AsidePartition, table?: Table): Co
 }
 
 function savedCopies(change: Change, changeIds: string[], table?: Table): Copies {
-  const { kind, columns } = change;
+  const { kind } = change;
+  const found = table ? columnsNow(table, change) : [];
+  // Another column may have been given the name of one that is lost.
+  const columns = change.columns.map(
+    (saved, index) =>
+      found[index]?.name ?? (table?.columns.some((each) => each.name === saved) ? `${saved} (lost)` : saved),
+  );
+  const written = columns.filter((_, index) => change.written?.includes(change.columns[index] ?? "") ?? true);
   const image = name(kind === "insert" ? "after" : "before");
   const placeOf = (each: Pick<Column, "name">): number => columns.indexOf(each.name) + 1;
   const rowsIn = (saved: SQL, ids: string[]): SQL =>
@@ -185,7 +211,8 @@ function savedCopies(change: Change, changeIds: string[], table?: Table): Copies
     name: change.table,
     table,
     columns,
-    written: kind === "delete" ? undefined : (change.written ?? columns),
+    dropped: table && isNumberedLike(table, change) ? columns.filter((_, index) => !found[index]) : [],
+    written: kind === "delete" ? undefined : written,
     matching: (as, condition) => matchingIn(SAVED_ROWS, changeIds, as, condition),
     having: (some, values) =>
       amongValues(

@@ -10,32 +10,38 @@ import type { Transaction } from "../postgres/client/database.ts";
 import { RowFault } from "../postgres/client/errors.ts";
 import { ALWAYS, integer, unionAll } from "../postgres/sql.ts";
 import type { ResourceColumn } from "../rule/resources/columns.ts";
-import { holderOf, keysNamedBy } from "../rule/resources/keys-named.ts";
+import { holderOf, keysNamedBy, namedAmong } from "../rule/resources/keys-named.ts";
 import type { Named } from "../rule/resources/references.ts";
 import { foldersAround, objectionTo, referencesQuery, resourceId } from "../rule/resources/references.ts";
 import type { Resource } from "../rule/resources/service.ts";
 import type { Sharing } from "../rule/resources/survivors.ts";
 import type { MarkSet } from "../rule/row-marks.ts";
 import { markDigest } from "../rule/row-marks.ts";
-import type { Defer, OutsideStep } from "../rule/rule.ts";
+import type { Defer, OutsideStep, Rule } from "../rule/rule.ts";
 
 import { marking, thingsOf } from "../state/marks.ts";
 import { iso } from "../state/past-runs.ts";
 import { marks } from "../state/schema.ts";
 import type { RunPolicyId } from "../state/types.ts";
-import type { Copies } from "./copies.ts";
+import { type Copies, readCopies } from "./copies.ts";
 import { isRestorable } from "./expire.ts";
 
-/** The marks that a step makes, and that any step for the same table and store can carry out. */
-export function deferredBy({ store, columns, below, join }: OutsideStep, policy: string): MarkSet {
+/** What is stored of the step that made a mark. `terms` tell apart the steps of one table and store. */
+export type Deferring = [store: string, table: string, isFolder: boolean, oid: string, terms: string];
+
+export function deferringOf({ store, columns, below, join, action }: OutsideStep): Deferring {
   const [first] = columns;
   const holder = below?.table ?? join?.table ?? first?.table;
-  return {
-    policy,
-    kind: "resource",
-    subject: JSON.stringify([store, holder && fullName(holder), first?.folders === true]),
-  };
+  const terms = JSON.stringify(action, ["prefix", "allVersions", "onlyCurrent"]);
+  return [store, holder ? fullName(holder) : "", first?.folders === true, holder?.oid ?? "", terms];
 }
+
+/** The marks that a step makes. */
+export const deferredBy = (step: OutsideStep, policy: string): MarkSet => ({
+  policy,
+  kind: "resource",
+  subject: JSON.stringify(deferringOf(step)),
+});
 
 /** Of a mark: the rows that named the resource can no longer be restored. */
 export const isDueBy = (moment: SQL): SQL =>
@@ -96,6 +102,32 @@ export async function findDeferred(
       return names?.has(resourceId(each)) ? [[resourceId(each), "named"]] : [];
     }),
   );
+}
+
+/** The same for the rows of a policy that `overrides` the one with the outside action, and so saves them without a mark. */
+export async function findUnmarked(
+  tx: Transaction,
+  { file, policy, catalog, resourceColumns }: Rule,
+  store: string,
+  wanted: Resource[],
+): Promise<Map<string, Sharing>> {
+  const policies = file.policies
+    .filter(({ name, undo, overrides }) => name !== policy.name && undo && overrides?.length)
+    .map(({ name }) => name);
+  // An erasure takes the saved rows too.
+  if (policies.length === 0 || policy.onRequest || policy.servesErasure) return new Map();
+  const copies = await readCopies(tx, catalog.within(tx), { onlyRestorable: true, policies });
+  const queries = resourceColumns
+    .filter((source) => source.store === store)
+    .flatMap((source) => {
+      const keys = keysSavedIn(copies, source);
+      return keys ? namedAmong(thingsOf(wanted), keys, source) : [];
+    });
+  if (queries.length === 0) return new Map();
+  const found = await tx.rows<Resource>(
+    sql`select _container as container, _name as name from (${unionAll(queries)}) as _named`,
+  );
+  return new Map(found.map((each) => [resourceId(each), "named"]));
 }
 
 /** What waits for one policy's undo to end, in one table's name. */

@@ -90,7 +90,8 @@ export function readHistory(
       select to_char(day, ${text(by === "day" ? "YYYY-MM-DD" : "YYYY-MM")}) as period, policy, table_name as table,
         sum(deleted) as deleted, sum(changed) as changed
       from ${dailyTotals} where day >= ${start} and ${isWanted()} group by 1, 2, 3 order by 1, 2, 3`),
-    tx.rows<HistoryEvent>(sql`select ${iso(sql`at`)} as at, kind, policy, run_id as "runId", detail from ${events}
+    tx.rows<HistoryEvent>(sql`select ${iso(sql`at`)} as at, kind, policy, run_id as "runId",
+        nullif(concat_ws(' ', detail, '(version ' || left(md5(fingerprint), 7) || ')'), '') as detail from ${events}
       where (at at time zone 'UTC')::date >= ${start} and ${isWanted(["*"])} order by ${events.at}, id`),
   ]);
 }

@@ -14,6 +14,16 @@ const swept = (count) => `${children(1)} create table tags (id int primary key, 
 
 const p = expiring("lists");
 
+test("a trigger's delete and insert in a partitioned table do not pass for a row that has moved", async () => {
+  const db =
+    await project(`create table lists (id int, part int, at timestamptz, body text, pinned bool) partition by list (part);
+    create table lists_1 partition of lists default; insert into lists values (1, 1, ${OLD}, 'a', false), (2, 1, now(), 'b', true);
+    ${trigger("after update", "lists", "delete from lists where id = 2; insert into lists (id) values (3); return null;")}`);
+  const policy = expiring("lists", { actions: [{ set: { body: null } }] });
+  await db.runFile({ p: policy }, { top: { tables: { lists: { keep: { where: "pinned" } } } } });
+  expect(await db.ids("lists")).toEqual([1, 2]);
+});
+
 test("a run reports what cascades, foreign keys and triggers did, even in tables that its role may not read", async () => {
   const db = await project(`${children(37)}
     create table links (id int, list int references lists on delete set null); insert into links values (1, 1), (2, 1);

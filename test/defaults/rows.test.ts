@@ -78,6 +78,14 @@ describe("a family", () => {
     expect(await db.refusals({ p }, { tables: { shelves: { unrelated: "team_id" } } })).toBe("");
   });
 
+  test("has a lookalike that leaves out the prefix which both tables share", async () => {
+    const db = await project(`create table billing_invoices (id int primary key, at timestamptz);
+      create table billing_lines (invoice_id int); create table uploads (invoice_id int);`);
+    const refusal = await db.refusals({ p: expiring("billing_invoices", { actions: [WITH_ALL] }) });
+    expect(refusal).toContain("billing_lines: { belongsTo");
+    expect(refusal).not.toContain("uploads");
+  });
+
   test("leaves a child that a surviving row shares, until its last parent goes", async () => {
     const db = await setup(
       `create table users (id int primary key, email text, at timestamptz); insert into users values (1, 'a', ${OLD}), (2, 'a', now());

@@ -42,6 +42,13 @@ test("with none due, no run is opened", async () => {
   expect(await count("retention.runs")).toBe(1);
 });
 
+test("a policy that was refused is due again", async () => {
+  const { due, sql } = await scene({ seldom: POLICIES.seldom });
+  await due();
+  await sql`update retention.run_policies set status = 'refused'`;
+  expect(await due()).toEqual(["seldom"]);
+});
+
 test("a policy that is still running is not started again, unless it has done nothing for an hour", async () => {
   const { due, pass, sql } = await scene({ often: POLICIES.often });
   await due();

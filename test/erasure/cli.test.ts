@@ -66,6 +66,28 @@ test("init --erasure prints a file that passes check and erases, by a key of sev
   });
 });
 
+test("without foreign keys, the draft takes the parts of the person's rows, and nobody else's", async () => {
+  const { cli, config, count, sql } = await createProject(`
+    create table users (id int primary key); insert into users values (1), (2);
+    create table posts (id int primary key, user_id int not null); insert into posts values (1, 1);
+    create table post_locations (post_id int); insert into post_locations values (1);
+    create table replies (id int primary key, post_id int not null, user_id int not null); insert into replies values (1, 1, 2);
+    create table preferences (owner_type text, owner_id int not null); insert into preferences values ('User', 1), ('Project', 1);
+    create table identities (flickr_user_id text); insert into identities values ('1');`);
+  writeFileSync(config, (await cli("init", "--erasure", "users")).stdout);
+
+  expect([(await cli("erase", "1")).code, await count("replies")]).toEqual([1, 1]);
+  await sql`delete from replies`;
+  expect((await cli("erase", "1")).code).toBe(0);
+  const left = [
+    "post_locations",
+    "preferences where owner_type = 'Project'",
+    "preferences",
+    "identities where flickr_user_id = '1'",
+  ];
+  expect(await Promise.all(left.map(count))).toEqual([0, 1, 1, 1]);
+});
+
 test("init --erasure prints a file that compiles, whatever the types of the lookalikes", async () => {
   const { cli, config } = await createProject(`
     create table users (id uuid primary key);

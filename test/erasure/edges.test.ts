@@ -25,7 +25,7 @@ describe("a key that is given to a later user", () => {
 
   test("is not erased by a request that stayed open after the row had gone", async () => {
     const { options, sql, ids } = await afterRun(SHOP, DELETE_ALL, { table: "orders" });
-    await sql`alter table orders rename user_id to buyer`;
+    await sql`alter table orders drop user_id`;
     expect(await eraseOne(options, 1)).toMatchObject({ status: "incomplete" });
 
     await sql`insert into users values (1, 'Cat')`;
@@ -99,7 +99,7 @@ describe("undo records that no longer fit their table", () => {
     const { options, sql, undo, ids } = await afterRun(schema, ANONYMISE, { table: "orders" });
     await sql`alter table orders rename held to disputed`;
     options.config.tables = { orders: { keep: { where: "disputed" } } };
-    expect(await eraseOne(options, 1)).toMatchObject({ status: "incomplete" });
+    expect(await eraseOne(options, 1)).toMatchObject({ status: "held" });
     await sql`alter table orders rename disputed to held`;
     await undo();
     expect(await ids("orders")).toEqual([1, 2]);

@@ -303,8 +303,9 @@ describe("undo records", () => {
     expect(await restored()).toEqual({ conflicts: 0, ann: 6, bob: 6 });
   });
 
-  test("that cannot be searched since a rename leave it incomplete", async () => {
+  test("that cannot be searched since a rename leave it incomplete, where the record has no column numbers", async () => {
     const { options, sql } = await afterRun(DELETE_ALL, { table: "orders", actions: ["delete"] });
+    await sql`update retention.undo_changes set change = change - 'source'`;
     await sql`alter table orders rename user_id to buyer`;
     expect(await eraseOne(options, 1)).toMatchObject({
       status: "incomplete",

@@ -36,11 +36,16 @@ test("the handler is called after the commit, so it can delete the rows, and tha
   expect(await db.ids("items")).toEqual([6]);
 });
 
+test("plan works before the retention schema exists", async () => {
+  const db = await setup(items(5, 1), {}, { migrated: false });
+  expect(await db.plan(handing())).toMatchObject({ rows: 5 });
+});
+
 test("no more than `outstanding` wait, and a row that stays is handed off again, until it makes way and is a concern", async () => {
   const db = await scene();
   const policy = handing({ outstanding: 2 });
   expect([await db.go(policy), await db.go(policy)]).toMatchObject([
-    { rows: 2, warnings: [saying(/2 rows .* still there/)] },
+    { status: "behind", rows: 2, warnings: [saying(/2 rows .* still there/)] },
     { rows: 0 },
   ]);
 
@@ -50,7 +55,7 @@ test("no more than `outstanding` wait, and a row that stays is handed off again,
   }
   expect(db.handed.toSorted()).toEqual([1, 1, 1, 2, 2, 2, 3, 4]);
   expect((await status({ config: fileOf(policy), database: db.url })).policies).toMatchObject([
-    { concerns: ["unanswered"], unanswered: 2 },
+    { concerns: ["behind", "unanswered"], unanswered: 2 },
   ]);
 });
 

@@ -181,7 +181,7 @@ describe("with undo", () => {
     const db = await setup(partitioned());
     const { runId } = await db.run(undoable);
     await db.sql.unsafe("delete from items where owner = 1; delete from owners where id = 1");
-    expect((await db.restore(runId)).conflictDetails[0]).toMatch(/for the row with key.*foreign key/);
+    expect((await db.restore(runId)).conflictDetails[0]).toMatch(/saved with the policy's row.*foreign key/);
     expect(await db.count("p0")).toBe(5);
     await db.sql`insert into owners values (1)`;
     expect(await db.restore(runId)).toMatchObject({ conflicts: 0 });

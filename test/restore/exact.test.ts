@@ -26,6 +26,17 @@ test.each([
     `${items(2)} create table settings (item_id int references items on delete cascade, theme text); insert into settings values (1, 'dark');
     ${trigger("after insert", "items", "insert into settings values (new.id, 'light')")}`,
   ],
+  [
+    "fills another table that was saved",
+    `${items(1)} create table liked (id serial primary key, item_id int references items on delete cascade, vote_id int unique);
+    create table votes (id int primary key, item_id int references items on delete cascade);
+    ${trigger("after insert", "votes", "insert into liked (item_id, vote_id) values (new.item_id, new.id)")} insert into votes values (1, 1)`,
+  ],
+  [
+    "is deferred, and resets a column",
+    `${items(1, 0, "status text default 'shipped'")}
+    ${trigger("after insert", "items", "update items set status = 'new' where id = new.id").replace(/trigger on_items (.*) for each/, "constraint trigger on_items $1 deferrable for each")}`,
+  ],
 ])("rows come back exactly though a trigger %s", async (_, schema) => {
   const db = await setup(schema);
   const before = await db.snapshot();
@@ -33,6 +44,22 @@ test.each([
   expect((await restore({ database: db.url, runId })).ok).toBe(true);
   expect(await db.snapshot()).toEqual(before);
 });
+
+test.each([
+  ["insert", "before insert", ["delete"]],
+  ["update", "after update", [{ set: { note: null } }]],
+])(
+  "a trigger on %s that would delete a live row of the same table makes a conflict",
+  async (_, when, actions) => {
+    const db = await setup(items(1, 1, "note text default 'x'"));
+    const { runId } = await db.run(undoable({ actions }));
+    await db.sql.unsafe(trigger(when, "items", "delete from items where id = 2"));
+    expect((await db.restore(runId)).conflictDetails).toEqual([
+      saying(/a trigger would delete rows of "items"/),
+    ]);
+    expect(await db.count("items where id = 2")).toBe(1);
+  },
+);
 
 test("a row that cannot be made exact is a conflict, and its record is kept", async () => {
   const db = await setup(

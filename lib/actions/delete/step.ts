@@ -57,7 +57,7 @@ export async function bind(
   if (stranger) {
     throw new BindError(
       `no chain of foreign keys leads from "${displayName(stranger)}" to "${displayName(join?.table ?? table)}". ` +
-        `List the tables between them in "with" too.`,
+        `List the tables between them in "with" too, or declare a link that has no key as a belongsTo under "tables".`,
     );
   }
   if (action.gradually && table.key.length === 0) {

@@ -55,7 +55,8 @@ export async function bind(
   const pending = isToAssign(alias, removing(assignments, own.name));
   const written = assignments.map((each) => each.column);
   const names = written.map((each) => each.name);
-  const { change, columns } = updateOf(table, names, table.intercepts.update);
+  const savedBy = ({ rule }: GroupSet) =>
+    updateOf(table, names, table.intercepts.update, rule.resourceColumns);
   const stillToWrite = join && {
     ...join,
     filter: all([join.filter, isToAssign(table.name, assignments)]),
@@ -64,24 +65,24 @@ export async function bind(
   const passesOn = family.links.some(({ key }) => key);
   const related = join && { join, pending };
 
-  const values = image(alias, columns);
+  const valuesIn = (groupSet: GroupSet): SQL => image(alias, savedBy(groupSet).columns);
   const update = (groupSet: GroupSet, rowSet: RowSet, limit?: number, keepsValues = false): SQL =>
     sql`with recursive _old as materialized (
         select _batch._root, ${column(alias, "tableoid")} as _oid, ${column(alias, "ctid")} as _tid,
-          ${keepsValues ? values : sql`null`} as _before
+          ${keepsValues ? valuesIn(groupSet) : sql`null`} as _before
         from ${rowsOf(own, rowSet)} ${join ? sql`join ${join.from} on ${join.on}` : sql``}
         where ${related ? isToWrite(groupSet, related, rowSet) : pending} ${atMost(limit)}
       ), _updated as (
         update ${aliased(table, alias)} set ${writing(inBatch(rowSet))} from _old where ${isAt(alias, "_old")}
-        returning _old.*, ${addressOf(alias)}, ${isToAssign(alias, inBatch(rowSet))} as _pending, ${keepsValues ? values : sql`null`} as _after,
+        returning _old.*, ${addressOf(alias)}, ${isToAssign(alias, inBatch(rowSet))} as _pending, ${keepsValues ? valuesIn(groupSet) : sql`null`} as _after,
           ${keepsValues && passesOn ? valuesOf(written, (each) => asText(alias, each)) : sql`null`} as _values
       )`;
 
-  async function record({ tx, keys }: Claimed, undo: Undo): Promise<SQL> {
+  async function record({ tx, keys, groupSet }: Claimed, undo: Undo): Promise<SQL> {
     const start = sql`select _root, ${integer((join && family.links[0]?.number) ?? 0)}, _oid, _tid, _values from _updated`;
     const { definitions, recordings } = recordOverwrites(family.links, start, keys);
     const ownRows = sql`select _key, _before, _after from _updated join ${keys} using (_root)`;
-    return sql`, ${list([...definitions, ...(await undo(tx, [...recordings, { change, rows: ownRows }]))])}`;
+    return sql`, ${list([...definitions, ...(await undo(tx, [...recordings, { change: savedBy(groupSet).change, rows: ownRows }]))])}`;
   }
 
   const kinds = Object.fromEntries(assignments.map((each) => [each.column.name, each.value.kind]));

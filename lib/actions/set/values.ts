@@ -142,7 +142,9 @@ export async function checkAssignment(
     if (!TIME_TYPES.includes(target.baseType))
       throw new BindError(`${it} is ${target.fullType}, so now() cannot stamp it.`);
     if (target.notNull)
-      throw new BindError(`now() stamps only where null, and ${it} is NOT NULL. Use a nullable column.`);
+      throw new BindError(
+        `now() stamps only where null, and ${it} is NOT NULL. Use a nullable column, or { sql: now() } to overwrite it.`,
+      );
   }
   if (value.kind === "without" && !target.baseType.startsWith("_"))
     throw new BindError(`${it} is ${target.fullType}, and without needs an array.`);

@@ -15,7 +15,7 @@ function policyRestoreView(policy: RestoreReport["policies"][number], hint: Hint
   const { name, conflicts, conflictDetails, resourcesDeleted } = policy;
   const changes = policy.tables.flatMap(({ table, inserted, reverted, withdrawn }) => [
     ...(inserted > 0 ? [`${rows(inserted)} put back into ${table}`] : []),
-    ...(reverted > 0 ? [`${rows(reverted)} of ${table} given back the old values`] : []),
+    ...(reverted > 0 ? [`the old values put back in ${rows(reverted)} of ${table}`] : []),
     ...(withdrawn > 0 ? [`${count(withdrawn, "tombstone")} withdrawn from ${table}`] : []),
   ]);
   const some = changes.length > 0;

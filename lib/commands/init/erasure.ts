@@ -9,10 +9,16 @@ import { BindError, findTable } from "../../rule/binder.ts";
 import type { Lookalike } from "../../rule/erasure/decided.ts";
 import { isSameColumn } from "../../rule/erasure/decided.ts";
 import type { Erasing } from "../../rule/erasure/suggest.ts";
-import { actionFor, factsFor, fitOf, labelOf } from "../../rule/erasure/suggest.ts";
+import { actionFor, factsFor, fitOf, labelOf, typeColumnOf } from "../../rule/erasure/suggest.ts";
 import { emptyGraph } from "../../rule/family/graph.ts";
 import type { Reference } from "../../rule/family/lookalikes.ts";
-import { contactsOf, isNamedAfter, referencesTo } from "../../rule/family/lookalikes.ts";
+import {
+  contactsOf,
+  isNamedAfter,
+  referencesTo,
+  singularOf,
+  snakeCase,
+} from "../../rule/family/lookalikes.ts";
 import { columnsOn } from "../../rule/pairs.ts";
 import { nameFor } from "./init.ts";
 
@@ -56,13 +62,20 @@ async function tableOfPeople(catalog: Catalog, wanted: string): Promise<Table> {
   throw refused(`A request names a row by its key, and "${displayName(table)}" has no primary key.`);
 }
 
-/** Only a column that is always filled, and named after its parent and nothing else, is taken for a link that owns its row. */
-const isOwned = (each: Lookalike): boolean =>
-  isNamedAfter(each.parent, each) &&
-  fitOf({ people: each.parent }, each) === "fits" &&
-  columnsNamed(each.table, columnsOn("theirs", each.pairs)).every(
-    ({ notNull, baseType }) => notNull && !baseType.startsWith("_"),
+/**
+ * A column is taken for a link that owns its row only if it is named after its parent and nothing else. It must also be
+ * always filled, unless its table is named after the parent too, as `post_locations` is.
+ */
+function isOwned(each: Lookalike): boolean {
+  const isPart = snakeCase(each.table.name).replaceAll("_", "").startsWith(singularOf(each.parent));
+  return (
+    isNamedAfter(each.parent, each) &&
+    fitOf({ people: each.parent }, each) === "fits" &&
+    columnsNamed(each.table, columnsOn("theirs", each.pairs)).every(
+      ({ notNull, baseType }) => (notNull || isPart) && !baseType.startsWith("_"),
+    )
   );
+}
 
 /** Those of every table that the draft could delete from. */
 async function lookalikesBelow(tx: Transaction, catalog: Catalog, erasing: Erasing): Promise<Lookalike[]> {
@@ -97,14 +110,21 @@ function textOf(policy: string, erasing: Erasing, below: Lookalike[], zone?: Loc
     lookalikes.filter((each) => fitOf(erasing, each) === fit).map((each) => ({ ...each, parent: people }));
   const isLink = (each: Lookalike): boolean => isOwned(each) && !overlaps(each.table, people);
 
+  // As a belongsTo, a link also tells whose a row is, so that "with: all" stops at other people's.
+  const declared = having("fits").filter((each) => isLink(each) || typeColumnOf(each));
+  // Text beside a numeric key, as in `flickr_user_id`, is more likely another system's id.
+  const isOurs = (each: Lookalike): boolean => isNamedAfter(people, each) || typeColumnOf(each) !== undefined;
+  const cast = having("casts").filter(isOurs);
+
   const [byKey, blocking] = [
     links.filter(({ key }) => key?.onDelete !== "restrict"),
     links.filter(({ key }) => key?.onDelete === "restrict"),
   ];
   const facts = factsFor(
-    [...having("casts"), ...below.filter(isLink)],
+    [...declared, ...cast, ...below.filter(isLink)],
     [
       ...having("never"),
+      ...having("casts").filter((each) => !isOurs(each)),
       ...below.filter((each) => !isLink(each)),
       ...references.filter(({ behind }) => behind),
     ],
@@ -120,7 +140,10 @@ function textOf(policy: string, erasing: Erasing, below: Lookalike[], zone?: Loc
     ),
     ...section(
       'DECIDE: named like a link, with no foreign key. Where one means something else, list it under "tables" as unrelated',
-      [...having("fits"), ...having("casts").filter((each) => isCleared(erasing, each))]
+      [
+        ...having("fits").filter((each) => !declared.some((other) => isSameColumn(other, each))),
+        ...cast.filter((each) => isCleared(erasing, each) && !typeColumnOf(each)),
+      ]
         .map(lineFor)
         .sort(clearsFirst),
     ),
@@ -129,7 +152,7 @@ function textOf(policy: string, erasing: Erasing, below: Lookalike[], zone?: Loc
       blocking.filter((each) => !isCleared(erasing, each)).map((each) => `#   ${labelOf(each)}`),
     ),
     ...section(
-      "Foreign keys that the delete follows by itself",
+      "Foreign keys that the delete follows by itself. A cascade takes all that hangs on those rows, other people's too",
       byKey.map((each) => `#   ${labelOf(each)}: on delete ${each.key?.onDelete}`),
     ),
     "# To keep the row itself, overwrite it with set instead. Each foreign key then needs an action.",

@@ -20,7 +20,7 @@ const HEADER = `# yaml-language-server: $schema=./node_modules/pg-retention/rete
 
 version: 1
 
-# When a deployed stack runs, and when \`status\` expects a run.
+# When a deployed stack or \`run --due\` runs, and when \`status\` expects a run.
 schedule: { cron: "0 3 * * *", timezone: UTC }
 `;
 

@@ -1,5 +1,7 @@
 import { RetentionError } from "../../core/errors.ts";
 import { groupBy, sum } from "../../core/lists.ts";
+import { inWords } from "../../core/words.ts";
+import { flowScalar } from "../../policy/scalar.ts";
 import type { PolicyFile } from "../../policy/types.ts";
 import type { Counters, TableAccount } from "../../postgres/account.ts";
 import { readAccount } from "../../postgres/account.ts";
@@ -11,7 +13,7 @@ import { RowFault } from "../../postgres/client/errors.ts";
 import { tableNamed } from "../../rule/binder.ts";
 import { deletes } from "../../rule/family/links.ts";
 import type { GroupSet, Rule } from "../../rule/rule.ts";
-import { changedTables, isRecorded, linksOf, topOf } from "../../rule/rule.ts";
+import { changedTables, isDatabaseStep, isRecorded, linksOf, topOf } from "../../rule/rule.ts";
 
 /*
  * A batch looks at what it did before it commits. Whatever its own statements do not explain is the work of a trigger or a
@@ -58,9 +60,11 @@ export async function audit(tx: Transaction, file: PolicyFile, intent: Intent): 
 
   const lines = linesOf(intent, entries);
   for (const line of lines) {
-    const fault = (await faultIn(tx, file, intent, line)) ?? undecidedIn(rule, line);
+    const fault = await faultIn(tx, file, intent, line);
     if (fault) throw new RowFault(fault);
   }
+  const undecided = undecidedIn(rule, lines);
+  if (undecided) throw new RowFault(undecided);
   // The rows of a part of a large family are not the policy's own.
   return lines.map(({ table, size, deleted, updated, inserted, isOwn }) => {
     const own = isOwn && !rule.above ? intent : { deleted: 0, updated: 0 };
@@ -105,9 +109,8 @@ function linesOf({ groupSet, deleted: own, family }: Intent, entries: TableAccou
     const isOwn = ownerOf(rule.table) === table.oid;
     const losing = [...new Set(into.filter(deletes).map(({ child }) => child.oid))];
     const meant = (isOwn ? own : 0) + sum(losing.map((oid) => family?.[oid] ?? 0));
-    const mayMove =
-      owners.get(table.oid)?.partitioned &&
-      (into.some(({ writes }) => writes.length > 0) || (isOwn && writesRows(groupSet)));
+    const writes = [...into.flatMap((link) => link.writes), ...(isOwn ? ownWrites(groupSet) : [])];
+    const mayMove = owners.get(table.oid)?.partitionColumns.some((each) => writes.includes(each));
     const moved = mayMove ? Math.max(0, Math.min(total("deleted") - meant, total("inserted"))) : 0;
     return {
       table,
@@ -123,8 +126,10 @@ function linesOf({ groupSet, deleted: own, family }: Intent, entries: TableAccou
   });
 }
 
-const writesRows = ({ steps }: GroupSet): boolean =>
-  steps.some(({ role, action }) => role === "write" && !action.related);
+const ownWrites = ({ steps }: GroupSet): string[] =>
+  steps
+    .filter(isDatabaseStep)
+    .flatMap(({ action, writes = {} }) => (action.related ? [] : Object.keys(writes)));
 
 async function faultIn(
   tx: Transaction,
@@ -160,19 +165,26 @@ async function faultIn(
 }
 
 /** A trigger may have copied the person to a table of which the erasure knows nothing. */
-function undecidedIn(rule: Rule, { table, members, inserted, updated }: Line): string | undefined {
+function undecidedIn(rule: Rule, lines: Line[]): string | undefined {
   const own = topOf(rule)?.groupSet.rule ?? rule;
-  if (!own.policy.onRequest || inserted + updated <= 0) return undefined;
+  if (!own.policy.onRequest) return undefined;
   const decided = [
     own.table,
     ...changedTables(own),
     ...own.graph.derived,
     ...own.graph.retained.map((each) => each.table),
   ];
-  if (members.every((member) => decided.some((each) => overlapsOid(each, member)))) return undefined;
-  const name = displayName(table);
+  const isDecided = (member: string): boolean => decided.some((each) => overlapsOid(each, member));
+  const names = lines
+    .filter(({ members, inserted, updated }) => inserted + updated > 0 && !members.every(isDecided))
+    .map(({ table }) => displayName(table));
+  if (names.length === 0) return undefined;
   return (
-    `a trigger writes to "${name}", and the erasure does not say what becomes of those rows. Add an action with related: ${name}, ` +
-    `or if the table holds nothing to erase, add tables: { ${name}: { derived: true } }`
+    `a trigger writes to ${inWords(
+      names.map((each) => `"${each}"`),
+      "and",
+    )}, and the erasure does not say what becomes of those rows. ` +
+    `Add an action with related: ${inWords(names, "or")}, or where a table holds nothing to erase, ` +
+    `add tables: { ${names.map((each) => `${flowScalar(each)}: { derived: true }`).join(", ")} }`
   );
 }

@@ -4,7 +4,7 @@ import { resourceId } from "../../rule/resources/references.ts";
 import type { Item, Resource } from "../../rule/resources/service.ts";
 import { findShared, type Sharing } from "../../rule/resources/survivors.ts";
 import type { GroupSet } from "../../rule/rule.ts";
-import { findDeferred } from "../../saved/deferred.ts";
+import { findDeferred, findUnmarked } from "../../saved/deferred.ts";
 import type { Claim } from "../batch/claim.ts";
 import type { RowTargets, Target } from "./plan.ts";
 
@@ -64,9 +64,10 @@ export async function findNamers(
   store: string,
   wanted: Resource[],
 ): Promise<Map<string, Sharing>> {
-  const [live, saved] = await Promise.all([
+  const [live, marked] = await Promise.all([
     findShared(claimed, groupSet, store, wanted),
     findDeferred(claimed.tx, store, wanted),
   ]);
-  return new Map([...live, ...[...saved].filter(([id]) => live.get(id) !== "inside")]);
+  const unmarked = await findUnmarked(claimed.tx, groupSet.rule, store, wanted);
+  return new Map([...live, ...[...unmarked, ...marked].filter(([id]) => live.get(id) !== "inside")]);
 }

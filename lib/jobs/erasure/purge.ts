@@ -99,7 +99,8 @@ async function follow(tx: Transaction, tracing: Tracing, searches: Search[]): Pr
   for (const search of due) {
     const { trail, copies } = search;
     due.delete(search);
-    if (!trail.mark || copies.written) continue;
+    // The record of an update to the person's own row may have an address that is now nowhere else.
+    if (!trail.mark || (copies.written && trail.from)) continue;
     const found = trail.loop
       ? wholeChains(tracing, search, trail.loop)
       : sql`from ${copies.matching(trail.table, reachedBy(tracing, trail))}`;
@@ -201,5 +202,12 @@ export async function purge(tx: Transaction, tracing: Tracing, search: Search): 
   const { trail, copies } = search;
   const { removal, overwrite } = dueIn(tracing, search);
   const removed = removal ? await copies.remove(tx, trail.table, removal) : 0;
+  // The file can no longer name a dropped column, and a restore would bring its values back.
+  if (trail.overwrite && copies.dropped.length > 0)
+    await copies.overwrite(tx, trail.table, {
+      condition: reachedBy(tracing, trail),
+      values: copies.dropped.map((each) => [{ name: each, type: "text" }, sql`null`]),
+      isInRow: true,
+    });
   return removed + (overwrite ? await copies.overwrite(tx, trail.table, overwrite) : 0);
 }

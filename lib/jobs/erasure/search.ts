@@ -1,24 +1,40 @@
+import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { PolicyError, refused } from "../../core/errors.ts";
 import { addUp } from "../../core/lists.ts";
 import type { SearchReport } from "../../core/results.ts";
 import { namesIn } from "../../policy/values/fragment.ts";
 import { isDecimal } from "../../policy/values/quantity.ts";
+import { overlaps, overlapsOid, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Database, Transaction } from "../../postgres/client/database.ts";
 import { parseKey } from "../../postgres/keys.ts";
 import { rowSetByKey } from "../../postgres/rows.ts";
 import type { Needles, Searched, Searching } from "../../postgres/search.ts";
 import { readSearched, search } from "../../postgres/search.ts";
-import { aliased, any, column, constant, qualified, text, texts, unionAll } from "../../postgres/sql.ts";
+import {
+  ALWAYS,
+  aliased,
+  any,
+  column,
+  constant,
+  list,
+  qualified,
+  text,
+  texts,
+  unionAll,
+} from "../../postgres/sql.ts";
 import { bindPolicy } from "../../rule/bind.ts";
 import { findColumn } from "../../rule/binder.ts";
-import { isAsked } from "../../rule/erasure/person.ts";
+import { hangsOn, isAsked } from "../../rule/erasure/person.ts";
 import { anyKeeps, keepsOn } from "../../rule/family/graph.ts";
+import type { Link } from "../../rule/family/links.ts";
 import { deletes, numbersOf, restricts } from "../../rule/family/links.ts";
 import { contactsOf } from "../../rule/family/lookalikes.ts";
 import { reach, viaAny } from "../../rule/family/reach.ts";
 import type { Rule } from "../../rule/rule.ts";
 import { isDatabaseStep, linksOf, removesRows, stepsOn } from "../../rule/rule.ts";
+import { type Copies, readCopies } from "../../saved/copies.ts";
+import { mayRead } from "../../state/migrate.ts";
 
 /* `plan --key --search`: where the person's values are, less where the erasure would take them away. No value leaves this file. */
 
@@ -28,7 +44,7 @@ export async function searchPerson(
   typed: string,
   onProgress: (share: number) => void,
 ): Promise<SearchReport> {
-  const { rule, key, values, tables } = await database.transaction(async (tx) => {
+  const { rule, key, values, tables, copies } = await database.transaction(async (tx) => {
     const key = await parseKey(tx, own.table, typed);
     const { rule, problems } = await bindPolicy(
       tx,
@@ -39,18 +55,33 @@ export async function searchPerson(
       own.graph,
     );
     if (!rule) throw new PolicyError(problems);
-    return { rule, key, values: await valuesOf(tx, rule, key), tables: await readSearched(tx) };
+    const copies = (await mayRead(tx, "undo_chunks")) ? await readCopies(tx, rule.catalog.within(tx)) : [];
+    return {
+      rule,
+      key,
+      copies,
+      values: await valuesOf(tx, rule, key, copies),
+      tables: await readSearched(tx),
+    };
   });
   if (values.length === 0) {
     throw refused(
       rule.policy.identifiers
-        ? "There is nothing to search for: no row has this key and a value in its identifiers."
+        ? "There is nothing to search for: no row has this key, or its identifiers are empty. Search before you erase, while the row has its values."
         : `There is nothing to search for. Name the columns that identify a person, such as identifiers: [${contactsOf(rule.table).join(", ") || "email"}]`,
     );
   }
 
   const [columns, unread]: [SearchReport["columns"], Set<string>] = [[], new Set()];
-  for await (const { table, hits, share } of search(database, tables, needlesFor(values))) {
+  const needles = needlesFor(values);
+  for (const each of copies) {
+    const searched = tables.find(({ oid }) => each.table && overlapsOid(each.table, oid));
+    if (searched)
+      columns.push(
+        ...(await database.transaction((tx) => leftInCopies(tx, rule, key, each, searched, needles))),
+      );
+  }
+  for await (const { table, hits, share } of search(database, tables, needles)) {
     if (!hits) unread.add(table.shownAs);
     else if (hits.length > 0)
       columns.push(
@@ -67,7 +98,12 @@ export async function searchPerson(
 }
 
 /** A plain number would be found everywhere. */
-async function valuesOf(tx: Transaction, { table, policy }: Rule, key: string): Promise<string[]> {
+async function valuesOf(
+  tx: Transaction,
+  { table, policy }: Rule,
+  key: string,
+  copies: Copies[],
+): Promise<string[]> {
   const parts: string[] = JSON.parse(key);
   const identifiers = (policy.identifiers ?? []).map((each) => {
     const { name, baseType } = findColumn(table, each);
@@ -75,9 +111,15 @@ async function valuesOf(tx: Transaction, { table, policy }: Rule, key: string): 
       ? sql`${column(table.name, name)}::text[]`
       : sql`array[${column(table.name, name)}::text]`;
   });
+  const places = [
+    sql`${aliased(table)} where ${isAsked(table, [key])}`,
+    ...copies
+      .filter((each) => each.table && overlaps(each.table, table))
+      .map((each) => each.matching(table, isAsked(table, [key]))),
+  ];
+  const held = sql.join([sql`'{}'::text[]`, ...identifiers], sql` || `);
   const found = await tx.rows<{ value: string }>(sql`select btrim(value) as value
-    from ${aliased(table)}, unnest(${sql.join([sql`'{}'::text[]`, ...identifiers], sql` || `)}) as value
-    where ${isAsked(table, [key])} and btrim(value) <> ''`);
+    from (${unionAll(places.map((from) => sql`select unnest(${held}) as value from ${from}`))}) as _values where btrim(value) <> ''`);
   return [
     ...new Set([...found.map(({ value }) => value), ...parts.slice(-1).filter((part) => !isDecimal(part))]),
   ];
@@ -107,6 +149,66 @@ function needlesFor(values: string[]): Needles {
   };
 }
 
+/** The links whose rows lose the column's value. 0 stands for the person's own row. */
+function erasing(rule: Rule, table: Table | undefined, wanted: string): number[] {
+  const steps = stepsOn(rule).filter(isDatabaseStep);
+  const generated = table?.columns.find((each) => each.name === wanted && each.generated);
+  const isWritten = (written: string[]): boolean =>
+    [wanted, ...namesIn(generated?.default ?? "")].some((each) => written.includes(each));
+  const isOwn =
+    removesRows({ steps }) ||
+    steps.some(({ related, writes = {} }) => !related && isWritten(Object.keys(writes)));
+  return [
+    ...(isOwn ? [0] : []),
+    ...numbersOf(followed(rule).filter((link) => deletes(link) || isWritten(link.writes))),
+  ];
+}
+
+const followed = (rule: Rule): Link[] =>
+  linksOf({ steps: stepsOn(rule).filter(isDatabaseStep) }).filter((link) => !restricts(link));
+
+/** Saved rows cannot be followed without writing, so all those of a table that the erasure reaches only through another count as erased. */
+async function leftInCopies(
+  tx: Transaction,
+  rule: Rule,
+  key: string,
+  copies: Copies,
+  searched: Searched,
+  { holds }: Needles,
+): Promise<SearchReport["columns"]> {
+  const { table } = copies;
+  const wanted = searched.columns.filter((each) => copies.columns.includes(each));
+  if (!table || wanted.length === 0) return [];
+  const isPerson = isAsked(rule.table, [key]);
+  const isReachedBy = ({ causes, pairs }: Link): SQL =>
+    causes.some(Boolean)
+      ? ALWAYS
+      : hangsOn(table, pairs, sql`select * from ${aliased(rule.table)} where ${isPerson}`);
+
+  const counts = wanted.map((each) => {
+    const numbers = erasing(rule, table, each);
+    const links = followed(rule).filter(
+      ({ number, child }) => numbers.includes(number) && overlaps(child, table),
+    );
+    const isErased = any([
+      ...links.map(isReachedBy),
+      ...(overlaps(table, rule.table) ? [isAsked(table, [key])] : []),
+    ]);
+    return sql`count(*) filter (where ${holds(sql`(${column(table.name, each)}::text collate "C")`)} and (${isErased}) is not true)`;
+  });
+  const isRetained = anyKeeps(keepsOn(rule.graph.retained, table));
+  const [found] = await tx.rows<{ rows: number[] }>(
+    sql`select to_json(array[${list(counts)}]) as rows from ${copies.matching(table, sql`(${isRetained}) is not true`)}`,
+  );
+  return wanted
+    .map((each, index) => ({
+      table: `${searched.shownAs} (saved rows)`,
+      column: each,
+      rows: found?.rows[index] ?? 0,
+    }))
+    .filter(({ rows }) => rows > 0);
+}
+
 async function leftAmong(
   tx: Transaction,
   rule: Rule,
@@ -114,26 +216,10 @@ async function leftAmong(
   searched: Searched,
   hits: NonNullable<Searching["hits"]>,
 ): Promise<SearchReport["columns"]> {
-  const steps = stepsOn(rule).filter(isDatabaseStep);
-  const links = linksOf({ steps }).filter((link) => !restricts(link));
   const [table] = await rule.catalog
     .within(tx)
     .tables(rule.catalog.names.some(({ oid }) => oid === searched.oid) ? [searched.oid] : []);
   const isRetained = table ? anyKeeps(keepsOn(rule.graph.retained, table)) : sql`false`;
-
-  /** The links whose rows lose the column's value. */
-  function erasing(wanted: string): number[] {
-    const generated = table?.columns.find((each) => each.name === wanted && each.generated);
-    const isWritten = (written: string[]): boolean =>
-      [wanted, ...namesIn(generated?.default ?? "")].some((each) => written.includes(each));
-    const isOwn =
-      removesRows({ steps }) ||
-      steps.some(({ related, writes = {} }) => !related && isWritten(Object.keys(writes)));
-    return [
-      ...(isOwn ? [0] : []),
-      ...numbersOf(links.filter((link) => deletes(link) || isWritten(link.writes))),
-    ];
-  }
 
   const counts = hits.map(
     ({
@@ -141,11 +227,11 @@ async function leftAmong(
       tids,
     }) => sql`select ${text(wanted)} as column, (${isRetained}) is true as retained, count(*) as rows
       from only ${qualified(searched)} where ctid = any(${texts(tids)}::tid[])
-        and (ctid in (select _tid from _reach where _oid = ${constant(searched.oid, "oid")} and ${viaAny("_reach", erasing(wanted))})) is not true
+        and (ctid in (select _tid from _reach where _oid = ${constant(searched.oid, "oid")} and ${viaAny("_reach", erasing(rule, table, wanted))})) is not true
       group by 2`,
   );
   const found = await tx.rows<{ column: string; retained: boolean; rows: number }>(
-    sql`with recursive ${reach(links, rowSetByKey(rule.table, [{ key }]))} ${unionAll(counts)}`,
+    sql`with recursive ${reach(followed(rule), rowSetByKey(rule.table, [{ key }]))} ${unionAll(counts)}`,
   );
   return found.map(({ retained, ...rest }) => ({
     table: searched.shownAs,

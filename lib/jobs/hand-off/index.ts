@@ -5,11 +5,12 @@ import { MOST_HAND_OFFS, waitingRows } from "../../actions/hand-off/step.ts";
 import { formatNumber } from "../../core/words.ts";
 import type { JobKind } from "../../engine/job.ts";
 import { forgetLapsed } from "../../engine/lapsed.ts";
+import { survey } from "../../engine/survey.ts";
 import type { Action, Policy } from "../../policy/types.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { autocommit } from "../../postgres/client/database.ts";
 import { countRows } from "../../postgres/rows.ts";
-import { all } from "../../postgres/sql.ts";
+import { aliased, all } from "../../postgres/sql.ts";
 import { isExpired, isInGroup } from "../../rule/predicate.ts";
 import { rowMarks } from "../../rule/row-marks.ts";
 import type { GroupSet } from "../../rule/rule.ts";
@@ -22,10 +23,11 @@ import { marks } from "../../state/schema.ts";
 const handOffOf = ({ actions }: Policy): (Action & HandOffDetails) | undefined =>
   actions.find((action): action is Action & HandOffDetails => action.kind === "handOff");
 
+const isStillExpired = (groupSet: GroupSet): SQL => all([isInGroup(groupSet), isExpired(groupSet)]);
+
 export const handOffs: JobKind = {
   /** A row that the application has deleted, or changed so that it has not expired, waits no longer. */
   async plan({ database }, rule, run) {
-    const isStillExpired = (groupSet: GroupSet): SQL => all([isInGroup(groupSet), isExpired(groupSet)]);
     if (handOffOf(rule.policy))
       await forgetLapsed(database, rule, run, rowMarks(rule, "handOff"), isStillExpired, "marked_at");
     return undefined;
@@ -38,9 +40,14 @@ export const handOffs: JobKind = {
       countRows(tx, sql`(${waitingRows(rule.table, rowMarks(rule, "handOff"))}) as _waiting`),
     );
     const warning = `${formatNumber(waiting)} rows that were handed to "${action.handler}" are still there, so no more are handed off until some have gone.`;
-    return waiting < action.outstanding
-      ? {}
-      : { settle: (tx) => addWarning(tx, { runId: run.id, policy: rule.policy.name }, warning) };
+    if (waiting < action.outstanding) return {};
+    let isBehind = false;
+    await survey(database, rule, run, async (tx, groupSet) => {
+      const isUntold = all([isStillExpired(groupSet), sql`not ${rowMarks(rule, "handOff").has()}`]);
+      isBehind ||=
+        (await tx.rows(sql`select from ${aliased(rule.table)} where ${isUntold} limit 1`)).length > 0;
+    });
+    return { isBehind, settle: (tx) => addWarning(tx, { runId: run.id, policy: rule.policy.name }, warning) };
   },
 };
 

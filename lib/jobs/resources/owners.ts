@@ -2,6 +2,7 @@
 
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
+import { groupBy } from "../../core/lists.ts";
 import type { WaitingResources } from "../../core/results.ts";
 import { formatNumber } from "../../core/words.ts";
 import { handlerOf } from "../../policy/action.ts";
@@ -13,7 +14,7 @@ import { bindPolicies } from "../../rule/bind-all.ts";
 import type { MarkSet } from "../../rule/row-marks.ts";
 import type { OutsideStep, Rule } from "../../rule/rule.ts";
 import { isOutsideStep, stepsOn } from "../../rule/rule.ts";
-import { deferredBy, readDeferred } from "../../saved/deferred.ts";
+import { type Deferring, deferringOf, readDeferred } from "../../saved/deferred.ts";
 
 import { mayRead } from "../../state/migrate.ts";
 import { pauses } from "../../state/schema.ts";
@@ -23,8 +24,16 @@ export const deletingSteps = (rule: Rule): OutsideStep[] =>
     .filter(isOutsideStep)
     .filter(({ action }) => handlerOf(action) === undefined);
 
-export const stepFor = (rule: Rule, { subject }: MarkSet): OutsideStep | undefined =>
-  deletingSteps(rule).find((step) => deferredBy(step, "").subject === subject);
+/** The table may have been renamed, and the action edited. An edited one counts only where no other could be meant. */
+export function stepFor(rule: Rule, { subject }: MarkSet): OutsideStep | undefined {
+  const [store, table, isFolder, oid, terms]: Deferring = JSON.parse(subject);
+  const alike = deletingSteps(rule).filter((step) => {
+    const [itsStore, itsTable, itIsFolder, itsOid] = deferringOf(step);
+    return itsStore === store && itIsFolder === isFolder && (itsTable === table || itsOid === oid);
+  });
+  const byTerms = groupBy(alike, (step) => deferringOf(step)[4]);
+  return byTerms.get(terms)?.[0] ?? (byTerms.size === 1 ? alike[0] : undefined);
+}
 
 /** Of a mark: it is the policy's own, or that of a policy which has left the file and is not paused. */
 export const isTakenUpBy = ({ file, policy }: Rule): SQL =>
@@ -43,7 +52,7 @@ export async function waitingResources(tx: Transaction, file: PolicyFile): Promi
     const isTakenUp = rules.some(
       (rule) => (hasLeft || rule.policy.name === set.policy) && stepFor(rule, set),
     );
-    const [, table = ""]: string[] = JSON.parse(set.subject);
+    const [, table]: Deferring = JSON.parse(set.subject);
     return { policy: set.policy, table, count: set.count, dueAt: set.dueAt, stranded: !isTakenUp };
   });
 }

@@ -3,10 +3,10 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { components } from "../../core/components.ts";
-import type { TableAccount } from "../../postgres/account.ts";
-import { isOwnWrite, readAccount, readCounters } from "../../postgres/account.ts";
-import type { Catalog, Column, Table } from "../../postgres/catalog/catalog.ts";
-import { displayName, overlaps, overlapsOid } from "../../postgres/catalog/catalog.ts";
+import type { Counters } from "../../postgres/account.ts";
+import { readAccount, readCounters } from "../../postgres/account.ts";
+import type { Catalog, Column } from "../../postgres/catalog/catalog.ts";
+import { overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { checkConstraints } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
@@ -19,19 +19,18 @@ import {
   integer,
   list,
   name,
-  only,
   paired,
   qualified,
   unionAll,
 } from "../../postgres/sql.ts";
 import { matching, pairsOf } from "../../rule/pairs.ts";
-
 import type { SavedPart } from "../../saved/restorable.ts";
 import { savedPart } from "../../saved/restorable.ts";
 import type { Placed } from "./read-back.ts";
 import { agrees, hasKeyOf, readBack } from "./read-back.ts";
 import type { Entry, Reversal, Saved } from "./reversal.ts";
-import { asTableRows, keyColumns, linksBetween, savedText, savedValue } from "./reversal.ts";
+import { keyColumns, linksBetween, savedText, savedValue } from "./reversal.ts";
+import { refuseLosses, removeAdditions } from "./triggers.ts";
 
 /** Some of one record's rows. */
 export interface Portion {
@@ -43,7 +42,7 @@ const savedOf = ({ entry, part }: Portion): Saved => savedPart(entry, part);
 export const hasAnyTriggers = (portions: Portion[]): boolean =>
   portions.some(({ entry }) => entry.table.hasTriggers);
 
-/** Returns how many rows each portion had, and the deleted rows that a later trigger could still spoil. */
+/** Returns how many rows each portion had, and the rows that a later trigger could still spoil. */
 export async function putBack(
   tx: Transaction,
   catalog: Catalog,
@@ -51,73 +50,52 @@ export async function putBack(
 ): Promise<{ counts: Map<Portion, number>; placed: Placed[] }> {
   const counts = new Map<Portion, number>();
   let placed: Placed[] = [];
-  const watching = <T>(tables: Table[], work: () => Promise<T>): Promise<T> =>
-    hasAnyTriggers(portions) ? unlessTriggersDelete(tx, tables, work) : work();
+  const before = hasAnyTriggers(portions) ? await readCounters(tx) : undefined;
+  const accountSince = (counters: Counters) => readAccount(tx, counters, { firesDeferred: false });
+  /** How many rows our own statements have added to each portion's table. */
+  const added = new Map<Portion, number>();
   tx.later(sql`set constraints all deferred`);
 
   // A delete is a policy's last action, so its rows come back first.
   const deletions = portions.filter(({ entry }) => entry.change.kind === "delete");
-  const stages = hasAnyTriggers(portions) ? parentsFirst(deletions) : [deletions];
-  for (const stage of stages.filter(({ length }) => length > 0)) {
-    const before = hasAnyTriggers(portions) ? await readCounters(tx) : undefined;
-    for (const [portion, done] of await watching([], () => reinsert(tx, stage, before !== undefined))) {
+  for (const stage of (before ? parentsFirst(deletions) : [deletions]).filter(({ length }) => length > 0)) {
+    for (const [portion, done] of await reinsert(tx, stage, before !== undefined)) {
       counts.set(portion, done.rows);
+      added.set(portion, done.rows);
       if (done.placed) placed.push(done.placed);
     }
-    if (before)
-      await removeAdditions(tx, catalog, stage, await readAccount(tx, before, { firesDeferred: false }));
+    if (before) await removeAdditions(tx, catalog, added, await accountSince(before));
   }
-  if (placed.length > 0) placed = await readBack(tx, placed);
 
   const others = portions.filter((portion) => !deletions.includes(portion));
+  if (others.length > 0) placed = await readBack(tx, placed);
   for (const portion of others) {
     const { change, table } = portion.entry;
-    const reverse = change.kind === "update" ? revert : withdraw;
-    counts.set(portion, await watching([table], () => reverse(tx, catalog, portion)));
+    const done = await (change.kind === "update" ? revert(tx, portion) : withdraw(tx, catalog, portion));
+    counts.set(portion, done.rows);
+    added.set(portion, -(done.removed ?? 0));
+    placed = [...placed.filter(({ reversal }) => !overlaps(table, reversal.table)), ...(done.placed ?? [])];
   }
+
+  // Deferred triggers fire only now.
   await checkConstraints(tx);
-  const isFinal = ({ reversal }: Placed): boolean =>
-    !others.some(({ entry }) => overlaps(entry.table, reversal.table));
-  return { counts, placed: placed.filter(isFinal) };
+  placed = await readBack(tx, placed);
+  if (before) refuseLosses(added, await accountSince(before));
+  return { counts, placed };
 }
 
-/** Tables whose rows refer to each other share a stage. */
+interface Reversed {
+  rows: number;
+  removed?: number;
+  placed?: Placed[];
+}
+
+/** Tables whose rows refer to each other share a stage. One with triggers comes early, before the tables that those may fill. */
 const parentsFirst = (portions: Portion[]): Portion[][] =>
-  components(portions, (child) =>
-    portions.filter((parent) => linksBetween(child.entry, parent.entry).length > 0),
+  components(
+    portions.toSorted((a, b) => Number(b.entry.table.hasTriggers) - Number(a.entry.table.hasTriggers)),
+    (child) => portions.filter((parent) => linksBetween(child.entry, parent.entry).length > 0),
   );
-
-/** Nothing would record a row that a trigger deletes. `own` are the tables in which the statements themselves may delete or move one. */
-async function unlessTriggersDelete<T>(tx: Transaction, own: Table[], work: () => Promise<T>): Promise<T> {
-  const before = await readCounters(tx);
-  const result = await work();
-  const lost = (await readAccount(tx, before, { firesDeferred: false })).find(
-    ({ oid, deleted, inserted, isLockedWhole }) =>
-      isLockedWhole || (deleted > inserted && !own.some((table) => overlapsOid(table, oid))),
-  );
-  if (lost) throw new RowFault(`a trigger would delete rows of "${displayName(lost.root)}"`);
-  return result;
-}
-
-/** A trigger may give a new row children of its own, such as default settings. A restored row has its old ones in their place. */
-async function removeAdditions(
-  tx: Transaction,
-  catalog: Catalog,
-  stage: Portion[],
-  account: TableAccount[],
-): Promise<void> {
-  for (const portion of stage) {
-    for (const key of portion.entry.table.referencedBy) {
-      const written = account.filter(({ oid, root }) => [oid, root.oid].includes(key.child));
-      if (!written.some(({ inserted }) => inserted > 0) || written.some(({ updated }) => updated > 0))
-        continue;
-      const child = await catalog.table(key.child);
-      if (stage.some(({ entry }) => overlaps(entry.table, child))) continue;
-      await tx.affect(sql`delete from ${only(child)} as _child using ${asTableRows(portion.entry, savedOf(portion))}
-        where ${matching(pairsOf(key), "_child", portion.entry.table.name)} and ${isOwnWrite(sql`_child.xmin`)}`);
-    }
-  }
-}
 
 const writable = ({ columns }: Reversal): Column[] => columns.filter(({ generated }) => !generated);
 
@@ -209,7 +187,7 @@ function isBack(reversal: Reversal, columns: Column[]): SQL {
 }
 
 /** Puts overwritten values back, unless any has been written since. What a trigger wrote beside them goes back too, where it still stands. */
-async function revert(tx: Transaction, _catalog: Catalog, portion: Portion): Promise<number> {
+async function revert(tx: Transaction, portion: Portion): Promise<Reversed> {
   const { entry } = portion;
   const { table, change } = entry;
   const written = entry.columns.filter((_, index) => change.written?.includes(change.columns[index] ?? ""));
@@ -251,17 +229,16 @@ async function revert(tx: Transaction, _catalog: Catalog, portion: Portion): Pro
       "the row has been changed or deleted since the run, or a trigger turned the change away",
     );
 
-  if (done.expected) {
-    const expected = sql`(select * from json_to_recordset(${done.expected}::json) as _expected (_position int, _before text[]))`;
-    const columns = [...written, ...beside.filter((_, index) => done.rewritten[index])];
-    const addresses = key.length > 0 ? undefined : rowSetFrom(done.oids, done.tids);
-    await readBack(tx, [{ reversal: entry, expected, addresses, columns, required: written }]);
-  }
-  return done.rows;
+  if (!done.expected) return { rows: done.rows };
+  const expected = sql`(select * from json_to_recordset(${done.expected}::json) as _expected (_position int, _before text[]))`;
+  const columns = [...written, ...beside.filter((_, index) => done.rewritten[index])];
+  const addresses = key.length > 0 ? undefined : rowSetFrom(done.oids, done.tids);
+  const placed = await readBack(tx, [{ reversal: entry, expected, addresses, columns, required: written }]);
+  return { rows: done.rows, placed };
 }
 
 /** Removes rows that the run inserted. One that is gone already is no conflict; one that has changed is. */
-async function withdraw(tx: Transaction, catalog: Catalog, portion: Portion): Promise<number> {
+async function withdraw(tx: Transaction, catalog: Catalog, portion: Portion): Promise<Reversed> {
   const { entry } = portion;
   const pairs = asLeft(entry, savedOf(portion), entry.columns);
   for (const key of entry.table.referencedBy) {
@@ -275,9 +252,10 @@ async function withdraw(tx: Transaction, catalog: Catalog, portion: Portion): Pr
     keyColumns(entry).length > 0
       ? sql`_saved join ${aliased(entry.table, "_row")} on ${hasKeyOf(entry, sql`_saved._after`)}`
       : sql`_pairs`;
-  const [done] = await tx.rows<{ rows: number; isChanged: boolean }>(sql`with ${pairs},
+  const [done] = await tx.rows<{ rows: number; removed: number; isChanged: boolean }>(sql`with ${pairs},
     _withdrawn as (delete from ${aliased(entry.table, "_row")} using _pairs where ${isAt("_row", "_pairs")} returning 1)
-    select (select count(*) from _saved) as rows, (select count(*) from _withdrawn) < (select count(*) from ${present}) as "isChanged"`);
+    select (select count(*) from _saved) as rows, (select count(*) from _withdrawn) as removed,
+      (select count(*) from _withdrawn) < (select count(*) from ${present}) as "isChanged"`);
   if (!done || done.isChanged) throw new RowFault("the copy has been changed since the run");
-  return done.rows;
+  return done;
 }

@@ -189,7 +189,7 @@ async function pass(progress: Progress, isReady = (_entry: Entry): boolean => tr
       addConflict(
         progress,
         policy,
-        `${displayName(table)}, for the row with key ${JSON.parse(root).join(", ")}: ${cause}`,
+        `${displayName(table)}, saved with the policy's row ${JSON.parse(root).join(", ")}: ${cause}`,
       ),
     onRestored(counts) {
       for (const [{ policy, table, change }, rows] of counts)
@@ -310,8 +310,8 @@ async function conclude(
         wanted.policy,
         `${formatNumber(expired)} of the saved rows have expired, and cannot be restored`,
       );
-    const outcome =
-      report.conflicts > 0 ? `${formatNumber(report.conflicts)} rows did not come back` : "all came back";
+    const restored = sum(report.tables.map(({ inserted, reverted }) => inserted + reverted));
+    const outcome = `${formatNumber(restored)} rows came back${report.conflicts > 0 ? `, and ${formatNumber(report.conflicts)} did not` : ""}`;
     addEvent(tx, {
       kind: "restore",
       policy: wanted.policy,

@@ -1,10 +1,11 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { Catalog, Column, ForeignKey, Table } from "../../postgres/catalog/catalog.ts";
-import { columnsNamed, findByName, overlaps } from "../../postgres/catalog/catalog.ts";
+import { findByName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Change } from "../../postgres/change.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { all, cast, column, fragment, integer, list, name, paired } from "../../postgres/sql.ts";
+import { columnsNow, tableNow } from "../../saved/layout.ts";
 import type { UndoRecord } from "../../saved/restorable.ts";
 
 /** An undo record's change, held against the table as it is now. */
@@ -42,8 +43,13 @@ export async function reversalOf(catalog: Catalog, change: Change): Promise<Reve
     throw new RowFault(
       `a migration dropped column "${lost}" from the partition while it was set aside, so its values are gone`,
     );
-  const table = await tableOf(catalog, change);
-  const columns = columnsOf(table, change);
+  const table = await tableNow(catalog, change);
+  if (!table) throw missing(`table "${change.schema}.${change.table}"`);
+  const columns = columnsNow(table, change).map((found, index) => {
+    // Restoring the row without it would lose its value for good.
+    if (!found) throw missing(`column "${change.columns[index]}" of "${table.name}"`);
+    return found;
+  });
 
   const parents: ParentLink[] = [];
   for (const key of table.references) parents.push({ ...key, key, parent: await catalog.table(key.parent) });
@@ -58,32 +64,6 @@ export async function reversalOf(catalog: Catalog, change: Change): Promise<Reve
     childColumns.every((name) => columns.some((each) => each.name === name)) &&
     restored.some(({ name }) => childColumns.includes(name));
   return { change, table, columns, parents: change.kind === "insert" ? [] : parents.filter(isRestored) };
-}
-
-/** After a dump and a reload an oid means nothing, so it counts only where the columns agree too. */
-async function tableOf(catalog: Catalog, { schema, table: name, source, columns }: Change): Promise<Table> {
-  const named = findByName(catalog, schema, name);
-  if (named) return catalog.table(named.oid);
-  const [renamed] = await catalog.tables(
-    catalog.names.filter(({ oid }) => oid === source?.oid).map(({ oid }) => oid),
-  );
-  if (renamed && columnsNamed(renamed, columns).length === columns.length) return renamed;
-  throw missing(`table "${schema}.${name}"`);
-}
-
-/** A column is known by its number, which follows a rename, and otherwise by its name. */
-function columnsOf(table: Table, { columns, source }: Change): Column[] {
-  const isSameTable = source?.oid === table.oid && Math.max(...source.numbers) <= table.lastColumnNumber;
-  const byNumber = columns.map((_, index) =>
-    table.columns.find(({ number }) => isSameTable && number === source.numbers[index]),
-  );
-  return columns.map((wanted, index) => {
-    const found =
-      byNumber[index] ?? table.columns.find((each) => each.name === wanted && !byNumber.includes(each));
-    // Restoring the row without it would lose its value for good.
-    if (!found) throw missing(`column "${wanted}" of "${table.name}"`);
-    return found;
-  });
 }
 
 /** `row` is `_before` or `_after`. */

@@ -31,6 +31,9 @@ export function historyMarkdown({ totals, events }: HistoryReport): string {
   ];
   const ofEvents = [
     "## Events",
+    ...(events.some(({ kind }) => kind === "restore")
+      ? ["Rows that were restored still count in the figures above."]
+      : []),
     table(
       ["When", "Policy", "Event", "Detail"],
       events.map((each) => eventCells(each).map(text)),

@@ -25,7 +25,7 @@ export function historyTotal(totals: HistoryTotal[]): string {
   const { deleted, changed } = amountsOf(totals);
   const [first, last] = [totals[0]?.period, totals.at(-1)?.period];
   if (!first) return "No row was deleted or changed.";
-  return `${rows(deleted)} deleted and ${number(changed)} changed, ${first === last ? `in ${first}` : `from ${first} to ${last}`} (UTC).`;
+  return `${rows(deleted)} deleted and ${number(changed)} changed, ${first === last ? `${first.length > "YYYY-MM".length ? "on" : "in"} ${first}` : `from ${first} to ${last}`} (UTC).`;
 }
 
 const EVENTS: Record<HistoryEvent["kind"], string> = {

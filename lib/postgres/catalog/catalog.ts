@@ -69,6 +69,8 @@ export interface Table extends TableName, Defined {
   partitioned: boolean;
   /** Each column by whose ranges alone it, or one of its partitions, is partitioned. */
   rangeColumns: string[];
+  /** Each column that decides in which of its partitions a row lies. */
+  partitionColumns: string[];
   /** By the statistics. Zero where it has never been analysed. */
   estimatedRows: number;
   /** The oids of the tables of which it is a partition or an inheritance child, at any depth. */
@@ -272,6 +274,10 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
       to_json(array(
         select distinct attname from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = partattrs[0]
         where (partrelid = c.oid or partrelid in (table descendants)) and partstrat = 'r' and partnatts = 1)) as "rangeColumns",
+      to_json(array(
+        select distinct attname from pg_depend join pg_attribute on attrelid = objid and attnum = objsubid
+        where c.relkind = 'p' and classid = 'pg_class'::regclass and objid = any(c.oid || array(table descendants))
+          and refobjid = objid and deptype = 'i')) as "partitionColumns",
       (select coalesce(sum(greatest(reltuples, 0)::float8), 0) from pg_class
         where oid = any(c.oid || array(table descendants)) and relkind = 'r') as "estimatedRows",
       ${rowBytesOf(sql`table target union all table descendants`)} as "rowBytes",

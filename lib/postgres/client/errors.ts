@@ -94,6 +94,9 @@ const MEANINGS: Record<string, Meaning> = {
   "25": { kind: "permanent" },
   "25006": { kind: "permanent", cause: "the database is read-only, as a replica is. Connect to the primary" },
   "25P03": { kind: "transient" },
+  "27": faulty(
+    "a BEFORE trigger changed a row that the same statement takes. Delete that table's rows in an earlier action, with related",
+  ),
   "28": { kind: "permanent" },
   "3D": { kind: "permanent" },
   "3F": { kind: "permanent" },

@@ -1,5 +1,6 @@
 import { printable } from "../../core/words.ts";
 import { flowScalar } from "../../policy/scalar.ts";
+import type { Column } from "../../postgres/catalog/catalog.ts";
 import {
   columnsNamed,
   displayName,
@@ -9,7 +10,7 @@ import {
 } from "../../postgres/catalog/catalog.ts";
 import { type Graph, keysFrom } from "../family/graph.ts";
 import type { Reference } from "../family/lookalikes.ts";
-import { isNamedAfter } from "../family/lookalikes.ts";
+import { isNamedAfter, singularOf, snakeCase } from "../family/lookalikes.ts";
 
 import { joinsByPartOfKey } from "../join.ts";
 import { joinText } from "../pairs.ts";
@@ -34,7 +35,22 @@ export function labelOf(reference: Reference): string {
   );
 }
 
-const joinOf = ({ pairs }: Reference): string => joinText(pairs);
+/** Beside `owner_id`, an `owner_type` says which table it names. */
+export function typeColumnOf({ table, pairs, key }: Reference): Column | undefined {
+  const wanted = snakeCase(pairs.at(-1)?.theirs ?? "").replace(/(_id)?$/, "_type");
+  return table.columns.find(
+    (each) => !key && snakeCase(each.name) === wanted && kindOfType(each) !== "integer",
+  );
+}
+
+function joinOf(reference: Reference, parent: Table): string {
+  const type = typeColumnOf(reference);
+  if (!type) return joinText(reference.pairs);
+  const [own, singular] = [snakeCase(parent.name), singularOf(parent)];
+  const names = [...new Set([singular, own])].map((each) => `'${each.replaceAll("'", "''")}'`);
+  const where = `lower("${type.name.replaceAll('"', '""')}"::text) in (${names.join(", ")})`;
+  return `${joinText(reference.pairs)}, where: ${flowScalar(where)}`;
+}
 
 /** `fits`: PostgreSQL can compare the two sides. `casts`: only a `belongsTo` can. */
 export function fitOf(
@@ -81,7 +97,7 @@ export function actionFor({ people, graph, references }: Erasing, reference: Ref
   const ways =
     references.filter((other) => other.key && other.table === table).length +
     keysFrom(graph, people).filter(({ parent }) => parent === table.oid).length;
-  return `- { ${verb}, related: ${tableOf(reference)}${key && ways === 1 ? "" : `, ${joinOf(reference)}`} }`;
+  return `- { ${verb}, related: ${tableOf(reference)}${key && ways === 1 ? "" : `, ${joinOf(reference, people)}`} }`;
 }
 
 /** The lines for `tables`, one for each table, since YAML takes a key only once. */
@@ -89,7 +105,7 @@ export function factsFor(linked: (Reference & { parent: Table })[], unrelated: R
   return [...new Set([...linked, ...unrelated].map(tableOf))].map((table) => {
     const links = linked
       .filter((each) => tableOf(each) === table)
-      .map((each) => `{ table: ${flowScalar(displayName(each.parent))}, ${joinOf(each)} }`);
+      .map((each) => `{ table: ${flowScalar(displayName(each.parent))}, ${joinOf(each, each.parent)} }`);
     const columns = unrelated
       .filter((each) => tableOf(each) === table)
       .flatMap((each) => columnsOf(each).slice(-1).map(flowScalar));

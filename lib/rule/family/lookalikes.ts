@@ -40,7 +40,7 @@ const ENDINGS: [singular: string, plural: string][] = [
 ];
 
 /** `user_id` and `users_id`, folded, for a table of either name. */
-export function idNamesOf({ name }: Table): string[] {
+export function idNamesOf({ name }: Pick<Table, "name">): string[] {
   const own = fold(name);
   const swap = (from: string, to: string): string[] =>
     own.endsWith(from) ? [own.slice(0, own.length - from.length) + to] : [];
@@ -48,8 +48,28 @@ export function idNamesOf({ name }: Table): string[] {
   return stems.filter(Boolean).map((stem) => `${stem}id`);
 }
 
-export const isNamedAfter = (people: Table, { pairs }: Reference): boolean =>
-  pairs.some(({ theirs }) => idNamesOf(people).includes(fold(theirs)));
+/** `user` for `users`, folded. */
+export function singularOf({ name }: Table): string {
+  const own = fold(name);
+  const [one = "", many = ""] =
+    ENDINGS.findLast(
+      ([, plural]) => own.endsWith(plural) && (plural !== "es" || /(ss|x|ch|sh|us)es$/.test(own)),
+    ) ?? [];
+  return own.slice(0, own.length - many.length) + one;
+}
+
+/** Among tables that share a prefix, a link leaves it out: `billing_lines.invoice_id` leads to `billing_invoices`. */
+function shortIdNamesOf(people: Table, table?: Table): string[] {
+  const words = snakeCase(people.name).split("_");
+  return words.flatMap((_, count) =>
+    count > 0 && (!table || snakeCase(table.name).startsWith(`${words.slice(0, count).join("_")}_`))
+      ? idNamesOf({ name: words.slice(count).join("_") })
+      : [],
+  );
+}
+
+export const isNamedAfter = (people: Table, { table, pairs }: Reference): boolean =>
+  pairs.some(({ theirs }) => [...idNamesOf(people), ...shortIdNamesOf(people, table)].includes(fold(theirs)));
 
 /** Every foreign key and `belongsTo` into the table, and every lookalike, in the order of their tables' names.
  * `identifiers` is given for the person's own table in an erasure, where more names are suspect. */
@@ -91,7 +111,7 @@ async function lookalikes(
       suspects.some((each) => each.oid === table.oid && each.name === name),
     )) {
       const { name } = suspect;
-      const pairs = patternsFor(name, suspect)
+      const pairs = patternsFor(name, suspect, table)
         .map((pattern) => pairsIn(table, pattern, name))
         .find((each) => each !== undefined);
       if (!pairs || (isOwn && pairs.at(-1)?.ours === name)) continue;
@@ -121,7 +141,7 @@ async function lookalikes(
 
 /** `created_by`, `last_editor_id` and the like name a person by what they did. */
 const ROLE =
-  /(^|_)((owner|author|actor|creator|editor|updater|modifier|deleter|sender|recipient|receiver|assignee|assigner|reporter|reviewer|approver|requester|inviter|invitee|uploader|follower|moderator|manager|admin)_ids?|[a-z]+ed_(by|to)(_ids?)?)$/;
+  /(^|_)((owner|author|actor|creator|editor|updat[eo]r|friend|voter|subscriber|modifier|deleter|sender|recipient|receiver|assignee|assigner|reporter|reviewer|approver|requester|inviter|invitee|uploader|follower|moderator|manager|admin)_ids?|[a-z]+ed_(by|to)(_ids?)?)$/;
 const CONTACT = /(^|_)(e_?mail(_address)?|phone(_number)?|mobile|user_?name|login|handle)$/;
 
 /** `createdAt` and `Created At` as `created_at`. */
@@ -145,7 +165,7 @@ function patternsOf(
   people: Table,
   links: Reference[],
   identifiers?: string[],
-): (name: string, column?: Column) => Pair[][] {
+): (name: string, column?: Column, table?: Table) => Pair[][] {
   // Of a key such as (tenant_id, id), a link has the other parts under their own names, if it has them at all.
   const parts = people.key.filter((part) => people.key.length === 1 || !people.rangeColumns.includes(part));
   const [last] = columnsNamed(people, [parts.includes("id") ? "id" : (parts.at(-1) ?? "")]);
@@ -170,7 +190,9 @@ function patternsOf(
     ? [...identifiers.flatMap((each) => columnOf(people, each)?.name ?? []), ...contactsOf(people)]
     : [];
 
-  return (name, column) => {
+  const shortNames = shortIdNamesOf(people);
+
+  return (name, column, table) => {
     const [folded, words] = [fold(name), snakeCase(name).split("_")];
     const hasKeyType =
       !column ||
@@ -181,6 +203,7 @@ function patternsOf(
     const isByName =
       words.some((_, index) => endings.includes(fold(words.slice(index).join("")))) ||
       keyNames.includes(folded) ||
+      (shortNames.includes(folded) && hasKeyType && shortIdNamesOf(people, table).includes(folded)) ||
       (identifiers !== undefined && ROLE.test(words.join("_")) && hasKeyType);
     const own = { theirs: folded, ours: last?.name ?? "" };
     return [

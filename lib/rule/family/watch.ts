@@ -117,7 +117,7 @@ export function keylessTables(rule: Rule): (TableName & { descendants?: string[]
       source && rule.tables.some((each) => overlaps(each, table)) ? source.written : [],
     ),
   ];
-  const subqueries = sqlIn([{ where: rule.policy.where }, keeps])
+  const subqueries = sqlIn([{ where: rule.policy.where }, rule.policy.whereRelated, keeps])
     .filter(hasSubquery)
     .flatMap(namesIn);
   return [
