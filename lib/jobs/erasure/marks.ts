@@ -71,8 +71,9 @@ export function marksOf(requestId: string, rule: Rule): Marks {
     return table.columns.filter((each) => wanted.includes(each.name));
   }
 
+  // The last test only lowers the planner's estimate. Where it expects many marks, it reads them all for each row and does not hash them.
   const under = (mark: Mark): SQL =>
-    sql`from ${erasureMarks} where request_id = ${requestId} and mark = ${mark.name}`;
+    sql`from ${erasureMarks} where request_id = ${requestId} and mark = ${mark.name} and mark || '' = ${mark.name}`;
 
   // `offset 0` keeps each cast from meeting another table's values.
   function rowsOf(mark: Mark): SQL {

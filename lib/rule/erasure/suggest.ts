@@ -48,7 +48,8 @@ function joinOf(reference: Reference, parent: Table): string {
   if (!type) return joinText(reference.pairs);
   const [own, singular] = [snakeCase(parent.name), singularOf(parent)];
   const names = [...new Set([singular, own])].map((each) => `'${each.replaceAll("'", "''")}'`);
-  const where = `lower("${type.name.replaceAll('"', '""')}"::text) in (${names.join(", ")})`;
+  const column = /^[a-z_]+$/.test(type.name) ? type.name : `"${type.name.replaceAll('"', '""')}"`;
+  const where = `lower(${column}::text) in (${names.join(", ")})`;
   return `${joinText(reference.pairs)}, where: ${flowScalar(where)}`;
 }
 

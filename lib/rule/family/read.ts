@@ -155,7 +155,7 @@ export async function readDeleted(
         if (key.declared)
           link.isShareable =
             mayMatchSeveral(link.child, link.pairs) || !isUnique(link.parent, key.parentColumns);
-        else if (link.effect === "with" && !listed(link.child)) link.owners = await readOwners(binder, link);
+        if (link.effect === "with" && !listed(link.child)) link.owners = await readOwners(binder, link);
       }
     }
   }
