@@ -17,7 +17,14 @@ import { partitions } from "./partition/index.ts";
 import { resources } from "./resources/index.ts";
 import { rows } from "./rows/index.ts";
 
-/** Each kind of job. The first that takes a slice does it. */
+/**
+ * Each kind of job. A job's slice says what it is to do, and the first kind that takes the slice does it.
+ *
+ * - `rows` takes expired rows in batches. A row and its family go in one transaction.
+ * - `largeRow` takes one row with thousands of resources, or under `gradually` of descendants. It works from the leaves
+ *   up, tests the row again in every batch, and stops if it has been kept meanwhile.
+ * - `erasure` runs the same batches on one person's rows, takes them out of our saved rows, and looks again for the receipt.
+ */
 export const JOB_KINDS: JobKind[] = [
   largeRow,
   rows,

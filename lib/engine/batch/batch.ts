@@ -20,7 +20,11 @@ import { sweep } from "./sweep.ts";
 
 /*
  * What happens to a row. Either one statement tests the rule and acts on it (`sweep`), or it is found, and then locked, tested
- * again (`claim`) and given the policy's steps in order (`act`). Both end in `commitBatch`.
+ * again (`claim`) and given the policy's steps in order (`act`).  Both end in `commitBatch`, whose one
+ * transaction also holds the undo record and the audit. A row's objects are deleted before the row, or with undo, days later.
+ *
+ * A group set is a rule with the groups and settings to which it is applied. A piece is the part of a table that is searched
+ * at once. A task is a job's next step, and a turn is what a task is given: the job, and its pace at that moment.
  */
 
 /** Whole pieces can go at once where the rule allows it and no exact count is asked for. */
