@@ -57,20 +57,24 @@ export async function readAccount(
   const [, tables] = await Promise.all([
     firesDeferred && checkConstraints(tx),
     tx.rows<Written>(sql`
-      select c.oid::text, to_json(${COUNTER}) as counter, _locks.is_whole as "isLockedWhole",
-        current_setting('track_counts')::boolean as "isCounted",
-        (select sum(greatest(reltuples::bigint, pg_stat_get_live_tuples(oid))) from pg_class
-          where relkind = 'r' and oid = any(c.oid || array(
-            select inhrelid from pg_inherits where inhparent = pg_partition_root(c.oid)))) as size,
-        (select json_build_object('oid', root.oid::text, 'schema', nspname, 'name', relname, 'visible', pg_table_is_visible(root.oid))
-          from pg_class root join pg_namespace n on n.oid = relnamespace
-          where root.oid = coalesce(pg_partition_root(c.oid), c.oid)) as root
-      from (
-        select relation, bool_or(mode = 'AccessExclusiveLock') as is_whole from pg_lock_status()
-        where pid = pg_backend_pid() and locktype = 'relation' and mode in ('RowExclusiveLock', 'AccessExclusiveLock')
-        group by relation) as _locks,
-        lateral (select oid from pg_class where oid = relation and relkind = 'r' and relpersistence <> 't'
-          and relnamespace <> 'pg_catalog'::regnamespace offset 0) as c`),
+            with _written as materialized (
+        select c.oid, coalesce(pg_partition_root(c.oid), c.oid) as root_oid, to_json(${COUNTER}) as counter, is_whole
+        from (
+          select relation, bool_or(mode = 'AccessExclusiveLock') as is_whole from pg_lock_status()
+          where pid = pg_backend_pid() and locktype = 'relation' and mode in ('RowExclusiveLock', 'AccessExclusiveLock')
+          group by relation) as _locks,
+          lateral (select oid from pg_class where oid = relation and relkind = 'r' and relpersistence <> 't'
+            and relnamespace <> 'pg_catalog'::regnamespace offset 0) as c),
+      _roots as materialized (
+        select root_oid,
+          (select sum(greatest(reltuples::bigint, pg_stat_get_live_tuples(oid))) from pg_class
+            where relkind = 'r' and oid = any(members || array(
+              select inhrelid from pg_inherits where inhparent = pg_partition_root(root_oid)))) as size,
+          (select json_build_object('oid', root.oid::text, 'schema', nspname, 'name', relname, 'visible', pg_table_is_visible(root.oid))
+            from pg_class root join pg_namespace n on n.oid = relnamespace where root.oid = root_oid) as root
+        from (select root_oid, array_agg(oid) as members from _written group by 1) as _trees)
+      select oid::text, counter, is_whole as "isLockedWhole", current_setting('track_counts')::boolean as "isCounted", size, root
+      from _written join _roots using (root_oid)`),
   ]);
   return tables.map(({ counter, isCounted, ...table }) => {
     if (!isCounted) throw refused(`${NO_COUNTS.message} ${NO_COUNTS.remedy}`);

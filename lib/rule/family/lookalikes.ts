@@ -98,17 +98,21 @@ async function lookalikes(
   identifiers?: string[],
 ): Promise<Reference[]> {
   const patternsFor = patternsOf(people, links, identifiers);
-  const byName = groupBy(await applicationColumns(tx, catalog), ({ name }) => name);
-  const suspects = [...byName].flatMap(([name, alike]) => (patternsFor(name).length > 0 ? alike : []));
+  const suspects = groupBy(
+    [...(await applicationColumns(tx, catalog))].flatMap(([name, alike]) =>
+      patternsFor(name).length > 0 ? alike : [],
+    ),
+    ({ oid }) => oid,
+  );
   const found: Reference[] = [];
 
-  for (const table of await catalog.tables([...new Set(suspects.map(({ oid }) => oid))])) {
+  for (const table of await catalog.tables([...suspects.keys()])) {
     const isOwn = overlaps(table, people);
     const ownNames = isOwn
       ? [...people.key, ...links.flatMap(({ pairs }) => pairs.map(({ ours }) => ours))]
       : [];
     for (const suspect of table.columns.filter(({ name }) =>
-      suspects.some((each) => each.oid === table.oid && each.name === name),
+      suspects.get(table.oid)?.some((each) => each.name === name),
     )) {
       const { name } = suspect;
       const pairs = patternsFor(name, suspect, table)
@@ -239,24 +243,24 @@ function pairsIn(table: Table, pattern: Pair[], suspect: string): Pair[] | undef
   return pairs.length === pattern.length ? pairs : undefined;
 }
 
-const columnsRead = new WeakMap<Catalog["names"], { oid: string; name: string }[]>();
+type ColumnsByName = Map<string, { oid: string; name: string }[]>;
+
+const columnsRead = new WeakMap<Catalog["names"], ColumnsByName>();
 
 /** Not an extension's, nor ours. An inherited column counts once, with its parent. */
-async function applicationColumns(
-  tx: Transaction,
-  { names }: Catalog,
-): Promise<{ oid: string; name: string }[]> {
-  const columns =
-    columnsRead.get(names) ??
-    (await tx.rows<{ oid: string; name: string }>(sql`
+async function applicationColumns(tx: Transaction, { names }: Catalog): Promise<ColumnsByName> {
+  const known = columnsRead.get(names);
+  if (known) return known;
+  const columns = await tx.rows<{ oid: string; name: string }>(sql`
     select c.oid::text, attname as name
     from pg_class c join pg_namespace n on n.oid = c.relnamespace
     join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped and attinhcount = 0
     where c.relkind in ('r', 'p') and c.relpersistence <> 't' and n.nspname <> all(${texts(["pg_catalog", "information_schema", "retention"])})
       and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = c.oid and deptype = 'e')
-    order by c.oid, attnum`));
-  columnsRead.set(names, columns);
-  return columns;
+    order by c.oid, attnum`);
+  const byName = groupBy(columns, ({ name }) => name);
+  columnsRead.set(names, byName);
+  return byName;
 }
 
 export const isUnrelated = ({ unrelated, derived }: Graph, { table, pairs }: Reference): boolean =>
