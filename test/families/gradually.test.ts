@@ -80,6 +80,13 @@ test("it carries on after a signal and after a lost connection, and counts each 
   expect(await db.count("retention.partial_rows")).toBe(0);
 });
 
+test("a cycle below the row goes too, in a family that has triggers", async () => {
+  const db = await setup(`${tenants({ albums: 1, photos: 0 })} ${WATCHED}
+    create table cards (id int primary key, tenant int references tenants on delete cascade, parent int references cards on delete cascade);
+    insert into cards select n, case when n = 1 then 1 end, case when n = 1 then 60 else 1 end from generate_series(1, 60) n`);
+  expect([(await db.run(gradually())).status, await db.count("cards")]).toEqual(["done", 0]);
+});
+
 test("a deadline leaves it behind, and the next run goes on", async () => {
   const db = await setup(tenants({ albums: 1, photos: 70 }));
   const slowly = gradually({ pace: { batchSize: BATCH, pause: "1s" } });

@@ -184,10 +184,19 @@ async function forPolicy(tx: Transaction, { run }: Turn, part: GroupSet, effect:
     (await countUpTo(tx, table, all([hasKeyIn(table, [row.key]), isPending(groupSet)]), 1)) === 0;
   if (!isDone && hasTriggers(rule)) {
     await checkConstraints(tx);
-    if (!(await claimAbove(tx, part)))
+    if (!(await isStillDue(tx, part)))
       throw new RowFault(
         "a trigger makes the row stop matching when a part of its family goes. Take gradually out",
       );
   }
   return { ...effect, rows: new Map(isDone ? groupSet.groups.map((group) => [group, 1]) : []) };
+}
+
+/** The rows that the part hangs on still match. One between may have gone with the part, where their keys form a cycle. */
+async function isStillDue(tx: Transaction, part: GroupSet): Promise<boolean> {
+  const { above } = part.rule;
+  if (!above || (await claimAbove(tx, part))) return true;
+  const { table, above: higher } = above.groupSet.rule;
+  const hasGone = higher && (await countUpTo(tx, table, hasKeyIn(table, [above.row.key]), 1)) === 0;
+  return hasGone === true && isStillDue(tx, above.groupSet);
 }
