@@ -6,6 +6,7 @@ import {
   type ForeignKey,
   fullName,
   isUnique,
+  isUniqueThroughout,
   overlaps,
   type Table,
 } from "../postgres/catalog/catalog.ts";
@@ -83,7 +84,9 @@ async function bindLink(
     key: way?.key,
     isUpward: way?.isToChild === false,
     isShareable:
-      !arePeers && !isOwned && (mayMatchSeveral(table, pairs) || !isUnique(own, columnsOn("ours", pairs))),
+      !arePeers &&
+      !isOwned &&
+      (mayMatchSeveral(table, pairs) || !isUniqueThroughout(own, columnsOn("ours", pairs))),
   });
   if (relation.join)
     await compiles(

@@ -86,6 +86,17 @@ describe("a family", () => {
     expect(refusal).not.toContain("uploads");
   });
 
+  test("leaves a child that a row with the same key in an inheritance child shares", async () => {
+    const db = await setup(
+      `create table users (id int primary key, at timestamptz); create table guests () inherits (users);
+      insert into users values (1, ${OLD}); insert into guests values (1, now());
+      create table mails (id int primary key, user_id int); insert into mails values (1, 1);`,
+      { tables: { mails: { belongsTo: { table: "users", join: { user_id: "id" } } } } },
+    );
+    await db.run(expiring("users", { actions: [WITH_ALL] }));
+    expect([await db.count("guests"), await db.ids("mails")]).toEqual([1, [1]]);
+  });
+
   test("leaves a child that a surviving row shares, until its last parent goes", async () => {
     const db = await setup(
       `create table users (id int primary key, email text, at timestamptz); insert into users values (1, 'a', ${OLD}), (2, 'a', now());

@@ -39,7 +39,11 @@ const seenUpdates = ({ schema, changed }) =>
   changed.flatMap(({ row, now, columns }) => {
     const cleared = schema.links.filter(({ join }) => columns.some((column) => column in join));
     const counted = now.values.lost - row.values.lost;
-    return Array(cleared.length + counted + Number(columns.includes("cleaned_at"))).fill(row.table);
+    return Array(
+      cleared.length +
+        counted +
+        Number(columns.includes("cleaned_at") || (columns.includes("note") && now.values.note === "trashed")),
+    ).fill(row.table);
   });
 
 /** A deleted row's table, once for each update that the row may have had before it went. */

@@ -73,6 +73,10 @@ const isEnforced = (schema, { onDelete, parent }) =>
   (!["trigger", "nothing"].includes(onDelete) && !tableOf(schema, parent).hasTriggersOff);
 
 function mayChange({ file, policy, schema, before, after }, { row, now }, column: string) {
+  // Where one trigger deletes the row, another may trash it instead.
+  const isTriggered = ({ link, parent }) => link.onDelete === "trigger" && !after.has(parent.id);
+  if (column === "note" && now.values.note === "trashed")
+    return referencesOf(schema, row, before).some(isTriggered);
   if (["note", "cleaned_at"].includes(column)) {
     const isAsWritten = now.values.note === null && now.facts.includes(JUST_STAMPED);
     return !deleteOf(policy) && isDue(file, policy, row, before) && isAsWritten;

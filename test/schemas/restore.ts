@@ -39,8 +39,14 @@ export async function restoreRuns(db, runs, byKey: boolean) {
   const faults = saved.flatMap(({ id, values }) => {
     const back = now.get(id);
     if (!back) return `${id} is not back`;
+    // An earlier batch of the same step may have raised the counter before the row was saved.
+    const isRaised = (each) => each === "lost" && Number(back.values.lost) > Number(values.lost);
     const wrong = Object.keys(values).filter(
-      (each) => each in back.values && back.values[each] !== values[each] && !rewritten.has(`${id} ${each}`),
+      (each) =>
+        each in back.values &&
+        back.values[each] !== values[each] &&
+        !rewritten.has(`${id} ${each}`) &&
+        !isRaised(each),
     );
     return wrong.map((each) => `${id} is back with ${each} = ${back.values[each]}, and had ${values[each]}`);
   });

@@ -189,6 +189,10 @@ export const isUnique = (table: Table, columns: string[]): boolean =>
       index.unique && !index.partial && index.columns.every((name) => name && columns.includes(name)),
   );
 
+/** The same, with its inheritance children, which no index of its own covers. */
+export const isUniqueThroughout = (table: Table, columns: string[]): boolean =>
+  isUnique(table, columns) && (table.partitioned || table.descendants.length === 0);
+
 /** Joined to `pg_attribute`, `base` is the column's type beneath any number of domains. */
 export const BASE_TYPE = sql.raw(`lateral (
   with recursive types as (

@@ -6,7 +6,7 @@ import { namesIn } from "../../policy/values/fragment.ts";
 import {
   displayName,
   type ForeignKey,
-  isUnique,
+  isUniqueThroughout,
   overlaps,
   type Table,
 } from "../../postgres/catalog/catalog.ts";
@@ -154,7 +154,7 @@ export async function readDeleted(
         tables.add(link.child);
         if (key.declared)
           link.isShareable =
-            mayMatchSeveral(link.child, link.pairs) || !isUnique(link.parent, key.parentColumns);
+            mayMatchSeveral(link.child, link.pairs) || !isUniqueThroughout(link.parent, key.parentColumns);
         if (link.effect === "with" && !listed(link.child)) link.owners = await readOwners(binder, link);
       }
     }
