@@ -14,9 +14,8 @@ async function createMigratedTemplate(url) {
 
 /** One cluster and one scratch folder for the whole run. Both go when jest does. */
 export default async function setUp() {
-  const [{ startPostgres }, { goOffline }, { listen }, { createScratch }, { throughPooler }] = await Promise.all(
-    ["postgres", "offline", "listen", "scratch", "pooler"].map(load),
-  );
+  const [{ startPostgres }, { goOffline }, { listen }, { createScratch }, { throughPooler }] =
+    await Promise.all(["postgres", "offline", "listen", "scratch", "pooler"].map(load));
   const nowhere = createServer((_request, response) => {
     response
       .writeHead(400)
