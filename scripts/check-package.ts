@@ -14,6 +14,7 @@ import { createScratch } from "../local/scratch.ts";
 import { ROOT } from "./bundles.ts";
 
 const SHIPPED = [
+  "CHANGELOG.md",
   "LICENSE",
   "README.md",
   "dist",
