@@ -1,6 +1,12 @@
 import type { OpenRequests } from "../core/receipts.ts";
-import type { LoggedError, PastRun, Pause, PolicyReport, WaitingResources } from "../core/results.ts";
-import type { WaitingRows } from "../saved/waiting.ts";
+import type {
+  LoggedError,
+  PastRun,
+  Pause,
+  PolicyReport,
+  WaitingResources,
+  WaitingRows,
+} from "../core/results.ts";
 
 /* What `status` and `stats` report. */
 

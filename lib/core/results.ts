@@ -376,6 +376,15 @@ export interface Pause {
   reason: string | null;
 }
 
+/** What waits for one policy's archive. */
+export interface WaitingRows {
+  policy: string;
+  rows: number;
+  bytes: number;
+  /** The day on which the first of them was deleted. */
+  since: string;
+}
+
 /** Objects, faces and collections that wait for the undo of one policy's rows to end. */
 export interface WaitingResources {
   policy: string;

@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import type { WaitingRows } from "../core/results.ts";
 import type { Change } from "../postgres/change.ts";
 import type { Transaction } from "../postgres/client/database.ts";
 import { integer, texts } from "../postgres/sql.ts";
@@ -19,15 +20,6 @@ const WAITING = sql`(
       select cardinality(roots), pg_column_size(before) from ${undoChunks} where change_id = id
       union all select 1, pg_column_size(before) from ${undoRows} where change_id = id) as part (rows, bytes)) as size
   where expires_at is null) as waiting`;
-
-/** What waits for one policy's archive. */
-export interface WaitingRows {
-  policy: string;
-  rows: number;
-  bytes: number;
-  /** The day on which the first of them was deleted. */
-  since: string;
-}
 
 export async function readWaiting(tx: Transaction): Promise<WaitingRows[]> {
   if (!(await hasTable(tx, "archives"))) return [];
