@@ -132,6 +132,33 @@ test("the person's address leaves our log, and a materialized view is named", as
   ).toBe(0);
 });
 
+test.each([
+  ["deleted", "delete"],
+  ["overwritten", { set: { email: null } }],
+])(
+  "rows with the email in another letter case keep the request open after the person is %s, until the file joins them",
+  async (_, last) => {
+    const db = await scene(`insert into people values (3, 'zoë@example.com');
+    create table invites (id int primary key, "to" text);
+    insert into invites values (1, 'Zoë@example.com'), (2, 'Zoë@Example.com'), (4, 'bob@example.com')`);
+    await db.sql`insert into invites values (3, 'zoë@example.com')`;
+    const joinedBy = (join) => erasing([{ delete: {}, related: "invites", join }, last]);
+
+    const first = await db.erase(joinedBy({ to: "email" }));
+    expect(first).toMatchObject({
+      status: "incomplete",
+      causes: [expect.stringContaining("misses 1 row of invites")],
+    });
+    expect(await db.ids("invites")).toEqual([2, 3, 4]);
+
+    await db.sql`delete from invites where id = 3`;
+    await db.sql`delete from people where id = 3`;
+    const { join } = parse(first.causes[0].replace(/.*write /, ""));
+    expect(await db.erase(joinedBy(join))).toMatchObject({ status: "complete" });
+    expect(await db.ids("invites")).toEqual([4]);
+  },
+);
+
 describe("the search by value", () => {
   const SCHEMA = `create table posts (id int primary key, p int references people, body text); insert into posts values (1, 1, 'zoë@example.com'), (2, 2, 'cc ZOË@EXAMPLE.COM.');
     create table orders (p int references people, to_whom varchar[]); insert into orders values (1, '{Zoë@example.com}');
@@ -155,6 +182,33 @@ describe("the search by value", () => {
         { table: "jobs", column: "url", rows: 1 },
       ],
     });
+  });
+
+  test.each([
+    ["'deleted-' || email", false],
+    ["md5(email)", true],
+  ])("tries the new value %s", async (sql, ok) => {
+    const db = await scene("alter table people add erased_at timestamptz");
+    const overwriting = erasing([{ set: { email: { sql }, erased_at: "now()" } }], {
+      identifiers: ["email"],
+    });
+    expect((await db.plan(overwriting, { key: 1, search: true })).search).toMatchObject({
+      ok,
+      columns: ok ? [] : [{ table: "people", column: "email", rows: 1 }],
+    });
+  });
+
+  test("follows saved rows through their parents, live or saved, and lists another's that mention the person", async () => {
+    const db =
+      await scene(`create table posts (id int primary key, p int references people); insert into posts values (1, 1), (2, 2), (3, 1), (4, 2);
+      create table notes (id int primary key, post int references posts on delete cascade, body text);
+      insert into notes select id, id, 'to zoë@example.com' from posts`);
+    await db.run({ table: "posts", where: "id > 2", undo: "1 day", actions: ["delete"] });
+    await db.run({ table: "notes", where: "true", undo: "1 day", actions: ["delete"] });
+    const all = erasing([{ delete: { with: "all" } }], { identifiers: ["email"] });
+    expect((await db.plan(all, { key: 1, search: true })).search.columns).toEqual([
+      { table: "notes (saved rows)", column: "body", rows: 2 },
+    ]);
   });
 
   test("says which tables it could not read", async () => {

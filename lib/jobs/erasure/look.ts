@@ -14,7 +14,8 @@ import { keepsOn } from "../../rule/family/graph.ts";
 import { isPending } from "../../rule/predicate.ts";
 import type { GroupSet, Rule } from "../../rule/rule.ts";
 import { stepsOn } from "../../rule/rule.ts";
-import { lostColumns, readCopies } from "../../saved/copies.ts";
+import { type Copies, lostColumns, readCopies } from "../../saved/copies.ts";
+import { inOtherCase } from "./letter-case.ts";
 import { asRemembered } from "./marks.ts";
 import { dueIn, isKeptIn, mustStay, type Search, type Traced, trace } from "./purge.ts";
 import { stillWaiting } from "./resources.ts";
@@ -74,6 +75,7 @@ export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
       ...(isReused ? [] : await unwritten(tx, tracing)),
       ...(await astray(tx, tracing)),
       ...(isReused ? [] : await unmatched(tx, tracing)),
+      ...(isReused ? [] : await miscased(tx, tracing, copies)),
       ...(await stillWaiting(tx, tracing.id)),
       ...(await inCopies(tx, tracing, searches)),
       ...(await beyondSearch(tx, tracing, traced)),
@@ -119,6 +121,12 @@ const unmatched = async (tx: Transaction, tracing: Tracing): Promise<string[]> =
   (await countStaying(tx, passedOver(tracing, false))).map(
     ({ table, rows }) =>
       `No action's where matches ${rowsOf(rows, table)}. Widen one, or add a retain for those rows.`,
+  );
+
+const miscased = async (tx: Transaction, tracing: Tracing, copies: Copies[]): Promise<string[]> =>
+  (await inOtherCase(tx, tracing, copies)).map(
+    ({ table, rows, join }) =>
+      `The join misses ${rowsOf(rows, displayName(table))} with the person's value in another letter case. If that means the same person, write ${join}`,
   );
 
 const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>

@@ -152,13 +152,15 @@ const CONTACT = /(^|_)(e_?mail(_address)?|phone(_number)?|mobile|user_?name|logi
 export const snakeCase = (name: string): string =>
   name.replace(/(?<=[a-z\d])(?=[A-Z])|\s+/g, "_").toLowerCase();
 
+export const isContact = (name: string): boolean => CONTACT.test(snakeCase(name));
+
 /** The unique columns that are named like an email, a phone or a username. An index on an expression may be on any of them. */
 export const contactsOf = ({ columns, indexes }: Table): string[] =>
   columns
     .map(({ name }) => name)
     .filter(
       (name) =>
-        CONTACT.test(snakeCase(name)) &&
+        isContact(name) &&
         indexes.some(
           (index) => index.unique && (index.columns.includes(name) || index.columns.includes(null)),
         ),
