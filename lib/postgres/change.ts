@@ -12,6 +12,10 @@ export interface Change {
   columns: string[];
   /** The table's oid and the columns' numbers, by which a restore follows a rename. */
   source?: { oid: string; numbers: number[] };
+  /** The oids of the tables whose foreign keys referred to it. */
+  referrers?: string[];
+  /** The generated columns that it leaves out, in case a migration makes ordinary columns of them. */
+  generated?: { name: string; number: number; expression: string }[];
   /** The links from these rows that have no foreign key. */
   belongsTo?: {
     schema: string;

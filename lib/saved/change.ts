@@ -8,8 +8,14 @@ import type { ResourceColumn } from "../rule/resources/columns.ts";
 import { holderOf } from "../rule/resources/keys-named.ts";
 
 export function changeTo(table: Table, kind: Change["kind"], columns: Column[]): Change {
+  const names = columns.map(({ name }) => name);
   const source = { oid: table.oid, numbers: columns.map(({ number }) => number) };
-  return { kind, schema: table.schema, table: table.name, columns: columns.map(({ name }) => name), source };
+  const change = { kind, schema: table.schema, table: table.name, columns: names, source };
+  if (kind !== "delete") return change;
+  const generated = table.columns
+    .filter((each) => each.generated && !names.includes(each.name))
+    .map(({ name, number, default: expression }) => ({ name, number, expression: expression ?? "null" }));
+  return { ...change, generated, referrers: table.referencedBy.map(({ child }) => child) };
 }
 
 /** A restore reads no policy file, so a record must say what its rows belong to. */
@@ -34,7 +40,8 @@ export const deletedColumns = (table: Table, isArchived: boolean): Column[] =>
 
 export const storedColumns = (table: Table): Column[] => table.columns.filter(({ generated }) => !generated);
 
-/* * What an update's record holds: the columns written, and enough to find the row, its children and its resources again.
+/**
+ * What an update's record holds: the columns written, and enough to find the row, its children and its resources again.
  * It holds the whole row where there is no key, or where `mayBeRewritten` says that a trigger could write other columns too.
  */
 export function updateOf(

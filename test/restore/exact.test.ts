@@ -134,3 +134,24 @@ test("a partition that is set aside comes back by key, and then whole after a mi
     ["1", "2", "3"],
   ]);
 });
+
+test("a generated column that a migration has made an ordinary one gets the value that it had", async () => {
+  const db = await setup(
+    items(2, 0, "price int default 21, twice numeric generated always as (price * 2) stored"),
+  );
+  const { runId } = await db.run(undoable());
+  await db.sql.unsafe(
+    "alter table items alter twice drop expression; alter table items rename price to cost",
+  );
+  expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
+  expect(await db.sql`select twice::int from items`).toEqual([{ twice: 42 }, { twice: 42 }]);
+});
+
+test("a restored row keeps the default child that a trigger gives it in a table which came after the run", async () => {
+  const db = await setup(items(2));
+  const { runId } = await db.run(undoable());
+  await db.sql.unsafe(`create table settings (id int primary key references items);
+    ${trigger("after insert", "items", "insert into settings values (new.id)")}`);
+  expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
+  expect(await db.ids("settings")).toEqual([1, 2]);
+});

@@ -15,6 +15,8 @@ import {
   aliased,
   all,
   asText,
+  cast,
+  fragment,
   image,
   integer,
   list,
@@ -24,6 +26,7 @@ import {
   unionAll,
 } from "../../postgres/sql.ts";
 import { matching, pairsOf } from "../../rule/pairs.ts";
+import { noLongerGenerated } from "../../saved/layout.ts";
 import type { SavedPart } from "../../saved/restorable.ts";
 import { savedPart } from "../../saved/restorable.ts";
 import type { Placed } from "./read-back.ts";
@@ -99,9 +102,23 @@ const parentsFirst = (portions: Portion[]): Portion[][] =>
 
 const writable = ({ columns }: Reversal): Column[] => columns.filter(({ generated }) => !generated);
 
-export const insertionOf = (reversal: Reversal, saved: Saved): SQL =>
-  sql`insert into ${qualified(reversal.table)} as _row (${list(writable(reversal).map((each) => name(each.name)))}) overriding system value
-    select ${list(writable(reversal).map((each) => savedValue(sql`_saved._before`, reversal, each)))} from ${saved} as _saved`;
+function insertionOf(reversal: Reversal, saved: Saved): SQL {
+  const { table, change, columns } = reversal;
+  const savedIn = (each: Column): SQL => savedValue(sql`_saved._before`, reversal, each);
+  // An expression reads the columns by the names that they had.
+  const asItWas = list(
+    columns.map((each, index) => sql`${savedIn(each)} as ${name(change.columns[index] ?? each.name)}`),
+  );
+  const values = [
+    ...writable(reversal).map((column) => ({ column, value: savedIn(column) })),
+    ...noLongerGenerated(table, change).map(({ column, expression }) => ({
+      column,
+      value: cast(sql`(select ${fragment(expression)} from (select ${asItWas}) as _old)`, column.type),
+    })),
+  ];
+  return sql`insert into ${qualified(table)} as _row (${list(values.map(({ column }) => name(column.name)))}) overriding system value
+    select ${list(values.map(({ value }) => value))} from ${saved} as _saved`;
+}
 
 const hashOf = (row: SQL): SQL => sql`hash_array_extended(${row} collate "C", 0)`;
 

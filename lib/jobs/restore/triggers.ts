@@ -10,6 +10,7 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { all, only } from "../../postgres/sql.ts";
 import { matching, pairsOf } from "../../rule/pairs.ts";
+import { isNewKey } from "../../saved/layout.ts";
 import { savedPart } from "../../saved/restorable.ts";
 import type { Portion } from "./put-back.ts";
 import { hasKeyOf } from "./read-back.ts";
@@ -34,7 +35,10 @@ export function refuseLosses(added: Added, account: TableAccount[]): void {
   if (lost) throw new RowFault(`a trigger would delete rows of "${displayName(lost.root)}"`);
 }
 
-/** A trigger may give a new row children of its own, such as default settings. A restored row has its old ones in their place. */
+/**
+ * A trigger may give a new row children of its own, such as default settings. A restored row has its old ones in their
+ * place. In a table that came after the run it has none, and keeps what the trigger gives it.
+ */
 export async function removeAdditions(
   tx: Transaction,
   catalog: Catalog,
@@ -43,7 +47,7 @@ export async function removeAdditions(
 ): Promise<void> {
   const restored = [...added.keys()];
   for (const { entry, part } of restored) {
-    for (const key of entry.table.referencedBy) {
+    for (const key of entry.table.referencedBy.filter((each) => !isNewKey(entry.table, entry.change, each))) {
       const lines = account.filter(({ oid, root }) => [oid, root.oid].includes(key.child));
       // A row that was updated has this transaction's xmin too.
       if (growth(added, lines) <= 0 || lines.some(({ updated }) => updated > 0)) continue;
