@@ -214,7 +214,7 @@ describe("with undo", () => {
     proxy.onReply = ({ committed }) => (committed && ++commits === cutAt ? "cut" : undefined);
     await db.run(dropping({ where: "false" }));
     for (let wasCut = true; wasCut; wasCut = commits >= cutAt) {
-      [commits, cutAt] = [0, cutAt + (process.env.BUSY_SEEDS ? 1 : 9)];
+      [commits, cutAt] = [0, cutAt + (process.env.EVERY_CUT ? 1 : 9)];
       await run({ config: fileOf(undoable), database: proxy.url, workers: 1 });
       for (const runId of await db.column(
         "select run_id from retention.set_aside union select run_id from retention.undo_changes",
