@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { refused } from "../core/errors.ts";
-import type { TableName } from "./catalog/catalog.ts";
+import { sum } from "../core/lists.ts";
+import type { Table, TableName } from "./catalog/catalog.ts";
 import { checkConstraints, type Transaction } from "./client/database.ts";
 
 /*
@@ -44,6 +45,10 @@ export async function readCounters(tx: Transaction): Promise<Counters> {
   return new Map(tables.map(({ oid, counter }) => [oid, counter]));
 }
 
+/** With its partitions and inheritance children. */
+export const deletedIn = ({ oid, descendants }: Table, before: Counters, after: Counters): number =>
+  sum([oid, ...descendants].map((each) => (after.get(each)?.[0] ?? 0) - (before.get(each)?.[0] ?? 0)));
+
 /** Fires the deferred triggers, and gives an entry for each lasting table that has been written since `before`. */
 export async function readAccount(
   tx: Transaction,
@@ -57,7 +62,7 @@ export async function readAccount(
   const [, tables] = await Promise.all([
     firesDeferred && checkConstraints(tx),
     tx.rows<Written>(sql`
-            with _written as materialized (
+      with _written as materialized (
         select c.oid, coalesce(pg_partition_root(c.oid), c.oid) as root_oid, to_json(${COUNTER}) as counter, is_whole
         from (
           select relation, bool_or(mode = 'AccessExclusiveLock') as is_whole from pg_lock_status()

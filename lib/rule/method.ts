@@ -3,14 +3,13 @@ import type { Table } from "../postgres/catalog/catalog.ts";
 import { addressOf, keyOf, type RowSet, rowsOf } from "../postgres/rows.ts";
 import { aliased, column, name } from "../postgres/sql.ts";
 import { blockedRoots, blockingLinks, canBeBlocked } from "./family/blockers.ts";
+import { decidingCascades } from "./family/cascades.ts";
+import type { Link } from "./family/links.ts";
 import { type Lock, locksOf } from "./family/locks.ts";
-import { isWatched, keylessTables } from "./family/watch.ts";
-import { areEqualities } from "./pairs.ts";
-import { groupNumber, groupsOf, matches, matchesApart, matchesWithin, sourceOf } from "./predicate.ts";
-import type { Join } from "./rule.ts";
+import { isWatched } from "./family/watch.ts";
+import { groupNumber, groupsOf, matches, matchesWithin, sourceOf } from "./predicate.ts";
 import {
   type DatabaseStep,
-  decidingJoins,
   type GroupSet,
   isDatabaseStep,
   isRanked,
@@ -30,8 +29,8 @@ export interface Method {
   sweep?: {
     /** Locks the matching rows as it finds them, and fails if one is busy. */
     lock?(within?: SQL): SQL;
-    /** Where there are locks but a snapshot can stand in for them: the statement to run under REPEATABLE READ. */
-    inSnapshot?(within?: SQL): SQL;
+    /** Where checking these afterwards can stand in for the locks. */
+    cascades?: Link[];
     act(within?: SQL): SQL;
     recorded?: DatabaseStep["sweptChange"];
     /** The step that the statement is, and those that read the rows which it deletes. */
@@ -82,10 +81,7 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
         companions,
         lock: locks.length > 0 ? lock : undefined,
         act: (within) => statement(groupsOf(groupSet), matching(within)),
-        inSnapshot:
-          locks.length > 0 && isGuardedByCascade(groupSet)
-            ? (within) => statement(undefined, matchesApart(groupSet, within))
-            : undefined,
+        cascades: decidingCascades(groupSet),
         recorded: step.sweptChange,
       },
     // `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.
@@ -112,38 +108,6 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
       ...rule.graph.retained.map((each) => reading(each.table)),
     ],
   };
-}
-
-/**
- * Every row that could protect one of ours is deleted with it, by PostgreSQL's own cascade. Under REPEATABLE READ that
- * fails on meeting a row which has been added or changed since the snapshot, so no protection can go unseen.
- */
-function isGuardedByCascade(groupSet: GroupSet): boolean {
-  const { rule } = groupSet;
-  const cascadesOver = ({ table, pairs, isUpward }: Join): boolean =>
-    !isUpward &&
-    areEqualities(pairs) &&
-    linksOf(groupSet).some(
-      (link) =>
-        link.effect === "cascade" &&
-        link.parent === rule.table &&
-        link.child === table &&
-        link.pairs.every((its) =>
-          pairs.some(({ theirs, ours }) => theirs === its.theirs && ours === its.ours),
-        ),
-    );
-  // A foreign key leaves out inheritance children.
-  const isCovered = (table: Table): boolean => table.partitioned || table.descendants.length === 0;
-  const joins = decidingJoins(rule);
-  return (
-    rule.groupBy.length === 0 &&
-    !rule.above &&
-    keylessTables(rule).length === 0 &&
-    isCovered(rule.table) &&
-    locksOf(groupSet).length === joins.length &&
-    joins.every((join) => cascadesOver(join) && isCovered(join.table) && !join.table.intercepts.delete) &&
-    !isRanked(rule)
-  );
 }
 
 /** What is deleted outside cannot be brought back, so some steps commit before the first call. */

@@ -239,16 +239,6 @@ function inDuePartitions(groupSet: GroupSet): SQL | undefined {
   return isRanged && groups.length === 1 ? isOverdue(groupSet) : undefined;
 }
 
-/** The same with the related keep rules in view, which the planner can then answer with a join. */
-export function matchesApart(groupSet: GroupSet, narrowing: SQL | undefined): SQL {
-  const { rule } = groupSet;
-  const others = { ...groupSet, rule: { ...rule, keep: rule.keep.filter(({ kind }) => kind !== "related") } };
-  return all([
-    matchesWithin(others, narrowing),
-    ...rule.keep.filter(({ kind }) => kind === "related").map(isFreeOf),
-  ]);
-}
-
 /** Some keep rule holds the row, which may be in any group. Needs no `_g`. */
 export function isKept(groupSet: GroupSet): SQL {
   const holds = groupSet.rule.keep.map((keep, index) => {

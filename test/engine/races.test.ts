@@ -89,28 +89,42 @@ describe.each(PATHS)("%s", (_, path) => {
   });
 });
 
-test.each(PROTECTIONS.slice(0, 2))(
-  "%s after a sweep has taken its snapshot wins",
-  async (_, keep, protect) => {
-    const db = await setup(`${SCHEMA + RESET}
+test.each([
+  ...PROTECTIONS.slice(0, 2),
+  [
+    "a star that takes the place of another child",
+    starred,
+    "delete from marks; insert into marks values (1, true)",
+  ],
+  [
+    "a star that is moved from another row",
+    starred,
+    "insert into marks values (null, true); update marks set item = 1",
+  ],
+  [
+    "a change to the row that makes its child protect it",
+    { related: "marks", where: "not starred and items.pinned" },
+    "update items set pinned = true",
+  ],
+])("%s after a sweep has taken its snapshot wins", async (_, keep, protect) => {
+  const db = await setup(`${SCHEMA + RESET}
     create sequence go;
     create function hold_on() returns bool language plpgsql as $$ begin
-      while current_setting('transaction_isolation') = 'repeatable read' and not (select is_called from go) loop
+      while current_query() like 'with _done as (delete%' and not (select is_called from go) loop
         perform pg_sleep(0.01);
       end loop;
       return true;
     end $$`);
-    const running = db.run({ ...oldItems, where: "hold_on()", keep: [keep] });
-    await until(() =>
-      db.count("pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"),
-    );
-    await db.sql.unsafe(protect);
-    await db.sql`select nextval('go')`;
+  const running = db.run({ ...oldItems, where: "hold_on()", keep: [keep] });
+  await until(() =>
+    db.count("pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"),
+  );
+  await db.sql.unsafe(protect);
+  await db.sql`select nextval('go')`;
 
-    expect(await running).toMatchObject({ status: "done", rows: 0 });
-    expect(await db.count("marks where starred")).toBe(1);
-  },
-);
+  expect(await running).toMatchObject({ status: "done", rows: 0 });
+  expect(await db.ids("items")).toEqual([1]);
+});
 
 test("a row that the application holds is skipped, its neighbours go, and a later pass takes it", async () => {
   const db = await setup(items(5));

@@ -6,6 +6,7 @@ import type { DuePartitions } from "../../jobs/partition/due.ts";
 import { hindranceOf } from "../../jobs/partition/verdict.ts";
 import { isAmong, type RowSet } from "../../postgres/rows.ts";
 import { name, qualified } from "../../postgres/sql.ts";
+import { countUnchanged } from "../../rule/family/cascades.ts";
 import type { Method } from "../../rule/method.ts";
 import { methodOf, stagesOf } from "../../rule/method.ts";
 import { matches, sourceOf } from "../../rule/predicate.ts";
@@ -70,8 +71,17 @@ function sweeping(groupSet: GroupSet, { search, pace }: Way): Explained[] | unde
   const within = !takesPieces ? among : search === "pages" ? sql`:pages` : undefined;
   const acting = recording(groupSet, "Test the whole rule and act, in one statement.");
   if (!sweep || (sweep.lock && !takesPieces)) return undefined;
-  if (sweep.inSnapshot)
-    return [[`${acting} It runs under REPEATABLE READ, and takes no lock first.`, sweep.inSnapshot(within)]];
+  if (sweep.cascades) {
+    const checking =
+      "It locks and counts their children too, and is rolled back unless the cascade deletes just that many.";
+    const children = countUnchanged(sweep.cascades, sql`_done`);
+    return [
+      [
+        `${acting} ${checking}`,
+        sql`with _done as (${sweep.act(within)}\nreturning :columns)\nselect :counts, ${children}`,
+      ],
+    ];
+  }
   if (!sweep.lock) return [[acting, sweep.act(within)]];
   return [
     ["Lock the rows that match.", sweep.lock(within)],

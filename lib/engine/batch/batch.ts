@@ -63,15 +63,14 @@ interface Searching {
 async function sweepPiece(
   turn: Turn,
   searching: Searching,
-  inSnapshot = methodOf(searching.groupSet).sweep?.inSnapshot !== undefined,
+  cascades = methodOf(searching.groupSet).sweep?.cascades ?? [],
 ): Promise<Outcome> {
   const { piece, groupSet } = searching;
   const next = [task(search, searching)];
   try {
     const outcome = await commitBatch(
       turn,
-      async (tx, recorders) => (await sweep(tx, groupSet, piece.within, recorders)) ?? { next },
-      inSnapshot,
+      async (tx, recorders) => (await sweep(tx, groupSet, piece.within, recorders, cascades)) ?? { next },
     );
     if (outcome.held) return andThen(outcome, task(takePiece, { piece, groups: groupSet.groups }));
     return outcome.next || outcome.stop
@@ -79,7 +78,7 @@ async function sweepPiece(
       : { ...outcome, found: { rows: outcome.batch?.size ?? 0, of: piece.size } };
   } catch (error) {
     if (!troubleOf(error)) throw error;
-    if (inSnapshot && troubleOf(error) === "busy") return sweepPiece(turn, searching, false);
+    if (cascades.length > 0 && troubleOf(error) === "busy") return sweepPiece(turn, searching, []);
     return { trouble: troubleOf(error), next };
   }
 }

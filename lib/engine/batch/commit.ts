@@ -6,7 +6,6 @@ import { haveChanged } from "../../postgres/catalog/definition.ts";
 import type { Undo } from "../../postgres/change.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { autocommit, setLockTimeout } from "../../postgres/client/database.ts";
-import { qualified } from "../../postgres/sql.ts";
 import type { Counts } from "../../rule/count.ts";
 import { groupId, groupLabel } from "../../rule/groups.ts";
 import type { Recorders } from "../../rule/rule.ts";
@@ -48,7 +47,6 @@ const totalOf = (counts?: Counts): number => sum([...(counts?.values() ?? [])]);
 export async function commitBatch(
   turn: Turn,
   change: (tx: Transaction, recorders: Recorders) => Promise<Effect>,
-  repeatable = false,
 ): Promise<Outcome> {
   const { engine, id, rule } = turn;
   let started = performance.now();
@@ -56,7 +54,6 @@ export async function commitBatch(
     lockTimeoutMs: BATCH_LOCK_TIMEOUT_MS,
     statementTimeoutMs: turn.timeoutMs,
     revisits: true,
-    ...(repeatable && { repeatable, writes: qualified(rule.table) }),
   };
   async function work(tx: Transaction) {
     const unsettled = await outwaitWriters(tx, topOf(rule)?.groupSet.rule ?? rule, turn.limits);

@@ -5,9 +5,7 @@ import type { Extent } from "../../rule/count.ts";
 import { extentOf } from "../../rule/count.ts";
 import { isEntangled } from "../../rule/family/blockers.ts";
 import { WHOLE_TABLE } from "../../rule/groups.ts";
-import { methodOf } from "../../rule/method.ts";
 import { matchesWithin } from "../../rule/predicate.ts";
-import { wholeRule } from "../../rule/rule.ts";
 import { findRows, type Source } from "./source.ts";
 
 /** `extent` is the table's, as the job first saw it. */
@@ -20,10 +18,7 @@ const JOBS = { enough: 8, most: 500 };
 /** Ranges of the table's pages, each read once. */
 export const pages: Source<PagesSlice> = {
   async split(tx, rule, _groups, region) {
-    // In a snapshot, two jobs could not both add to the run's totals.
-    const { batchSize, rowsPerRun } = rule.policy.pace;
-    const usesSnapshot = !batchSize && !rowsPerRun && methodOf(wholeRule(rule)).sweep?.inSnapshot;
-    if (isEntangled(rule) || usesSnapshot) return [{ kind: "pages", from: 0 }];
+    if (isEntangled(rule)) return [{ kind: "pages", from: 0 }];
     const extent = await extentOf(tx, rule.table);
     const length = Math.ceil(
       Math.max(

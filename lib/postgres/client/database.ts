@@ -25,7 +25,6 @@ export interface Transaction extends PgRemoteDatabase {
   rollback(): Promise<void>;
   /** About how much of its time so far went in round trips. */
   networkMs(): number;
-  isRepeatable: boolean;
   /** By which the database is reached. */
   host: string;
 }
@@ -39,8 +38,6 @@ export interface TransactionOptions {
   autocommit?: boolean;
   /** REPEATABLE READ, and not READ COMMITTED. */
   repeatable?: boolean;
-  /** A table that it will write. It is locked before the snapshot is taken, so the snapshot has its latest definition. */
-  writes?: SQL;
   /** An IANA name. Default: UTC. */
   timezone?: string;
   lockTimeoutMs?: number;
@@ -131,12 +128,6 @@ function openingOf(options: TransactionOptions): string[] {
   }).map(([name, value]) => `set_config('${name}', '${value}', true)`);
   return [
     `begin isolation level ${options.repeatable ? "repeatable read" : "read committed"}${options.readOnly ? " read only" : ""}`,
-    ...(options.writes
-      ? [
-          `set local lock_timeout = ${lockTimeoutMs}`,
-          `lock table ${render(options.writes).text} in row exclusive mode`,
-        ]
-      : []),
     `select ${settings.join(", ")},
       case when current_setting('transaction_timeout', true) <> '0' then set_config('transaction_timeout', '0', true) end`,
   ];
@@ -167,7 +158,6 @@ async function runOn<T>(
       return pipeline.rollback(savepoint);
     },
     networkMs: pipeline.networkMs,
-    isRepeatable: pipeline.isRepeatable,
     host,
   });
 

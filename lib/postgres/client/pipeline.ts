@@ -16,7 +16,6 @@ export interface Pipeline {
   commit(): Promise<void>;
   /** How much of the time so far went in round trips, going by the quickest. */
   networkMs(): number;
-  isRepeatable: boolean;
 }
 
 export interface Statement {
@@ -32,7 +31,7 @@ export function pipelineOn(
   connection: ReservedSql,
   watch: Watch,
   opening: string[],
-  { autocommit = false, repeatable = false },
+  { autocommit = false },
 ): Pipeline {
   let waiting: Statement[] = [];
   let [next, previous]: [Promise<unknown[][]> | undefined, Promise<unknown>] = [undefined, Promise.resolve()];
@@ -80,7 +79,6 @@ export function pipelineOn(
 
   return {
     send,
-    isRepeatable: repeatable,
     queue: (statement) => void ((autocommit && statement.isSavepoint) || waiting.push(statement)),
     async rollback(savepoint) {
       await previous;
