@@ -173,7 +173,7 @@ async function act(job: Job, slice: RequestSlice, tracing: Tracing): Promise<voi
   await carryOut(tracing.rule);
   if (tally.stop || (await isHeld())) return;
 
-  const { searches } = await database.transaction((tx) => trace(tx, tracing));
+  const { promising: searches } = await database.transaction((tx) => trace(tx, tracing));
   for (const { trail } of await database.transaction((tx) => findStrays(tx, tracing))) {
     const rule = await database.transaction((tx) => ruleForStrays(tx, file, request, tracing, trail));
     if (rule && !tally.stop) await carryOut(rule);

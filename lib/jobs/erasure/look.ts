@@ -77,7 +77,7 @@ export function look(outer: Transaction, tracing: Tracing): Promise<Sighting> {
       ...(isReused ? [] : await unmatched(tx, tracing)),
       ...(isReused ? [] : await miscased(tx, tracing, copies)),
       ...(await stillWaiting(tx, tracing.id)),
-      ...(await inCopies(tx, tracing, searches)),
+      ...(await inCopies(tx, tracing, traced.promising)),
       ...(await beyondSearch(tx, tracing, traced)),
     ];
     if (isReused && left.length > 0) left.push(REUSED);

@@ -34,6 +34,8 @@ export const vacant = (table: Table): Mark => ({ name: "vacant", table });
 export interface Marks {
   /** A statement that marks the rows of `from`, in which their table is in scope. */
   add(mark: Mark, from: SQL): SQL;
+  /** The same as a query, which gives how many rows it `found`, and how many marks it `added`. */
+  addCounting(mark: Mark, from: SQL): SQL;
   /** The row of `child` refers to a marked one. */
   refersTo(mark: Mark, child: Table, pairs: Pair[]): SQL;
   /** The row of the mark's table is itself marked. */
@@ -90,6 +92,18 @@ export function marksOf(requestId: string, rule: Rule): Marks {
       in (select ${list(pairs.map(({ ours, oursAs }) => sideOf("_marked", ours, oursAs)))} from (${rowsOf(mark)}) as _marked)`;
   }
 
+  function keysIn({ table }: Mark, from: SQL): SQL {
+    const columns = columnsOf(table);
+    const keys =
+      columns.length > 0 ? valuesOf(columns, (each) => asText(table.name, each)) : sql`'{}'::jsonb`;
+    return sql`select ${keys} as _keys ${from}`;
+  }
+
+  const inserting = (mark: Mark, found: SQL): SQL =>
+    sql`insert into ${erasureMarks} (request_id, mark, digest, keys)
+      select ${requestId}::uuid, ${mark.name}::text, md5(_keys::text)::uuid, _keys
+      from ${found} where ${isKeptOpen(requestId)} on conflict do nothing`;
+
   return {
     columnsOf,
     rowsOf,
@@ -103,14 +117,12 @@ export function marksOf(requestId: string, rule: Rule): Marks {
         mark.table,
         mark.table.key.map((part) => ({ theirs: part, ours: part })),
       ),
-    add(mark, from) {
-      const columns = columnsOf(mark.table);
-      const keys =
-        columns.length > 0 ? valuesOf(columns, (each) => asText(mark.table.name, each)) : sql`'{}'::jsonb`;
-      return sql`insert into ${erasureMarks} (request_id, mark, digest, keys)
-        select ${requestId}::uuid, ${mark.name}::text, md5(_keys::text)::uuid, _keys
-        from (select ${keys} as _keys ${from}) as _found where ${isKeptOpen(requestId)} on conflict do nothing`;
-    },
+    add: (mark, from) => inserting(mark, sql`(${keysIn(mark, from)}) as _found`),
+    addCounting: (
+      mark,
+      from,
+    ) => sql`with _found as (${keysIn(mark, from)}), _added as (${inserting(mark, sql`_found`)} returning 1)
+      select (select count(*) from _found) as found, (select count(*) from _added) as added`,
   };
 }
 

@@ -52,8 +52,10 @@ export async function markTables(tx: Transaction, tracing: Tracing): Promise<voi
 }
 
 export interface Traced {
-  /** Where the person may be. */
+  /** Every trail, with each set of copies that it leads into. */
   searches: Search[];
+  /** The same, less those that have been read and had nothing to erase. */
+  promising: Search[];
   /** Those that a trail leads into, but in which a column has since been renamed. */
   renamed: Copies[];
   /** All that there are. */
@@ -88,25 +90,37 @@ export async function trace(tx: Transaction, tracing: Tracing): Promise<Traced> 
     searches.filter(({ trail }) => !trail.from),
     searches.filter(({ trail }) => trail.from),
   ];
-  await follow(tx, tracing, own);
+  const empty = await follow(tx, tracing, own);
   await markTables(tx, tracing);
-  await follow(tx, tracing, others);
-  return { searches, renamed, copies: everything };
+  empty.push(...(await follow(tx, tracing, others)));
+  return {
+    searches,
+    promising: searches.filter((each) => !empty.includes(each)),
+    renamed,
+    copies: everything,
+  };
 }
 
-async function follow(tx: Transaction, tracing: Tracing, searches: Search[]): Promise<void> {
-  const due = new Set(searches);
+/** Returns the searches that found no row. */
+async function follow(tx: Transaction, tracing: Tracing, searches: Search[]): Promise<Search[]> {
+  const [due, empty] = [new Set(searches), new Set<Search>()];
   for (const search of due) {
     const { trail, copies } = search;
     due.delete(search);
     // The record of an update to the person's own row may have an address that is now nowhere else.
     if (!trail.mark || (copies.written && trail.from)) continue;
-    const found = trail.loop
+    const from = trail.loop
       ? wholeChains(tracing, search, trail.loop)
       : sql`from ${copies.matching(trail.table, reachedBy(tracing, trail))}`;
-    if ((await tx.affect(tracing.marks.add(trail.mark, found))) === 0) continue;
+    const [rows] = await tx.rows<{ found: number; added: number }>(
+      tracing.marks.addCounting(trail.mark, from),
+    );
+    if (rows?.found === 0 && !copies.written) empty.add(search);
+    else empty.delete(search);
+    if (rows?.added === 0) continue;
     for (const next of searches) if (next.trail.from?.name === trail.mark.name) due.add(next);
   }
+  return [...empty];
 }
 
 /** A chain of copies is followed to its end in one statement, which reads the record once, and not once for each link. */
