@@ -45,9 +45,13 @@ export async function readCounters(tx: Transaction): Promise<Counters> {
   return new Map(tables.map(({ oid, counter }) => [oid, counter]));
 }
 
-/** With its partitions and inheritance children. */
-export const deletedIn = ({ oid, descendants }: Table, before: Counters, after: Counters): number =>
-  sum([oid, ...descendants].map((each) => (after.get(each)?.[0] ?? 0) - (before.get(each)?.[0] ?? 0)));
+/** What has been done to a table, with its partitions and inheritance children, between two readings. */
+export function changesIn({ oid, descendants }: Table, before: Counters, after: Counters): Counter {
+  const total = (counters: Counters, index: number): number =>
+    sum([oid, ...descendants].map((each) => counters.get(each)?.[index] ?? 0));
+  const change = (index: number): number => total(after, index) - total(before, index);
+  return [change(0), change(1), change(2)];
+}
 
 /** Fires the deferred triggers, and gives an entry for each lasting table that has been written since `before`. */
 export async function readAccount(

@@ -102,12 +102,28 @@ test.each([
     "insert into marks values (null, true); update marks set item = 1",
   ],
   [
+    "a star that a trigger would detach ahead of the cascade",
+    starred,
+    "insert into marks values (1, true)",
+    `delete from marks;
+    create function detach() returns trigger language plpgsql as $$ begin update marks set item = null where item = old.id; return old; end $$;
+    create trigger "Detach" after delete on items for each row execute function detach()`,
+  ],
+  [
+    "a star beside a child that has two parents",
+    { ...starred, join: { code: "code" } },
+    "insert into marks values ('b', true)",
+    `drop table marks; alter table items add code varchar unique default 'b';
+    insert into items (id, at, code) select 2, at, 'a' from items union select 3, at, 'a ' from items;
+    create table marks (code char(3) references items (code) on delete cascade, starred bool); insert into marks values ('a', false)`,
+  ],
+  [
     "a change to the row that makes its child protect it",
     { related: "marks", where: "not starred and items.pinned" },
     "update items set pinned = true",
   ],
-])("%s after a sweep has taken its snapshot wins", async (_, keep, protect) => {
-  const db = await setup(`${SCHEMA + RESET}
+])("%s after a sweep has taken its snapshot wins", async (_, keep, protect, more = "") => {
+  const db = await setup(`${SCHEMA + RESET} ${more};
     create sequence go;
     create function hold_on() returns bool language plpgsql as $$ begin
       while current_query() like 'with _done as (delete%' and not (select is_called from go) loop
@@ -122,7 +138,7 @@ test.each([
   await db.sql.unsafe(protect);
   await db.sql`select nextval('go')`;
 
-  expect(await running).toMatchObject({ status: "done", rows: 0 });
+  expect(await running).toMatchObject({ status: "done" });
   expect(await db.ids("items")).toEqual([1]);
 });
 

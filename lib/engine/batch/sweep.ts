@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../core/lists.ts";
-import { deletedIn, readCounters } from "../../postgres/account.ts";
+import { changesIn, readCounters } from "../../postgres/account.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { RowFault, RowsChanged } from "../../postgres/client/errors.ts";
 import { isAmong, rowSetFrom } from "../../postgres/rows.ts";
@@ -55,7 +55,7 @@ export async function sweep(
     undo && recorded ? await undo(tx, [{ change: recorded.change, rows: sql`table _done` }]) : [];
   const readsRows = companions.length + cascades.length > 0;
   const returning = list([
-    sql`${groupNumber(groupSet)} as _n`,
+    sql`${groupNumber(groupSet)} as "_done.n"`,
     ...(undo && recorded ? [recorded.returning] : []),
     ...(readsRows ? [sql`${name(groupSet.rule.table.name)}.*`] : []),
   ]);
@@ -69,19 +69,19 @@ export async function sweep(
     !undo && !readsRows && groupSet.groups.length === 1
       ? tx.affect(statement).then((rows): Swept[] => [{ n: 1, rows }])
       : tx.rows<Swept>(sql`with ${list(definitions)}
-          select _n as n, count(*) as rows, coalesce(${list([...companions.map(({ fault }) => fault), sql`null`])}) as fault,
+          select "_done.n" as n, count(*) as rows, coalesce(${list([...companions.map(({ fault }) => fault), sql`null`])}) as fault,
             ${countUnchanged(cascades, sql`_done`)} as children
-          from _done group by _n`),
-    cascades.length > 0 ? readCounters(tx) : undefined,
+          from _done group by "_done.n"`),
+    cascades.length > 0 ? readCounters(tx) : new Map(),
   ]);
   const [first] = counted;
   if (first?.fault) throw new RowFault(first.fault);
-  if (
-    first &&
-    after &&
-    cascades.some(({ child }, index) => deletedIn(child, before, after) !== first.children?.[index])
-  )
-    throw new RowsChanged("a related row has been added or changed meanwhile");
+  for (const [index, { child }] of cascades.entries()) {
+    const [deleted, updated, inserted] = changesIn(child, before, after);
+    // A trigger or another key could have detached a new child before the cascade came to it.
+    if (first && (deleted !== first.children?.[index] || updated + inserted > 0))
+      throw new RowsChanged("a related row has been added or changed meanwhile");
+  }
   const total = sum(counted.map(({ rows }) => rows));
   if (total === 0) {
     // This leaves no empty record behind, and nothing that a statement's trigger did.

@@ -10,7 +10,7 @@ import { keylessTables } from "./watch.ts";
 /*
  * Where every row that could protect one of ours goes with it by PostgreSQL's own cascade, a sweep can delete first and
  * check afterwards. The same statement locks the children that its snapshot has, and finds each unchanged. Then the server's
- * counters show that the cascade took just that many, so none had been added. If either fails, the sweep is rolled back.
+ * counters show that just that many rows of their table were deleted and none was written, so no child had been added. If either fails, the sweep is rolled back.
  */
 
 /** The cascades to check. Undefined where some row that decides lies elsewhere, and has to be locked beforehand. */
@@ -50,7 +50,7 @@ export function countUnchanged(cascades: Link[], rows: SQL): SQL {
     (link) => sql`(
       select case when count(*) = count(*) filter (where _child.ctid = (
         select ctid from ${qualified(link.child)} where ctid = _child.ctid and tableoid = _child.tableoid for share skip locked))
-      then count(*) end
+      then count(distinct (_child.tableoid, _child.ctid)) end
       from ${rows} as _parent join ${childOf(link)} on ${linkMatches(link)})`,
   );
   return sql`to_json(array[${list(counts)}]::bigint[])`;
