@@ -15,7 +15,7 @@ export interface Change {
   /** The oids of the tables whose foreign keys referred to it. */
   referrers?: string[];
   /** The generated columns that it leaves out, in case a migration makes ordinary columns of them. */
-  generated?: { name: string; number: number; expression: string }[];
+  generated?: Generated[];
   /** The links from these rows that have no foreign key. */
   belongsTo?: {
     schema: string;
@@ -38,6 +38,15 @@ export interface Change {
   lost?: string[];
   /** Of rows that wait for an archive: the type of each column, and the day on which they were deleted. */
   archive?: { types: string[]; day: string };
+}
+
+export interface Generated {
+  name: string;
+  number: number;
+  type: string;
+  expression: string;
+  /** The columns that the expression reads, with the types that they had. */
+  reads: { name: string; type: string }[];
 }
 
 /** A change, and a query for its rows: `_key` of the policy's row that caused each, `_before` and `_after`. */

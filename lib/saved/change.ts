@@ -14,7 +14,15 @@ export function changeTo(table: Table, kind: Change["kind"], columns: Column[]):
   if (kind !== "delete") return change;
   const generated = table.columns
     .filter((each) => each.generated && !names.includes(each.name))
-    .map(({ name, number, default: expression }) => ({ name, number, expression: expression ?? "null" }));
+    .map(({ name, number, fullType, default: expression }) => ({
+      name,
+      number,
+      type: fullType,
+      expression: expression ?? "null",
+      reads: columns
+        .filter((each) => namesIn(expression ?? "").includes(each.name))
+        .map((each) => ({ name: each.name, type: each.fullType })),
+    }));
   return { ...change, generated, referrers: table.referencedBy.map(({ child }) => child) };
 }
 

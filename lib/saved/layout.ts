@@ -1,8 +1,8 @@
 /* Where a record's values belong, after whatever migrations have come since it was made. */
 
-import type { Catalog, Column, ForeignKey, Table } from "../postgres/catalog/catalog.ts";
+import type { Catalog, Column, Table } from "../postgres/catalog/catalog.ts";
 import { columnsNamed, findByName } from "../postgres/catalog/catalog.ts";
-import type { Change } from "../postgres/change.ts";
+import type { Change, Generated } from "../postgres/change.ts";
 
 /** After a dump and a reload an oid means nothing, so it counts only where the columns agree too. */
 export async function tableNow(
@@ -22,16 +22,16 @@ export const isNumberedLike = (table: Table, { source }: Change): boolean =>
   source?.oid === table.oid && Math.max(...source.numbers) <= table.lastColumnNumber;
 
 /** The columns that were generated when the record was made, and have to be written now. */
-export const noLongerGenerated = (table: Table, change: Change): { column: Column; expression: string }[] =>
-  (change.generated ?? []).flatMap(({ name, number, expression }) => {
-    const column = table.columns.find((each) =>
-      isNumberedLike(table, change) ? each.number === number : each.name === name,
+export const noLongerGenerated = (table: Table, change: Change): { column: Column; was: Generated }[] =>
+  (change.generated ?? []).flatMap((was) => {
+    const column = table.columns.find(({ name, number }) =>
+      isNumberedLike(table, change) ? number === was.number : name === was.name,
     );
-    return column && !column.generated ? { column, expression } : [];
+    return column && !column.generated ? { column, was } : [];
   });
 
-/** The key has been added since the record was made, so no row was saved along it. */
-export const isNewKey = (table: Table, change: Change, { child }: ForeignKey): boolean =>
+/** The table did not refer to this one when the record was made. */
+export const isNewReferrer = (table: Table, change: Change, child: string): boolean =>
   isNumberedLike(table, change) && change.referrers?.includes(child) === false;
 
 /** A column is known by its number, which follows a rename, and otherwise by its name. */

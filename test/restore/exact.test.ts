@@ -141,7 +141,7 @@ test("a generated column that a migration has made an ordinary one gets the valu
   );
   const { runId } = await db.run(undoable());
   await db.sql.unsafe(
-    "alter table items alter twice drop expression; alter table items rename price to cost",
+    "alter table items alter twice drop expression; alter table items rename price to cost; alter table items alter cost type text",
   );
   expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
   expect(await db.sql`select twice::int from items`).toEqual([{ twice: 42 }, { twice: 42 }]);
@@ -154,4 +154,15 @@ test("a restored row keeps the default child that a trigger gives it in a table 
     ${trigger("after insert", "items", "insert into settings values (new.id)")}`);
   expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
   expect(await db.ids("settings")).toEqual([1, 2]);
+});
+
+test("a child table that has been rebuilt since the run gets its own rows back, and not a trigger's", async () => {
+  const columns = "id int primary key references items on delete cascade, theme text";
+  const db =
+    await setup(`${items(1)} create table settings (${columns}); insert into settings values (1, 'dark');
+    ${trigger("after insert", "items", "insert into settings values (new.id, 'light')")}`);
+  const { runId } = await db.run(undoable());
+  await db.sql.unsafe(`drop table settings; create table settings (${columns})`);
+  expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
+  expect(await db.column("select theme from settings")).toEqual(["dark"]);
 });

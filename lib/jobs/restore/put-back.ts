@@ -7,6 +7,7 @@ import type { Counters } from "../../postgres/account.ts";
 import { readAccount, readCounters } from "../../postgres/account.ts";
 import type { Catalog, Column } from "../../postgres/catalog/catalog.ts";
 import { overlaps } from "../../postgres/catalog/catalog.ts";
+import type { Change, Generated } from "../../postgres/change.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { checkConstraints } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
@@ -16,6 +17,7 @@ import {
   all,
   asText,
   cast,
+  constant,
   fragment,
   image,
   integer,
@@ -103,21 +105,29 @@ const parentsFirst = (portions: Portion[]): Portion[][] =>
 const writable = ({ columns }: Reversal): Column[] => columns.filter(({ generated }) => !generated);
 
 function insertionOf(reversal: Reversal, saved: Saved): SQL {
-  const { table, change, columns } = reversal;
-  const savedIn = (each: Column): SQL => savedValue(sql`_saved._before`, reversal, each);
-  // An expression reads the columns by the names that they had.
-  const asItWas = list(
-    columns.map((each, index) => sql`${savedIn(each)} as ${name(change.columns[index] ?? each.name)}`),
-  );
+  const { table, change } = reversal;
   const values = [
-    ...writable(reversal).map((column) => ({ column, value: savedIn(column) })),
-    ...noLongerGenerated(table, change).map(({ column, expression }) => ({
+    ...writable(reversal).map((column) => ({
       column,
-      value: cast(sql`(select ${fragment(expression)} from (select ${asItWas}) as _old)`, column.type),
+      value: savedValue(sql`_saved._before`, reversal, column),
+    })),
+    ...noLongerGenerated(table, change).map(({ column, was }) => ({
+      column,
+      value: cast(generatedText(change, was), column.type),
     })),
   ];
   return sql`insert into ${qualified(table)} as _row (${list(values.map(({ column }) => name(column.name)))}) overriding system value
     select ${list(values.map(({ value }) => value))} from ${saved} as _saved`;
+}
+
+/** The value that the row of `_saved` had, worked out from its columns under the names and types that they had then. */
+function generatedText({ columns, source }: Change, { expression, type, reads }: Generated): SQL {
+  const old = reads.map(
+    (each) =>
+      sql`${cast(sql`_saved._before[${integer(columns.indexOf(each.name) + 1)}]`, each.type)} as ${name(each.name)}`,
+  );
+  const tableoid = sql`${constant(source?.oid ?? null, "oid")} as tableoid`;
+  return sql`(select ${cast(fragment(expression), type)}::text from (select ${list([tableoid, ...old])}) as _old)`;
 }
 
 const hashOf = (row: SQL): SQL => sql`hash_array_extended(${row} collate "C", 0)`;

@@ -21,6 +21,7 @@ import type { AsideRecord } from "../../saved/aside.ts";
 import { asideName, asideTable, changeOfAside, readAside, readAsideTable } from "../../saved/aside.ts";
 import { storedColumns } from "../../saved/change.ts";
 import { moveAll } from "../../saved/empty-aside.ts";
+import { isNewReferrer } from "../../saved/layout.ts";
 import { isAnyOf } from "../../saved/records.ts";
 import type { UndoRecord } from "../../saved/restorable.ts";
 import {
@@ -44,7 +45,7 @@ import { chooseWanted } from "./choose.ts";
 import { layoutsAmong, unlessFaulty } from "./conflicts.ts";
 import type { Wanted } from "./needs.ts";
 import { isOfWanted, withNeeds } from "./needs.ts";
-import type { Entry } from "./reversal.ts";
+import type { Entry, Reversal } from "./reversal.ts";
 import { linksBetween, referring, reversalOf } from "./reversal.ts";
 
 type PolicyRestore = RestoreReport["policies"][number];
@@ -153,10 +154,10 @@ async function readEntries(
   progress: Progress,
   catalog: Catalog,
 ): Promise<{ entries: Entry[]; unfit: UndoRecord[] }> {
-  const [entries, unfit]: [Entry[], UndoRecord[]] = [[], []];
+  const [fit, unfit]: [(UndoRecord & Reversal)[], UndoRecord[]] = [[], []];
   for (const record of await readRecords(tx)) {
     try {
-      entries.push({ ...record, ...(await reversalOf(catalog, record.change)) });
+      fit.push({ ...record, ...(await reversalOf(catalog, record.change)) });
     } catch (error) {
       if (!(error instanceof RowFault)) throw error;
       unfit.push(record);
@@ -164,6 +165,14 @@ async function readEntries(
         addConflict(progress, record.policy, `${record.change.table}: ${error.message}`);
     }
   }
+  // A table that has been rebuilt, or has only now got its key, is no new one.
+  const saved = new Set(fit.map(({ runId, table }) => runId + table.oid));
+  const entries = fit.map((each) => ({
+    ...each,
+    childKeys: each.table.referencedBy.filter(
+      ({ child }) => saved.has(each.runId + child) || !isNewReferrer(each.table, each.change, child),
+    ),
+  }));
   return { entries, unfit };
 }
 

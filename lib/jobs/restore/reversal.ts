@@ -28,7 +28,10 @@ export interface ParentLink {
 }
 
 /** A record that can be restored. */
-export type Entry = UndoRecord & Reversal;
+export interface Entry extends UndoRecord, Reversal {
+  /** The keys into its table whose rows the run could have saved. A table that came after the run has none. */
+  childKeys: ForeignKey[];
+}
 
 /** A relation of `(_record, _position, _root, _before, _after)`. */
 export type Saved = SQL;

@@ -10,7 +10,6 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { all, only } from "../../postgres/sql.ts";
 import { matching, pairsOf } from "../../rule/pairs.ts";
-import { isNewKey } from "../../saved/layout.ts";
 import { savedPart } from "../../saved/restorable.ts";
 import type { Portion } from "./put-back.ts";
 import { hasKeyOf } from "./read-back.ts";
@@ -47,7 +46,7 @@ export async function removeAdditions(
 ): Promise<void> {
   const restored = [...added.keys()];
   for (const { entry, part } of restored) {
-    for (const key of entry.table.referencedBy.filter((each) => !isNewKey(entry.table, entry.change, each))) {
+    for (const key of entry.childKeys) {
       const lines = account.filter(({ oid, root }) => [oid, root.oid].includes(key.child));
       // A row that was updated has this transaction's xmin too.
       if (growth(added, lines) <= 0 || lines.some(({ updated }) => updated > 0)) continue;
