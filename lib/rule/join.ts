@@ -8,12 +8,12 @@ import {
   isUnique,
   isUniqueThroughout,
   overlaps,
+  type Side,
   type Table,
 } from "../postgres/catalog/catalog.ts";
 import { aliased, all, fragment, list, name, qualified } from "../postgres/sql.ts";
 import { BindError, type Binder, columnOf, compiles, findColumn, findTable, typeOf } from "./binder.ts";
 import { anyKeeps, type Graph, keepsOn, keysFrom, keysInto, projected } from "./family/graph.ts";
-import type { Side } from "./pairs.ts";
 import {
   areEqualities,
   columnSide,

@@ -1,7 +1,7 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { flowScalar } from "../policy/scalar.ts";
-import type { Column, ForeignKey, JoinTest, Table } from "../postgres/catalog/catalog.ts";
+import type { Column, ForeignKey, JoinTest, Side, Table } from "../postgres/catalog/catalog.ts";
 import { columnsNamed } from "../postgres/catalog/catalog.ts";
 import { all, cast, column, name } from "../postgres/sql.ts";
 import type { Pair } from "./rule.ts";
@@ -49,6 +49,7 @@ export const reversed = ({ theirs, ours, oursAs, isPeriod, custom }: Pair): Pair
     ...custom,
     theirs: custom.ours,
     ours: custom.theirs,
+    sides: custom.sides && [custom.sides[1], custom.sides[0]],
     test: (their, our) => custom.test(our, their),
   },
 });
@@ -58,14 +59,6 @@ export const customPair = (custom: JoinTest): Pair => ({
   ours: custom.ours[0] ?? "",
   custom,
 });
-
-/** A column or an expression. `type` is its catalog name, which for an array starts with an underscore. */
-export interface Side {
-  text: string;
-  columns: string[];
-  type: string;
-  on(alias: string): SQL;
-}
 
 export const columnSide = ({ name, baseType }: Column): Side => ({
   text: name,
@@ -105,6 +98,7 @@ export const testOf = (
   text: `${theirs.text} = ${ours.text}`,
   theirs: theirs.columns,
   ours: ours.columns,
+  sides: [theirs, ours],
   test: (their, our) => test(theirs.on(their), ours.on(our)),
 });
 

@@ -132,32 +132,59 @@ test("the person's address leaves our log, and a materialized view is named", as
   ).toBe(0);
 });
 
-test.each([
-  ["deleted", "delete"],
-  ["overwritten", { set: { email: null } }],
-])(
-  "rows with the email in another letter case keep the request open after the person is %s, until the file joins them",
-  async (_, last) => {
-    const db = await scene(`insert into people values (3, 'zoë@example.com');
-    create table invites (id int primary key, "to" text);
-    insert into invites values (1, 'Zoë@example.com'), (2, 'Zoë@Example.com'), (4, 'bob@example.com')`);
-    await db.sql`insert into invites values (3, 'zoë@example.com')`;
-    const joinedBy = (join) => erasing([{ delete: {}, related: "invites", join }, last]);
+describe("a join by an email", () => {
+  const INVITES = `create table invites (id int primary key, "to" text, cc text[] generated always as (array["to"]) stored, org text default 'x');
+    insert into invites values (1, 'Zoë@example.com'), (2, 'Zoë@Example.com'), (3, 'bob@example.com');
+    alter table people add org text default 'X'`;
+  const deleting = (join) => ({ delete: {}, related: "invites", join });
 
-    const first = await db.erase(joinedBy({ to: "email" }));
-    expect(first).toMatchObject({
+  test.each([
+    ["a column", { to: "email" }, "delete"],
+    ["a column, where the person's row stays", { to: "email" }, { set: { email: null } }],
+    ["an array", { cc: "email" }, "delete"],
+    [
+      "expressions",
+      [
+        { theirs: "cc[1]", ours: "email" },
+        { theirs: "upper(org)", ours: "org" },
+      ],
+      "delete",
+    ],
+  ])(
+    "in %s leaves the request open for another letter case, until the file joins that too",
+    async (_, join, last) => {
+      const db = await scene(INVITES);
+      const first = await db.erase(erasing([deleting(join), last]));
+      expect(first).toMatchObject({
+        status: "incomplete",
+        causes: [expect.stringContaining("misses 1 row of invites")],
+      });
+      expect(await db.ids("invites")).toEqual([2, 3]);
+
+      const advised = parse(first.causes[0].replace(/.* with (related: .*)/, "{ delete: {}, $1 }"));
+      expect(await db.erase(erasing([deleting(join), advised, last]))).toMatchObject({ status: "complete" });
+      expect(await db.ids("invites")).toEqual([3]);
+    },
+  );
+
+  test("finds another letter case in the undo record of an update", async () => {
+    const db = await scene(INVITES);
+    await db.run({ table: "invites", where: "true", undo: "1 day", actions: [{ set: { to: null } }] });
+    expect(await db.erase(erasing([deleting({ to: "email" }), "delete"]))).toMatchObject({
       status: "incomplete",
-      causes: [expect.stringContaining("misses 1 row of invites")],
     });
-    expect(await db.ids("invites")).toEqual([2, 3, 4]);
+  });
 
-    await db.sql`delete from invites where id = 3`;
-    await db.sql`delete from people where id = 3`;
-    const { join } = parse(first.causes[0].replace(/.*write /, ""));
-    expect(await db.erase(joinedBy(join))).toMatchObject({ status: "complete" });
-    expect(await db.ids("invites")).toEqual([4]);
-  },
-);
+  test.each([
+    [{ to: "email" }, [2, 3], 0],
+    [[{ theirs: 'lower("to")', ours: "lower(email)" }], [1, 2, 3], 2],
+  ])("by %j leaves what could be a namesake's, and lists what the two share", async (join, left, shared) => {
+    const db = await scene(`${INVITES}; insert into people values (3, 'zoë@example.com')`);
+    const { status, tables } = await db.erase(erasing([deleting(join), "delete"]));
+    expect([status, await db.ids("invites")]).toEqual(["complete", left]);
+    expect(tables).toContainEqual(expect.objectContaining({ table: "public.invites", retained: shared }));
+  });
+});
 
 describe("the search by value", () => {
   const SCHEMA = `create table posts (id int primary key, p int references people, body text); insert into posts values (1, 1, 'zoë@example.com'), (2, 2, 'cc ZOË@EXAMPLE.COM.');
@@ -185,17 +212,27 @@ describe("the search by value", () => {
   });
 
   test.each([
-    ["'deleted-' || email", false],
-    ["md5(email)", true],
-  ])("tries the new value %s", async (sql, ok) => {
-    const db = await scene("alter table people add erased_at timestamptz");
-    const overwriting = erasing([{ set: { email: { sql }, erased_at: "now()" } }], {
-      identifiers: ["email"],
-    });
-    expect((await db.plan(overwriting, { key: 1, search: true })).search).toMatchObject({
-      ok,
-      columns: ok ? [] : [{ table: "people", column: "email", rows: 1 }],
-    });
+    [{ email: { sql: "'deleted-' || email" } }, ["email", "label"]],
+    [{ email: { sql: "md5(email)" } }, []],
+    [{ email: null, name: { sql: "'was ' || email" } }, ["name", "label"]],
+    [{ name: null }, ["email", "label"]],
+    [{ email: { sql: "email || nextval('numbers')" } }, ["email", "label"]],
+  ])("searches what %j would leave", async (set, columns) => {
+    const db = await scene(`create sequence numbers;
+      alter table people add erased_at timestamptz, add label text generated always as (coalesce(name, '') || ' ' || coalesce(email, '')) stored`);
+    const overwriting = erasing([{ set: { ...set, erased_at: "now()" } }], { identifiers: ["email"] });
+    const { search } = await db.plan(overwriting, { key: 1, search: true });
+    expect([search.ok, search.columns.map(({ column }) => column)]).toEqual([columns.length === 0, columns]);
+  });
+
+  test("lists a row that an earlier set takes out of the cascade's way", async () => {
+    const db = await scene(
+      `create table posts (p int references people on delete cascade, body text); insert into posts values (1, 'zoë@example.com')`,
+    );
+    const detaching = erasing([{ set: { p: null }, related: "posts" }, "delete"], { identifiers: ["email"] });
+    expect((await db.plan(detaching, { key: 1, search: true })).search.columns).toEqual([
+      { table: "posts", column: "body", rows: 1 },
+    ]);
   });
 
   test("follows saved rows through their parents, live or saved, and lists another's that mention the person", async () => {

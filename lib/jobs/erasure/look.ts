@@ -126,7 +126,7 @@ const unmatched = async (tx: Transaction, tracing: Tracing): Promise<string[]> =
 const miscased = async (tx: Transaction, tracing: Tracing, copies: Copies[]): Promise<string[]> =>
   (await inOtherCase(tx, tracing, copies)).map(
     ({ table, rows, join }) =>
-      `The join misses ${rowsOf(rows, displayName(table))} with the person's value in another letter case. If that means the same person, write ${join}`,
+      `The join misses ${rowsOf(rows, displayName(table))} with the person's value in another letter case. If that means the same person, add an action for those rows, with related: ${flowScalar(displayName(table))}, ${join}`,
   );
 
 const blockersOf = async (tx: Transaction, rule: Rule): Promise<Blocker[]> =>

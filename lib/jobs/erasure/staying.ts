@@ -5,9 +5,11 @@ import type { Table } from "../../postgres/catalog/catalog.ts";
 import { fullName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { ALWAYS, aliased, all, any, fragment, unionAll } from "../../postgres/sql.ts";
-import { retainsOf } from "../../rule/erasure/person.ts";
+import { hangsOn, isAsked, retainsOf } from "../../rule/erasure/person.ts";
 import { keepsOn } from "../../rule/family/graph.ts";
-import { isDatabaseStep, stepsOn } from "../../rule/rule.ts";
+import { restricts } from "../../rule/family/links.ts";
+import { columnsOn } from "../../rule/pairs.ts";
+import { isDatabaseStep, linksOf, stepsOn } from "../../rule/rule.ts";
 import type { Copies } from "../../saved/copies.ts";
 import { inWholeCopies } from "../../saved/copies.ts";
 import type { Search } from "./purge.ts";
@@ -52,7 +54,7 @@ export const everywhere = (table: Table, condition: SQL, copies: Copies[]): SQL[
   ...inWholeCopies(table, condition, copies),
 ];
 
-/** Retained rows, and kept ones that a `set` or the purge has passed over, wherever they are. */
+/** Retained and shared rows, and kept ones that a `set` or the purge has passed over, wherever they are. */
 export function stayingOf(
   tx: Transaction,
   tracing: Tracing,
@@ -78,7 +80,37 @@ export function stayingOf(
     const sources = [inTable, ...inWholeCopies(table, all([any(ways), isKept]), everything)];
     return sources.map((from) => ({ table, from, reason: keep.words }));
   });
-  return countStaying(tx, [...retained, ...kept]);
+  return countStaying(tx, [...retained, ...kept, ...sharedWithOthers(tracing)]);
+}
+
+/** A query for the rows of the policy's table but the person's. */
+export const otherPeople = ({ rule: { table }, key }: Tracing): SQL =>
+  sql`select * from ${aliased(table)} where not ${isAsked(table, [key])}`;
+
+/** An action leaves a row that joins somebody else too, as where two people have one address. */
+function sharedWithOthers(tracing: Tracing): Place[] {
+  const { rule, marks } = tracing;
+  const remembered = marks.columnsOf(rule.table).map(({ name }) => name);
+  const links = linksOf({ steps: stepsOn(rule) }).filter(
+    (link) =>
+      link.isShareable &&
+      link.causes.includes(0) &&
+      !restricts(link) &&
+      columnsOn("ours", link.pairs).every((each) => remembered.includes(each)),
+  );
+  return [...new Set(links.map(({ child }) => child))].map((table) => {
+    const isShared = links
+      .filter(({ child }) => child === table)
+      .map(
+        ({ pairs, filter }) =>
+          sql`(${all([marks.refersTo(personOf(tracing), table, pairs), hangsOn(table, pairs, otherPeople(tracing)), filter])})`,
+      );
+    return {
+      table,
+      from: sql`${aliased(table)} where ${any(isShared)}`,
+      reason: "Another person shares them",
+    };
+  });
 }
 
 /** The kept rows, live or saved, for which an action still has work. */

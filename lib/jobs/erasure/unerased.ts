@@ -3,28 +3,28 @@ import type { SetStep } from "../../actions/set/step.ts";
 import { isUnstamped, newValue, removing } from "../../actions/set/values.ts";
 import type { SearchReport } from "../../core/results.ts";
 import { namesIn } from "../../policy/values/fragment.ts";
-import { overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { columnsNamed, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { isAt, rowSetByKey } from "../../postgres/rows.ts";
 import type { Needles, Searched, Searching } from "../../postgres/search.ts";
 import {
-  ALWAYS,
   aliased,
   all,
   any,
+  cast,
   column,
   constant,
+  fragment,
   list,
   name,
   qualified,
-  text,
   texts,
   unionAll,
 } from "../../postgres/sql.ts";
 import { hangsOn, isAsked } from "../../rule/erasure/person.ts";
 import { anyKeeps, keepsOn, projected } from "../../rule/family/graph.ts";
 import { deletes, type Link, restricts } from "../../rule/family/links.ts";
-import { reach, viaAny } from "../../rule/family/reach.ts";
+import { parentsIn, reach, viaAny } from "../../rule/family/reach.ts";
 import { columnsOn } from "../../rule/pairs.ts";
 import {
   type DatabaseStep,
@@ -35,8 +35,12 @@ import {
   stepsOn,
 } from "../../rule/rule.ts";
 import { type Copies, inWholeCopies } from "../../saved/copies.ts";
+import { everywhere } from "./staying.ts";
 
-/* Of the rows in which a search has found the person, counts those in which the erasure would leave the value. It only reads. */
+/*
+ * For the rows in which a search has found the person, works out what each column would hold after the erasure, and searches
+ * that. So a new value such as `'deleted-' || email` is found too. It only reads.
+ */
 
 /** Whom a search is for. The rule is bound to their key. */
 export interface Sought {
@@ -47,67 +51,122 @@ export interface Sought {
   copies: Copies[];
 }
 
-/** One way in which a column loses the person's value. */
-interface Clearing {
-  /** The link that leads to the rows. Without one it is the person's own row. */
-  link?: Link;
-  /** True of the rows, under their table's name, in which the value is then gone. */
-  condition: SQL;
+/** Some rows of a table, which is in scope under its name. */
+interface Found {
+  table: Table;
+  from: SQL;
+  columns: string[];
+  /** The row is one that the link leads to. Without a link, it is the person's own. */
+  isReached(link?: Link): SQL;
+  /** It goes, whatever the actions say. */
+  isPurged?: SQL;
 }
 
 const databaseSteps = (rule: Rule): DatabaseStep[] => stepsOn(rule).filter(isDatabaseStep);
 
-const followed = (rule: Rule): Link[] =>
-  linksOf({ steps: databaseSteps(rule) }).filter((link) => !restricts(link));
-
-const reachOf = ({ rule, key }: Sought): SQL => reach(followed(rule), rowSetByKey(rule.table, [{ key }]));
-
-const holdsIn = ({ needles }: Sought, value: SQL): SQL => needles.holds(sql`((${value})::text collate "C")`);
-
-function clearingsOf(sought: Sought, table: Table, searched: Searched, wanted: string): Clearing[] {
-  const generated = table.columns.find((each) => each.name === wanted && each.generated);
-  const sources = [wanted, ...namesIn(generated?.default ?? "")];
-  const isWritten = (written: string[]): boolean => sources.some((each) => written.includes(each));
-
-  return databaseSteps(sought.rule).flatMap((step) => {
-    const overwritten = (): SQL => isOverwritten(sought, step as SetStep, table, searched, sources);
-    const own: Clearing[] = removesRows({ steps: [step] })
-      ? [{ condition: ALWAYS }]
-      : !step.related && overlaps(table, sought.rule.table) && isWritten(Object.keys(step.writes ?? {}))
-        ? [{ condition: overwritten() }]
-        : [];
-    const linked = (step.family?.links ?? [])
-      .filter(
-        (link) =>
-          overlaps(link.child, table) && (deletes(link) || (!restricts(link) && isWritten(link.writes))),
-      )
-      .map((link) => ({ link, condition: link.effect === "write" ? overwritten() : ALWAYS }));
-    return [...own, ...linked];
+/** A link no longer leads to the rows in which an earlier `set` has overwritten it. */
+function followed(rule: Rule): Link[] {
+  const links = linksOf({ steps: databaseSteps(rule) }).filter((link) => !restricts(link));
+  return links.map((link) => {
+    const theirs = columnsOn("theirs", link.pairs);
+    const isSameWay = ({ pairs }: Link): boolean =>
+      columnsOn("theirs", pairs).every((each) => theirs.includes(each));
+    const cuts = links
+      .filter(({ effect, stage, child }) => effect === "write" && stage < link.stage && child === link.child)
+      .filter((earlier) => isSameWay(earlier) && earlier.writes.some((each) => theirs.includes(each)))
+      .map(({ filter }) => sql`(${all([filter])}) is not true`);
+    return cuts.length > 0 ? { ...link, filter: all([link.filter, ...cuts]) } : link;
   });
 }
 
-/** A new value that is made from the row's own text, such as `'deleted-' || email`, may still have the person in it. */
-function isOverwritten(
+/** `_reach` has the live rows that the erasure comes to. */
+const reachOf = ({ rule, key }: Sought): SQL => reach(followed(rule), rowSetByKey(rule.table, [{ key }]));
+
+const holds = ({ needles }: Sought, value: SQL): SQL => needles.holds(sql`((${value})::text collate "C")`);
+
+/** The links by which a step comes to the table's rows. `undefined` stands for the person's own row. */
+function waysInto({ rule }: Sought, step: DatabaseStep, table: Table): (Link | undefined)[] {
+  const numbers = (step.family?.links ?? []).map(({ number }) => number);
+  return [
+    ...(!step.action.related && overlaps(table, rule.table) ? [undefined] : []),
+    ...followed(rule).filter(({ number, child }) => numbers.includes(number) && overlaps(child, table)),
+  ];
+}
+
+const isDeleted = (sought: Sought, { table, isReached, isPurged = sql`false` }: Found): SQL =>
+  any([
+    isPurged,
+    ...databaseSteps(sought.rule).flatMap((step) =>
+      waysInto(sought, step, table)
+        .filter((link) => (link ? deletes(link) : removesRows({ steps: [step] })))
+        .map(isReached),
+    ),
+  ]);
+
+/** Without `triesSql`, a { sql } value is taken to leave the old one. */
+function valueAfter(sought: Sought, found: Found, wanted: string, triesSql: boolean): SQL {
+  const { rule, key, copies } = sought;
+  const { table, isReached } = found;
+  const [target] = columnsNamed(table, [wanted]);
+  const current = column(table.name, wanted);
+  if (!target) return current;
+  if (target.generated && triesSql) {
+    const read = columnsNamed(table, namesIn(target.default ?? "")).filter(({ generated }) => !generated);
+    const values = read.map(
+      (each) => sql`${valueAfter(sought, found, each.name, triesSql)} as ${name(each.name)}`,
+    );
+    return sql`(select ${fragment(target.default ?? "null")} from (select ${list(values)}) as _after)`;
+  }
+
+  const person = everywhere(rule.table, isAsked(rule.table, [key]), copies).map((from) => {
+    return sql`select ${list(rule.table.columns.map((each) => name(each.name)))} from ${from}`;
+  });
+  function written(step: SetStep): SQL {
+    const alias = step.related?.join.alias ?? rule.table.name;
+    const assignments = removing(step.assignments, "_person", sql`(${unionAll(person)}) as _person`);
+    const assignment = assignments.find((each) => each.column.name === wanted);
+    if (!assignment || (assignment.value.kind === "sql" && !triesSql)) return current;
+    const value = newValue(alias, assignment, isUnstamped(alias, assignments));
+    return sql`(select ${cast(sql`(${value})`, assignment.column.type)} from (select ${name(table.name)}.*) as ${name(alias)})`;
+  }
+
+  // The last write is the one that stands.
+  const writes = databaseSteps(rule)
+    .toReversed()
+    .flatMap((step) =>
+      waysInto(sought, step, table)
+        .filter((link) => (link?.writes ?? Object.keys(step.writes ?? {})).includes(wanted))
+        .map(
+          (link) =>
+            sql`when ${isReached(link)} then ${link?.key && link.effect !== "write" ? sql`null` : written(step as SetStep)}`,
+        ),
+    );
+  return writes.length > 0 ? sql`(case ${sql.join(writes, sql` `)} else ${current} end)` : current;
+}
+
+/** For each column, how many of the rows would still have the person: those that are retained, and the others. */
+async function countLeft(
+  tx: Transaction,
   sought: Sought,
-  step: SetStep,
-  table: Table,
-  searched: Searched,
-  written: string[],
-): SQL {
-  const { rule, key } = sought;
-  const alias = step.related?.join.alias ?? rule.table.name;
-  const person = sql`(select * from ${aliased(rule.table)} where ${isAsked(rule.table, [key])}) as _person`;
-  const assignments = removing(step.assignments, "_person", person);
-  const stillThere = assignments
-    .filter((each) => written.includes(each.column.name))
-    .filter(
-      ({ value }) =>
-        value.kind === "without" ||
-        (value.kind === "sql" && namesIn(value.sql).some((each) => searched.columns.includes(each))),
+  found: Found,
+  definitions: SQL[],
+): Promise<{ column: string; rows: number; retained: boolean }[]> {
+  const isRetained = anyKeeps(keepsOn(sought.rule.graph.retained, found.table));
+  function count(inner: Transaction, triesSql: boolean): Promise<{ retained: boolean; rows: number[] }[]> {
+    const counts = found.columns.map(
+      (each) => sql`count(*) filter (where ${holds(sought, valueAfter(sought, found, each, triesSql))})`,
+    );
+    return inner.rows(sql`with recursive ${list([reachOf(sought), ...definitions])}
+      select (${isRetained}) is true as retained, to_json(array[${list(counts)}]) as rows
+      from ${found.from} and (${isDeleted(sought, found)}) is not true group by 1 order by 1`);
+  }
+  // Some values cannot be worked out without writing, such as one from a sequence. Any other error comes again.
+  const counted = await tx.savepoint((trial) => count(trial, true)).catch(() => count(tx, false));
+  return found.columns
+    .flatMap((each, index) =>
+      counted.map(({ retained, rows }) => ({ column: each, rows: rows[index] ?? 0, retained })),
     )
-    .map((each) => holdsIn(sought, newValue(alias, each, isUnstamped(alias, assignments))));
-  if (stillThere.length === 0) return ALWAYS;
-  return sql`(select ${any(stillThere)} from (select ${name(table.name)}.*) as ${name(alias)}) is not true`;
+    .filter(({ rows }) => rows > 0);
 }
 
 export async function leftAmong(
@@ -116,58 +175,50 @@ export async function leftAmong(
   searched: Searched,
   hits: NonNullable<Searching["hits"]>,
 ): Promise<SearchReport["columns"]> {
-  const { catalog, graph } = sought.rule;
-  const [table] = await catalog
-    .within(tx)
-    .tables(catalog.names.some(({ oid }) => oid === searched.oid) ? [searched.oid] : []);
-  const isRetained = table ? anyKeeps(keepsOn(graph.retained, table)) : sql`false`;
-  const isClearedBy = ({ link, condition }: Clearing): SQL =>
-    all([
-      sql`ctid in (select _tid from _reach where _oid = ${constant(searched.oid, "oid")} and ${viaAny("_reach", [link?.number ?? 0])})`,
-      condition,
-    ]);
+  const { catalog } = sought.rule;
+  const { oid, shownAs, columns } = searched;
+  if (!catalog.names.some((each) => each.oid === oid))
+    return hits.map((each) => ({ table: shownAs, column: each.column, rows: each.tids.length }));
 
-  const counts = hits.map(({ column: wanted, tids }) => {
-    const isCleared = any((table ? clearingsOf(sought, table, searched, wanted) : []).map(isClearedBy));
-    return sql`select ${text(wanted)} as column, (${isRetained}) is true as retained, count(*) as rows
-      from only ${qualified(searched)} where ctid = any(${texts(tids)}::tid[]) and (${isCleared}) is not true group by 2`;
-  });
-  const found = await tx.rows<{ column: string; retained: boolean; rows: number }>(
-    sql`with recursive ${reachOf(sought)} ${unionAll(counts)}`,
-  );
-  return found.map(({ retained, ...rest }) => ({
-    table: searched.shownAs,
-    ...rest,
-    ...(retained && { retained }),
-  }));
+  const table = await catalog.within(tx).table(oid);
+  const from = sql`only ${qualified(table)} where ctid = any(${texts([...new Set(hits.flatMap(({ tids }) => tids))])}::tid[])`;
+  const isReached = (link?: Link): SQL =>
+    sql`${column(table.name, "ctid")} in (select _tid from _reach where _oid = ${constant(oid, "oid")} and ${viaAny("_reach", [link?.number ?? 0])})`;
+  const left = await countLeft(tx, sought, { table, from, columns, isReached }, []);
+  return left.map(({ retained, ...rest }) => ({ table: shownAs, ...rest, ...(retained && { retained }) }));
 }
 
-const reachedBy = (number: number): SQL => name(`_reached_${number}`);
+const parentsBy = ({ number }: Link): SQL => name(`_parents_${number}`);
 
-/** The row of the link's child hangs on a row, live or saved, that one of `causes` leads to. */
-const hangsOnAny = ({ child, pairs }: Link, causes: number[]): SQL =>
-  any(causes.map((cause) => hangsOn(child, pairs, sql`table ${reachedBy(cause)}`)));
+/** The saved row of `table` is one that the link leads to. */
+const isLedToBy = (link: Link, table: Table): SQL =>
+  all([
+    hangsOn(table, link.pairs, sql`table ${parentsBy(link)}`),
+    link.filter && projected(link.filter, link.child, table.name),
+  ]);
 
 /**
- * `with` items for the person's row and for each link: the rows that it leads to, live or saved. Saved rows have no address,
- * so they are followed by their values, and only once along a link. Those further down a chain are reported as left.
+ * A `with` item for each link: the rows, live or saved, that it leads on from. Saved rows have no address, so they are
+ * followed by their values, and only once along a link. Those further down a chain are reported as left.
  */
-function reachedRows({ rule, key, copies }: Sought): SQL[] {
+function parentsOfLinks({ rule, key, copies }: Sought): SQL[] {
   const links = followed(rule);
-  function define(number: number, table: Table, isSavedReached: SQL): SQL {
-    const onward = links.filter(({ causes }) => causes.includes(number)).flatMap(({ pairs }) => pairs);
-    const columns = list(columnsOn("ours", onward).map((each) => column(table.name, each)));
-    const live = sql`_reach join ${aliased(table)} on ${viaAny("_reach", [number])} and ${isAt(table.name, "_reach")}`;
-    const places = [live, ...inWholeCopies(table, isSavedReached, copies)];
-    return sql`${reachedBy(number)} as materialized (${unionAll(places.map((from) => sql`select ${columns} from ${from}`))})`;
-  }
-  return [
-    define(0, rule.table, isAsked(rule.table, [key])),
-    ...links.map((link) => {
-      const earlier = link.causes.filter((cause) => cause < link.number);
-      return define(link.number, link.child, all([hangsOnAny(link, earlier), link.filter]));
-    }),
-  ];
+  return links.map((link) => {
+    const { parent, causes, pairs } = link;
+    const isReached = any([
+      ...(causes.includes(0) ? [isAsked({ ...rule.table, name: parent.name }, [key])] : []),
+      ...links
+        .filter(({ number }) => causes.includes(number) && number < link.number)
+        .map((cause) => isLedToBy(cause, parent)),
+    ]);
+    const ours = (alias: string): SQL => list(columnsOn("ours", pairs).map((each) => column(alias, each)));
+    return sql`${parentsBy(link)} as materialized (${unionAll([
+      sql`select ${ours("_parent")} from _reach ${parentsIn(link, "_reach")}`,
+      ...inWholeCopies(parent, all([isReached, link.parentFilter]), copies).map(
+        (from) => sql`select ${ours(parent.name)} from ${from}`,
+      ),
+    ])})`;
+  });
 }
 
 export async function leftInCopies(
@@ -176,35 +227,26 @@ export async function leftInCopies(
   copies: Copies,
   searched: Searched,
 ): Promise<SearchReport["columns"]> {
-  const { rule, key } = sought;
   const { table } = copies;
-  const wanted = searched.columns.filter((each) => copies.columns.includes(each));
-  if (!table || wanted.length === 0) return [];
-  // The record of an update has only some of its row's columns.
-  const isClearedBy = ({ link, condition }: Clearing): SQL[] => {
-    if (!link) return [];
-    const isReached = hangsOnAny({ ...link, child: table }, link.causes);
-    if (copies.written) return [isReached];
-    return [all([isReached, link.filter && projected(link.filter, link.child, table.name), condition])];
-  };
+  const columns = searched.columns.filter((each) => copies.columns.includes(each));
+  if (!table || columns.length === 0) return [];
 
-  const counts = wanted.map((each) => {
-    const isCleared = any([
-      ...clearingsOf(sought, table, searched, each).flatMap(isClearedBy),
-      ...(overlaps(table, rule.table) ? [isAsked(table, [key])] : []),
-    ]);
-    return sql`count(*) filter (where ${holdsIn(sought, column(table.name, each))} and (${isCleared}) is not true)`;
-  });
-  const isRetained = anyKeeps(keepsOn(rule.graph.retained, table));
-  const [found] = await tx.rows<{ rows: number[] }>(
-    sql`with recursive ${list([reachOf(sought), ...reachedRows(sought)])}
-      select to_json(array[${list(counts)}]) as rows from ${copies.matching(table, sql`(${isRetained}) is not true`)}`,
-  );
-  return wanted
-    .map((each, index) => ({
-      table: `${searched.shownAs} (saved rows)`,
-      column: each,
-      rows: found?.rows[index] ?? 0,
-    }))
-    .filter(({ rows }) => rows > 0);
+  const keyIn = (alias: string): SQL => list(table.key.map((part) => column(alias, part)));
+  // The record of an update has only some of its row's columns, so the live row speaks for it too.
+  const isOfLiveRow = ({ number }: Link): SQL[] =>
+    copies.written && table.key.length > 0
+      ? [
+          sql`(${keyIn(table.name)}) in (select ${keyIn("_live")} from _reach join ${aliased(table, "_live")} on ${viaAny("_reach", [number])} and ${isAt("_live", "_reach")})`,
+        ]
+      : [];
+  const found: Found = {
+    table,
+    columns,
+    from: copies.matching(table, any(columns.map((each) => holds(sought, column(table.name, each))))),
+    isReached: (link) => (link ? any([sql`(${isLedToBy(link, table)})`, ...isOfLiveRow(link)]) : sql`false`),
+    isPurged: overlaps(table, sought.rule.table) ? isAsked(table, [sought.key]) : undefined,
+  };
+  return (await countLeft(tx, sought, found, parentsOfLinks(sought)))
+    .filter(({ retained }) => !retained)
+    .map((each) => ({ table: `${searched.shownAs} (saved rows)`, column: each.column, rows: each.rows }));
 }

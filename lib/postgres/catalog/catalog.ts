@@ -60,7 +60,17 @@ export interface JoinTest {
   text: string;
   theirs: string[];
   ours: string[];
+  /** Absent where it leads through other tables. */
+  sides?: [theirs: Side, ours: Side];
   test(their: string, our: string): SQL;
+}
+
+/** A column or an expression. `type` is its catalog name, which for an array starts with an underscore. */
+export interface Side {
+  text: string;
+  columns: string[];
+  type: string;
+  on(alias: string): SQL;
 }
 
 export type KeyAction = "cascade" | "restrict" | "set null" | "set default";
