@@ -80,8 +80,7 @@ export async function readStretch(
   const listed: Listed[] = [];
   let previous = Buffer.from(after ?? "");
   for await (const page of inventory.list(clients, orphans.prefix, after)) {
-    // The strings of a page are slices of the whole reply, which they would keep in memory.
-    for (const each of structuredClone(page)) {
+    for (const each of page) {
       const bytes = Buffer.from(each.name);
       if (!each.name.startsWith(orphans.prefix) || Buffer.compare(previous, bytes) >= 0)
         throw new RetentionError(
