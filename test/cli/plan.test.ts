@@ -74,13 +74,14 @@ test("--sql prints the statements", async () => {
   expect((await cli("plan", "--sql")).stdout).toMatch(/delete from .*"sessions"/i);
 });
 
-test("--sql prints the statement that takes no lock before those that stand in for it", async () => {
+test("--sql prints a sweep that checks its cascade afterwards, and locks no row first", async () => {
   const { cli } = await createProject(
     `${sessions(5, 5)}; create table pins (session int references sessions on delete cascade); analyze`,
     sessionsPolicy("keep: [{ related: pins }]"),
   );
   const { stdout } = await cli("plan", "--sql");
-  expect(stdout.slice(0, stdout.indexOf("for update"))).toMatch(/repeatable read[\s\S]*delete from/i);
+  expect(stdout).toMatch(/rolled back unless[\s\S]*delete from[\s\S]*for share skip locked/);
+  expect(stdout).not.toContain("for update");
 });
 
 test("a disabled policy can be previewed without switching it on", async () => {
