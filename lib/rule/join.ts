@@ -20,6 +20,7 @@ import {
   columnsOn,
   customPair,
   filtered,
+  isColumn,
   joinText,
   matching,
   mayMatchSeveral,
@@ -216,7 +217,7 @@ async function statedPairs(
       await bindSide(binder, related, written.theirs, isByName),
       await bindSide(binder, binder.table, written.ours, isByName),
     ];
-    const areColumns = [theirs, ours].every(({ text, columns }) => text === columns[0]);
+    const areColumns = [theirs, ours].every(isColumn);
     const custom = specialTest(theirs, ours) ?? (areColumns ? undefined : testOf(theirs, ours));
     pairs.push(custom ? customPair(custom) : { theirs: theirs.text, ours: ours.text });
   }

@@ -81,7 +81,7 @@ export function methodOf(groupSet: GroupSet, limit?: number): Method {
         companions,
         lock: locks.length > 0 ? lock : undefined,
         act: (within) => statement(groupsOf(groupSet), matching(within)),
-        cascades: decidingCascades(groupSet),
+        cascades: decidingCascades(groupSet, locks),
         recorded: step.sweptChange,
       },
     // `for update`, and nothing weaker, makes the insert of a protecting child wait for its foreign key.

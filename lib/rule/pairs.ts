@@ -67,9 +67,12 @@ export const columnSide = ({ name, baseType }: Column): Side => ({
   on: (alias) => column(alias, name),
 });
 
+export const isColumn = ({ text, columns }: Side): boolean => text === columns[0];
+
+export const isArray = ({ type }: Side): boolean => type.startsWith("_");
+
 /** An array matches by its elements, and a uuid that is kept as text in either letter case. Undefined for any other types. */
 export function specialTest(theirs: Side, ours: Side): JoinTest | undefined {
-  const isArray = ({ type }: Side): boolean => type.startsWith("_");
   const holds = (array: Side, element: Side, a: SQL, b: SQL): SQL => {
     // Only the first form can use a GIN index, and it needs the very same type.
     if (array.type === `_${element.type}`) return sql`${a} @> array[${b}]`;

@@ -9,7 +9,7 @@ import { hangsOn } from "../../rule/erasure/person.ts";
 import { anyKeeps, keepsOn } from "../../rule/family/graph.ts";
 import { deletes, type Link } from "../../rule/family/links.ts";
 import { isContact } from "../../rule/family/lookalikes.ts";
-import { columnSide, customPair, testOf } from "../../rule/pairs.ts";
+import { columnSide, customPair, isArray, isColumn, testOf } from "../../rule/pairs.ts";
 import { linksOf, type Pair, type Rule, stepsOn } from "../../rule/rule.ts";
 import type { Copies } from "../../saved/copies.ts";
 import { countEach, otherPeople } from "./staying.ts";
@@ -36,11 +36,11 @@ export async function inOtherCase(
 ): Promise<{ table: Table; rows: number; join: string }[]> {
   const { rule, marks } = tracing;
   const person = marks.rowsOf(personOf(tracing));
-  const isLoose = (link: Link): boolean =>
+  const isByValue = (link: Link): boolean =>
     link.causes.includes(0) && !link.key?.enforced && (deletes(link) || link.effect === "write");
 
   const found = [];
-  for (const link of linksOf({ steps: stepsOn(rule) }).filter(isLoose)) {
+  for (const link of linksOf({ steps: stepsOn(rule) }).filter(isByValue)) {
     const { child: table, pairs, filter } = link;
     const sides = pairs.flatMap((pair) => sidesOf(rule, table, pair));
     if (sides.length < pairs.length || !sides.some(({ isByContact }) => isByContact)) continue;
@@ -78,9 +78,6 @@ function sidesOf({ table: people, policy }: Rule, table: Table, pair: Pair): Sid
   const isByContact = isColumn(ours) && identifies && isText(ours) && !isArray(ours) && isText(theirs);
   return [{ pair, theirs, ours, isByContact }];
 }
-
-const isColumn = (side: Side): boolean => side.text === side.columns[0];
-const isArray = ({ type }: Side): boolean => type.startsWith("_");
 
 const ignoringCase = ({ theirs, ours }: Sides): Pair =>
   customPair(

@@ -47,6 +47,8 @@ export interface Sought {
   rule: Rule;
   key: string;
   needles: Needles;
+  /** As `followed` gives them. */
+  links: Link[];
   /** All the saved rows that there are. */
   copies: Copies[];
 }
@@ -64,8 +66,8 @@ interface Found {
 
 const databaseSteps = (rule: Rule): DatabaseStep[] => stepsOn(rule).filter(isDatabaseStep);
 
-/** A link no longer leads to the rows in which an earlier `set` has overwritten it. */
-function followed(rule: Rule): Link[] {
+/** The links along which the erasure changes rows. One no longer leads to the rows in which an earlier `set` has overwritten it. */
+export function followed(rule: Rule): Link[] {
   const links = linksOf({ steps: databaseSteps(rule) }).filter((link) => !restricts(link));
   return links.map((link) => {
     const theirs = columnsOn("theirs", link.pairs);
@@ -80,16 +82,16 @@ function followed(rule: Rule): Link[] {
 }
 
 /** `_reach` has the live rows that the erasure comes to. */
-const reachOf = ({ rule, key }: Sought): SQL => reach(followed(rule), rowSetByKey(rule.table, [{ key }]));
+const reachOf = ({ rule, key, links }: Sought): SQL => reach(links, rowSetByKey(rule.table, [{ key }]));
 
 const holds = ({ needles }: Sought, value: SQL): SQL => needles.holds(sql`((${value})::text collate "C")`);
 
 /** The links by which a step comes to the table's rows. `undefined` stands for the person's own row. */
-function waysInto({ rule }: Sought, step: DatabaseStep, table: Table): (Link | undefined)[] {
+function waysInto({ rule, links }: Sought, step: DatabaseStep, table: Table): (Link | undefined)[] {
   const numbers = (step.family?.links ?? []).map(({ number }) => number);
   return [
     ...(!step.action.related && overlaps(table, rule.table) ? [undefined] : []),
-    ...followed(rule).filter(({ number, child }) => numbers.includes(number) && overlaps(child, table)),
+    ...links.filter(({ number, child }) => numbers.includes(number) && overlaps(child, table)),
   ];
 }
 
@@ -103,9 +105,16 @@ const isDeleted = (sought: Sought, { table, isReached, isPurged = sql`false` }: 
     ),
   ]);
 
+/** The person's row, live or saved, as `_person`. */
+function personIn({ rule: { table }, key, copies }: Sought): SQL {
+  const columns = list(table.columns.map((each) => name(each.name)));
+  const places = everywhere(table, isAsked(table, [key]), copies);
+  return sql`(${unionAll(places.map((from) => sql`select ${columns} from ${from}`))}) as _person`;
+}
+
 /** Without `triesSql`, a { sql } value is taken to leave the old one. */
 function valueAfter(sought: Sought, found: Found, wanted: string, triesSql: boolean): SQL {
-  const { rule, key, copies } = sought;
+  const { rule } = sought;
   const { table, isReached } = found;
   const [target] = columnsNamed(table, [wanted]);
   const current = column(table.name, wanted);
@@ -118,12 +127,9 @@ function valueAfter(sought: Sought, found: Found, wanted: string, triesSql: bool
     return sql`(select ${fragment(target.default ?? "null")} from (select ${list(values)}) as _after)`;
   }
 
-  const person = everywhere(rule.table, isAsked(rule.table, [key]), copies).map((from) => {
-    return sql`select ${list(rule.table.columns.map((each) => name(each.name)))} from ${from}`;
-  });
   function written(step: SetStep): SQL {
     const alias = step.related?.join.alias ?? rule.table.name;
-    const assignments = removing(step.assignments, "_person", sql`(${unionAll(person)}) as _person`);
+    const assignments = removing(step.assignments, "_person", personIn(sought));
     const assignment = assignments.find((each) => each.column.name === wanted);
     if (!assignment || (assignment.value.kind === "sql" && !triesSql)) return current;
     const value = newValue(alias, assignment, isUnstamped(alias, assignments));
@@ -201,8 +207,7 @@ const isLedToBy = (link: Link, table: Table): SQL =>
  * A `with` item for each link: the rows, live or saved, that it leads on from. Saved rows have no address, so they are
  * followed by their values, and only once along a link. Those further down a chain are reported as left.
  */
-function parentsOfLinks({ rule, key, copies }: Sought): SQL[] {
-  const links = followed(rule);
+function parentsOfLinks({ rule, key, copies, links }: Sought): SQL[] {
   return links.map((link) => {
     const { parent, causes, pairs } = link;
     const isReached = any([

@@ -4,17 +4,18 @@ import { list, qualified } from "../../postgres/sql.ts";
 import { areEqualities } from "../pairs.ts";
 import { decidingJoins, type GroupSet, type Join, linksOf } from "../rule.ts";
 import { childOf, deletes, type Link, linkMatches } from "./links.ts";
-import { locksOf } from "./locks.ts";
+import type { Lock } from "./locks.ts";
 import { keylessTables } from "./watch.ts";
 
 /*
  * Where every row that could protect one of ours goes with it by PostgreSQL's own cascade, a sweep can delete first and
  * check afterwards. The same statement locks the children that its snapshot has, and finds each unchanged. Then the server's
- * counters show that just that many rows of their table were deleted and none was written, so no child had been added. If either fails, the sweep is rolled back.
+ * counters show that just that many rows of their table were deleted and none was written, so no child had been added.
+ * If either fails, the sweep is rolled back.
  */
 
 /** The cascades to check. Undefined where some row that decides lies elsewhere, and has to be locked beforehand. */
-export function decidingCascades(groupSet: GroupSet): Link[] | undefined {
+export function decidingCascades(groupSet: GroupSet, locks: Lock[]): Link[] | undefined {
   const { rule } = groupSet;
   const deleting = linksOf(groupSet).filter(deletes);
   // A foreign key leaves out inheritance children.
@@ -37,7 +38,7 @@ export function decidingCascades(groupSet: GroupSet): Link[] | undefined {
   const isEnough =
     joins.length > 0 &&
     cascades.length === joins.length &&
-    locksOf(groupSet).length === joins.length &&
+    locks.length === joins.length &&
     keylessTables(rule).length === 0 &&
     isCovered(rule.table) &&
     !rule.above;
