@@ -105,8 +105,36 @@ test("twin deliveries keep to the cap, and count each row once", async () => {
   const [engine, queue] = [db.engine({ ...oldItems, pace: { batchSize: 7, rowsPerRun: 30 } }), listQueue()];
   await produce(engine, queue, scheduled);
   await Promise.all(range(1, 3).map(() => consume(engine, queue, queue.messages[0], {})));
+  await queue.drain(engine);
   expect(await db.count("items")).toBe(70);
   expect(await db.column("select sum(rows)::int from retention.cleanup_log")).toEqual([30]);
+});
+
+test("a batch whose room a twin has taken is rolled back, and the run still fills its cap", async () => {
+  const db = await setup(items(100));
+  const policy = { ...oldItems, pace: { batchSize: 7, rowsPerRun: 10 } };
+  const [engine, queue] = [db.engine(policy), listQueue()];
+  const { runId } = await produce(engine, queue, scheduled);
+  const message = queue.messages.shift();
+
+  // The twin finds the first batch's rows locked, takes the next seven, and stops.
+  const stop = new AbortController();
+  const twin = db.engine(policy, { observe: () => stop.abort() });
+  async function transaction(work, options) {
+    if (options?.statementTimeoutMs && !stop.signal.aborted)
+      await db.sql.begin(async (application) => {
+        await application`select from items where id <= 7 for update`;
+        await consume(twin, listQueue(), message, { signal: stop.signal });
+      });
+    return engine.database.transaction(work, options);
+  }
+  const overtaken = db.engine(policy, { database: { transaction } });
+  expect(await consume(overtaken, queue, message, {})).toEqual({ status: "done", rows: 0 });
+  expect(await db.count("items")).toBe(93);
+
+  await queue.drain(engine);
+  expect(await db.count("items")).toBe(90);
+  expect(await outcomeOf(engine, runId)).toMatchObject({ status: "behind", rows: 10, finished: true });
 });
 
 test("with a pause, one job is out at a time", async () => {

@@ -86,7 +86,8 @@ export async function commitBatch(
     const held = verdict.overdrawn.map(({ group }) => group);
     return { held, stop: held.some(holdsAll) ? "held" : undefined };
   }
-  // Only a second delivery of the same job can have taken the room since the gates were asked. It will carry on.
+  // Only a second delivery of the same job can have taken the room since the gates were asked.
+  // If some room is left, the search at the end of the run adds a job for it.
   if ("overCap" in verdict) return { stop: "done" };
   const {
     rows: _rows,
