@@ -119,6 +119,8 @@ export interface Effect extends Outcome {
   afterCommit?: AfterCommit;
   /** How many of `rows` it deleted by other means than a statement on them. */
   removed?: number;
+  /** It has made calls, after `auditAhead`, so the guard may no longer roll it back. */
+  hasCalled?: boolean;
   resources?: ResourceCounts;
   counts?: Record<string, number>;
   /** How much it did, where that is not its rows. */

@@ -6,7 +6,7 @@ import { texts } from "../postgres/sql.ts";
 import { groupId } from "../rule/groups.ts";
 import { isOf } from "./runs.ts";
 import type { Budget } from "./schema.ts";
-import { budgets } from "./schema.ts";
+import { budgets, runPolicies } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
 
 /** The `group` of the budget for a whole table. */
@@ -43,6 +43,23 @@ export async function spend(
     where ${isOf(budgets, id)} and group_values = name
     returning group_values as group, matched, size, allowed, spent, held or spent > allowed as held`);
   return spent.filter(({ held }) => held);
+}
+
+/** What the guard allows the tables beside the policy's own. */
+export interface OtherTables {
+  tableBudgets: Budget[];
+  /** For a table that has no budget yet. Null where the guard does not judge those. */
+  shareOfOthers: number | null;
+}
+
+export async function readOtherTables(tx: Transaction, id: RunPolicyId): Promise<OtherTables> {
+  const [found] = await tx.rows<OtherTables>(sql`
+    select details -> 'shareOfOthers' as "shareOfOthers", to_json(array(
+      select to_json(budget) from (
+        select group_values as group, matched, size, allowed, spent, held from ${budgets}
+        where ${isOf(budgets, id)} and group_values like 'table %') as budget)) as "tableBudgets"
+    from ${runPolicies} where ${isOf(runPolicies, id)}`);
+  return found ?? { tableBudgets: [], shareOfOthers: null };
 }
 
 export async function hold(tx: Transaction, id: RunPolicyId, overdrawn: Budget[]): Promise<void> {

@@ -6,8 +6,7 @@ import type { Transaction } from "../postgres/client/database.ts";
 import { texts } from "../postgres/sql.ts";
 import type { Scope } from "../rule/groups.ts";
 import { schemaExists } from "./migrate.ts";
-import type { Budget } from "./schema.ts";
-import { budgets, runPolicies, runs } from "./schema.ts";
+import { runPolicies, runs } from "./schema.ts";
 import type { RunDetails, RunPolicyId, Store } from "./types.ts";
 
 export interface Run extends Scope {
@@ -103,12 +102,9 @@ export interface ResourceCounts {
   spared: number;
 }
 
-export interface RunningTotals {
+interface RunningTotals {
   rows: number;
   batches: number;
-  shareOfOthers: number | null;
-  /** Those of the other tables. No other batch can draw on them until this one has ended. */
-  tableBudgets: Budget[];
 }
 
 const withCounts = (counts: Record<string, number>): SQL =>
@@ -130,18 +126,14 @@ export async function countBatch(
   { deleted, gone, spared }: ResourceCounts = { deleted: 0, gone: 0, spared: 0 },
   counts: Record<string, number> = {},
 ): Promise<RunningTotals> {
-  const [[totals], tableBudgets] = await Promise.all([
-    tx.rows<Omit<RunningTotals, "tableBudgets">>(sql`
-      update ${runPolicies} set rows = rows + ${rows}, batches = batches + ${Number(rows > 0)},
-        resources_deleted = resources_deleted + ${deleted}, resources_gone = resources_gone + ${gone},
-        resources_spared = resources_spared + ${spared},
-        details = ${Object.values(counts).some(Boolean) ? withCounts(counts) : sql`details`}
-      where ${isOf(runPolicies, id)} returning rows, batches, details -> 'shareOfOthers' as "shareOfOthers"`),
-    tx.rows<Budget>(sql`select group_values as group, matched, size, allowed, spent, held from ${budgets}
-      where ${isOf(budgets, id)} and group_values like 'table %'`),
-  ]);
+  const [totals] = await tx.rows<RunningTotals>(sql`
+    update ${runPolicies} set rows = rows + ${rows}, batches = batches + ${Number(rows > 0)},
+      resources_deleted = resources_deleted + ${deleted}, resources_gone = resources_gone + ${gone},
+      resources_spared = resources_spared + ${spared},
+      details = ${Object.values(counts).some(Boolean) ? withCounts(counts) : sql`details`}
+    where ${isOf(runPolicies, id)} returning rows, batches`);
   if (!totals) throw new RetentionError("permanent", "The run's record is gone.");
-  return { ...totals, tableBudgets };
+  return totals;
 }
 
 export async function addWarning(tx: Store, id: RunPolicyId, warning: string): Promise<void> {

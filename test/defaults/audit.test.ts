@@ -65,6 +65,14 @@ test("what a trigger deletes is drawn from the guard's budget, and an approval l
   });
 });
 
+test("a family is not taken apart if the guard will hold what its parent's trigger deletes", async () => {
+  const db = await project(`${swept(1_500)} insert into notes select generate_series(2, 40), 1;`);
+  const gradual = expiring("lists", { actions: [{ delete: { gradually: true } }], pace: { batchSize: 5 } });
+
+  expect((await db.runFile({ p: gradual })).p).toMatchObject({ status: "held", holds: [{ table: "tags" }] });
+  expect([await db.count("notes"), await db.count("tags")]).toEqual([40, 1_500]);
+});
+
 test("a row fails if its trigger deletes from a table with a keep rule", async () => {
   const db = await project(swept(2));
   const report = await db.runFile({ p }, { top: { tables: { tags: PINNED } } });

@@ -1,7 +1,7 @@
 import { approve } from "../../lib/index.ts";
 import { useAws } from "../aws/setup.ts";
 import { OLD, saying } from "../support/guarantees.ts";
-import { erasing, expiring, objectsAt, project } from "./support.ts";
+import { erasing, expiring, objectsAt, project, trigger } from "./support.ts";
 
 const aws = useAws();
 
@@ -40,6 +40,29 @@ test("a row fails while a table that could name its object cannot be read", asyn
     errors: [saying(/policy "covers".*cannot be read/)],
   });
   expect(db.bucket.keys()).toHaveLength(5);
+});
+
+const withTags = (deleted) =>
+  withFiles(`create table tags (id int primary key); insert into tags select generate_series(1, 1500); analyze;
+    ${trigger("after delete", "ads", `delete from tags where ${deleted}; return null;`)}`);
+
+test("what a trigger deletes is drawn from the guard's budget before any call is made", async () => {
+  const db = await withTags("true");
+  const { runId, p: held } = await db.runFile({ p });
+
+  expect(held).toMatchObject({ status: "held", rows: 0, holds: [{ table: "tags", matched: 1_500 }] });
+  expect([await db.count("tags"), db.bucket.keys().length]).toEqual([1_500, 5]);
+  expect((await approve(db.options({ p }, { runId }))).policies).toMatchObject([{ status: "done", rows: 2 }]);
+  expect([await db.count("tags"), db.bucket.keys().length]).toEqual([0, 4]);
+});
+
+test("batches that make calls share one budget for what triggers delete", async () => {
+  const db = await withTags("id % 2 = old.id % 2");
+  const report = await db.runFile({ p: { ...p, pace: { batchSize: 1 } } });
+
+  expect(report.p).toMatchObject({ status: "held", rows: 1, holds: [{ table: "tags", limit: 1_000 }] });
+  expect([await db.count("tags"), await db.ids("ads")]).toEqual([750, [2, 3]]);
+  expect(db.bucket.keys()).toContain("i/2");
 });
 
 test("in a copy of the database, outside work is held until it is approved there once", async () => {

@@ -1,4 +1,4 @@
-import { asFailure } from "../../core/errors.ts";
+import { asFailure, RetentionError } from "../../core/errors.ts";
 import { addCounts, sum } from "../../core/lists.ts";
 import { toInterval } from "../../policy/values/duration.ts";
 import { fullName } from "../../postgres/catalog/catalog.ts";
@@ -13,12 +13,20 @@ import { leavesDatabase, subjectOfRule, topOf } from "../../rule/rule.ts";
 import { deferFor } from "../../saved/deferred.ts";
 import { archiveFor } from "../../saved/record-for-archive.ts";
 import { undoFor } from "../../saved/records.ts";
-import { hold, holdsAll, limitOfOther, spend, storingSpent, TABLE_BUDGET } from "../../state/budgets.ts";
+import type { OtherTables } from "../../state/budgets.ts";
+import {
+  hold,
+  holdsAll,
+  limitOfOther,
+  readOtherTables,
+  spend,
+  storingSpent,
+  TABLE_BUDGET,
+} from "../../state/budgets.ts";
 import { TABLE_EFFECTS, tableCount } from "../../state/counts.ts";
 import { addToHistory } from "../../state/history.ts";
 import { endJobs } from "../../state/jobs.ts";
 import { writeLog } from "../../state/log.ts";
-import type { RunningTotals } from "../../state/runs.ts";
 import { addingCounts, addWarning, countBatch } from "../../state/runs.ts";
 import type { Budget } from "../../state/schema.ts";
 import type { Effect, Outcome, Turn } from "../task.ts";
@@ -33,10 +41,22 @@ export const BATCH_LOCK_TIMEOUT_MS = 50;
 /** Our own rows are held only by another batch that is about to commit. */
 const STATE_LOCK_TIMEOUT_MS = 5_000;
 
-type Verdict =
-  | { rows: number; batch: number; counts: Record<string, number> }
-  | { overdrawn: Budget[] }
-  | { overCap: true };
+type Verdict = { rows: number; batch: number; counts: Record<string, number> } | { overCap: true };
+
+/** The guard's budgets cannot afford the batch, so it is rolled back. */
+class Overdrawn extends RetentionError {
+  readonly budgets: Budget[];
+
+  constructor(budgets: Budget[]) {
+    super("refused", "The guard holds the run.");
+    this.budgets = budgets;
+  }
+}
+
+function throwIfOverdrawn(drawn: Budget[]): void {
+  const overdrawn = drawn.filter(({ held }) => held);
+  if (overdrawn.length > 0) throw new Overdrawn(overdrawn);
+}
 
 const totalOf = (counts?: Counts): number => sum([...(counts?.values() ?? [])]);
 
@@ -74,18 +94,18 @@ export async function commitBatch(
   }
   const result = await engine.database
     .transaction(work, options)
-    .catch((error: unknown) => unlessMigrated(turn, error));
+    .catch((error: unknown) => (error instanceof Overdrawn ? error : unlessMigrated(turn, error)));
   if (!result) return { stop: "stopped" };
+  if (result instanceof Overdrawn) {
+    await engine.database.transaction((tx) => hold(tx, id, result.budgets));
+    const held = result.budgets.map(({ group }) => group);
+    return { held, stop: held.some(holdsAll) ? "held" : undefined };
+  }
   if (result.unsettled !== undefined) {
     const cause = `a transaction that has written to ${result.unsettled} stayed open, and it may protect them`;
     return leaveForNextRun(turn, `Some rows were left, because ${cause}.`);
   }
   const { effect, verdict, networkMs } = result;
-  if ("overdrawn" in verdict) {
-    await engine.database.transaction((tx) => hold(tx, id, verdict.overdrawn));
-    const held = verdict.overdrawn.map(({ group }) => group);
-    return { held, stop: held.some(holdsAll) ? "held" : undefined };
-  }
   // Only a second delivery of the same job can have taken the room since the gates were asked.
   // If some room is left, the search at the end of the run adds a job for it.
   if ("overCap" in verdict) return { stop: "done" };
@@ -96,6 +116,7 @@ export async function commitBatch(
     resources: _resources,
     counts: _counts,
     removed: _removed,
+    hasCalled: _hasCalled,
     afterCommit,
     size,
     ...outcome
@@ -131,8 +152,10 @@ export async function leaveForNextRun({ engine, id }: Turn, warning: string): Pr
 }
 
 /** For a batch that is about to do what cannot be rolled back: throws now whatever would keep it from committing. */
-export async function auditAhead(tx: Transaction, { engine }: Turn, intent?: Intent): Promise<void> {
-  if (intent) await audit(tx, engine.file, intent);
+export async function auditAhead(tx: Transaction, { engine, id }: Turn, intent?: Intent): Promise<void> {
+  if (!intent) return;
+  const [touched, others] = await Promise.all([audit(tx, engine.file, intent), readOtherTables(tx, id)]);
+  throwIfOverdrawn(drawOnTables(others, touched));
 }
 
 /** Does the database steps and takes them back, to learn whether the rows can be finished. */
@@ -148,7 +171,7 @@ export const rehearse = (turn: Turn, claimed: Claim): Promise<void> =>
 async function record(
   tx: Transaction,
   { engine, run, id, jobId, rule, pace, isPrepaid }: Turn,
-  { rows: byGroup = new Map(), booked, intent, resources, removed = 0, counts = {} }: Effect,
+  { rows: byGroup = new Map(), booked, intent, resources, removed = 0, counts = {}, hasCalled }: Effect,
   durationMs: number,
 ): Promise<Verdict> {
   const changed = [...byGroup].filter(([, count]) => count > 0);
@@ -164,16 +187,18 @@ async function record(
   }));
   // The rows of a policy that leaves the database were drawn from the budget when they were picked.
   const draws = !leavesDatabase(topOf(rule)?.groupSet.rule ?? rule);
-  const [touched = [], , , over, totals] = await Promise.all([
+  const [touched = [], , , over, totals, otherTables] = await Promise.all([
     intent && audit(tx, engine.file, intent),
     setLockTimeout(tx, STATE_LOCK_TIMEOUT_MS),
     writeLog(tx, run, id.policy, entries),
     draws ? spend(tx, id, amountsOf(booked ?? (isPrepaid ? undefined : byGroup))) : [],
     countBatch(tx, id, rows, resources, counts),
+    // The count has locked the policy's totals, so no other batch can draw on these until this one has ended.
+    readOtherTables(tx, id),
   ]);
-  const drawn = draws ? drawOnTables(totals, touched) : [];
-  const overdrawn = [...over, ...drawn.filter(({ held }) => held)];
-  if (overdrawn.length > 0) return { overdrawn };
+  const drawn = drawOnTables(otherTables, touched);
+  // A call cannot be taken back. Such a batch was judged before its calls, and what it overdraws holds the next.
+  if (!hasCalled) throwIfOverdrawn([...over, ...drawn]);
   if (draws && !isPrepaid && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
   const own = rule.above ? undefined : intent;
   addToHistory(tx, id.policy, [
@@ -196,7 +221,7 @@ const amountsOf = (drawn: Counts = new Map()): Map<string, number> =>
   ]);
 
 /** The budgets of the other tables that lost rows, as the batch leaves them. A table that nobody foresaw gets one now. */
-function drawOnTables({ tableBudgets, shareOfOthers }: RunningTotals, touched: Touched[]): Budget[] {
+function drawOnTables({ tableBudgets, shareOfOthers }: OtherTables, touched: Touched[]): Budget[] {
   return touched.flatMap(({ table, size, deleted }) => {
     const group = tableCount("deleted", table);
     const unforeseen = shareOfOthers && {

@@ -105,6 +105,7 @@ async function callAndCommit(
     const { counts, intent } = acted ?? (await finished.act(recorders));
     return {
       intent,
+      hasCalled: true,
       counts: addCounts(counts, answers.counts),
       rows: finished.counts(),
       resources: { ...answers.resources, spared: spared + sparedBefore },
