@@ -42,6 +42,17 @@ test("it has every table's rows and every operator's act, and outlasts the log",
   expect(markdown).toContain("Audit \\| 7");
 });
 
+test.each([
+  [["2030-02-28", "2030-03-02"], '["2030-02-28", "2030-03-01", "2030-03-02"]'],
+  [["2030-12-31", "2031-02-01"], '["2030-12", "2031-01", "2031-02"]'],
+  [["2030-01", "2032-12"], '["2030", "2031", "2032"]'],
+])("the chart of %j shows the time between, in which nothing was done", (periods, axis) => {
+  const totals = periods.map((period) => ({ period, policy: "p", table: "t", deleted: 2_500, changed: 0 }));
+  expect(historyMarkdown({ totals, events: [] })).toContain(
+    `x-axis ${axis}\n  y-axis "Thousands of rows" 0 --> 2.5\n  bar [2.5, 0, 2.5]`,
+  );
+});
+
 test("it begins with what the log of an earlier release holds", async () => {
   const db = await setup(tenants());
   await db.run(oldTenants(WITH_ALL));

@@ -5,7 +5,13 @@ import { byPeriod, byTable, eventCells, historyTotal } from "../prose/history.ts
 import { code, document, fenced, table, text } from "./syntax.ts";
 
 /** More bars than this have no room for their labels. */
-const MOST_BARS = 14;
+const MOST_BARS = 25;
+
+/** Mermaid writes the numbers on an axis in full, and long ones run into each other. */
+const UNITS = [
+  { size: 1e6, name: "Millions of rows" },
+  { size: 1e3, name: "Thousands of rows" },
+];
 
 /** For an auditor. It holds no key and no value of a row. */
 export function historyMarkdown({ totals, events }: HistoryReport): string {
@@ -54,14 +60,16 @@ function chartOf(totals: HistoryTotal[]): string {
   );
   const bars = cut.find(({ length }) => length <= MOST_BARS) ?? cut.at(-1) ?? [];
   const heights = bars.map(({ deleted, changed }) => deleted + changed);
+  const highest = Math.max(...heights);
+  const { size, name } = UNITS.find((unit) => highest >= unit.size) ?? { size: 1, name: "Rows" };
   return fenced(
     "mermaid",
     [
-      "xychart-beta",
+      "xychart-beta horizontal",
       '  title "Rows deleted or changed"',
-      `  x-axis [${bars.map(({ period }) => `"${period.length > 7 ? period.slice(5) : period}"`).join(", ")}]`,
-      `  y-axis "Rows" 0 --> ${Math.max(...heights)}`,
-      `  bar [${heights.join(", ")}]`,
+      `  x-axis [${bars.map(({ period }) => `"${period}"`).join(", ")}]`,
+      `  y-axis "${name}" 0 --> ${highest / size}`,
+      `  bar [${heights.map((height) => height / size).join(", ")}]`,
     ].join("\n"),
   );
 }

@@ -10,8 +10,15 @@ export const amountsOf = (totals: Amounts[]): Amounts => ({
   changed: sum(totals.map(({ changed }) => changed)),
 });
 
-export const byPeriod = (totals: HistoryTotal[]): (Amounts & { period: string })[] =>
-  [...groupBy(totals, ({ period }) => period)].map(([period, own]) => ({ period, ...amountsOf(own) }));
+/** Every day, month or year from the first to the last, so that a time in which nothing was done shows. */
+export function byPeriod(totals: HistoryTotal[]): (Amounts & { period: string })[] {
+  const own = groupBy(totals, ({ period }) => period);
+  const [first = "", last = ""] = [totals[0]?.period, totals.at(-1)?.period];
+  const periods = new Set<string>();
+  for (const day = new Date(first); day <= new Date(last); day.setUTCDate(day.getUTCDate() + 1))
+    periods.add(day.toISOString().slice(0, first.length));
+  return [...periods].map((period) => ({ period, ...amountsOf(own.get(period) ?? []) }));
+}
 
 /** By policy, and within it the largest first. */
 export const byTable = (totals: HistoryTotal[]): Omit<HistoryTotal, "period">[] =>
