@@ -10,4 +10,6 @@ export default {
   // Jest's own default leaves a core idle. More than four would use up the shared cluster's connections.
   maxWorkers: Math.min(availableParallelism(), 4),
   testTimeout: 60_000,
+  // On a loaded machine a worker needs more than the default half second to exit.
+  workerGracefulExitTimeout: 5_000,
 };

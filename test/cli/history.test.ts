@@ -1,7 +1,8 @@
+import { FAR_OFF } from "../support/production.ts";
 import { createProject, sessions, sessionsPolicy } from "./project.ts";
 
 test("run --due runs a policy once in its period, and history shows that in each of its forms", async () => {
-  const { cli } = await createProject(sessions(5, 5), sessionsPolicy());
+  const { cli } = await createProject(sessions(5, 5), sessionsPolicy(`schedule: ${FAR_OFF}`));
   expect((await cli("run", "--due", "--json")).json.policies).toMatchObject([{ rows: 5 }]);
   expect(await cli("run", "--due", "--json")).toMatchObject({ code: 0, json: { runId: null, policies: [] } });
 

@@ -1,12 +1,12 @@
 import { parsePolicyText } from "../../lib/actions/index.ts";
 import { migrate, run, status } from "../../lib/index.ts";
 import { items, oldItems, setup } from "../support/engine.ts";
-import { CLOSED } from "../support/production.ts";
+import { CLOSED, FAR_OFF } from "../support/production.ts";
 
 const TWO = `${items(2)} ${items(2).replaceAll("items", "others")}`;
 const POLICIES = {
   often: { ...oldItems, schedule: "* * * * *" },
-  seldom: { ...oldItems, table: "others", schedule: "@yearly" },
+  seldom: { ...oldItems, table: "others", schedule: FAR_OFF },
 };
 
 async function scene(policies = POLICIES) {
@@ -60,7 +60,7 @@ test("a policy that is still running is not started again, unless it has done no
 });
 
 test("a run outside a policy's own window does nothing, and does not count", async () => {
-  const closed = await scene({ seldom: { ...POLICIES.seldom, schedule: { cron: "@yearly", ...CLOSED } } });
+  const closed = await scene({ seldom: { ...POLICIES.seldom, schedule: { cron: FAR_OFF, ...CLOSED } } });
   expect((await run(closed.options)).policies).toMatchObject([{ status: "behind", rows: 0 }]);
   expect(await closed.due()).toEqual([]);
   expect((await run({ ...closed.options, due: true, ignoreWindow: true })).policies).toMatchObject([

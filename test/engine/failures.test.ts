@@ -98,9 +98,9 @@ test.each([[{ related: "marks" }], [{ where: "exists (select from marks where it
 );
 
 test("a backlog too big for the role's statement_timeout drains, with no right but to select and delete", async () => {
-  const db = await setup(items(150) + onDelete("perform pg_sleep(0.002); return old;", "after"));
+  const db = await setup(items(150) + onDelete("perform pg_sleep(0.005); return old;", "after"));
   const database = await db.role(
-    "grant select, delete on items to :role; alter role :role set statement_timeout = 100",
+    "grant select, delete on items to :role; alter role :role set statement_timeout = 500",
   );
   expect(await db.run(oldItems, { database })).toMatchObject({ status: "done", rows: 150 });
 });

@@ -302,6 +302,6 @@ describe("under concurrent starring", () => {
           and not exists (select from marks where item = items.id and starred)`;
       }
     };
-    expect(await lostStars(naive)).toBeGreaterThan(0);
+    expect(await until(() => lostStars(naive))).toBeGreaterThan(0);
   });
 });

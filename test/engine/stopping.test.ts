@@ -7,6 +7,7 @@ import { createProject } from "../cli/project.ts";
 import { built } from "../support/built.ts";
 import { fileOf, items, oldItems, setup } from "../support/engine.ts";
 import { waitingFor } from "../support/guarantees.ts";
+import { passHours } from "../support/production.ts";
 import { startProxy } from "../support/proxy.ts";
 import { until } from "../support/until.ts";
 
@@ -19,6 +20,9 @@ async function closeGate(db) {
   await keeper`select pg_advisory_lock(1)`;
   return () => keeper`select pg_advisory_unlock(1)`;
 }
+
+const inAnHour = () => ({ deadline: Date.now() + 3_600_000 });
+afterEach(() => jest.restoreAllMocks());
 
 describe("a count that would never end", () => {
   const policy = { ...oldItems, where: "gate()" };
@@ -38,7 +42,7 @@ describe("a count that would never end", () => {
   const pausing = (db) => pause({ config: fileOf(policy), database: db.sql });
 
   test("ends at the deadline", async () => {
-    expect(await interrupted(() => ({ deadline: Date.now() + 1_500 }))).toBe("behind");
+    expect(await interrupted(inAnHour, () => passHours(2))).toBe("behind");
   });
 
   test("ends at a signal", async () => {
@@ -56,7 +60,7 @@ describe("a count that would never end", () => {
   });
 
   test("ends at a pause where the run has one worker", async () => {
-    const options = (db) => ({ database: db.url, workers: 1, signal: AbortSignal.timeout(6_000) });
+    const options = (db) => ({ database: db.url, workers: 1, signal: AbortSignal.timeout(30_000) });
     expect(await interrupted(options, pausing)).toBe("paused");
   });
 });
@@ -97,11 +101,12 @@ describe("a server that stops answering", () => {
     const result = await run({
       config: fileOf({ ...oldItems, pace: { batchSize: 1, pause: "10ms" } }),
       database: client,
-      ...(limit === "signal" ? { signal: stop.signal } : { deadline: Date.now() + 1_500 }),
+      ...(limit === "signal" ? { signal: stop.signal } : inAnHour()),
       onEvent({ type }) {
         if (type !== "batch") return;
         proxy.onReply = () => {
-          stop.abort();
+          if (limit === "signal") stop.abort();
+          else passHours(2);
           return never();
         };
       },

@@ -63,7 +63,7 @@ test("it carries on after a signal and after a lost connection, and counts each 
   const db = await setup(tenants({ photos: 100 }));
   const stop = new AbortController();
   const watching = until(async () => (await db.count("photos")) < 201).then(() => stop.abort());
-  const slowly = gradually({ pace: { batchSize: BATCH, pause: "50ms" } });
+  const slowly = gradually({ pace: { batchSize: BATCH, pause: "1s" } });
   const [stopped] = await Promise.all([db.run(slowly, { signal: stop.signal }), watching]);
   expect(stopped).toMatchObject({ status: "behind", rows: 0, errors: [] });
 

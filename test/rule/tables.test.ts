@@ -108,8 +108,8 @@ if (version >= 180_000) {
 
     test("the connection's transaction_timeout does not end a run", async () => {
       const db = await setup(items(1));
-      const database = db.connect({ connection: { transaction_timeout: 300 } });
-      const policy = { ...oldItems, where: "pg_sleep(0.4) is not null" };
+      const database = db.connect({ connection: { transaction_timeout: 900 } });
+      const policy = { ...oldItems, where: "pg_sleep(1) is not null" };
       expect(await db.run(policy, { database })).toMatchObject({ status: "done", rows: 1 });
     });
   });

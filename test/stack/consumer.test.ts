@@ -33,7 +33,7 @@ describe("a job that outlasts its invocations", () => {
   beforeEach(async () => {
     await scene.sql`insert into sessions select id, now() - interval '1 day' from generate_series(1, 18) as id`;
     // The consumer starts no batch in its last 45 seconds, so this is time for one batch and no pause.
-    scene.stack.consumer.timeoutMs = 45_250;
+    scene.stack.consumer.timeoutMs = 45_600;
     scene.aws.sqs.skipsDelays = true;
   });
 

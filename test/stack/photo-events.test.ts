@@ -178,6 +178,8 @@ describe("rule 8", () => {
 
 describe("delivery", () => {
   test("the schedule's event and every message can arrive twice", async () => {
+    // A twin that meets the first delivery's lock rightly calls the run behind. The fault tests have such twins.
+    scene.stack.poller.concurrency = 1;
     for (const name of names("party", 4)) await addEvent(name);
     scene.intercept(async ({ operation }, perform) => {
       if (operation === "SendMessageBatch") await perform();

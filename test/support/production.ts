@@ -13,6 +13,9 @@ export function passHours(hours) {
   jest.spyOn(Date, "now").mockImplementation(() => Math.round(real()) + hours * HOUR);
 }
 
+/** A yearly cron whose time is half a year away, so that it never comes during a test. */
+export const FAR_OFF = `0 0 1 ${((new Date().getUTCMonth() + 6) % 12) + 1} *`;
+
 /** 1,000 expired `items`, 3 expired `others`, and a switch to wait on. */
 export const TWO_TABLES = `${items(1000)} ${items(3).replaceAll("items", "others")}
   create table load (busy boolean); insert into load values (false);`;
