@@ -21,7 +21,7 @@ import { blame } from "../rule/blame.ts";
 import { leavesDatabase, type Rule } from "../rule/rule.ts";
 import { meaningOf } from "../rule/scope.ts";
 import { type SettledPace, settlePace } from "../rule/settle.ts";
-import { addBudgets, heldBudgets, holdsAll, replaceBudgets, unheld } from "../state/budgets.ts";
+import { addBudgets, budgetsToApprove, holdsAll, replaceBudgets, unheld } from "../state/budgets.ts";
 import { addEvent, noteRule } from "../state/history.ts";
 import { addJobs, endJobs, lastStop } from "../state/jobs.ts";
 import { takeLock } from "../state/lock.ts";
@@ -47,7 +47,7 @@ import { ruleOf, warningsOf } from "./rules.ts";
 import { whileAllowed } from "./stopping.ts";
 
 type Prepared = Partial<Pick<RunPolicy, "status" | "sequential" | "error" | "fingerprint">> &
-  Pick<RunDetails, "warnings" | "rowSizes" | "shareOfOthers" | "pausedAs">;
+  Pick<RunDetails, "approved" | "warnings" | "rowSizes" | "shareOfOthers" | "pausedAs">;
 
 /**
  * Counts what a policy matches, lets the guard judge that, and stores its jobs. It changes no user data.
@@ -76,7 +76,14 @@ export async function prepare(
       const [, part] = await Promise.all([takeLock(tx, run.id, policy.name), partToPrepare(tx)]);
       if (!part) return;
       if (wasPrepared(part)) endJobs(tx, id, "replaced");
-      const { warnings = [], rowSizes, shareOfOthers = null, pausedAs, ...prepared } = await plan(tx, part);
+      const {
+        approved = [],
+        warnings = [],
+        rowSizes,
+        shareOfOthers = null,
+        pausedAs,
+        ...prepared
+      } = await plan(tx, part);
       const update = updatingRunPolicy(tx, id, {
         status: "running",
         error: null,
@@ -84,6 +91,7 @@ export async function prepare(
         fingerprint: fingerprintOf(file, policy),
         details: withDetails({
           guard: mode,
+          approved,
           scope: meaningOf(run, policy),
           warnings,
           rowSizes,
@@ -121,7 +129,9 @@ export async function prepare(
     const rule = await ruleOf({ ...engine, database }, run, policy);
     // An approval is of the policy as it was shown.
     const isApproval = mode === "approved" && isSamePolicy(part.fingerprint, file, policy);
-    const approved = isApproval ? await autocommit(database, (tx) => heldBudgets(tx, id)) : [];
+    const approved = isApproval
+      ? await autocommit(database, (tx) => budgetsToApprove(tx, id, part.details.approved))
+      : [];
     const count = await countRule(
       { ...engine, database },
       run,
@@ -137,7 +147,7 @@ export async function prepare(
           detail:
             mode === "lifted"
               ? "the guard was lifted for this run"
-              : `for up to ${formatNumber(sum(approved.map(({ matched }) => matched)))} rows that the guard had held`,
+              : `for up to ${formatNumber(sum(approved.map(({ matched, held }) => (held ? matched : 0))))} rows that the guard had held`,
         });
       return guardAndSplit(tx, file, run, rule, current, count);
     }).catch(async (error: unknown) => Promise.reject(await blame(database, rule, error)));
@@ -265,6 +275,7 @@ async function guardAndSplit(
     sequential:
       pace.pauseMs > 0 || ((pace.rowsPerRun !== undefined || isSequential) && !leavesDatabase(rule)),
     error: failures.slice(0, MOST_ERRORS).map(describeFailure).join("\n") || null,
+    approved: approved?.map(({ group }) => group),
     warnings,
     shareOfOthers,
     rowSizes: rowSizesOf(rule),

@@ -94,6 +94,14 @@ export function heldBudgets(tx: Store, id: RunPolicyId): Promise<Budget[]> {
     .orderBy(budgets.group);
 }
 
+/** Those that an approval releases: the held ones, and what is left of those that `earlier` approvals released. */
+export function budgetsToApprove(tx: Store, id: RunPolicyId, earlier: string[] = []): Promise<Budget[]> {
+  return tx
+    .select()
+    .from(budgets)
+    .where(and(isOf(budgets, id), sql`(${budgets.held} or ${budgets.group} = any(${texts(earlier)}))`));
+}
+
 /** For a budget that ran out: what matches now is the size that an operator is shown, and approves. */
 export async function recount(
   tx: Store,

@@ -27,6 +27,8 @@ export interface RunDetails {
   pausedAs?: string;
   /** The share of any other table that the guard lets it delete. */
   shareOfOthers?: number | null;
+  /** The budgets whose holds an operator has released. */
+  approved?: string[];
   warnings?: string[];
   /** Of the deployment that made its jobs. */
   deployedAt?: string;

@@ -73,6 +73,45 @@ test("a family is not taken apart if the guard will hold what its parent's trigg
   expect([await db.count("notes"), await db.count("tags")]).toEqual([40, 1_500]);
 });
 
+test.each([
+  ["a trigger refuses", "int", trigger("after update", "links", "raise exception 'no';")],
+  ["a column may not be null", "int not null", ""],
+])("a family is not taken apart if its SET NULL fails because %s", async (_, type, more) => {
+  const db =
+    await project(`${children(40)} create table links (list ${type} references lists on delete set null);
+    insert into links values (1); ${more}`);
+  const gradual = expiring("lists", { actions: [{ delete: { gradually: true } }], pace: { batchSize: 5 } });
+
+  expect((await db.runFile({ p: gradual })).p).toMatchObject({ status: "failed", rows: 0 });
+  expect(await db.count("notes")).toBe(40);
+});
+
+test("a family that has begun to go is finished, though another batch has used up the guard's budget", async () => {
+  const db = await project(`${swept(600)} insert into notes select generate_series(2, 40), 1;`);
+  const gradual = expiring("lists", { actions: [{ delete: { gradually: true } }], pace: { batchSize: 5 } });
+  async function spendPartWay(statement) {
+    if (!/skip locked/.test(statement) || (await db.count("notes")) === 40) return;
+    await db.sql`insert into retention.budgets (run_id, policy, group_values, matched, size, allowed, spent, held)
+      select id, 'p', 'table tags', 900, 1500, 1000, 900, false from retention.runs
+      on conflict do nothing`;
+  }
+
+  expect(await db.runWith(gradual, spendPartWay)).toMatchObject({ status: "done", rows: 1 });
+  expect(await db.column("select max(spent)::int from retention.budgets")).toEqual([1_500]);
+});
+
+test("an approval stands when the run is then held for another table", async () => {
+  const db = await project(`${swept(1_500)} insert into notes select generate_series(2, 1500), 1; analyze`);
+  const { runId, p: first } = await db.runFile({ p });
+  const approved = async () => (await approve(db.options({ p }, { runId }))).policies[0];
+
+  expect([first, await approved(), await approved()]).toMatchObject([
+    { holds: [{ table: "notes" }] },
+    { holds: [{ table: "tags" }] },
+    { status: "done", rows: 1 },
+  ]);
+});
+
 test("a row fails if its trigger deletes from a table with a keep rule", async () => {
   const db = await project(swept(2));
   const report = await db.runFile({ p }, { top: { tables: { tags: PINNED } } });

@@ -152,10 +152,14 @@ export async function leaveForNextRun({ engine, id }: Turn, warning: string): Pr
 }
 
 /** For a batch that is about to do what cannot be rolled back: throws now whatever would keep it from committing. */
-export async function auditAhead(tx: Transaction, { engine, id }: Turn, intent?: Intent): Promise<void> {
+export async function auditAhead(
+  tx: Transaction,
+  { engine, id, tally }: Turn,
+  intent?: Intent,
+): Promise<void> {
   if (!intent) return;
   const [touched, others] = await Promise.all([audit(tx, engine.file, intent), readOtherTables(tx, id)]);
-  throwIfOverdrawn(drawOnTables(others, touched));
+  if (!tally.isRehearsed) throwIfOverdrawn(drawOnTables(others, touched));
 }
 
 /** Does the database steps and takes them back, to learn whether the rows can be finished. */
@@ -170,7 +174,7 @@ export const rehearse = (turn: Turn, claimed: Claim): Promise<void> =>
 /** One round trip. What the audit finds in other tables is written with the commit. */
 async function record(
   tx: Transaction,
-  { engine, run, id, jobId, rule, pace, isPrepaid }: Turn,
+  { engine, run, id, jobId, rule, pace, isPrepaid, tally }: Turn,
   { rows: byGroup = new Map(), booked, intent, resources, removed = 0, counts = {}, hasCalled }: Effect,
   durationMs: number,
 ): Promise<Verdict> {
@@ -197,8 +201,8 @@ async function record(
     readOtherTables(tx, id),
   ]);
   const drawn = drawOnTables(otherTables, touched);
-  // A call cannot be taken back. Such a batch was judged before its calls, and what it overdraws holds the next.
-  if (!hasCalled) throwIfOverdrawn([...over, ...drawn]);
+  // Calls and earlier parts cannot be taken back. Such work was judged before it began, and what it overdraws holds the next.
+  throwIfOverdrawn([...over, ...(hasCalled || tally.isRehearsed ? [] : drawn)]);
   if (draws && !isPrepaid && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
   const own = rule.above ? undefined : intent;
   addToHistory(tx, id.policy, [

@@ -20,6 +20,7 @@ import {
   hasSameSteps,
   isDatabaseStep,
   leavesDatabase,
+  linksOf,
   removesRows,
   rowsPerOutsideJob,
   topOf,
@@ -38,7 +39,8 @@ interface Apart {
   after?: string;
   /** The job's progress when this round of the branches began. */
   since: number;
-  isRehearsed?: boolean;
+  /** A rehearsal has been tried, though it may have run out of time. */
+  wasTried?: boolean;
   watch: FamilyWatch;
 }
 
@@ -60,7 +62,7 @@ async function cutPiece(turn: Turn, input: Apart): Promise<Outcome> {
     autocommit(database, (tx) => findRows(tx, its, matchesWithin(its, hasKeyIn(its.rule.table, [row.key]))));
   if (!groupSet || turn.failed.has(row.key) || (await isDue(groupSet)).length === 0)
     return { failedGroups, stop: turn.part && (await isBlocked(turn, [row])) ? "done" : undefined };
-  if (!input.isRehearsed && !turn.part && mayFailLate(groupSet)) return tryWhole(turn, groupSet, input);
+  if (!input.wasTried && !turn.part && mayFailLate(groupSet)) return tryWhole(turn, groupSet, input);
 
   const part = partsOf(groupSet, row)[branch];
   if (!part) {
@@ -107,21 +109,22 @@ async function cutPiece(turn: Turn, input: Apart): Promise<Outcome> {
   };
 }
 
-/** A trigger or another action could keep the row from going, when its children have gone already. */
+/** A trigger, another action or a key that overwrites its children could keep the row from going, when its children have gone already. */
 const mayFailLate = ({ rule, steps }: GroupSet): boolean =>
   steps.filter(isDatabaseStep).length > 1 ||
+  linksOf({ steps }).some(({ writes }) => writes.length > 0) ||
   rule.tables.some(({ firesOnDelete, hasDisabledKeys }) => firesOnDelete || hasDisabledKeys);
 
 const REHEARSAL_MS = 10_000;
 
 /** Does the row's actions and takes them back. If that takes too long, at least the row's own BEFORE triggers have had their say. */
 async function tryWhole(turn: Turn, groupSet: GroupSet, input: Apart): Promise<Outcome> {
-  const next = [task(takeApart, { ...input, isRehearsed: true })];
+  const next = [task(takeApart, { ...input, wasTried: true })];
   try {
     return await commitBatch({ ...turn, timeoutMs: REHEARSAL_MS }, async (tx) => {
       const { claimed, busy } = await claim(tx, groupSet, [input.row]);
       await rehearse(turn, claimed);
-      return claimed.size > 0 ? { next } : { busy };
+      return claimed.size > 0 ? { next, isRehearsed: true } : { busy };
     });
   } catch (error) {
     const trouble = troubleOf(error);

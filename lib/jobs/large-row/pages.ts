@@ -131,6 +131,7 @@ function list(turn: Turn, groupSet: GroupSet, input: Paging, row: Candidate): Pr
         await addDue(tx, place.id, nameOf(step, row), referencesQuery(step, claimed.rows));
       return {
         size: 1,
+        isRehearsed: !turn.part,
         next: [
           task(takePage, { ...input, mayList: false, place: { ...place, listings: place.listings + 1 } }),
         ],
