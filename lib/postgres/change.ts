@@ -45,8 +45,8 @@ export interface Generated {
   number: number;
   type: string;
   expression: string;
-  /** The columns that the expression reads, with the types that they had. */
-  reads: { name: string; type: string }[];
+  /** The columns that the expression reads, with the types and collations that they had. */
+  reads: { name: string; type: string; collation: string | null }[];
 }
 
 /** A change, and a query for its rows: `_key` of the policy's row that caused each, `_before` and `_after`. */

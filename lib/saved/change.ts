@@ -21,7 +21,7 @@ export function changeTo(table: Table, kind: Change["kind"], columns: Column[]):
       expression: expression ?? "null",
       reads: columns
         .filter((each) => namesIn(expression ?? "").includes(each.name))
-        .map((each) => ({ name: each.name, type: each.fullType })),
+        .map(({ name, type, collation }) => ({ name, type, collation })),
     }));
   return { ...change, generated, referrers: table.referencedBy.map(({ child }) => child) };
 }

@@ -166,3 +166,59 @@ test("a child table that has been rebuilt since the run gets its own rows back, 
   expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
   expect(await db.column("select theme from settings")).toEqual(["dark"]);
 });
+
+test("a generated column is worked out in its old collation, also after its source's domain has gone", async () => {
+  const db = await setup(`create domain word as text;
+    ${items(1, 0, `name word collate "C" default 'zoë', shout text generated always as (upper(name)) stored`)}`);
+  const { runId } = await db.run(undoable());
+  await db.sql.unsafe(
+    `alter table items alter shout drop expression; alter table items alter name type text collate "default"; drop domain word`,
+  );
+  expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
+  expect(await db.column("select shout from items")).toEqual(["ZOë"]);
+});
+
+describe.each([
+  ["citext", "Bob", "bob"],
+  ["numeric", "1.0", "1"],
+])("a %s key %s that a child spells %s", (type, key, reference) => {
+  async function savedApart() {
+    const db =
+      await setup(`create extension citext; create table users (name ${type} primary key, at timestamptz);
+      insert into users values ('${key}', '2001-01-01'); ${items(1, 0, `owner ${type} default '${reference}' references users`)}`);
+    const { runId } = await db.run(undoable());
+    await db.run(undoable({ table: "users" }));
+    return { ...db, back: () => restore({ database: db.url, runId }) };
+  }
+
+  test("comes back with that child", async () => {
+    const db = await savedApart();
+    expect(await db.back()).toMatchObject({ ok: true });
+    expect([await db.count("users"), await db.count("items")]).toEqual([1, 1]);
+  });
+
+  test("does not give the child to a stranger", async () => {
+    const db = await savedApart();
+    await db.sql.unsafe(`insert into users values ('${key}', now())`);
+    expect(await db.back()).toMatchObject({ ok: false });
+    expect(await db.count("items")).toBe(0);
+  });
+});
+
+test("an overwritten value waits for its own row, which a later run has deleted, and goes to no stranger", async () => {
+  const db = await setup(items(2, 0, "phone text default '555'"));
+  const blanked = await db.run(undoable({ actions: [{ set: { phone: null } }] }));
+  const deleted = await db.run(undoable({ where: "id = 1" }));
+  const back = ({ runId }) => restore({ database: db.url, runId });
+  const phones = () => db.column("select phone from items order by id");
+
+  await db.sql`insert into items values (1, now(), null)`;
+  expect((await back(blanked)).policies).toMatchObject([
+    { conflicts: 1, conflictDetails: [saying(new RegExp(`run ${deleted.runId} has deleted the row`))] },
+  ]);
+  expect(await phones()).toEqual([null, "555"]);
+
+  await db.sql`delete from items where id = 1`;
+  expect([(await back(deleted)).ok, (await back(blanked)).ok]).toEqual([true, true]);
+  expect(await phones()).toEqual(["555", "555"]);
+});

@@ -1,4 +1,4 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { RetentionError } from "../../core/errors.ts";
 import { asFailure } from "../../core/errors.ts";
 import { LOCK_RESTS_MS, retrying } from "../../core/retry.ts";
@@ -12,7 +12,7 @@ import { isBusy, RowFault, troubleOf } from "../../postgres/client/errors.ts";
 import { forget } from "../../saved/restorable.ts";
 import { takeLock } from "../../state/lock.ts";
 import type { Hindered } from "./conflicts.ts";
-import { awaitingParents, unlessFaulty } from "./conflicts.ts";
+import { awaitingParents, awaitingRows, unlessFaulty } from "./conflicts.ts";
 import type { Portion } from "./put-back.ts";
 import { putBack } from "./put-back.ts";
 import type { Entry } from "./reversal.ts";
@@ -23,6 +23,8 @@ export interface Restoring {
   catalog: Catalog;
   /** Records that have had their turn, or are having it, and may still have rows. */
   unfinished: Entry[];
+  /** As `readLaterDeletes` gives them. */
+  laterDeletes: Map<number, Entry[]>;
   /** How many tries in a row have met the application's locks. */
   busyStreak: number;
   onRestored(counts: [Entry, number][]): void;
@@ -62,11 +64,17 @@ export async function inBatch(
   }
 }
 
+/** Queries for the rows that need one which is still saved. */
+export const awaiting = (state: Restoring, portions: Portion[]): SQL[] => [
+  ...awaitingParents(portions, state.unfinished),
+  ...awaitingRows(portions, state.laterDeletes),
+];
+
 export const attempt = (state: Restoring, portions: Portion[]): Promise<RetentionError | undefined> =>
   inBatch(state, portions, async (tx) => {
     const [waiting] = await unlessFaulty<Hindered>(
       tx,
-      awaitingParents(portions, state.unfinished).map((query) => sql`${query} limit 1`),
+      awaiting(state, portions).map((query) => sql`${query} limit 1`),
     );
     if (waiting) throw new RowFault(waiting.cause);
     return (await putBack(tx, state.catalog.within(tx), portions)).counts;

@@ -13,9 +13,9 @@ import { isBusy } from "../../postgres/client/errors.ts";
 import type { SavedPart } from "../../saved/restorable.ts";
 import { chunksOf, openRecords, prolong } from "../../saved/restorable.ts";
 import type { Restoring } from "./attempt.ts";
-import { attempt, portionsOf } from "./attempt.ts";
+import { attempt, awaiting, portionsOf } from "./attempt.ts";
 import type { Hindered } from "./conflicts.ts";
-import { awaitingParents, linksWithin, plainlyHindered, unlessFaulty } from "./conflicts.ts";
+import { linksWithin, plainlyHindered, unlessFaulty } from "./conflicts.ts";
 import type { Portion } from "./put-back.ts";
 import type { Entry } from "./reversal.ts";
 import { keyColumns, linksBetween } from "./reversal.ts";
@@ -88,10 +88,7 @@ async function restoreFamilies(
   const owners = portions.filter(({ entry }) => entry.change.root);
   const hopeless = mayLookAhead
     ? await state.database.transaction((tx) =>
-        unlessFaulty<Hindered>(tx, [
-          ...plainlyHindered(portions),
-          ...awaitingParents(owners, state.unfinished),
-        ]),
+        unlessFaulty<Hindered>(tx, [...plainlyHindered(portions), ...awaiting(state, owners)]),
       )
     : [];
   const lost = new Set(

@@ -81,6 +81,60 @@ export function awaitingParents(portions: Portion[], unfinished: Entry[]): SQL[]
   });
 }
 
+/** A query for pairs of rows with one key: those of an update, and those of a later delete. */
+function deletedAgain(
+  [update, rows]: [Reversal, Saved],
+  { reversal, records }: { reversal: Reversal; records: Entry[] },
+): SQL[] {
+  const { table } = update;
+  const hasKey = ({ columns }: Reversal): boolean =>
+    table.key.length > 0 && table.key.every((name) => columns.some((each) => each.name === name));
+  if (!overlaps(table, reversal.table) || !hasKey(update) || !hasKey(reversal)) return [];
+  const link = { parent: table, childColumns: table.key, parentColumns: table.key };
+  return [referring([update, rows], [reversal, rowsOf(records)], link)];
+}
+
+const rowsOf = (records: UndoRecord[]): Saved => savedWhere(isAnyOf(records.map(({ id }) => id)));
+
+/** For each of the `wanted` records of an update, by its id: the records of later deletes that took some of its rows. */
+export async function readLaterDeletes(
+  tx: Transaction,
+  wanted: Entry[],
+  entries: Entry[],
+): Promise<Map<number, Entry[]>> {
+  const byId = new Map(entries.map((entry) => [entry.id, entry]));
+  const queries = layoutsAmong(wanted.filter(({ change }) => change.kind === "update")).flatMap(
+    ({ reversal, records }) => {
+      const first = records.reduce((least, { batch }) => Math.min(least, batch), Infinity);
+      return layoutsAmong(entries.filter(({ change, batch }) => change.kind === "delete" && batch > first))
+        .flatMap((deletes) => deletedAgain([reversal, rowsOf(records)], deletes))
+        .map(
+          (pairs) => sql`select distinct _record as update, _to_record as delete from (${pairs}) as _pairs`,
+        );
+    },
+  );
+  const later = new Map<number, Entry[]>();
+  for (const pair of await unlessFaulty<{ update: number; delete: number }>(tx, queries)) {
+    const [update, deletion] = [byId.get(pair.update), byId.get(pair.delete)];
+    if (update && deletion && deletion.batch > update.batch)
+      later.set(update.id, [...(later.get(update.id) ?? []), deletion]);
+  }
+  return later;
+}
+
+/** Queries for the overwritten rows that a run has deleted since, and that are still saved. A row that has their key now is a stranger. */
+export const awaitingRows = (portions: Portion[], laterDeletes: Map<number, Entry[]>): SQL[] =>
+  portions.flatMap((portion) =>
+    layoutsAmong(laterDeletes.get(portion.entry.id) ?? []).flatMap((deletes) =>
+      deletedAgain(sideOf(portion), deletes).map((pairs) =>
+        hindered(
+          pairs,
+          `run ${deletes.records[0]?.runId} has deleted the row since, and it has not come back`,
+        ),
+      ),
+    ),
+  );
+
 /** The records that have the same change, which can be read as one. */
 export function layoutsAmong(entries: Entry[]): { reversal: Reversal; records: Entry[] }[] {
   return [...groupBy(entries, ({ change }) => JSON.stringify(change)).values()].flatMap((records) =>

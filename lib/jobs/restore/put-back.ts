@@ -124,7 +124,7 @@ function insertionOf(reversal: Reversal, saved: Saved): SQL {
 function generatedText({ columns, source }: Change, { expression, type, reads }: Generated): SQL {
   const old = reads.map(
     (each) =>
-      sql`${cast(sql`_saved._before[${integer(columns.indexOf(each.name) + 1)}]`, each.type)} as ${name(each.name)}`,
+      sql`${cast(sql`_saved._before[${integer(columns.indexOf(each.name) + 1)}]`, each.type)} ${sql.raw(each.collation ? `collate ${each.collation}` : "")} as ${name(each.name)}`,
   );
   const tableoid = sql`${constant(source?.oid ?? null, "oid")} as tableoid`;
   return sql`(select ${cast(fragment(expression), type)}::text from (select ${list([tableoid, ...old])}) as _old)`;

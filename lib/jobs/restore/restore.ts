@@ -42,7 +42,7 @@ import type { Restoring } from "./attempt.ts";
 import { restoreBatch } from "./batches.ts";
 import type { RestoreRequest } from "./choose.ts";
 import { chooseWanted } from "./choose.ts";
-import { layoutsAmong, unlessFaulty } from "./conflicts.ts";
+import { layoutsAmong, readLaterDeletes, unlessFaulty } from "./conflicts.ts";
 import type { Wanted } from "./needs.ts";
 import { isOfWanted, withNeeds } from "./needs.ts";
 import type { Entry, Reversal } from "./reversal.ts";
@@ -180,11 +180,12 @@ async function readEntries(
 async function pass(progress: Progress, isReady = (_entry: Entry): boolean => true): Promise<boolean> {
   const { database, observe } = progress;
   for (const report of progress.reports.values()) report.conflictDetails = [];
-  const { catalog, entries, unfit } = await database.transaction(async (tx) => {
+  const { catalog, entries, unfit, laterDeletes } = await database.transaction(async (tx) => {
     const catalog = await readCatalog(tx);
     const read = await readEntries(tx, progress, catalog);
     await takeUp(tx, progress, await withNeeds(tx, read.entries, progress.wanted));
-    return { catalog, ...read };
+    const wanted = read.entries.filter((entry) => progress.wanted.some(isOfWanted(entry)));
+    return { catalog, ...read, laterDeletes: await readLaterDeletes(tx, wanted, read.entries) };
   });
 
   let restored = 0;
@@ -192,6 +193,7 @@ async function pass(progress: Progress, isReady = (_entry: Entry): boolean => tr
     database,
     catalog,
     unfinished: [],
+    laterDeletes,
     busyStreak: 0,
     wantsCauses: ({ policy }) => reportOf(progress, policy).conflictDetails.length < MOST_ERRORS,
     onConflict: ({ policy, table }, root, cause) =>

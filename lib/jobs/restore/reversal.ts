@@ -1,7 +1,7 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { Catalog, Column, ForeignKey, Table } from "../../postgres/catalog/catalog.ts";
-import { findByName, overlaps } from "../../postgres/catalog/catalog.ts";
+import { columnsNamed, findByName, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Change } from "../../postgres/change.ts";
 import { RowFault } from "../../postgres/client/errors.ts";
 import { all, cast, column, fragment, integer, list, name, paired } from "../../postgres/sql.ts";
@@ -91,15 +91,29 @@ export function asTableRows(reversal: Reversal, saved: Saved): SQL {
 }
 
 /** A query for `(_record, _position, _root, _link)`, where `_link` is the values of these columns as one text. */
-export function linkValues(reversal: Reversal, saved: Saved, columns: string[], where?: string): SQL {
-  const values = columns.map((each) => column(reversal.table.name, each));
-  return sql`select _saved_record as _record, _saved_position as _position, _saved_root as _root, ${asLink(values)} as _link
+function linkValues(
+  reversal: Reversal,
+  saved: Saved,
+  link: ParentLink,
+  names: string[],
+  where?: string,
+): SQL {
+  const referred = columnsNamed(link.parent, link.parentColumns);
+  const values = columnsNamed(reversal.table, names).map((each, index) =>
+    inOneSpelling(column(reversal.table.name, each.name), each, referred[index]),
+  );
+  const collation = referred.find((each) => each.collation)?.collation ?? '"C"';
+  return sql`select _saved_record as _record, _saved_position as _position, _saved_root as _root,
+      array[${list(values.map((value) => sql`${value} collate ${sql.raw(collation)}`))}] as _link
     from ${asTableRows(reversal, saved)}
     where ${all([...values.map((value) => sql`${value} is not null`), where ? fragment(where) : undefined])}`;
 }
 
-const asLink = (values: SQL[]): SQL =>
-  sql`array[${list(values.map((value) => sql`${value}::text`))}] collate "C"`;
+/** A key takes `Bob` for `bob` where it is a citext, and `1.0` for `1`. */
+function inOneSpelling(value: SQL, { baseType }: Column, referred?: Column): SQL {
+  if (referred?.baseType === "citext") return sql`lower(${value}::text)`;
+  return baseType === "numeric" ? sql`trim_scale(${value})::text` : sql`${value}::text`;
+}
 
 /** The links by which the rows of `child` can refer to those that `parent` would put back. */
 export const linksBetween = (child: Reversal, { table, columns, change }: Reversal): ParentLink[] =>
@@ -118,7 +132,7 @@ export function referring(
   link: ParentLink,
 ): SQL {
   const theirs = sql`select _record as _to_record, _position as _to_position, _root as _to_root, _link
-    from (${linkValues(parent, parents, link.parentColumns)}) as _parents`;
-  return sql`select * from ${paired(linkValues(child, children, link.childColumns, link.where), theirs, "_link")} as _pairs
+    from (${linkValues(parent, parents, link, link.parentColumns)}) as _parents`;
+  return sql`select * from ${paired(linkValues(child, children, link, link.childColumns, link.where), theirs, "_link")} as _pairs
     where _record is not null and _to_record is not null`;
 }

@@ -7,9 +7,9 @@ import type { Transaction } from "../../postgres/client/database.ts";
 import { troubleOf } from "../../postgres/client/errors.ts";
 import { savedPart } from "../../saved/restorable.ts";
 import type { Restoring } from "./attempt.ts";
-import { inBatch, portionsOf } from "./attempt.ts";
+import { awaiting, inBatch, portionsOf } from "./attempt.ts";
 import type { Hindered, SavedRow } from "./conflicts.ts";
-import { awaitingParents, linksWithin, plainlyHindered, unlessFaulty } from "./conflicts.ts";
+import { linksWithin, plainlyHindered, unlessFaulty } from "./conflicts.ts";
 import type { Portion } from "./put-back.ts";
 import { putBack } from "./put-back.ts";
 import type { Placed } from "./read-back.ts";
@@ -31,7 +31,7 @@ export async function siftFamily(state: Restoring, entries: Entry[], roots: stri
 
   const failure = await inBatch(state, whole, async (tx) => {
     const { groups, parentsOf } = await rowsInOrder(tx, whole);
-    causes = await unlessFaulty<Hindered>(tx, awaitingParents(whole, state.unfinished));
+    causes = await unlessFaulty<Hindered>(tx, awaiting(state, whole));
     const suspects = new Set((await unlessFaulty<Hindered>(tx, plainlyHindered(whole))).map(idOf));
     const left = new Set(causes.map(idOf));
     const [counts, placed]: [Map<Portion, number>, Placed[]] = [new Map(), []];

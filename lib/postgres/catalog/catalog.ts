@@ -25,6 +25,8 @@ export interface Column {
   fullType: string;
   /** The type beneath a domain, by its catalog name: `timestamptz`, `int8`, … */
   baseType: string;
+  /** As SQL. Null where it has none, or the database's own. */
+  collation: string | null;
   /** It is recorded as PostgreSQL prints it, since a cast to text differs: that loses a `bpchar`'s trailing spaces. */
   asOutput: boolean;
   notNull: boolean;
@@ -316,6 +318,7 @@ function readTables(tx: Transaction, oids: string[]): Promise<Table[]> {
         select json_build_object(
           'name', attname, 'number', attnum, 'type', format_type(base.oid, -1), 'fullType', format_type(atttypid, atttypmod),
           'baseType', base.typname, 'notNull', attnotnull, 'asOutput', base.typname = 'bpchar' and base.length < 0,
+          'collation', (select format('%s.%I', collnamespace::regnamespace, collname) from pg_collation where oid = attcollation and collname <> 'default'),
           'generated', attgenerated <> '', 'hasDefault', atthasdef or attidentity <> '',
           'default', (select pg_get_expr(adbin, adrelid) from pg_attrdef where adrelid = attrelid and adnum = attnum))
         from pg_attribute, ${BASE_TYPE}
