@@ -138,18 +138,25 @@ const detaches = (step: Step, steps: Step[]): boolean =>
     steps.filter(isOutsideStep).flatMap(({ below }) => below?.links ?? []),
   );
 
-/** Orders in which a resource would be orphaned, or one of a surviving row deleted. */
+/** Orders in which a later action would miss its rows, or a resource would be orphaned, or one of a surviving row deleted. */
 function checkOrder(step: Step, later: Step[]): void {
-  for (const link of linksOf({ steps: later }).filter((each) => isLoose(each) && !cuts(step, [each]))) {
-    const written = [
+  for (const link of linksOf({ steps: later })) {
+    const child = displayName(link.child);
+    const [moved] = [
       ...link.filterNames.filter((name) => writesTo(step, link.child, [name])),
       ...[...columnsOn("ours", link.pairs), ...(link.parentFilter ? link.filterNames : [])].filter((name) =>
         writesTo(step, link.parent, [name]),
       ),
     ];
-    if (written.length > 0) {
+    if (moved && isLoose(link) && !cuts(step, [link])) {
       throw new BindError(
-        `this sets "${written[0]}", by which a later delete finds its rows of "${displayName(link.child)}". Do it in an earlier policy.`,
+        `this sets "${moved}", by which a later delete finds its rows of "${child}". Do it in an earlier policy.`,
+      );
+    }
+    const lost = moved ?? columnsOn("theirs", link.pairs).find((name) => writesTo(step, link.child, [name]));
+    if (lost && link.effect === "write" && !link.writes.every((name) => writesTo(step, link.child, [name]))) {
+      throw new BindError(
+        `this sets "${lost}", by which a later set finds its rows of "${child}". Set "${lost}" after that action.`,
       );
     }
   }

@@ -242,6 +242,8 @@ export interface DatabaseStep extends AnyStep {
   writes?: Record<string, Written>;
   /** The values of those that it sets to a literal. */
   literals?: Record<string, SQL>;
+  /** What it adds to another table for each row, as values of that row. */
+  inserts?: { into: Table; values: { column: Column; value: SQL }[] };
   /** The other rows that it reaches, by itself or through foreign keys. */
   family?: Family;
   /** Those that the user's code will reach. A kept row among them blocks. */

@@ -286,3 +286,110 @@ test("beside writers that place holds, no person whose hold was acknowledged is 
   );
   expect(acknowledged.length).toBeGreaterThan(0);
 });
+
+describe("a set that hides rows from a later set is refused", () => {
+  const ORDERS = `create table orders (id int primary key, p int references people, address text, mail text, state text);
+    insert into orders values (1, 1, '1 Main St', 'Zoë@example.com', 'open')`;
+  const onOrders = (set, more = {}) => ({ set, related: "orders", ...more });
+  const [unlink, blank] = [onOrders({ p: null }), onOrders({ address: null })];
+
+  test.each([
+    ["p", [unlink, blank, "delete"]],
+    ["state", [onOrders({ state: "closed" }), { ...blank, where: "state = 'open'" }, unlink, "delete"]],
+    ["email", [unlink, { set: { email: null } }, { ...blank, join: { mail: "email" } }]],
+  ])("by %s", async (column, actions) => {
+    const db = await scene(ORDERS);
+    await expect(db.erase(erasing(actions))).rejects.toThrow(`this sets "${column}", by which a later set`);
+    expect(await db.column("select address from orders")).toEqual(["1 Main St"]);
+  });
+
+  test("and in the other order, the row gets both values and counts once", async () => {
+    const db = await scene(ORDERS);
+    expect(await db.erase(erasing([blank, unlink, "delete"]))).toMatchObject({
+      status: "complete",
+      tables: [{ table: "public.orders", changed: 1 }, { deleted: 1 }],
+    });
+    expect(await db.sql`select p, address from orders`).toEqual([{ p: null, address: null }]);
+  });
+});
+
+test("a row that two retains cover counts once", async () => {
+  const db = await scene(
+    "create table m (a int references people, b int references people); insert into m values (1, 1), (2, 1)",
+  );
+  const retains = ["a", "b"].map((column) => ({ retain: column, related: "m", join: { [column]: "id" } }));
+  expect((await db.erase(erasing([...retains, BLANK]))).tables[0]).toMatchObject({
+    table: "public.m",
+    retained: 2,
+  });
+});
+
+describe.each(["cascade", "set null"])(
+  "a key to an inheritance child's own column, on delete %s",
+  (action) => {
+    const cards = (
+      parent,
+    ) => `create table cards (id int primary key, at timestamptz, badge int references ${parent} (badge) on delete ${action});
+    insert into cards values (1, now(), 7), (2, '2001-01-01', 7), (3, '2001-01-01', 8), (4, now(), 8)`;
+
+    test.each([
+      [
+        "of the person's table",
+        `create table staff (badge int unique) inherits (people); insert into staff (id, badge) values (3, 7), (4, 8); ${cards("staff")}`,
+        3,
+        ["delete"],
+      ],
+      [
+        "further down",
+        `create table docs (id int primary key, p int references people); create table bills (badge int unique) inherits (docs);
+       insert into bills values (1, 1, 7), (2, 2, 8); ${cards("bills")}`,
+        1,
+        [{ delete: {}, related: "docs" }, "delete"],
+      ],
+    ])("%s, is followed into live and saved rows", async (_, schema, key, actions) => {
+      const db = await scene(schema);
+      const { runId } = await db.run({ ...oldItems, table: "cards", undo: "1 day" });
+      expect(await db.erase(erasing(actions), key)).toMatchObject({ status: "complete", copies: 1 });
+      expect(await db.restore(runId)).toMatchObject({ conflicts: 0 });
+      expect(await db.column("select id from cards where badge is not null order by id")).toEqual([3, 4]);
+    });
+  },
+);
+
+describe("the search lists what the erasure then leaves", () => {
+  const POSTS = `create table posts (id int primary key, p int references people on delete cascade, mail text);
+    insert into posts values (1, 1, 'Zoë@example.com');`;
+  const copy = { copy: { into: "gone", columns: { mail: "email" } } };
+
+  test.each([
+    [
+      "rows that another join detaches",
+      POSTS,
+      [{ set: { p: null }, related: "posts", join: { mail: "email" } }, "delete"],
+      ["posts"],
+    ],
+    [
+      "rows that are detached further down",
+      `${POSTS} create table notes (post int references posts on delete cascade, p int references people, mail text);
+       insert into notes values (1, 1, 'Zoë@example.com')`,
+      [{ set: { p: null, post: null }, related: "notes", join: { p: "id" } }, "delete"],
+      ["notes"],
+    ],
+    ["its own copy", "create table gone (mail text)", [copy, "delete"], ["gone"]],
+    [
+      "no copy of what it has blanked",
+      "create table gone (mail text)",
+      [{ set: { email: null } }, copy, "delete"],
+      [],
+    ],
+  ])("%s", async (_, schema, actions, tables) => {
+    const db = await scene(schema);
+    const policy = erasing(actions, { identifiers: ["email"] });
+    const { search } = await db.plan(policy, { key: 1, search: true });
+    expect(search.columns).toEqual(tables.map((table) => ({ table, column: "mail", rows: 1 })));
+
+    await db.erase(policy);
+    const left = Object.entries(await db.snapshot()).filter(([, rows]) => /Zoë@/.test(rows.join()));
+    expect(left.map(([table]) => table)).toEqual(tables);
+  });
+});

@@ -47,6 +47,7 @@ export async function bind(binder: Binder, action: Action & CopyDetails): Promis
   return {
     role: "accompany",
     action,
+    inserts: { into, values: copied.map((each) => ({ column: each, value: each.value })) },
     // Otherwise each later try would make another copy.
     mustFinish: "a trigger kept the values from being set",
     // With undo, the insert returns what it wrote.

@@ -97,6 +97,7 @@ export async function bind(binder: Binder, action: Action & RollupDetails): Prom
   return {
     role: "accompany",
     action,
+    inserts: { into, values: by },
     needs: (["SELECT", "INSERT", "UPDATE"] as const).map((privilege) => ({ table: into, privilege })),
     fromDeleted: (rows, label) => adding(sql`${rows} as ${name(own.name)}`, label),
     statement: (_, rows) => statement(rows),

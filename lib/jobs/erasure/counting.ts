@@ -17,7 +17,7 @@ import {
   removesRows,
   stepsOn,
 } from "../../rule/rule.ts";
-import { called, gone, type Marks } from "./marks.ts";
+import { called, gone, type Marks, needsOwnMarks, written } from "./marks.ts";
 import { countOf } from "./receipts.ts";
 
 /** The same rule, whose steps count what they change and mark what they delete, in the transaction that does it. */
@@ -55,7 +55,7 @@ function countingStep(step: DatabaseStep, marks: Marks): DatabaseStep {
         role === "remove" && family
           ? await markDeleted(claim, family, !step.action.related, marks)
           : role === "write"
-            ? await countWritten(claim, step, options.limit)
+            ? await countWritten(claim, step, marks, options.limit)
             : {};
       const applied = await step.apply(claim, options);
       // Children that a trigger writes for the deleted rows are left to the second look, which marks and counts them.
@@ -78,8 +78,14 @@ async function markDeleted(
     "_reach",
     taken.map(({ number }) => number),
   );
-  const marking = [...new Set(taken.map(({ child }) => child))].map((table, index) => {
-    const via = taken.filter(({ child }) => child === table).map(({ number }) => number);
+  const marked = [
+    ...taken,
+    ...every
+      .filter(needsOwnMarks)
+      .flatMap(({ causes, parent }) => causes.map((number) => ({ number, child: parent }))),
+  ];
+  const marking = [...new Set(marked.map(({ child }) => child))].map((table, index) => {
+    const via = marked.filter(({ child }) => child === table).map(({ number }) => number);
     const from = sql`from _reach join ${aliased(table)} on ${viaAny("_reach", via)} and ${isAt(table.name, "_reach")}`;
     return sql`${name(`_marked_${index}`)} as (${marks.add(gone(table), from)})`;
   });
@@ -97,15 +103,24 @@ async function markDeleted(
   );
 }
 
+/** A row that several steps write counts once, where it has a key to be known by. */
 async function countWritten(
   { tx, rows, groupSet }: Claimed,
   { related, pending }: DatabaseStep,
+  marks: Marks,
   limit?: number,
 ): Promise<Record<string, number>> {
-  const { table } = groupSet.rule;
-  const due = related
+  const { table: own, steps } = groupSet.rule;
+  const [table, alias] = related ? [related.join.table, related.join.alias] : [own, own.name];
+  const where = related
     ? sql`join ${related.join.from} on ${related.join.on} where ${isToWrite(groupSet, related, rows)} ${atMost(limit)}`
     : sql`where ${pending}`;
-  const written = await countRows(tx, sql`(select from ${rowsOf(table, rows)} ${due}) as _due`);
-  return { [countOf("changed", related?.join.table ?? table)]: written };
+  const due = sql`(select ${name(alias)}.* from ${rowsOf(own, rows)} ${where}) as ${name(table.name)}`;
+  const writers = steps
+    .filter(isDatabaseStep)
+    .filter((step) => step.writes && (step.related?.join.table ?? own) === table);
+  if (writers.length < 2 || table.key.length === 0)
+    return { [countOf("changed", table)]: await countRows(tx, due) };
+  const [counted] = await tx.rows<{ added: number }>(marks.addCounting(written(table), sql`from ${due}`));
+  return { [countOf("changed", table)]: counted?.added ?? 0 };
 }

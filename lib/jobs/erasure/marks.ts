@@ -6,6 +6,7 @@ import { asText, cast, constant, list, name, text } from "../../postgres/sql.ts"
 import { findColumn } from "../../rule/binder.ts";
 import { hangsOn, retainsOf } from "../../rule/erasure/person.ts";
 import { keysInto } from "../../rule/family/graph.ts";
+import type { Link } from "../../rule/family/links.ts";
 import { areEqualities, columnsOn, sideOf } from "../../rule/pairs.ts";
 import { linksOf, type Pair, protections, type Rule } from "../../rule/rule.ts";
 import { valuesOf } from "../../saved/record-overwrites.ts";
@@ -27,6 +28,13 @@ export interface Mark {
 
 /** Rows that the erasure has deleted, and copies of rows that it would have. */
 export const gone = (table: Table): Mark => ({ name: GONE + fullName(table), table });
+
+/** Rows that the receipt has counted as changed. */
+export const written = (table: Table): Mark => ({ name: `counted in ${fullName(table)}`, table });
+
+/** The link refers to a column that only an inheritance child has, so that child's rows need marks of their own. */
+export const needsOwnMarks = ({ from, pairs }: Link): boolean =>
+  columnsOn("ours", pairs).some((wanted) => !from.columns.some((each) => each.name === wanted));
 
 /** The person's key, once their row was in neither its table nor a copy. A row that has the key after that is somebody else's. */
 export const vacant = (table: Table): Mark => ({ name: "vacant", table });

@@ -16,7 +16,7 @@ import { contactsOf } from "../../rule/family/lookalikes.ts";
 import type { Rule } from "../../rule/rule.ts";
 import { type Copies, readCopies } from "../../saved/copies.ts";
 import { mayRead } from "../../state/migrate.ts";
-import { followed, leftAmong, leftInCopies } from "./unerased.ts";
+import { followed, leftAmong, leftByInserts, leftInCopies } from "./unerased.ts";
 
 /* `plan --key --search`: where the person's values are, less where the erasure would take them away. No value is shown or stored. */
 
@@ -56,8 +56,9 @@ export async function searchPerson(
     );
   }
 
-  const [columns, unread]: [SearchReport["columns"], Set<string>] = [[], new Set()];
-  const sought = { rule, key, copies, links: followed(rule), needles: needlesFor(values) };
+  const sought = { rule, key, copies, links: followed({ rule, key, copies }), needles: needlesFor(values) };
+  const columns = await database.transaction((tx) => leftByInserts(tx, sought), ONLY_READS);
+  const unread = new Set<string>();
   for (const each of copies) {
     const searched = tables.find(({ oid }) => each.table && overlapsOid(each.table, oid));
     if (searched)

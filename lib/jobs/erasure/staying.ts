@@ -61,9 +61,14 @@ export function stayingOf(
   searches: Search[],
   everything: Copies[],
 ): Promise<Staying> {
-  const retained = retainedOf(tracing).flatMap(({ table, rule, words }) =>
-    everywhere(table, rule.condition, everything).map((from) => ({ table, from, reason: words })),
-  );
+  // A row that several retains cover counts under the first.
+  const retained = retainedOf(tracing).flatMap(({ table, rule, words }, index, each) => {
+    const earlier = each.slice(0, index).filter((other) => other.table === table);
+    const isCounted = any(earlier.map((other) => sql`(${other.rule.condition})`));
+    return everywhere(table, all([rule.condition, sql`(${isCounted}) is not true`]), everything).map(
+      (from) => ({ table, from, reason: words }),
+    );
+  });
   const trails = [...new Set([...trailsOf(tracing), ...searches.map(({ trail }) => trail)])].filter(
     ({ from }) => from,
   );

@@ -25,7 +25,7 @@ import {
   type Rule,
   stepsOn,
 } from "../../rule/rule.ts";
-import { gone, type Mark, type Marks } from "./marks.ts";
+import { gone, type Mark, type Marks, needsOwnMarks } from "./marks.ts";
 
 /* The policy's links, restated by the values of marked rows, so that they fit copies and rows whose parent is gone. */
 
@@ -159,19 +159,31 @@ function deleting(tracing: Tracing, step: DatabaseStep, link: Link): Trail[] {
     ...(causes.includes(0) ? [own.from] : []),
     ...(causes.some(Boolean) ? [gone(link.from)] : []),
   ];
-  return sources.flatMap((from): Trail[] => {
+  return sources.flatMap((source): Trail[] => {
+    const from = needsOwnMarks(link) ? gone(link.parent) : source;
+    const leading = [...own.trails, ...(from === source ? [] : [intoHeir(tracing, source, from)])];
     const condition = all([tracing.marks.refersTo(from, table, pairs), link.filter]);
     // No foreign key is trusted: it may be NOT VALID, or have been switched off.
     const orphans = { condition: all([condition, isOrphan(link.parent, table, pairs)]), pairs };
     if (deletes(link)) {
       const strays = { ...orphans, action: deletionBelow(step, link) };
       const loop = from.name === gone(table).name ? { pairs, filter: link.filter } : undefined;
-      return [...own.trails, { table, condition, from, loop, mark: gone(table), removes: true, strays }];
+      return [...leading, { table, condition, from, loop, mark: gone(table), removes: true, strays }];
     }
     // Another action has decided such a link from the person's own row.
-    if (!key || (restricts(link) && from === own.from)) return [];
-    return alongKey(tracing, from, table, key).map((trail) => ({ ...trail, strays: orphans }));
+    if (!key || (restricts(link) && source === own.from)) return [];
+    return [
+      ...leading.filter((trail) => !own.trails.includes(trail)),
+      ...alongKey(tracing, from, table, key).map((trail) => ({ ...trail, strays: orphans })),
+    ];
   });
+}
+
+/** Gives `mark` to those rows of an inheritance child that are marked `from` as rows of its parent. */
+function intoHeir({ marks }: Tracing, from: Mark, mark: Mark): Trail {
+  const pairs = from.table.key.map((part) => ({ theirs: part, ours: part }));
+  const condition = marks.refersTo(from, mark.table, pairs);
+  return { table: mark.table, condition, from, mark, marksTable: true, removes: false };
 }
 
 /** Without the person's row nothing tells whose a row is, so a table that may hold other people's rows is left out, and blocks. */

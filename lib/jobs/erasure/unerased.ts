@@ -3,11 +3,12 @@ import type { SetStep } from "../../actions/set/step.ts";
 import { isUnstamped, newValue, removing } from "../../actions/set/values.ts";
 import type { SearchReport } from "../../core/results.ts";
 import { namesIn } from "../../policy/values/fragment.ts";
-import { columnsNamed, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
+import { columnsNamed, displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { isAt, rowSetByKey } from "../../postgres/rows.ts";
 import type { Needles, Searched, Searching } from "../../postgres/search.ts";
 import {
+  ALWAYS,
   aliased,
   all,
   any,
@@ -35,7 +36,7 @@ import {
   stepsOn,
 } from "../../rule/rule.ts";
 import { type Copies, inWholeCopies } from "../../saved/copies.ts";
-import { everywhere } from "./staying.ts";
+import { countEach, everywhere } from "./staying.ts";
 
 /*
  * For the rows in which a search has found the person, works out what each column would hold after the erasure, and searches
@@ -43,14 +44,17 @@ import { everywhere } from "./staying.ts";
  */
 
 /** Whom a search is for. The rule is bound to their key. */
-export interface Sought {
+interface Person {
   rule: Rule;
   key: string;
+  /** All the saved rows that there are. */
+  copies: Copies[];
+}
+
+export interface Sought extends Person {
   needles: Needles;
   /** As `followed` gives them. */
   links: Link[];
-  /** All the saved rows that there are. */
-  copies: Copies[];
 }
 
 /** Some rows of a table, which is in scope under its name. */
@@ -67,16 +71,18 @@ interface Found {
 const databaseSteps = (rule: Rule): DatabaseStep[] => stepsOn(rule).filter(isDatabaseStep);
 
 /** The links along which the erasure changes rows. One no longer leads to the rows in which an earlier `set` has overwritten it. */
-export function followed(rule: Rule): Link[] {
+export function followed(person: Person): Link[] {
+  const { rule } = person;
   const links = linksOf({ steps: databaseSteps(rule) }).filter((link) => !restricts(link));
   return links.map((link) => {
     const theirs = columnsOn("theirs", link.pairs);
-    const isSameWay = ({ pairs }: Link): boolean =>
-      columnsOn("theirs", pairs).every((each) => theirs.includes(each));
     const cuts = links
       .filter(({ effect, stage, child }) => effect === "write" && stage < link.stage && child === link.child)
-      .filter((earlier) => isSameWay(earlier) && earlier.writes.some((each) => theirs.includes(each)))
-      .map(({ filter }) => sql`(${all([filter])}) is not true`);
+      .filter(({ writes }) => writes.some((each) => theirs.includes(each)))
+      .map(({ child, pairs, filter }) =>
+        all([hangsOn(child, pairs, sql`select * from ${personIn(person)}`), filter]),
+      )
+      .map((isOverwritten) => sql`(${isOverwritten}) is not true`);
     return cuts.length > 0 ? { ...link, filter: all([link.filter, ...cuts]) } : link;
   });
 }
@@ -106,7 +112,7 @@ const isDeleted = (sought: Sought, { table, isReached, isPurged = sql`false` }: 
   ]);
 
 /** The person's row, live or saved, as `_person`. */
-function personIn({ rule: { table }, key, copies }: Sought): SQL {
+function personIn({ rule: { table }, key, copies }: Person): SQL {
   const columns = list(table.columns.map((each) => name(each.name)));
   const places = everywhere(table, isAsked(table, [key]), copies);
   return sql`(${unionAll(places.map((from) => sql`select ${columns} from ${from}`))}) as _person`;
@@ -192,6 +198,38 @@ export async function leftAmong(
     sql`${column(table.name, "ctid")} in (select _tid from _reach where _oid = ${constant(oid, "oid")} and ${viaAny("_reach", [link?.number ?? 0])})`;
   const left = await countLeft(tx, sought, { table, from, columns, isReached }, []);
   return left.map(({ retained, ...rest }) => ({ table: shownAs, ...rest, ...(retained && { retained }) }));
+}
+
+/** The columns of other tables to which the erasure itself would write the person, as a `copy` does. */
+export async function leftByInserts(tx: Transaction, sought: Sought): Promise<SearchReport["columns"]> {
+  const { rule, key } = sought;
+  const { table } = rule;
+  const from = sql`${aliased(table)} where ${isAsked(table, [key])}`;
+  const own: Found = { table, from, columns: [], isReached: (link) => (link ? sql`false` : ALWAYS) };
+  const left: SearchReport["columns"] = [];
+  for (const [index, step] of rule.steps.entries()) {
+    if (!isDatabaseStep(step) || !step.inserts || !databaseSteps(rule).includes(step)) continue;
+    const earlier = { ...sought, rule: { ...rule, steps: rule.steps.slice(0, index) } };
+    const row = table.columns.map(
+      (each) => sql`${valueAfter(earlier, own, each.name, false)} as ${name(each.name)}`,
+    );
+    const { into, values } = step.inserts;
+    const counts = await countEach(
+      tx,
+      values.map(
+        ({ value }) =>
+          sql`(select tableoid, ${list(row)} from ${from}) as ${name(table.name)} where ${holds(sought, value)}`,
+      ),
+    );
+    left.push(
+      ...values.map(({ column }, place) => ({
+        table: displayName(into),
+        column: column.name,
+        rows: counts[place] ?? 0,
+      })),
+    );
+  }
+  return left.filter(({ rows }) => rows > 0);
 }
 
 const parentsBy = ({ number }: Link): SQL => name(`_parents_${number}`);
