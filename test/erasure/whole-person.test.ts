@@ -41,6 +41,38 @@ test.each([
   expect(await check({ config: parse(text), database: db.url })).toMatchObject({ ok: true });
 });
 
+test.each([
+  [
+    "a short name that is another table's",
+    `create table photos (id int primary key); create table deleted_photos (id int primary key, person_id int not null, photo_id int not null);
+     create table deleted_tags (id int primary key, person_id int not null, photo_id int not null);
+     insert into deleted_photos values (5, 1, 900), (6, 2, 5); insert into deleted_tags values (1, 2, 5)`,
+    "complete",
+  ],
+  [
+    "a short name in the table itself",
+    `create table deleted_photos (id int primary key, person_id int not null, photo_id int not null);
+     insert into deleted_photos values (5, 1, 900), (6, 2, 5)`,
+    "complete",
+  ],
+  [
+    "an owner's column that may be null",
+    `create table projects (id int primary key, person_id int); insert into projects values (10, 1);
+     create table project_members (id int primary key, project_id int, person_id int); insert into project_members values (1, 10, 2)`,
+    "incomplete",
+  ],
+])("a draft takes no other person's row for %s", async (_, schema, status) => {
+  const db = await scene(schema);
+  const othersRows = async () =>
+    Object.values(await db.snapshot())
+      .flat()
+      .filter((row) => /[(,]2[,)]/.test(row));
+  const before = await othersRows();
+  const { text } = await initErasure(databaseOn(db.sql), "people");
+  const { receipts } = await erase({ config: parse(text), database: db.url, keys: [1] });
+  expect([receipts[0].status, await othersRows()]).toEqual([status, before]);
+});
+
 test("a role of another type is no lookalike", async () => {
   const db = await scene("create table t (created_by text, sort_by int)");
   expect(await checked(db, erasing(["delete"]), "error")).toEqual([]);

@@ -111,7 +111,8 @@ function textOf(policy: string, erasing: Erasing, below: Lookalike[], zone?: Loc
   const isLink = (each: Lookalike): boolean => isOwned(each) && !overlaps(each.table, people);
 
   // As a belongsTo, a link also tells whose a row is, so that "with: all" stops at other people's.
-  const declared = having("fits").filter((each) => isLink(each) || typeColumnOf(each));
+  const goesByName = (each: Lookalike): boolean => isNamedAfter(people, each) && !isCleared(erasing, each);
+  const declared = having("fits").filter((each) => isLink(each) || typeColumnOf(each) || goesByName(each));
   // Text beside a numeric key, as in `flickr_user_id`, is more likely another system's id.
   const isOurs = (each: Lookalike): boolean => isNamedAfter(people, each) || typeColumnOf(each) !== undefined;
   const cast = having("casts").filter(isOurs);
@@ -186,7 +187,7 @@ function textOf(policy: string, erasing: Erasing, below: Lookalike[], zone?: Loc
       `table: ${flowScalar(displayName(people))}`,
       "onRequest: true",
       contacts.length > 0
-        ? `identifiers: [${contacts.join(", ")}]`
+        ? `identifiers: [${contacts.join(", ")}]   # DECIDE: add any other column that --search should look for`
         : "# identifiers: [email]   # the columns that --search looks for",
       "actions:",
       ...indented(2, actions),

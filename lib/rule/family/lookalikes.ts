@@ -60,6 +60,7 @@ export function singularOf({ name }: Table): string {
 
 /** Among tables that share a prefix, a link leaves it out: `billing_lines.invoice_id` leads to `billing_invoices`. */
 function shortIdNamesOf(people: Table, table?: Table): string[] {
+  if (table && overlaps(table, people)) return [];
   const words = snakeCase(people.name).split("_");
   return words.flatMap((_, count) =>
     count > 0 && (!table || snakeCase(table.name).startsWith(`${words.slice(0, count).join("_")}_`))
@@ -97,7 +98,7 @@ async function lookalikes(
   links: Reference[],
   identifiers?: string[],
 ): Promise<Reference[]> {
-  const patternsFor = patternsOf(people, links, identifiers);
+  const patternsFor = patternsOf(catalog, people, links, identifiers);
   const suspects = groupBy(
     [...(await applicationColumns(tx, catalog))].flatMap(([name, alike]) =>
       patternsFor(name).length > 0 ? alike : [],
@@ -168,6 +169,7 @@ export const contactsOf = ({ columns, indexes }: Table): string[] =>
 
 /** For a column's name: the ways in which it could join the table, the fullest first. A role counts only with the key's type. */
 function patternsOf(
+  catalog: Catalog,
   people: Table,
   links: Reference[],
   identifiers?: string[],
@@ -196,7 +198,8 @@ function patternsOf(
     ? [...identifiers.flatMap((each) => columnOf(people, each)?.name ?? []), ...contactsOf(people)]
     : [];
 
-  const shortNames = shortIdNamesOf(people);
+  // Where there is a table `photos`, `photo_id` means that, and not `deleted_photos`.
+  const shortNames = shortIdNamesOf(people).filter((each) => !idNamesIn(catalog).has(each));
 
   return (name, column, table) => {
     const [folded, words] = [fold(name), snakeCase(name).split("_")];
@@ -243,6 +246,15 @@ function pairsIn(table: Table, pattern: Pair[], suspect: string): Pair[] | undef
     return match ? [{ theirs: match.name, ours }] : [];
   });
   return pairs.length === pattern.length ? pairs : undefined;
+}
+
+const idNamesRead = new WeakMap<Catalog["names"], Set<string>>();
+
+/** Those of every table. */
+function idNamesIn({ names }: Catalog): Set<string> {
+  const known = idNamesRead.get(names) ?? new Set(names.flatMap(idNamesOf));
+  idNamesRead.set(names, known);
+  return known;
 }
 
 type ColumnsByName = Map<string, { oid: string; name: string }[]>;
