@@ -22,6 +22,11 @@ async function scene(schema, rest = {}) {
 
 test.each([
   ["a name that ends in the table's", "create table t (previous_person_id int)", /t.previous_person_id/],
+  [
+    "a polymorphic owner, whose rows have lookalikes of their own",
+    "create table apps (id int primary key, owner_id int, owner_type text); create table grants (app_id int)",
+    /apps.owner_id/,
+  ],
   ["an array of keys", "create table t (person_ids int[])", /without: id/],
   [
     "a role of the key's type",

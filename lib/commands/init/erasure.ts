@@ -82,7 +82,8 @@ async function lookalikesBelow(tx: Transaction, catalog: Catalog, erasing: Erasi
   const { people, graph, references } = erasing;
   const tables = new Set(
     references
-      .filter((each) => !isCleared(erasing, each) && (each.key || fitOf(erasing, each) !== "never"))
+      .filter((each) => !isCleared(erasing, each) || typeColumnOf(each))
+      .filter((each) => each.key || fitOf(erasing, each) !== "never")
       .map(({ table }) => table),
   );
   const found: Lookalike[] = [];
