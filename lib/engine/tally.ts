@@ -33,8 +33,8 @@ export interface Tally {
   busy: Set<string>;
   /** The guard's budgets that ran out. */
   held: Set<string>;
-  /** The guard has judged the job's one row as a whole, and does not hold it part-way. */
-  isRehearsed: boolean;
+  /** What the job's first rehearsal did to other tables. The guard does not hold its row part-way for that much. */
+  rehearsed?: Record<string, number>;
   failedRows: Map<string, RowFailure>;
   failedGroups: Map<string, GroupFailure>;
 
@@ -60,7 +60,6 @@ export const newTally = (rest: Slice, sizing = FIRST_SIZING): Tally => ({
   streak: 0,
   busy: new Set(),
   held: new Set(),
-  isRehearsed: false,
   failedRows: new Map(),
   failedGroups: new Map(),
 
@@ -97,7 +96,7 @@ export function addOutcome(tally: Tally, outcome: Outcome): void {
   // Busy rows beyond these are found again as leftovers.
   for (const { key } of outcome.busy ?? []) if (tally.busy.size < ROWS_PER_SEARCH) tally.busy.add(key);
   for (const budget of outcome.held ?? []) tally.held.add(budget);
-  tally.isRehearsed ||= outcome.isRehearsed === true;
+  tally.rehearsed ??= outcome.rehearsed;
   for (const failure of outcome.failedRows ?? []) tally.failedRows.set(failure.row.key, failure);
   for (const failure of outcome.failedGroups ?? [])
     tally.failedGroups.set(groupId(failure.group.values), failure);

@@ -70,8 +70,8 @@ export interface Outcome {
   /** The error of a row that failed alone. */
   alone?: RetentionError;
   held?: string[];
-  /** The whole of the job's one row has been tried and taken back, and the guard has let it pass. */
-  isRehearsed?: boolean;
+  /** The whole of the job's one row has been tried and taken back. These are the other tables' rows that it changed. */
+  rehearsed?: Record<string, number>;
 
   stop?: JobStatus;
 }

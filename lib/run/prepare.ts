@@ -129,9 +129,7 @@ export async function prepare(
     const rule = await ruleOf({ ...engine, database }, run, policy);
     // An approval is of the policy as it was shown.
     const isApproval = mode === "approved" && isSamePolicy(part.fingerprint, file, policy);
-    const approved = isApproval
-      ? await autocommit(database, (tx) => budgetsToApprove(tx, id, part.details.approved))
-      : [];
+    const approved = isApproval ? await autocommit(database, (tx) => budgetsToApprove(tx, id, part)) : [];
     const count = await countRule(
       { ...engine, database },
       run,

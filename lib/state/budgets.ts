@@ -4,7 +4,7 @@ import type { Transaction } from "../postgres/client/database.ts";
 import type { GroupValues } from "../postgres/rows.ts";
 import { texts } from "../postgres/sql.ts";
 import { groupId } from "../rule/groups.ts";
-import { isOf } from "./runs.ts";
+import { isOf, type RunPolicy } from "./runs.ts";
 import type { Budget } from "./schema.ts";
 import { budgets, runPolicies } from "./schema.ts";
 import type { RunPolicyId, Store } from "./types.ts";
@@ -94,12 +94,25 @@ export function heldBudgets(tx: Store, id: RunPolicyId): Promise<Budget[]> {
     .orderBy(budgets.group);
 }
 
-/** Those that an approval releases: the held ones, and what is left of those that `earlier` approvals released. */
-export function budgetsToApprove(tx: Store, id: RunPolicyId, earlier: string[] = []): Promise<Budget[]> {
-  return tx
+/** Those that an approval releases: the held ones, and what is left of those that earlier approvals released. */
+export async function budgetsToApprove(
+  tx: Store,
+  id: RunPolicyId,
+  { details, rows }: RunPolicy,
+): Promise<Budget[]> {
+  const found = await tx
     .select()
     .from(budgets)
-    .where(and(isOf(budgets, id), sql`(${budgets.held} or ${budgets.group} = any(${texts(earlier)}))`));
+    .where(
+      and(
+        isOf(budgets, id),
+        sql`(${budgets.held} or ${budgets.group} = any(${texts(details.approved ?? [])}))`,
+      ),
+    );
+  // Rows that were picked for calls, and have not gone, will be drawn again.
+  return found.map((each) =>
+    each.held || !each.group.startsWith("[") ? each : { ...each, spent: Math.min(each.spent, rows) },
+  );
 }
 
 /** For a budget that ran out: what matches now is the size that an operator is shown, and approves. */

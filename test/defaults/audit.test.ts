@@ -100,6 +100,17 @@ test("a family that has begun to go is finished, though another batch has used u
   expect(await db.column("select max(spent)::int from retention.budgets")).toEqual([1_500]);
 });
 
+test("the guard judges what a family's parts delete beyond its rehearsal", async () => {
+  // When the whole family goes at once, this trigger finds no parent and deletes nothing.
+  const db = await project(`${children(40)} create table tags (note int);
+    insert into tags select 1 + n % 40 from generate_series(1, 4000) n; analyze;
+    ${trigger("after delete", "notes", "delete from tags using lists where lists.id = old.list and note = old.id; return null;")}`);
+  const gradual = expiring("lists", { actions: [{ delete: { gradually: true } }], pace: { batchSize: 5 } });
+
+  expect((await db.runFile({ p: gradual })).p.holds).toMatchObject([{ table: "tags" }]);
+  expect(await db.count("tags")).toBe(2_000);
+});
+
 test("an approval stands when the run is then held for another table", async () => {
   const db = await project(`${swept(1_500)} insert into notes select generate_series(2, 1500), 1; analyze`);
   const { runId, p: first } = await db.runFile({ p });

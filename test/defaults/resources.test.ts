@@ -56,6 +56,18 @@ test("what a trigger deletes is drawn from the guard's budget before any call is
   expect([await db.count("tags"), db.bucket.keys().length]).toEqual([0, 4]);
 });
 
+test("an approval of rows that were picked for calls stands through a later hold", async () => {
+  const db = await withTags("true");
+  const file = { p: { ...p, guard: { maxRows: 1 } } };
+  const { runId } = await db.runFile(file);
+  const approved = async () => (await approve(db.options(file, { runId }))).policies[0];
+
+  expect([await approved(), await approved()]).toMatchObject([
+    { holds: [{ table: "tags" }] },
+    { status: "done", rows: 2 },
+  ]);
+});
+
 test("batches that make calls share one budget for what triggers delete", async () => {
   const db = await withTags("id % 2 = old.id % 2");
   const report = await db.runFile({ p: { ...p, pace: { batchSize: 1 } } });

@@ -151,33 +151,49 @@ export async function leaveForNextRun({ engine, id }: Turn, warning: string): Pr
   return { stop: "stopped" };
 }
 
-/** For a batch that is about to do what cannot be rolled back: throws now whatever would keep it from committing. */
+/**
+ * For a batch that is about to do what cannot be rolled back: throws now whatever would keep it from committing.
+ * Returns its counts of the other tables' rows.
+ */
 export async function auditAhead(
   tx: Transaction,
-  { engine, id, tally }: Turn,
+  turn: Turn,
   intent?: Intent,
-): Promise<void> {
-  if (!intent) return;
-  const [touched, others] = await Promise.all([audit(tx, engine.file, intent), readOtherTables(tx, id)]);
-  if (!tally.isRehearsed) throwIfOverdrawn(drawOnTables(others, touched));
+): Promise<Record<string, number>> {
+  if (!intent) return {};
+  const [touched, others] = await Promise.all([
+    audit(tx, turn.engine.file, intent),
+    readOtherTables(tx, turn.id),
+  ]);
+  const counts = addCounts(...touched.map(countsOfTable));
+  throwIfOverdrawn(unrehearsed(turn, drawOnTables(others, touched), counts));
+  return counts;
 }
 
-/** Does the database steps and takes them back, to learn whether the rows can be finished. */
-export const rehearse = (turn: Turn, claimed: Claim): Promise<void> =>
+/** Does the database steps and takes them back, to learn whether the rows can be finished, and what other tables lose by that. */
+export const rehearse = (turn: Turn, claimed: Claim): Promise<Record<string, number>> =>
   claimed.tx.savepoint(async (trial) => {
     // Nothing is kept, but the rows are counted as for a record.
     const nowhere: Undo = async () => [];
-    await auditAhead(trial, turn, (await claimed.act({ archive: nowhere }, trial)).intent);
+    const counts = await auditAhead(trial, turn, (await claimed.act({ archive: nowhere }, trial)).intent);
     await trial.rollback();
+    return counts;
   });
+
+/** The guard has let the job's rehearsal pass, so it judges only the tables that now lose more than they did then. */
+const unrehearsed = ({ tally }: Turn, drawn: Budget[], counts: Record<string, number>): Budget[] =>
+  drawn.filter(
+    ({ group }) => (tally.counts[group] ?? 0) + (counts[group] ?? 0) > (tally.rehearsed?.[group] ?? 0),
+  );
 
 /** One round trip. What the audit finds in other tables is written with the commit. */
 async function record(
   tx: Transaction,
-  { engine, run, id, jobId, rule, pace, isPrepaid, tally }: Turn,
+  turn: Turn,
   { rows: byGroup = new Map(), booked, intent, resources, removed = 0, counts = {}, hasCalled }: Effect,
   durationMs: number,
 ): Promise<Verdict> {
+  const { engine, run, id, jobId, rule, pace, isPrepaid } = turn;
   const changed = [...byGroup].filter(([, count]) => count > 0);
   const rows = sum(changed.map(([, count]) => count));
   if (!intent && rows === 0 && !booked && !resources && !Object.values(counts).some(Boolean))
@@ -201,15 +217,15 @@ async function record(
     readOtherTables(tx, id),
   ]);
   const drawn = drawOnTables(otherTables, touched);
-  // Calls and earlier parts cannot be taken back. Such work was judged before it began, and what it overdraws holds the next.
-  throwIfOverdrawn([...over, ...(hasCalled || tally.isRehearsed ? [] : drawn)]);
+  const others = addCounts(...touched.map(countsOfTable));
+  // A call cannot be taken back. Such a batch was judged before its calls, and what it overdraws holds the next.
+  throwIfOverdrawn([...over, ...(hasCalled ? [] : unrehearsed(turn, drawn, others))]);
   if (draws && !isPrepaid && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
   const own = rule.above ? undefined : intent;
   addToHistory(tx, id.policy, [
     { table: subjectOfRule(rule), deleted: removed + (own?.deleted ?? 0), changed: own?.updated ?? 0 },
     ...touched.map(({ table, deleted, updated }) => ({ table: fullName(table), deleted, changed: updated })),
   ]);
-  const others = addCounts(...touched.map(countsOfTable));
   if (Object.keys(others).length > 0) tx.later(addingCounts(id, others));
   if (drawn.length > 0) tx.later(storingSpent(id, drawn));
   return { rows, batch: totals.batches, counts: addCounts(counts, others) };

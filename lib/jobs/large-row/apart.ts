@@ -123,8 +123,8 @@ async function tryWhole(turn: Turn, groupSet: GroupSet, input: Apart): Promise<O
   try {
     return await commitBatch({ ...turn, timeoutMs: REHEARSAL_MS }, async (tx) => {
       const { claimed, busy } = await claim(tx, groupSet, [input.row]);
-      await rehearse(turn, claimed);
-      return claimed.size > 0 ? { next, isRehearsed: true } : { busy };
+      const rehearsed = await rehearse(turn, claimed);
+      return claimed.size > 0 ? { next, rehearsed } : { busy };
     });
   } catch (error) {
     const trouble = troubleOf(error);

@@ -126,12 +126,12 @@ function list(turn: Turn, groupSet: GroupSet, input: Paging, row: Candidate): Pr
     async (tx) => {
       const { claimed, busy } = await claim(tx, stagesOf(groupSet).after, [row]);
       if (claimed.size === 0) return { busy };
-      await rehearse(turn, claimed);
+      const rehearsed = await rehearse(turn, claimed);
       for (const step of groupSet.steps.filter(callsAtOnce))
         await addDue(tx, place.id, nameOf(step, row), referencesQuery(step, claimed.rows));
       return {
         size: 1,
-        isRehearsed: !turn.part,
+        rehearsed: turn.part ? undefined : rehearsed,
         next: [
           task(takePage, { ...input, mayList: false, place: { ...place, listings: place.listings + 1 } }),
         ],
