@@ -222,3 +222,26 @@ test("an overwritten value waits for its own row, which a later run has deleted,
   expect([(await back(deleted)).ok, (await back(blanked)).ok]).toEqual([true, true]);
   expect(await phones()).toEqual(["555", "555"]);
 });
+
+test("each column of a key compares in its own collation", async () => {
+  const db =
+    await setup(`create collation loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+    create table users (code text collate "C", name text collate loose, at timestamptz, primary key (code, name));
+    insert into users values ('a', 'Bob', '2001-01-01'), ('A', 'Bob', '2001-01-01');
+    ${items(1, 0, "code text default 'a', name text collate loose default 'BOB', foreign key (code, name) references users")}`);
+  const { runId } = await db.run(undoable());
+  await db.run(undoable({ table: "users" }));
+  expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
+  expect([await db.column("select code from users"), await db.count("items")]).toEqual([["a"], 1]);
+});
+
+test("an overwritten value does not wait for an inheritance child's row of the same key", async () => {
+  const db = await setup(
+    `${items(1, 0, "phone text default '555'")} create table old_items (primary key (id)) inherits (items)`,
+  );
+  const { runId } = await db.run(undoable({ actions: [{ set: { phone: null } }] }));
+  await db.sql`insert into old_items values (1, '2001-01-01')`;
+  expect((await db.run(undoable({ table: "old_items" }))).rows).toBe(1);
+  expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
+  expect(await db.column("select phone from items")).toEqual(["555"]);
+});

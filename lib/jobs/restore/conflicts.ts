@@ -4,7 +4,7 @@ import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { asFailure } from "../../core/errors.ts";
 import { groupBy } from "../../core/lists.ts";
-import { displayName, overlaps } from "../../postgres/catalog/catalog.ts";
+import { displayName, isUniqueThroughout, overlaps } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { all, any, column, integer, only, text, texts, unionAll } from "../../postgres/sql.ts";
 import { matching, pairsOf } from "../../rule/pairs.ts";
@@ -87,8 +87,11 @@ function deletedAgain(
   { reversal, records }: { reversal: Reversal; records: Entry[] },
 ): SQL[] {
   const { table } = update;
-  const hasKey = ({ columns }: Reversal): boolean =>
-    table.key.length > 0 && table.key.every((name) => columns.some((each) => each.name === name));
+  // An inheritance child may repeat a key, which then says nothing.
+  const hasKey = ({ table: its, columns }: Reversal): boolean =>
+    table.key.length > 0 &&
+    isUniqueThroughout(its, table.key) &&
+    table.key.every((name) => columns.some((each) => each.name === name));
   if (!overlaps(table, reversal.table) || !hasKey(update) || !hasKey(reversal)) return [];
   const link = { parent: table, childColumns: table.key, parentColumns: table.key };
   return [referring([update, rows], [reversal, rowsOf(records)], link)];

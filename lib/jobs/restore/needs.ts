@@ -5,13 +5,13 @@ import { sql } from "drizzle-orm";
 import { groupBy } from "../../core/lists.ts";
 import { columnsNamed } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { aliased, all, any, cast, column, integer } from "../../postgres/sql.ts";
+import { aliased, all, any, cast, column, name } from "../../postgres/sql.ts";
 import { isAnyOf } from "../../saved/records.ts";
 import { hasRoot, savedWhere } from "../../saved/restorable.ts";
 import type { RunPolicyId } from "../../state/types.ts";
 import { layoutsAmong, unlessFaulty } from "./conflicts.ts";
 import type { Entry, Saved } from "./reversal.ts";
-import { linksBetween, referring } from "./reversal.ts";
+import { linkColumns, linksBetween, referring } from "./reversal.ts";
 
 /** Some of what one policy saved in one run. */
 export interface Wanted extends RunPolicyId {
@@ -103,15 +103,15 @@ const parents: Finder = (entries, wanted) => {
       linksBetween(child.reversal, parent.reversal).flatMap((link) => {
         if (!rows) return [];
         const values = columnsNamed(link.parent, link.parentColumns).map(
-          (each, index) =>
-            sql`${column("_live", each.name)} = ${cast(sql`_link[${integer(index + 1)}]`, each.type)}`,
+          (each, index) => sql`${column("_live", each.name)} = ${cast(name(`_link_${index}`), each.type)}`,
         );
+        const key = sql.raw(linkColumns(link));
         return sql`select distinct _to_record as record, _to_root as root from (
-          select distinct on (_link, _record) _to_record, _to_root
+          select distinct on (${key}, _record) _to_record, _to_root
           from (${referring([child.reversal, rows], [parent.reversal, savedWhere(idsOf(parent.records))], link)}) as _pairs,
             lateral (select ${batchOf(sql`_to_record`)} - ${batchOf(sql`_record`)}) as _apart (_later)
           where _later >= 0 or not exists (select from ${aliased(link.parent, "_live")} where ${all(values)})
-          order by _link, _record, _later < 0, abs(_later)) as _nearest`;
+          order by ${key}, _record, _later < 0, abs(_later)) as _nearest`;
       }),
     );
   });

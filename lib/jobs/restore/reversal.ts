@@ -90,7 +90,11 @@ export function asTableRows(reversal: Reversal, saved: Saved): SQL {
     from ${saved} as _saved) as ${name(reversal.table.name)}`;
 }
 
-/** A query for `(_record, _position, _root, _link)`, where `_link` is the values of these columns as one text. */
+/** The columns in which `referring` gives a link's values, as text. */
+export const linkColumns = ({ parentColumns }: ParentLink): string =>
+  parentColumns.map((_, index) => `_link_${index}`).join(", ");
+
+/** A query for `(_record, _position, _root)` and the `linkColumns`, which compare as the parent's own do. */
 function linkValues(
   reversal: Reversal,
   saved: Saved,
@@ -99,12 +103,12 @@ function linkValues(
   where?: string,
 ): SQL {
   const referred = columnsNamed(link.parent, link.parentColumns);
-  const values = columnsNamed(reversal.table, names).map((each, index) =>
-    inOneSpelling(column(reversal.table.name, each.name), each, referred[index]),
+  const values = columnsNamed(reversal.table, names).map(
+    (each, index) =>
+      sql`${inOneSpelling(column(reversal.table.name, each.name), each, referred[index])} collate ${sql.raw(referred[index]?.collation ?? '"C"')}`,
   );
-  const collation = referred.find((each) => each.collation)?.collation ?? '"C"';
   return sql`select _saved_record as _record, _saved_position as _position, _saved_root as _root,
-      array[${list(values.map((value) => sql`${value} collate ${sql.raw(collation)}`))}] as _link
+      ${list(values.map((value, index) => sql`${value} as ${name(`_link_${index}`)}`))}
     from ${asTableRows(reversal, saved)}
     where ${all([...values.map((value) => sql`${value} is not null`), where ? fragment(where) : undefined])}`;
 }
@@ -131,8 +135,8 @@ export function referring(
   [parent, parents]: [Reversal, Saved],
   link: ParentLink,
 ): SQL {
-  const theirs = sql`select _record as _to_record, _position as _to_position, _root as _to_root, _link
+  const theirs = sql`select _record as _to_record, _position as _to_position, _root as _to_root, ${sql.raw(linkColumns(link))}
     from (${linkValues(parent, parents, link, link.parentColumns)}) as _parents`;
-  return sql`select * from ${paired(linkValues(child, children, link, link.childColumns, link.where), theirs, "_link")} as _pairs
+  return sql`select * from ${paired(linkValues(child, children, link, link.childColumns, link.where), theirs, linkColumns(link))} as _pairs
     where _record is not null and _to_record is not null`;
 }
