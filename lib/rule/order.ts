@@ -1,5 +1,5 @@
 import { hasSubquery, namesIn, sqlIn } from "../policy/values/fragment.ts";
-import { displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
+import { columnsNamed, displayName, overlaps, type Table } from "../postgres/catalog/catalog.ts";
 import { BindError, type Binder, bindAction } from "./binder.ts";
 import { deletes, isLoose, type Link, numbersOf, towards } from "./family/links.ts";
 import { gradualLinks } from "./family/parts.ts";
@@ -138,25 +138,46 @@ const detaches = (step: Step, steps: Step[]): boolean =>
     steps.filter(isOutsideStep).flatMap(({ below }) => below?.links ?? []),
   );
 
+/** A `set` must not overwrite what a later `set` finds its related rows by, or those would keep their values. */
+function refuseHiding(step: Step, { related, writes = {} }: DatabaseStep): void {
+  if (!related || !isDatabaseStep(step)) return;
+  const { join } = related;
+  const writtenOf = (table: Table, read: string[]): string[] =>
+    columnsNamed(table, read)
+      .flatMap((each) => (each.generated ? namesIn(each.default ?? "") : [each.name]))
+      .filter((name) => writesTo(step, table, [name]));
+  const own = step.related?.join;
+  // The rows that it hides have then got a value for each of the later set's columns.
+  const standsIn = own && Object.keys(writes).every((name) => writesTo(step, join.table, [name]));
+  const isOnSameRows =
+    own && String(columnsOn("theirs", own.pairs)) === String(columnsOn("theirs", join.pairs));
+  const [hiding] = withStops(join).flatMap((each) => {
+    const { own: from, table, pairs, filterNames, ownFilter } = each.through?.last ?? each;
+    const filtered = each !== join || isOnSameRows ? filterNames : [];
+    return [
+      ...writtenOf(from, [...columnsOn("ours", pairs), ...(ownFilter ? filterNames : [])]),
+      ...(each === join && standsIn ? [] : writtenOf(table, [...columnsOn("theirs", pairs), ...filtered])),
+    ];
+  });
+  if (hiding === undefined) return;
+  throw new BindError(
+    `this sets "${hiding}", by which a later set finds its rows of "${displayName(join.table)}". Set "${hiding}" after that action.`,
+  );
+}
+
 /** Orders in which a later action would miss its rows, or a resource would be orphaned, or one of a surviving row deleted. */
 function checkOrder(step: Step, later: Step[]): void {
-  for (const link of linksOf({ steps: later })) {
-    const child = displayName(link.child);
-    const [moved] = [
+  for (const each of later.filter(isDatabaseStep)) refuseHiding(step, each);
+  for (const link of linksOf({ steps: later }).filter((each) => isLoose(each) && !cuts(step, [each]))) {
+    const written = [
       ...link.filterNames.filter((name) => writesTo(step, link.child, [name])),
       ...[...columnsOn("ours", link.pairs), ...(link.parentFilter ? link.filterNames : [])].filter((name) =>
         writesTo(step, link.parent, [name]),
       ),
     ];
-    if (moved && isLoose(link) && !cuts(step, [link])) {
+    if (written.length > 0) {
       throw new BindError(
-        `this sets "${moved}", by which a later delete finds its rows of "${child}". Do it in an earlier policy.`,
-      );
-    }
-    const lost = moved ?? columnsOn("theirs", link.pairs).find((name) => writesTo(step, link.child, [name]));
-    if (lost && link.effect === "write" && !link.writes.every((name) => writesTo(step, link.child, [name]))) {
-      throw new BindError(
-        `this sets "${lost}", by which a later set finds its rows of "${child}". Set "${lost}" after that action.`,
+        `this sets "${written[0]}", by which a later delete finds its rows of "${displayName(link.child)}". Do it in an earlier policy.`,
       );
     }
   }

@@ -325,7 +325,9 @@ test("beside writers that place holds, no person whose hold was acknowledged is 
 });
 
 describe("a set that hides rows from a later set is refused", () => {
-  const ORDERS = `create table orders (id int primary key, p int references people, address text, mail text, state text);
+  const ORDERS = `create table orders (id int primary key, p int references people, address text, mail text, state text,
+      is_open bool generated always as (state = 'open') stored);
+    create table lines (id int primary key, o int references orders, gift text); alter table people add inviter text;
     insert into orders values (1, 1, '1 Main St', 'Zoë@example.com', 'open')`;
   const onOrders = (set, more = {}) => ({ set, related: "orders", ...more });
   const [unlink, blank] = [onOrders({ p: null }), onOrders({ address: null })];
@@ -334,7 +336,17 @@ describe("a set that hides rows from a later set is refused", () => {
     ["p", [unlink, blank, "delete"]],
     ["state", [onOrders({ state: "closed" }), { ...blank, where: "state = 'open'" }, unlink, "delete"]],
     ["email", [unlink, { set: { email: null } }, { ...blank, join: { mail: "email" } }]],
-  ])("by %s", async (column, actions) => {
+    ["state", [onOrders({ state: "closed" }), { ...blank, where: "is_open" }, unlink, "delete"]],
+    ["p", [unlink, { set: { gift: null }, related: "lines", through: "orders" }, "delete"]],
+    [
+      "email",
+      [
+        unlink,
+        { set: { email: null, inviter: null } },
+        { set: { inviter: null }, related: "people", join: { inviter: "email" } },
+      ],
+    ],
+  ])("by %s, in case %#", async (column, actions) => {
     const db = await scene(ORDERS);
     await expect(db.erase(erasing(actions))).rejects.toThrow(`this sets "${column}", by which a later set`);
     expect(await db.column("select address from orders")).toEqual(["1 Main St"]);
@@ -348,6 +360,26 @@ describe("a set that hides rows from a later set is refused", () => {
     });
     expect(await db.sql`select p, address from orders`).toEqual([{ p: null, address: null }]);
   });
+});
+
+test("each side of a message can be detached while the other remains", async () => {
+  const db =
+    await scene(`create table m (id int primary key, a int references people, b int references people);
+    insert into m values (1, 1, 2), (2, 2, 1)`);
+  const detach = (side, other) => ({
+    set: { [side]: null },
+    related: "m",
+    join: { [side]: "id" },
+    where: `${other} is not null`,
+  });
+  expect((await db.erase(erasing([detach("a", "b"), detach("b", "a"), "delete"]))).status).toBe("complete");
+  expect(await db.count("m where coalesce(a, b) = 2 and (a is null or b is null)")).toBe(2);
+});
+
+test("a row counts once where the first of two sets blanks its identifier", async () => {
+  const db = await scene("");
+  const receipt = await db.erase(erasing([{ set: { email: null } }, BLANK], { identifiers: ["email"] }));
+  expect(receipt.tables).toMatchObject([{ changed: 1 }]);
 });
 
 test("a row that two retains cover counts once", async () => {
@@ -377,9 +409,9 @@ describe.each(["cascade", "set null"])(
         ["delete"],
       ],
       [
-        "further down",
+        "further down, where another person's row repeats a key",
         `create table docs (id int primary key, p int references people); create table bills (badge int unique) inherits (docs);
-       insert into bills values (1, 1, 7), (2, 2, 8); ${cards("bills")}`,
+       insert into docs values (2, 1); insert into bills values (1, 1, 7), (2, 2, 8); ${cards("bills")}`,
         1,
         [{ delete: {}, related: "docs" }, "delete"],
       ],
@@ -411,6 +443,16 @@ describe("the search lists what the erasure then leaves", () => {
        insert into notes values (1, 1, 'Zoë@example.com')`,
       [{ set: { p: null, post: null }, related: "notes", join: { p: "id" } }, "delete"],
       ["notes"],
+    ],
+    [
+      "a copy of what it has moved, beside a value from a sequence",
+      "create table gone (n serial, mail text); alter table people add erased_at timestamptz",
+      [
+        { set: { name: { sql: "'deleted-' || email" }, erased_at: "now()" } },
+        { copy: { into: "gone", columns: { n: "nextval('gone_n_seq')", mail: "name" } } },
+        "delete",
+      ],
+      ["gone"],
     ],
     ["its own copy", "create table gone (mail text)", [copy, "delete"], ["gone"]],
     [

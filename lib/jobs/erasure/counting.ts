@@ -2,6 +2,7 @@ import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { SetStep } from "../../actions/set/step.ts";
 import { addCounts } from "../../core/lists.ts";
+import { isUniqueThroughout } from "../../postgres/catalog/catalog.ts";
 import type { RowSet } from "../../postgres/rows.ts";
 import { countRows, isAt, rowsOf } from "../../postgres/rows.ts";
 import { aliased, atMost, list, name } from "../../postgres/sql.ts";
@@ -119,7 +120,7 @@ async function countWritten(
   const writers = steps
     .filter(isDatabaseStep)
     .filter((step) => step.writes && (step.related?.join.table ?? own) === table);
-  if (writers.length < 2 || table.key.length === 0)
+  if (writers.length < 2 || table.key.length === 0 || !isUniqueThroughout(table, table.key))
     return { [countOf("changed", table)]: await countRows(tx, due) };
   const [counted] = await tx.rows<{ added: number }>(marks.addCounting(written(table), sql`from ${due}`));
   return { [countOf("changed", table)]: counted?.added ?? 0 };

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Column, Table } from "../../postgres/catalog/catalog.ts";
-import { fullName } from "../../postgres/catalog/catalog.ts";
+import { columnsNamed, fullName } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { asText, cast, constant, list, name, text } from "../../postgres/sql.ts";
 import { findColumn } from "../../rule/binder.ts";
@@ -24,13 +24,19 @@ const GONE = "gone from ";
 export interface Mark {
   name: string;
   table: Table;
+  /** What it keeps of each row. Default: as `columnsOf` says. */
+  columns?: Column[];
 }
 
 /** Rows that the erasure has deleted, and copies of rows that it would have. */
 export const gone = (table: Table): Mark => ({ name: GONE + fullName(table), table });
 
 /** Rows that the receipt has counted as changed. */
-export const written = (table: Table): Mark => ({ name: `counted in ${fullName(table)}`, table });
+export const written = (table: Table): Mark => ({
+  name: `counted in ${fullName(table)}`,
+  table,
+  columns: columnsNamed(table, table.key),
+});
 
 /** The link refers to a column that only an inheritance child has, so that child's rows need marks of their own. */
 export const needsOwnMarks = ({ from, pairs }: Link): boolean =>
@@ -100,8 +106,7 @@ export function marksOf(requestId: string, rule: Rule): Marks {
       in (select ${list(pairs.map(({ ours, oursAs }) => sideOf("_marked", ours, oursAs)))} from (${rowsOf(mark)}) as _marked)`;
   }
 
-  function keysIn({ table }: Mark, from: SQL): SQL {
-    const columns = columnsOf(table);
+  function keysIn({ table, columns = columnsOf(table) }: Mark, from: SQL): SQL {
     const keys =
       columns.length > 0 ? valuesOf(columns, (each) => asText(table.name, each)) : sql`'{}'::jsonb`;
     return sql`select ${keys} as _keys ${from}`;

@@ -13,7 +13,7 @@ import {
 } from "../../postgres/catalog/catalog.ts";
 import { ALWAYS, aliased, all, fragment } from "../../postgres/sql.ts";
 import { isAsked, retainedWith, retainsOf } from "../../rule/erasure/person.ts";
-import { type Graph, keysInto } from "../../rule/family/graph.ts";
+import { type Graph, keysInto, projected } from "../../rule/family/graph.ts";
 import { below, deletes, type Link, restricts } from "../../rule/family/links.ts";
 import { columnsOn, matching, pairsOf } from "../../rule/pairs.ts";
 
@@ -71,6 +71,7 @@ export function trailsOf(tracing: Tracing): Trail[] {
   const steps = stepsOn(rule).filter(isDatabaseStep);
   return [
     { ...ownRows(tracing, person(rule)), removes: true },
+    ...steps.flatMap((step) => heirsBelow(step, 0)).map((heir) => ownRows(tracing, gone(heir))),
     ...retainsOf(rule).flatMap(({ join, index }) => retaining(tracing, join, index).trails),
     ...steps.flatMap((step) =>
       step.related
@@ -83,8 +84,8 @@ export function trailsOf(tracing: Tracing): Trail[] {
 }
 
 const ownRows = ({ rule: { table }, key }: Tracing, mark: Mark, filter?: SQL): Trail => ({
-  table,
-  condition: all([isAsked(table, [key]), filter]),
+  table: mark.table,
+  condition: all([isAsked({ ...table, name: mark.table.name }, [key]), filter]),
   mark,
   marksTable: true,
   removes: false,
@@ -161,29 +162,30 @@ function deleting(tracing: Tracing, step: DatabaseStep, link: Link): Trail[] {
   ];
   return sources.flatMap((source): Trail[] => {
     const from = needsOwnMarks(link) ? gone(link.parent) : source;
-    const leading = [...own.trails, ...(from === source ? [] : [intoHeir(tracing, source, from)])];
     const condition = all([tracing.marks.refersTo(from, table, pairs), link.filter]);
     // No foreign key is trusted: it may be NOT VALID, or have been switched off.
     const orphans = { condition: all([condition, isOrphan(link.parent, table, pairs)]), pairs };
     if (deletes(link)) {
       const strays = { ...orphans, action: deletionBelow(step, link) };
       const loop = from.name === gone(table).name ? { pairs, filter: link.filter } : undefined;
-      return [...leading, { table, condition, from, loop, mark: gone(table), removes: true, strays }];
+      const heirs = heirsBelow(step, link.number).map((heir): Trail => {
+        const filter = link.filter && projected(link.filter, table, heir.name);
+        const isReached = all([tracing.marks.refersTo(from, heir, pairs), filter]);
+        return { table: heir, condition: isReached, from, mark: gone(heir), removes: false };
+      });
+      const trail = { table, condition, from, loop, mark: gone(table), removes: true, strays };
+      return [...own.trails, ...heirs, trail];
     }
     // Another action has decided such a link from the person's own row.
     if (!key || (restricts(link) && source === own.from)) return [];
-    return [
-      ...leading.filter((trail) => !own.trails.includes(trail)),
-      ...alongKey(tracing, from, table, key).map((trail) => ({ ...trail, strays: orphans })),
-    ];
+    return alongKey(tracing, from, table, key).map((trail) => ({ ...trail, strays: orphans }));
   });
 }
 
-/** Gives `mark` to those rows of an inheritance child that are marked `from` as rows of its parent. */
-function intoHeir({ marks }: Tracing, from: Mark, mark: Mark): Trail {
-  const pairs = from.table.key.map((part) => ({ theirs: part, ours: part }));
-  const condition = marks.refersTo(from, mark.table, pairs);
-  return { table: mark.table, condition, from, mark, marksTable: true, removes: false };
+/** The inheritance children that need marks of their own, among the rows that the link of this number leads to. */
+function heirsBelow({ family }: DatabaseStep, number: number): Table[] {
+  const links = (family?.links ?? []).filter((link) => link.causes.includes(number) && needsOwnMarks(link));
+  return [...new Set(links.map(({ parent }) => parent))];
 }
 
 /** Without the person's row nothing tells whose a row is, so a table that may hold other people's rows is left out, and blocks. */

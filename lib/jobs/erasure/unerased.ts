@@ -1,11 +1,12 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { SetStep } from "../../actions/set/step.ts";
 import { isUnstamped, newValue, removing } from "../../actions/set/values.ts";
+import { asFailure } from "../../core/errors.ts";
 import type { SearchReport } from "../../core/results.ts";
 import { namesIn } from "../../policy/values/fragment.ts";
 import { columnsNamed, displayName, overlaps, type Table } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
-import { isAt, rowSetByKey } from "../../postgres/rows.ts";
+import { countRows, isAt, rowSetByKey } from "../../postgres/rows.ts";
 import type { Needles, Searched, Searching } from "../../postgres/search.ts";
 import {
   ALWAYS,
@@ -36,7 +37,7 @@ import {
   stepsOn,
 } from "../../rule/rule.ts";
 import { type Copies, inWholeCopies } from "../../saved/copies.ts";
-import { countEach, everywhere } from "./staying.ts";
+import { everywhere } from "./staying.ts";
 
 /*
  * For the rows in which a search has found the person, works out what each column would hold after the erasure, and searches
@@ -200,6 +201,9 @@ export async function leftAmong(
   return left.map(({ retained, ...rest }) => ({ table: shownAs, ...rest, ...(retained && { retained }) }));
 }
 
+/** The transaction is read-only, or the role may only read. */
+const NEEDS_WRITING = ["25006", "42501"];
+
 /** The columns of other tables to which the erasure itself would write the person, as a `copy` does. */
 export async function leftByInserts(tx: Transaction, sought: Sought): Promise<SearchReport["columns"]> {
   const { rule, key } = sought;
@@ -210,24 +214,24 @@ export async function leftByInserts(tx: Transaction, sought: Sought): Promise<Se
   for (const [index, step] of rule.steps.entries()) {
     if (!isDatabaseStep(step) || !step.inserts || !databaseSteps(rule).includes(step)) continue;
     const earlier = { ...sought, rule: { ...rule, steps: rule.steps.slice(0, index) } };
-    const row = table.columns.map(
-      (each) => sql`${valueAfter(earlier, own, each.name, false)} as ${name(each.name)}`,
-    );
     const { into, values } = step.inserts;
-    const counts = await countEach(
-      tx,
-      values.map(
-        ({ value }) =>
-          sql`(select tableoid, ${list(row)} from ${from}) as ${name(table.name)} where ${holds(sought, value)}`,
-      ),
-    );
-    left.push(
-      ...values.map(({ column }, place) => ({
-        table: displayName(into),
-        column: column.name,
-        rows: counts[place] ?? 0,
-      })),
-    );
+    const retained = keepsOn(rule.graph.retained, into).length > 0;
+    for (const { column: target, value } of values) {
+      const count = (triesSql: boolean): Promise<number> => {
+        const row = table.columns.map(
+          (each) => sql`${valueAfter(earlier, own, each.name, triesSql)} as ${name(each.name)}`,
+        );
+        const rows = sql`(select ${list(row)} from ${from}) as ${name(table.name)} where ${holds(sought, value)}`;
+        return tx.savepoint((trial) => countRows(trial, rows));
+      };
+      // A value that cannot be worked out without writing, such as one from a sequence, is taken to be nobody's.
+      const rows = await count(true)
+        .catch(() => count(false))
+        .catch((error: unknown) =>
+          NEEDS_WRITING.includes(asFailure(error).code ?? "") ? 0 : Promise.reject(error),
+        );
+      left.push({ table: displayName(into), column: target.name, rows, ...(retained && { retained }) });
+    }
   }
   return left.filter(({ rows }) => rows > 0);
 }
