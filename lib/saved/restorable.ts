@@ -93,6 +93,9 @@ const asSaved = (from: SQL): SQL =>
 
 export const savedWhere = (condition: SQL): SQL => asSaved(sql`${SAVED_ROWS} where ${condition}`);
 
+/** All the rows of these records. */
+export const savedIn = (records: UndoRecord[]): SQL => savedWhere(isAnyOf(records.map(({ id }) => id)));
+
 export function savedPart({ id }: UndoRecord, part: SavedPart): SQL {
   if (part.chunk === undefined) return savedWhere(inPart(id, part));
   return asSaved(

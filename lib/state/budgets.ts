@@ -73,8 +73,11 @@ export async function hold(tx: Transaction, id: RunPolicyId, overdrawn: Budget[]
 /** The `group` of the hold on a database that has not been approved for outside actions. */
 export const DATABASE_BUDGET = "database";
 
+/** The budget counts the policy's own rows: those of its table, or of one group. */
+const countsOwnRows = (budget: string): boolean => budget.startsWith("[");
+
 /** The budget is not that of one group. */
-export const holdsAll = (budget: string): boolean => budget === TABLE_BUDGET || !budget.startsWith("[");
+export const holdsAll = (budget: string): boolean => budget === TABLE_BUDGET || !countsOwnRows(budget);
 
 export const DEFAULT_SHARE = 0.5;
 export const DEFAULT_FLOOR = 1_000;
@@ -111,7 +114,7 @@ export async function budgetsToApprove(
     );
   // Rows that were picked for calls, and have not gone, will be drawn again.
   return found.map((each) =>
-    each.held || !each.group.startsWith("[") ? each : { ...each, spent: Math.min(each.spent, rows) },
+    each.held || !countsOwnRows(each.group) ? each : { ...each, spent: Math.min(each.spent, rows) },
   );
 }
 

@@ -1,4 +1,4 @@
-import { asFailure, RetentionError } from "../../core/errors.ts";
+import { asFailure } from "../../core/errors.ts";
 import { addCounts, sum } from "../../core/lists.ts";
 import { toInterval } from "../../policy/values/duration.ts";
 import { fullName } from "../../postgres/catalog/catalog.ts";
@@ -13,26 +13,16 @@ import { leavesDatabase, subjectOfRule, topOf } from "../../rule/rule.ts";
 import { deferFor } from "../../saved/deferred.ts";
 import { archiveFor } from "../../saved/record-for-archive.ts";
 import { undoFor } from "../../saved/records.ts";
-import type { OtherTables } from "../../state/budgets.ts";
-import {
-  hold,
-  holdsAll,
-  limitOfOther,
-  readOtherTables,
-  spend,
-  storingSpent,
-  TABLE_BUDGET,
-} from "../../state/budgets.ts";
-import { TABLE_EFFECTS, tableCount } from "../../state/counts.ts";
+import { hold, holdsAll, readOtherTables, spend, storingSpent, TABLE_BUDGET } from "../../state/budgets.ts";
 import { addToHistory } from "../../state/history.ts";
 import { endJobs } from "../../state/jobs.ts";
 import { writeLog } from "../../state/log.ts";
 import { addingCounts, addWarning, countBatch } from "../../state/runs.ts";
-import type { Budget } from "../../state/schema.ts";
 import type { Effect, Outcome, Turn } from "../task.ts";
-import type { Intent, Touched } from "./audit.ts";
+import type { Intent } from "./audit.ts";
 import { audit, DefinitionsChanged } from "./audit.ts";
 import type { Claim } from "./claim.ts";
+import { countsOfTables, drawOnTables, Overdrawn, throwIfOverdrawn, unrehearsed } from "./draw.ts";
 import { outwaitWriters } from "./writers.ts";
 
 /** Far below `deadlock_timeout`, so that it is always we who give way. */
@@ -42,21 +32,6 @@ export const BATCH_LOCK_TIMEOUT_MS = 50;
 const STATE_LOCK_TIMEOUT_MS = 5_000;
 
 type Verdict = { rows: number; batch: number; counts: Record<string, number> } | { overCap: true };
-
-/** The guard's budgets cannot afford the batch, so it is rolled back. */
-class Overdrawn extends RetentionError {
-  readonly budgets: Budget[];
-
-  constructor(budgets: Budget[]) {
-    super("refused", "The guard holds the run.");
-    this.budgets = budgets;
-  }
-}
-
-function throwIfOverdrawn(drawn: Budget[]): void {
-  const overdrawn = drawn.filter(({ held }) => held);
-  if (overdrawn.length > 0) throw new Overdrawn(overdrawn);
-}
 
 const totalOf = (counts?: Counts): number => sum([...(counts?.values() ?? [])]);
 
@@ -165,7 +140,7 @@ export async function auditAhead(
     audit(tx, turn.engine.file, intent),
     readOtherTables(tx, turn.id),
   ]);
-  const counts = addCounts(...touched.map(countsOfTable));
+  const counts = countsOfTables(touched);
   throwIfOverdrawn(unrehearsed(turn, drawOnTables(others, touched), counts));
   return counts;
 }
@@ -179,12 +154,6 @@ export const rehearse = (turn: Turn, claimed: Claim): Promise<Record<string, num
     await trial.rollback();
     return counts;
   });
-
-/** The guard has let the job's rehearsal pass, so it judges only the tables that now lose more than they did then. */
-const unrehearsed = ({ tally }: Turn, drawn: Budget[], counts: Record<string, number>): Budget[] =>
-  drawn.filter(
-    ({ group }) => (tally.counts[group] ?? 0) + (counts[group] ?? 0) > (tally.rehearsed?.[group] ?? 0),
-  );
 
 /** One round trip. What the audit finds in other tables is written with the commit. */
 async function record(
@@ -217,7 +186,7 @@ async function record(
     readOtherTables(tx, id),
   ]);
   const drawn = drawOnTables(otherTables, touched);
-  const others = addCounts(...touched.map(countsOfTable));
+  const others = countsOfTables(touched);
   // A call cannot be taken back. Such a batch was judged before its calls, and what it overdraws holds the next.
   throwIfOverdrawn([...over, ...(hasCalled ? [] : unrehearsed(turn, drawn, others))]);
   if (draws && !isPrepaid && totals.rows > (pace.rowsPerRun ?? Infinity)) return { overCap: true };
@@ -239,34 +208,3 @@ const amountsOf = (drawn: Counts = new Map()): Map<string, number> =>
       .map(([{ values }, count]) => [groupId(values), count] as const),
     [TABLE_BUDGET, totalOf(drawn)],
   ]);
-
-/** The budgets of the other tables that lost rows, as the batch leaves them. A table that nobody foresaw gets one now. */
-function drawOnTables({ tableBudgets, shareOfOthers }: OtherTables, touched: Touched[]): Budget[] {
-  return touched.flatMap(({ table, size, deleted }) => {
-    const group = tableCount("deleted", table);
-    const unforeseen = shareOfOthers && {
-      group,
-      matched: 0,
-      size,
-      allowed: limitOfOther(shareOfOthers, size),
-      spent: 0,
-      held: false,
-    };
-    const budget = tableBudgets.find((each) => each.group === group) ?? unforeseen;
-    if (!budget || deleted <= 0) return [];
-    const spent = budget.spent + deleted;
-    return {
-      ...budget,
-      spent,
-      matched: Math.max(budget.matched, spent),
-      held: budget.held || spent > budget.allowed,
-    };
-  });
-}
-
-const countsOfTable = (touched: Touched): Record<string, number> =>
-  Object.fromEntries(
-    TABLE_EFFECTS.flatMap((effect) =>
-      touched[effect] > 0 ? [[tableCount(effect, touched.table), touched[effect]]] : [],
-    ),
-  );

@@ -211,10 +211,11 @@ export async function leftByInserts(tx: Transaction, sought: Sought): Promise<Se
   const from = sql`${aliased(table)} where ${isAsked(table, [key])}`;
   const own: Found = { table, from, columns: [], isReached: (link) => (link ? sql`false` : ALWAYS) };
   const left: SearchReport["columns"] = [];
-  for (const [index, step] of rule.steps.entries()) {
-    if (!isDatabaseStep(step) || !step.inserts || !databaseSteps(rule).includes(step)) continue;
-    const earlier = { ...sought, rule: { ...rule, steps: rule.steps.slice(0, index) } };
-    const { into, values } = step.inserts;
+  const steps = databaseSteps(rule);
+  for (const [index, { inserts }] of steps.entries()) {
+    if (!inserts) continue;
+    const earlier = { ...sought, rule: { ...rule, steps: steps.slice(0, index) } };
+    const { into, values } = inserts;
     const retained = keepsOn(rule.graph.retained, into).length > 0;
     for (const { column: target, value } of values) {
       const count = (triesSql: boolean): Promise<number> => {

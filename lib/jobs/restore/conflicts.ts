@@ -11,7 +11,7 @@ import { matching, pairsOf } from "../../rule/pairs.ts";
 
 import { isAnyOf } from "../../saved/records.ts";
 import type { UndoRecord } from "../../saved/restorable.ts";
-import { savedPart, savedWhere } from "../../saved/restorable.ts";
+import { savedIn, savedPart, savedWhere } from "../../saved/restorable.ts";
 import type { Portion } from "./put-back.ts";
 import type { Entry, Reversal, Saved } from "./reversal.ts";
 import { asTableRows, linksBetween, referring } from "./reversal.ts";
@@ -94,10 +94,8 @@ function deletedAgain(
     table.key.every((name) => columns.some((each) => each.name === name));
   if (!overlaps(table, reversal.table) || !hasKey(update) || !hasKey(reversal)) return [];
   const link = { parent: table, childColumns: table.key, parentColumns: table.key };
-  return [referring([update, rows], [reversal, rowsOf(records)], link)];
+  return [referring([update, rows], [reversal, savedIn(records)], link)];
 }
-
-const rowsOf = (records: UndoRecord[]): Saved => savedWhere(isAnyOf(records.map(({ id }) => id)));
 
 /** For each of the `wanted` records of an update, by its id: the records of later deletes that took some of its rows. */
 export async function readLaterDeletes(
@@ -110,7 +108,7 @@ export async function readLaterDeletes(
     ({ reversal, records }) => {
       const first = records.reduce((least, { batch }) => Math.min(least, batch), Infinity);
       return layoutsAmong(entries.filter(({ change, batch }) => change.kind === "delete" && batch > first))
-        .flatMap((deletes) => deletedAgain([reversal, rowsOf(records)], deletes))
+        .flatMap((deletes) => deletedAgain([reversal, savedIn(records)], deletes))
         .map(
           (pairs) => sql`select distinct _record as update, _to_record as delete from (${pairs}) as _pairs`,
         );

@@ -7,7 +7,7 @@ import { columnsNamed } from "../../postgres/catalog/catalog.ts";
 import type { Transaction } from "../../postgres/client/database.ts";
 import { aliased, all, any, cast, column, name } from "../../postgres/sql.ts";
 import { isAnyOf } from "../../saved/records.ts";
-import { hasRoot, savedWhere } from "../../saved/restorable.ts";
+import { hasRoot, savedIn, savedWhere } from "../../saved/restorable.ts";
 import type { RunPolicyId } from "../../state/types.ts";
 import { layoutsAmong, unlessFaulty } from "./conflicts.ts";
 import type { Entry, Saved } from "./reversal.ts";
@@ -79,8 +79,7 @@ const descendants: Finder = (entries, wanted) =>
           );
           return links.flatMap((link) => {
             const pairs =
-              rows &&
-              referring([child.reversal, savedWhere(idsOf(child.records))], [parent.reversal, rows], link);
+              rows && referring([child.reversal, savedIn(child.records)], [parent.reversal, rows], link);
             return pairs
               ? sql`select distinct _record as record, _root as root from (${pairs}) as _pairs`
               : [];
@@ -108,7 +107,7 @@ const parents: Finder = (entries, wanted) => {
         const key = sql.raw(linkColumns(link));
         return sql`select distinct _to_record as record, _to_root as root from (
           select distinct on (${key}, _record) _to_record, _to_root
-          from (${referring([child.reversal, rows], [parent.reversal, savedWhere(idsOf(parent.records))], link)}) as _pairs,
+          from (${referring([child.reversal, rows], [parent.reversal, savedIn(parent.records)], link)}) as _pairs,
             lateral (select ${batchOf(sql`_to_record`)} - ${batchOf(sql`_record`)}) as _apart (_later)
           where _later >= 0 or not exists (select from ${aliased(link.parent, "_live")} where ${all(values)})
           order by ${key}, _record, _later < 0, abs(_later)) as _nearest`;
@@ -132,8 +131,8 @@ const earlierParts: Finder = (entries, wanted) => {
         own.some((entry) => entry.batch > batch),
     );
     if (!rows || parts.length === 0) return [];
-    const finished = savedWhere(idsOf(owners.filter((entry) => parts.some(isOfWanted(entry)))));
-    return sql`select distinct _record as record, _root as root from ${savedWhere(idsOf(parts))} as _parts
+    const finished = savedIn(owners.filter((entry) => parts.some(isOfWanted(entry))));
+    return sql`select distinct _record as record, _root as root from ${savedIn(parts)} as _parts
       where (_root in (select _root from ${rows} as _wanted except select _root from ${finished} as _finished)) is true`;
   });
 };

@@ -22,16 +22,8 @@ import { asideName, asideTable, changeOfAside, readAside, readAsideTable } from 
 import { storedColumns } from "../../saved/change.ts";
 import { moveAll } from "../../saved/empty-aside.ts";
 import { isNewReferrer } from "../../saved/layout.ts";
-import { isAnyOf } from "../../saved/records.ts";
 import type { UndoRecord } from "../../saved/restorable.ts";
-import {
-  countSaved,
-  openRecords,
-  prolong,
-  readRecords,
-  savedWhere,
-  shorten,
-} from "../../saved/restorable.ts";
+import { countSaved, openRecords, prolong, readRecords, savedIn, shorten } from "../../saved/restorable.ts";
 import { addEvent } from "../../state/history.ts";
 import { applyMigrations } from "../../state/migrate.ts";
 import { addPauses } from "../../state/pauses.ts";
@@ -292,8 +284,7 @@ async function tableIfAttachable(
   const orphans = layoutsAmong((await readEntries(tx, progress, catalog)).entries).flatMap(
     ({ reversal: parent, records }) =>
       linksBetween(reversal, parent).map(
-        (link) =>
-          sql`${referring([reversal, rows], [parent, savedWhere(isAnyOf(records.map(({ id }) => id)))], link)} limit 1`,
+        (link) => sql`${referring([reversal, rows], [parent, savedIn(records)], link)} limit 1`,
       ),
   );
   return (await unlessFaulty(tx, orphans)).length === 0 ? reversal.table : undefined;
