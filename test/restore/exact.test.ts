@@ -245,3 +245,14 @@ test("an overwritten value does not wait for an inheritance child's row of the s
   expect(await restore({ database: db.url, runId })).toMatchObject({ ok: true });
   expect(await db.column("select phone from items")).toEqual(["555"]);
 });
+
+test("each overwritten row that waits names the run that deleted it", async () => {
+  const db = await setup(items(2, 0, "phone text default '555'"));
+  const { runId } = await db.run(undoable({ actions: [{ set: { phone: null } }] }));
+  const causes = [];
+  for (const id of [1, 2]) {
+    const deleted = await db.run(undoable({ where: `id = ${id}` }));
+    causes.push(saying(new RegExp(`row ${id}: run ${deleted.runId} has deleted`)));
+  }
+  expect((await restore({ database: db.url, runId })).policies[0].conflictDetails.toSorted()).toEqual(causes);
+});

@@ -126,13 +126,10 @@ export async function readLaterDeletes(
 /** Queries for the overwritten rows that a run has deleted since, and that are still saved. A row that has their key now is a stranger. */
 export const awaitingRows = (portions: Portion[], laterDeletes: Map<number, Entry[]>): SQL[] =>
   portions.flatMap((portion) =>
-    layoutsAmong(laterDeletes.get(portion.entry.id) ?? []).flatMap((deletes) =>
-      deletedAgain(sideOf(portion), deletes).map((pairs) =>
-        hindered(
-          pairs,
-          `run ${deletes.records[0]?.runId} has deleted the row since, and it has not come back`,
-        ),
-      ),
+    [...groupBy(laterDeletes.get(portion.entry.id) ?? [], ({ runId }) => runId)].flatMap(([runId, records]) =>
+      layoutsAmong(records)
+        .flatMap((deletes) => deletedAgain(sideOf(portion), deletes))
+        .map((pairs) => hindered(pairs, `run ${runId} has deleted the row since, and it has not come back`)),
     ),
   );
 
