@@ -106,3 +106,27 @@ test("a role that may not ask for the system identifier still runs", async () =>
   const db = await withFiles("revoke execute on function pg_control_system from public;");
   expect((await db.run(p, { database: await db.role("grant all on ads to :role") })).rows).toBe(2);
 });
+
+test.each([
+  ["a row", 1],
+  ["a row with too many objects for one batch", 5_100],
+])(
+  "%s is finished once its calls have begun, though another batch has used up the budget",
+  async (_, objects) => {
+    const db = await project(`create table ads (id int primary key, files text[], at timestamptz);
+    insert into ads values (1, array(select 'f/' || generate_series(1, ${objects})), ${OLD});
+    create table tags as select generate_series(1, 600) as id; analyze;
+    ${trigger("after delete", "ads", "delete from tags; return null;")}`);
+    const bucket = aws.s3.createBucket("files");
+    for (const key of await db.column("select unnest(files) from ads")) bucket.put(key);
+    aws.intercept(async (_call, perform) => {
+      await db.sql`insert into retention.budgets (run_id, policy, group_values, matched, size, allowed, spent, held)
+      select id, 'p', 'table tags', 900, 1500, 1000, 900, false from retention.runs on conflict do nothing`;
+      return perform();
+    });
+
+    const report = await db.runFile({ p: expiring("ads", { actions: [objectsAt("files"), "delete"] }) });
+    expect([report.p.status, await db.count("ads"), bucket.keys()]).toEqual(["done", 0, []]);
+    expect(await db.column("select max(spent)::int from retention.budgets")).toEqual([1_500]);
+  },
+);

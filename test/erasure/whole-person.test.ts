@@ -454,6 +454,12 @@ describe("the search lists what the erasure then leaves", () => {
       ],
       ["gone"],
     ],
+    [
+      "its own totals",
+      "create table gone (mail text primary key, n int)",
+      [{ rollup: { into: "gone", by: { mail: "email" }, count: "n" } }, "delete"],
+      ["gone"],
+    ],
     ["its own copy", "create table gone (mail text)", [copy, "delete"], ["gone"]],
     [
       "no copy of what it has blanked",
